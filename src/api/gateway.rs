@@ -1,0 +1,53 @@
+//! Gateway.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{DecodeError, Kind, Meta, ObjectRef, Spec, class::ParametersRef, field, listener::Listener};
+use crate::key::ObjectKey;
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Gateway {
+    pub gateway_class_name: String,
+    pub listeners: Vec<Listener>,
+    pub addresses: Vec<Address>,
+    pub infrastructure: Infrastructure,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct Address {
+    /// `IPAddress` if absent.
+    pub r#type: Option<String>,
+    /// Empty when any address of the type will do.
+    pub value: String,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Infrastructure {
+    pub labels: BTreeMap<String, String>,
+    pub annotations: BTreeMap<String, String>,
+    pub parameters_ref: Option<ParametersRef>,
+}
+
+impl Gateway {
+    pub fn class(&self) -> ObjectKey {
+        ObjectKey::cluster_scoped(self.gateway_class_name.as_str())
+    }
+}
+
+impl Spec for Gateway {
+    const KEEPS_STATUS: bool = true;
+
+    fn decode(object: &Value) -> Result<Self, DecodeError> {
+        field(object, "spec")
+    }
+
+    fn links(&self, _meta: &Meta) -> Vec<ObjectRef> {
+        vec![ObjectRef::new(Kind::GatewayClass, self.class())]
+    }
+}

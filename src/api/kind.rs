@@ -1,0 +1,123 @@
+//! The table of kinds that Berth reads. A new row is all that the watches and the index need.
+
+use serde::Serialize;
+use serde_json::Value;
+
+use super::{
+    DecodeError, Meta, ObjectRef, Spec, class::GatewayClass, envoy_proxy::EnvoyProxySpec, gateway::Gateway,
+    gateway_service::GatewayService, kept_parameters::KeptParameters,
+};
+use crate::names;
+
+const CORE: &str = "";
+const GATEWAY_API: &str = "gateway.networking.k8s.io";
+const BERTH: &str = "berth.dev";
+
+/// How a kind is read, and what it means when the API server does not have it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Presence {
+    /// Berth is not ready until it is installed.
+    Required,
+    /// Has no objects until it is installed, and is watched from then on.
+    Optional,
+    /// Only the objects that something has looked up are fetched and held.
+    OnDemand,
+}
+
+/// Which objects of a kind are watched.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Scope {
+    /// All of a cluster-scoped kind.
+    Cluster,
+    /// All, in every namespace.
+    Namespaced,
+    /// Those that have this label, in every namespace.
+    Labelled(&'static str),
+    /// Those that have this label, in Berth's own namespace.
+    Own(&'static str),
+}
+
+/// Ties a trimmed type to its row of the table.
+pub trait Typed: Sized {
+    const KIND: Kind;
+
+    fn of(body: &Body) -> Option<&Self>;
+}
+
+macro_rules! kinds {
+    ($($variant:ident($type:ty) = $group:expr, $name:literal, $plural:literal, $versions:expr,
+        $scope:expr, $presence:ident;)*) => {
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+        pub enum Kind { $($variant,)* }
+
+        /// What is kept of an object, apart from its metadata and status.
+        #[derive(Debug, Clone, PartialEq)]
+        pub enum Body {
+            $($variant(Box<$type>),)*
+            /// The object exists, but what it asks for is unknown.
+            Undecodable(DecodeError),
+        }
+
+        impl Kind {
+            pub const ALL: &[Kind] = &[$(Kind::$variant,)*];
+
+            pub fn group(self) -> &'static str { match self { $(Self::$variant => $group,)* } }
+
+            /// The name in a manifest's `kind`.
+            pub fn name(self) -> &'static str { match self { $(Self::$variant => $name,)* } }
+
+            pub fn plural(self) -> &'static str { match self { $(Self::$variant => $plural,)* } }
+
+            /// The API versions that the type can read, the preferred one first.
+            pub fn versions(self) -> &'static [&'static str] {
+                match self { $(Self::$variant => &$versions,)* }
+            }
+
+            pub fn scope(self) -> Scope { match self { $(Self::$variant => $scope,)* } }
+
+            pub fn presence(self) -> Presence { match self { $(Self::$variant => Presence::$presence,)* } }
+
+            pub(super) fn keeps_labels(self) -> bool {
+                match self { $(Self::$variant => <$type>::KEEPS_LABELS,)* }
+            }
+
+            pub(super) fn keeps_status(self) -> bool {
+                match self { $(Self::$variant => <$type>::KEEPS_STATUS,)* }
+            }
+
+            pub(super) fn decode(self, object: &Value) -> Result<Body, DecodeError> {
+                match self {
+                    $(Self::$variant => <$type>::decode(object).map(|spec| Body::$variant(Box::new(spec))),)*
+                }
+            }
+        }
+
+        impl Body {
+            pub(super) fn links(&self, meta: &Meta) -> Vec<ObjectRef> {
+                match self {
+                    $(Self::$variant(spec) => spec.links(meta),)*
+                    Self::Undecodable(_) => Vec::new(),
+                }
+            }
+        }
+
+        $(impl Typed for $type {
+            const KIND: Kind = Kind::$variant;
+
+            fn of(body: &Body) -> Option<&Self> {
+                if let Body::$variant(spec) = body { Some(spec) } else { None }
+            }
+        })*
+    };
+}
+
+kinds! {
+    GatewayClass(GatewayClass) = GATEWAY_API, "GatewayClass", "gatewayclasses", ["v1"], Scope::Cluster, Required;
+    Gateway(Gateway) = GATEWAY_API, "Gateway", "gateways", ["v1"], Scope::Namespaced, Required;
+
+    EnvoyProxy(EnvoyProxySpec) = BERTH, "EnvoyProxy", "envoyproxies", ["v1alpha1"], Scope::Namespaced, Required;
+    KeptParameters(KeptParameters) = CORE, "ConfigMap", "configmaps", ["v1"],
+        Scope::Own(super::kept_parameters::LABEL), Required;
+    GatewayService(GatewayService) = CORE, "Service", "services", ["v1"],
+        Scope::Labelled(names::FLEET_LABEL), Required;
+}

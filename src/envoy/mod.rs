@@ -1,0 +1,5 @@
+//! A Gateway's model in, encoded Envoy resources out.
+
+mod resource;
+
+pub use resource::{GatewayConfig, Resource, ResourceKind, Version, owner_of};

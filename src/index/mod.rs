@@ -1,0 +1,124 @@
+//! Changes in; objects by key, reverse lookups, and the lookups that a change invalidates, out.
+//!
+//! Translation reads the index through a [`Reader`], which notes each lookup, a miss too. Whatever made a
+//! lookup is recomputed when its answer changes, so no feature has invalidation rules of its own.
+
+mod dependents;
+mod reader;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+
+pub use dependents::Dependents;
+pub use reader::Reader;
+
+use crate::{
+    api::{Change, Kind, Object, ObjectRef, Presence, Typed, View},
+    key::ObjectKey,
+};
+
+/// A question put to the index.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Lookup {
+    Object(ObjectRef),
+    /// The objects of a kind that link to a target.
+    Linked(Kind, ObjectRef),
+}
+
+#[derive(Debug, Default)]
+pub struct Index {
+    objects: BTreeMap<Kind, HashMap<ObjectKey, Box<Object>>>,
+    links: HashMap<(Kind, ObjectRef), BTreeSet<ObjectKey>>,
+    /// On-demand objects that were fetched and do not exist.
+    absent: HashSet<ObjectRef>,
+}
+
+impl Index {
+    /// Returns the lookups whose answers changed: none for an update that translation would not notice.
+    pub fn apply(&mut self, change: Change) -> Vec<Lookup> {
+        match change {
+            Change::Applied(object) => {
+                let reference = object.reference();
+                let held = self.objects.get_mut(&object.kind).and_then(|all| all.get_mut(&reference.key));
+                if let Some(held) = held.filter(|held| held.translates_like(&object)) {
+                    *held = object;
+                    return Vec::new();
+                }
+                let mut changed = self.forget(&reference);
+                for target in object.links() {
+                    self.links
+                        .entry((object.kind, target.clone()))
+                        .or_default()
+                        .insert(reference.key.clone());
+                    changed.push(Lookup::Linked(object.kind, target));
+                }
+                self.objects.entry(object.kind).or_default().insert(reference.key.clone(), object);
+                changed.push(Lookup::Object(reference));
+                changed.sort();
+                changed.dedup();
+                changed
+            }
+            Change::Deleted(reference) if self.absent.contains(&reference) => Vec::new(),
+            Change::Deleted(reference) => {
+                let mut changed = self.forget(&reference);
+                if reference.kind.presence() == Presence::OnDemand {
+                    self.absent.insert(reference.clone());
+                }
+                changed.push(Lookup::Object(reference));
+                changed
+            }
+        }
+    }
+
+    /// Drops all knowledge of an object, as when nothing refers to an on-demand one any more. Returns the
+    /// reverse lookups that listed it.
+    pub fn forget(&mut self, reference: &ObjectRef) -> Vec<Lookup> {
+        self.absent.remove(reference);
+        let Some(object) = self.objects.get_mut(&reference.kind).and_then(|all| all.remove(&reference.key))
+        else {
+            return Vec::new();
+        };
+        let unlink = |target: ObjectRef| {
+            let link = (reference.kind, target);
+            if let Some(sources) = self.links.get_mut(&link) {
+                sources.remove(&reference.key);
+                if sources.is_empty() {
+                    self.links.remove(&link);
+                }
+            }
+            Lookup::Linked(link.0, link.1)
+        };
+        object.links().into_iter().map(unlink).collect()
+    }
+
+    pub fn object(&self, kind: Kind, key: &ObjectKey) -> Option<&Object> {
+        self.objects.get(&kind)?.get(key).map(Box::as_ref)
+    }
+
+    pub fn get<T: Typed>(&self, key: &ObjectKey) -> Option<View<'_, T>> {
+        self.object(T::KIND, key)?.view()
+    }
+
+    /// Every object of a kind, in no order.
+    pub fn all(&self, kind: Kind) -> impl Iterator<Item = &Object> {
+        self.objects.get(&kind).into_iter().flat_map(|all| all.values().map(Box::as_ref))
+    }
+
+    /// The objects of kind `T` that link to `target`, by key.
+    pub fn linked<'a, T: Typed + 'a>(
+        &'a self,
+        target: &ObjectRef,
+    ) -> impl Iterator<Item = View<'a, T>> + use<'a, T> {
+        self.links.get(&(T::KIND, target.clone())).into_iter().flatten().filter_map(|key| self.get(key))
+    }
+
+    /// Whether it is known if the object exists. An on-demand one is unknown until it has been fetched.
+    pub fn knows(&self, reference: &ObjectRef) -> bool {
+        reference.kind.presence() != Presence::OnDemand
+            || self.absent.contains(reference)
+            || self.object(reference.kind, &reference.key).is_some()
+    }
+
+    pub fn reader(&self) -> Reader<'_> {
+        Reader::new(self)
+    }
+}

@@ -1,0 +1,34 @@
+//! Berth turns Gateway API objects into configuration for shared Envoy fleets.
+//!
+//! ```text
+//!   Kubernetes
+//!       │ watch
+//!       ▼
+//!      api ─► index ─► resolve ─► model ─► envoy ─► xds ─► Envoy    every replica, for its shard
+//!                         │                          │
+//!                         ▼                          │ report
+//!                      verdicts ◄────────────────────┘
+//!                         │
+//!                         ▼
+//!             ports ► provision ► status ─► Kubernetes              the leader alone
+//! ```
+//!
+//! `engine` is the one loop that owns the state and moves it along these arrows. `api`, `index`,
+//! `parameters`, `resolve`, `model`, `envoy` and the allocator in `ports` are synchronous and pure:
+//! they hold no client, clock or lock.
+
+pub mod api;
+
+pub mod digest;
+
+pub mod envoy;
+
+pub mod fleet;
+
+pub mod index;
+
+pub mod key;
+
+pub mod names;
+
+pub mod report;

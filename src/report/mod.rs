@@ -1,0 +1,5 @@
+//! What each Envoy accepted and rejected, on its way from the replica that serves it to the leader.
+
+mod message;
+
+pub use message::{Acceptance, Arrival, Rejection, Report};
