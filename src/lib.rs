@@ -19,6 +19,8 @@
 
 pub mod api;
 
+pub mod client;
+
 pub mod digest;
 
 pub mod envoy;
@@ -29,6 +31,10 @@ pub mod index;
 
 pub mod key;
 
+pub mod lease;
+
 pub mod names;
 
 pub mod report;
+
+pub mod shard;

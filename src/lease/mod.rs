@@ -1,0 +1,5 @@
+//! Who leads, and who is alive.
+
+mod term;
+
+pub use term::Term;
