@@ -35,6 +35,8 @@ pub mod lease;
 
 pub mod names;
 
+pub mod pki;
+
 pub mod report;
 
 pub mod shard;

@@ -1,6 +1,9 @@
 //! The Kubernetes client. In: a cluster's configuration. Out: a client whose calls end in bounded time
 //! and are never repeated behind the caller's back.
 
+mod follow;
+mod trouble;
+
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -8,6 +11,9 @@ use http::{Request, Response};
 use http_body_util::{BodyExt, Full, combinators::UnsyncBoxBody};
 use kube::client::{Body, ClientBuilder};
 use tower::{BoxError, Service, layer::layer_fn, util::BoxService};
+
+pub(crate) use follow::{Objects, follow};
+pub use trouble::Trouble;
 
 /// Long enough for a page of a list from a busy API server.
 const CALL_DEADLINE: Duration = Duration::from_secs(20);
