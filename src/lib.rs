@@ -37,6 +37,10 @@ pub mod names;
 
 pub mod pki;
 
+pub mod parameters;
+
+pub mod provision;
+
 pub mod report;
 
 pub mod shard;

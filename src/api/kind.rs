@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::{
-    DecodeError, Meta, ObjectRef, Spec, class::GatewayClass, envoy_proxy::EnvoyProxySpec, gateway::Gateway,
+    DecodeError, Meta, ObjectRef, Spec, class::GatewayClass, envoy_proxy::EnvoyProxy, gateway::Gateway,
     gateway_service::GatewayService, kept_parameters::KeptParameters,
 };
 use crate::names;
@@ -115,7 +115,7 @@ kinds! {
     GatewayClass(GatewayClass) = GATEWAY_API, "GatewayClass", "gatewayclasses", ["v1"], Scope::Cluster, Required;
     Gateway(Gateway) = GATEWAY_API, "Gateway", "gateways", ["v1"], Scope::Namespaced, Required;
 
-    EnvoyProxy(EnvoyProxySpec) = BERTH, "EnvoyProxy", "envoyproxies", ["v1alpha1"], Scope::Namespaced, Required;
+    EnvoyProxy(EnvoyProxy) = BERTH, "EnvoyProxy", "envoyproxies", ["v1alpha1"], Scope::Namespaced, Required;
     KeptParameters(KeptParameters) = CORE, "ConfigMap", "configmaps", ["v1"],
         Scope::Own(super::kept_parameters::LABEL), Required;
     GatewayService(GatewayService) = CORE, "Service", "services", ["v1"],

@@ -1,0 +1,173 @@
+//! `EnvoyProxy`, the parameters of a class or a Gateway, as its author wrote them.
+//!
+//! The CRD is generated from these types, and their comments are its descriptions. Every field is
+//! optional and the schema has no defaults, since a default would override the class's value in a merge.
+
+/// Declares an object of the schema, all of whose fields are optional.
+macro_rules! section {
+    ($(#[$meta:meta])* $name:ident { $($(#[$field_meta:meta])* $field:ident: $type:ty,)* }) => {
+        #[derive(Debug, Clone, Default, PartialEq, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
+        #[serde(rename_all = "camelCase")]
+        $(#[$meta])*
+        pub struct $name {
+            $($(#[$field_meta])* #[serde(skip_serializing_if = "Option::is_none")] pub $field: Option<$type>,)*
+        }
+    };
+}
+
+/// Declares a closed set of words.
+macro_rules! words {
+    ($(#[$meta:meta])* $name:ident { $($word:ident),* $(,)? }) => {
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
+        $(#[$meta])*
+        pub enum $name { $($word),* }
+    };
+}
+
+mod kubernetes;
+mod telemetry;
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+pub use kubernetes::*;
+use serde_json::Value;
+pub use telemetry::*;
+
+use super::{DecodeError, Spec, field};
+
+const DURATION: &str = "^([0-9]{1,5}(h|m|s|ms)){1,4}$";
+
+/// The spec is shared with the parameters of every Gateway that uses it unchanged.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct EnvoyProxy(pub Arc<EnvoyProxySpec>);
+
+impl Spec for EnvoyProxy {
+    fn decode(object: &Value) -> Result<Self, DecodeError> {
+        field(object, "spec").map(Self)
+    }
+}
+
+section! {
+    /// How the Envoys behind a GatewayClass or a Gateway are run. A Gateway's is merged over its class's.
+    EnvoyProxySpec {
+        /// How Gateways are placed on fleets. Set on a class only. An edit applies to new placements alone.
+        fleet: FleetSpec,
+        /// Who runs the Envoys, and the Kubernetes objects that go with them.
+        provider: Provider,
+        /// Envoy's own log.
+        logging: Logging,
+        /// Worker threads in each Envoy. By default the container's CPU limit, rounded up, or else one for each core.
+        #[schemars(range(min = 1, max = 1024))]
+        concurrency: i32,
+        /// How an Envoy drains before its pod stops.
+        shutdown: Shutdown,
+        /// The IP families of each Gateway's Service, unless envoyService names them.
+        ip_family: IpFamilies,
+        /// Access logs and metrics.
+        telemetry: TelemetrySpec,
+        /// What one tenant may use. Set on a class only.
+        limits: LimitsSpec,
+        /// Who may use the class, and what they may ask for. Set on a class only.
+        tenants: Tenants,
+    }
+}
+
+words!(FleetMode { Shared, Dedicated });
+words!(ProviderType { Kubernetes, External });
+words!(IpFamilies { IPv4, IPv6, DualStack });
+words!(
+    #[serde(rename_all = "lowercase")]
+    LogLevel { Trace, Debug, Info, Warn, Error, Critical, Off }
+);
+words!(Permission { Images, Patches, Volumes, SecurityContexts, HostNetwork, InitContainers, Scheduling });
+
+section! {
+    FleetSpec {
+        /// Shared, the default, puts many Gateways on one set of Envoys. Dedicated gives each its own.
+        mode: FleetMode,
+        /// Gateways on one shared fleet before another is started. The default is 250.
+        #[schemars(range(min = 1, max = 10000))]
+        max_gateways: i32,
+        /// The container ports that listeners are given.
+        port_range: PortRange,
+    }
+}
+
+section! {
+    #[schemars(extend("x-kubernetes-validations" = [{
+        "rule": "(has(self.min) ? self.min : 10000) <= (has(self.max) ? self.max : 29999)",
+        "message": "min must not be above max (the defaults are 10000 and 29999)",
+    }]))]
+    PortRange {
+        /// The lowest port. The default is 10000.
+        #[schemars(range(min = 1024, max = 65535))]
+        min: i32,
+        /// The highest port. The default is 29999.
+        #[schemars(range(min = 1024, max = 65535))]
+        max: i32,
+    }
+}
+
+section! {
+    Provider {
+        /// Kubernetes, the default, has Berth run the Envoys. With External it creates only Services.
+        r#type: ProviderType,
+        /// The objects that Berth creates.
+        kubernetes: KubernetesProvider,
+    }
+}
+
+section! {
+    Logging {
+        /// The level for each of Envoy's components, and under `default` for the rest. The default is warn.
+        #[schemars(extend("maxProperties" = 64))]
+        level: BTreeMap<String, LogLevel>,
+    }
+}
+
+section! {
+    Shutdown {
+        /// The longest that a stopping Envoy waits for its connections to close. The default is 60s.
+        #[schemars(regex(pattern = DURATION), length(max = 28))]
+        drain_timeout: String,
+        /// How long it keeps serving in any case, while balancers stop sending to it. The default is 10s.
+        #[schemars(regex(pattern = DURATION), length(max = 28))]
+        min_drain_duration: String,
+    }
+}
+
+section! {
+    LimitsSpec {
+        /// Gateways of this class in one namespace. The default is 1000.
+        #[schemars(range(min = 1))]
+        gateways_per_namespace: i32,
+        /// Routes attached to one Gateway. The default is 10000.
+        #[schemars(range(min = 1))]
+        routes_per_gateway: i32,
+        /// Bytes of Envoy configuration for one Gateway. The default is 33554432 (32 MiB).
+        #[schemars(range(min = 1))]
+        config_bytes_per_gateway: i32,
+        /// Open client connections to one Gateway, in each Envoy. The default is 100000.
+        #[schemars(range(min = 1))]
+        connections_per_gateway: i32,
+    }
+}
+
+section! {
+    Tenants {
+        /// The namespaces whose Gateways may use the class. By default all may.
+        namespace_selector: LabelSelector,
+        /// The guarded settings that a Gateway's own EnvoyProxy may use. By default none.
+        #[schemars(length(max = 16))]
+        allow: Vec<Permission>,
+        /// The annotation keys that a tenant may put on its Service. A final * matches any ending.
+        /// If absent, any key is allowed; if empty, none.
+        #[schemars(length(max = 256))]
+        service_annotations: Vec<String>,
+        /// The IP addresses and CIDR blocks from which a Gateway's spec.addresses may ask.
+        /// If absent, any address is allowed; if empty, none.
+        #[schemars(length(max = 256))]
+        addresses: Vec<String>,
+    }
+}

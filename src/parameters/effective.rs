@@ -1,0 +1,210 @@
+//! A valid spec in; the values that the rest of Berth reads, with their defaults, out.
+
+use std::{ops::RangeInclusive, sync::Arc, time::Duration};
+
+use k8s_openapi::api::core::v1::Container;
+
+use super::{AccessLog, access_log, validate};
+use crate::api::envoy_proxy::{
+    ContainerSpec, EnvoyProxySpec, FleetMode, IpFamilies, IpFamily, IpFamilyPolicy, KubernetesProvider,
+    Patch, PodSpec, ProviderType, ServiceSpec, ServiceType, Tenants,
+};
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Parameters {
+    pub mode: FleetMode,
+    pub max_gateways: usize,
+    pub port_range: RangeInclusive<u16>,
+    /// The operator runs the Envoys.
+    pub is_external: bool,
+    /// Set by `pod.hostNetwork` or by the workload's patch.
+    pub host_network: bool,
+    pub limits: Limits,
+    pub telemetry: Telemetry,
+    pub drain_timeout: Duration,
+    pub min_drain_duration: Duration,
+    /// Merged, and without defaults.
+    pub spec: Arc<EnvoyProxySpec>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Limits {
+    pub gateways_per_namespace: usize,
+    pub routes_per_gateway: usize,
+    pub config_bytes_per_gateway: usize,
+    pub connections_per_gateway: u32,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Telemetry {
+    /// Empty when access logs are off.
+    pub access_logs: Vec<AccessLog>,
+    pub per_route_stats: bool,
+}
+
+/// What a Deployment's and a DaemonSet's settings have in common.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Workload<'a> {
+    pub is_daemon_set: bool,
+    pub pod: Option<&'a PodSpec>,
+    pub container: Option<&'a ContainerSpec>,
+    pub init_containers: &'a [Container],
+    pub patch: Option<&'a Patch>,
+}
+
+impl<'a> Workload<'a> {
+    pub(super) fn of(spec: &'a EnvoyProxySpec) -> Self {
+        macro_rules! common {
+            ($workload:ident, $is_daemon_set:literal) => {
+                Self {
+                    is_daemon_set: $is_daemon_set,
+                    pod: $workload.pod.as_ref(),
+                    container: $workload.container.as_ref(),
+                    init_containers: $workload.init_containers.as_deref().unwrap_or_default(),
+                    patch: $workload.patch.as_ref(),
+                }
+            };
+        }
+        match kubernetes(spec) {
+            Some(KubernetesProvider { envoy_daemon_set: Some(set), .. }) => common!(set, true),
+            Some(KubernetesProvider { envoy_deployment: Some(deployment), .. }) => common!(deployment, false),
+            _ => Self::default(),
+        }
+    }
+
+    /// Its path in an `EnvoyProxy`.
+    pub(super) fn field(&self) -> &'static str {
+        if self.is_daemon_set {
+            "spec.provider.kubernetes.envoyDaemonSet"
+        } else {
+            "spec.provider.kubernetes.envoyDeployment"
+        }
+    }
+
+    fn host_network(&self) -> bool {
+        let asked = self.pod.and_then(|pod| pod.host_network).unwrap_or(false);
+        let Some(patch) = self.patch else { return asked };
+        let mut probe = serde_json::json!({"spec": {"template": {"spec": {"hostNetwork": asked}}}});
+        super::patch::apply(&mut probe, patch);
+        probe["spec"]["template"]["spec"]["hostNetwork"] == true
+    }
+}
+
+pub(super) fn kubernetes(spec: &EnvoyProxySpec) -> Option<&KubernetesProvider> {
+    spec.provider.as_ref()?.kubernetes.as_ref()
+}
+
+fn number<T: TryFrom<i32>>(written: Option<i32>, default: T) -> T {
+    written.and_then(|number| number.try_into().ok()).unwrap_or(default)
+}
+
+pub(super) fn port_range(spec: &EnvoyProxySpec) -> RangeInclusive<u16> {
+    let range = spec.fleet.as_ref().and_then(|fleet| fleet.port_range.clone()).unwrap_or_default();
+    number(range.min, 10000)..=number(range.max, 29999)
+}
+
+impl Default for Parameters {
+    fn default() -> Self {
+        Self::new(Arc::default())
+    }
+}
+
+impl Parameters {
+    /// `spec` must have passed validation: a value out of range is taken as absent.
+    pub fn new(spec: Arc<EnvoyProxySpec>) -> Self {
+        let fleet = spec.fleet.clone().unwrap_or_default();
+        let limits = spec.limits.clone().unwrap_or_default();
+        let shutdown = spec.shutdown.clone().unwrap_or_default();
+        let duration = |text: Option<String>, default| {
+            text.and_then(|text| humantime::parse_duration(&text).ok())
+                .unwrap_or(Duration::from_secs(default))
+        };
+        let drain_timeout = duration(shutdown.drain_timeout, 60);
+        let metrics = spec.telemetry.as_ref().and_then(|telemetry| telemetry.metrics.as_ref());
+        Self {
+            mode: fleet.mode.unwrap_or(FleetMode::Shared),
+            max_gateways: number(fleet.max_gateways, 250),
+            port_range: port_range(&spec),
+            is_external: spec.provider.as_ref().and_then(|p| p.r#type) == Some(ProviderType::External),
+            host_network: Workload::of(&spec).host_network(),
+            limits: Limits {
+                gateways_per_namespace: number(limits.gateways_per_namespace, 1000),
+                routes_per_gateway: number(limits.routes_per_gateway, 10_000),
+                config_bytes_per_gateway: number(limits.config_bytes_per_gateway, 32 << 20),
+                connections_per_gateway: number(limits.connections_per_gateway, 100_000),
+            },
+            telemetry: Telemetry {
+                access_logs: access_log::effective(&spec),
+                per_route_stats: metrics.and_then(|metrics| metrics.enable_per_route_stats).unwrap_or(false),
+            },
+            drain_timeout,
+            min_drain_duration: duration(shutdown.min_drain_duration, 10).min(drain_timeout),
+            spec,
+        }
+    }
+
+    pub(super) fn shared(spec: EnvoyProxySpec) -> Arc<Self> {
+        Arc::new(Self::new(Arc::new(spec)))
+    }
+
+    pub fn kubernetes(&self) -> Option<&KubernetesProvider> {
+        kubernetes(&self.spec)
+    }
+
+    pub fn workload(&self) -> Workload<'_> {
+        Workload::of(&self.spec)
+    }
+
+    pub(super) fn tenants(&self) -> Option<&Tenants> {
+        self.spec.tenants.as_ref()
+    }
+
+    fn written_service(&self) -> Option<&ServiceSpec> {
+        self.kubernetes()?.envoy_service.as_ref()
+    }
+
+    pub fn has_service(&self) -> bool {
+        self.written_service().and_then(|service| service.disable) != Some(true)
+    }
+
+    pub fn service_type(&self) -> ServiceType {
+        self.written_service().and_then(|service| service.r#type).unwrap_or(ServiceType::LoadBalancer)
+    }
+
+    /// The Service's options, less those that Kubernetes refuses for its type, which a Gateway that
+    /// changes the type inherits from its class all the same.
+    pub fn service(&self) -> ServiceSpec {
+        let mut service = self.written_service().cloned().unwrap_or_default();
+        service.r#type = Some(self.service_type());
+        if self.service_type() != ServiceType::LoadBalancer {
+            service.load_balancer_class = None;
+            service.load_balancer_source_ranges = None;
+            service.allocate_load_balancer_node_ports = None;
+        }
+        if self.service_type() == ServiceType::ClusterIP {
+            service.external_traffic_policy = None;
+        }
+        if service.ip_families.is_none() && service.ip_family_policy.is_none() {
+            match self.spec.ip_family {
+                Some(IpFamilies::IPv4) => service.ip_families = Some(vec![IpFamily::IPv4]),
+                Some(IpFamilies::IPv6) => service.ip_families = Some(vec![IpFamily::IPv6]),
+                Some(IpFamilies::DualStack) => {
+                    service.ip_family_policy = Some(IpFamilyPolicy::RequireDualStack)
+                }
+                None => {}
+            }
+        }
+        if service.ip_families.as_ref().is_some_and(|families| families.len() == 2) {
+            service.ip_family_policy.get_or_insert(IpFamilyPolicy::RequireDualStack);
+        }
+        service
+    }
+
+    /// Whether the class lets a Gateway ask for this address.
+    pub fn allows_address(&self, address: std::net::IpAddr) -> bool {
+        self.tenants().and_then(|tenants| tenants.addresses.as_ref()).is_none_or(|blocks| {
+            blocks.iter().filter_map(|block| validate::block(block)).any(|block| block.contains(&address))
+        })
+    }
+}

@@ -1,0 +1,3 @@
+//! Placements and parameters in; Services, and the Envoys behind them, out. The leader alone runs it.
+
+pub mod manifest;
