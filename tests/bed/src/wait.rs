@@ -1,0 +1,36 @@
+//! Waiting for a condition. A check goes in; its first success, or a panic with its last complaint, comes out.
+
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use tokio::time::{Instant, sleep, timeout_at};
+
+/// Generous, because it only decides how soon a broken test fails.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(90);
+
+/// Repeats `check` until it succeeds. `what` completes "gave up waiting for".
+pub async fn eventually<T>(what: &str, check: impl AsyncFnMut() -> Result<T>) -> T {
+    within(PATIENCE, what, check).await.unwrap_or_else(|error| panic!("{error:#}"))
+}
+
+/// [`eventually`] with a deadline of the caller's, and an error in place of the panic.
+pub async fn within<T>(
+    patience: Duration,
+    what: &str,
+    mut check: impl AsyncFnMut() -> Result<T>,
+) -> Result<T> {
+    let start = Instant::now();
+    let mut complaint = anyhow!("the check never returned");
+    while let Ok(outcome) = timeout_at(start + patience, check()).await {
+        match outcome {
+            Ok(value) => return Ok(value),
+            Err(error) => complaint = error,
+        }
+        if start.elapsed() >= patience {
+            break;
+        }
+        // A short wait is noticed promptly, and a long one costs little.
+        sleep((start.elapsed() / 10).clamp(Duration::from_millis(5), Duration::from_millis(200))).await;
+    }
+    Err(complaint.context(format!("gave up waiting for {what} after {patience:?}")))
+}

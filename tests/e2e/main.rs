@@ -1,0 +1,3 @@
+//! Berth against a real API server and real Envoys, in the test bed. `docs/testing.md` says how to run these.
+
+mod test_bed;
