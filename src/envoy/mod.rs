@@ -1,5 +1,6 @@
 //! A Gateway's model in, encoded Envoy resources out.
 
+pub mod bootstrap;
 mod resource;
 
 pub use resource::{GatewayConfig, Resource, ResourceKind, Version, owner_of};
