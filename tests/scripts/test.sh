@@ -1,43 +1,38 @@
 #!/usr/bin/env bash
-# ./dev test                  every part below but the last, in this order
-# ./dev test lint             rustfmt, clippy, gofmt, go vet, shellcheck, helm lint, and generated files
-# ./dev test unit [FILTER]    the tests that need no other program
-# ./dev test e2e [FILTER]     against a real API server and real Envoys, in the test bed
-# ./dev test demo             ./dev demo
-# ./dev test cluster [FILTER] the chart, on a cluster with a kubelet (needs root)
-# ./dev test conformance      ./dev conformance (needs root)
+#   ./dev test                    every part below, in this order
+#   ./dev test lint               rustfmt, clippy, gofmt, go vet, shellcheck, helm lint, and generated files
+#   ./dev test unit [ARG...]      the tests that need no other program
+#   ./dev test e2e [ARG...]       against a real API server and real Envoys, in the test bed
+#   ./dev test demo               ./dev demo
+#   ./dev test cluster [ARG...]   the chart, on ./dev cluster: the one that is up, or else a new one (needs root)
 #
-# Whatever follows the part goes to the test binary, for instance --nocapture.
+# ARGs go to the test binaries: a part of the tests' names, --nocapture and so on.
 set -euo pipefail
-# shellcheck source=tests/scripts/tools.sh
-source "$(dirname "$0")/tools.sh"
+# shellcheck source=tests/scripts/cluster-control.sh
+source "$(dirname "$0")/cluster-control.sh"
 cd "$ROOT"
 
-PARTS=(lint unit e2e demo cluster)
-
-check_generated() {
-  local berth
-  berth=$(build build --bin berth)
-  diff <("$berth" crds) <(cat crds/*.yaml)
-}
-
 lint() {
+  local berth unformatted
   need_rust
   need go shellcheck helm
   cargo fmt --all --check
-  cargo clippy --locked --workspace --all-targets -- -D warnings
-  [[ -z $(conformance_go fmt -n ./... | sed 's/ -w / /' | (cd tests/conformance && sh) | tee /dev/stderr) ]] || die "run go fmt in tests/conformance"
-  conformance_go vet ./...
   shellcheck --external-sources dev .ci/run tests/scripts/*.sh
-  helm lint --strict charts/berth
-  check_generated
+  helm lint --quiet --strict charts/berth
+  unformatted=$("$(conformance_go env GOROOT)/bin/gofmt" -l tests/conformance)
+  [[ -z $unformatted ]] || die "gofmt would change $unformatted"
+  conformance_go vet ./...
+  cargo clippy --locked --workspace --all-targets -- -D warnings
+  berth=$(build build --bin berth)
+  check_crds "$berth"
 }
 
 unit() {
   local file targets=(--lib --bins)
   need_rust
-  for file in tests/*/main.rs; do
-    [[ $file == tests/@(e2e|cluster)/* ]] || targets+=(--test "$(basename "$(dirname "$file")")")
+  for file in tests/*/main.rs tests/*.rs; do
+    file=${file#tests/}
+    [[ $file =~ ^(e2e|cluster|\*) ]] || targets+=(--test "${file%%[/.]*}")
   done
   cargo test --locked --workspace --no-fail-fast "${targets[@]}" -- "$@"
 }
@@ -45,12 +40,44 @@ unit() {
 e2e() {
   need_rust
   need_bed
-  # A bed can keep two cores busy, and one that is starved of them loses its Leases.
-  local threads=$((($(nproc) + 1) / 2))
-  RUST_TEST_THREADS=${RUST_TEST_THREADS:-$threads} cargo test --locked --workspace --test e2e -- "$@"
+  # A bed can keep two cores busy, and replicas that are starved of them lose their Leases.
+  RUST_TEST_THREADS=${RUST_TEST_THREADS:-$((($(nproc) + 1) / 2))} cargo test --locked --workspace --test e2e -- "$@"
+}
+
+demo() { ./dev demo; }
+
+# The node has no route out, so everything is built first. The tests share the cluster, and so take turns.
+cluster() {
+  local tests
+  need_root
+  tests=$(build test --no-run --test cluster | grep '/cluster-[^/]*$')
+  borrow_cluster
+  cluster_load
+  on_node "$tests" --test-threads=1 "$@"
+}
+
+# Only the linters stop the run, so that one run shows every failing test.
+all() {
+  local part start summary=() failed=false
+  for part in lint unit e2e demo cluster; do
+    start=$SECONDS
+    say "test $part"
+    if [[ $part == cluster && $EUID != 0 ]]; then
+      summary+=("$part: NOT RUN, since it needs root. These are the tests in tests/cluster.")
+    elif ./dev test $part; then
+      summary+=("$part: passed in $((SECONDS - start)) s")
+    else
+      summary+=("$part: FAILED after $((SECONDS - start)) s") failed=true
+      [[ $part != lint ]] || break
+    fi
+  done
+  printf 'dev: test %s\n' "${summary[@]}" >&2
+  ! $failed
 }
 
 case ${1:-} in
-  lint | unit | e2e) "$@" ;;
-  *) usage ;;
+  '') all ;;
+  lint | unit | e2e | demo | cluster) "$@" ;;
+  -h | --help) usage ;;
+  *) usage >&2 && exit 2 ;;
 esac

@@ -1,0 +1,162 @@
+# shellcheck shell=bash
+# Sourced. Starts, enters, fills and ends the cluster whose first process is node.sh.
+
+# shellcheck source=tests/scripts/tools.sh
+source "$(dirname "${BASH_SOURCE[0]}")/tools.sh"
+
+CLUSTER=$DEV_CACHE/clusters/$(sha256sum <<<"$ROOT" | cut -c1-8)
+BERTH_REPOSITORY=berth.local/berth
+ENVOY_IMAGE=berth.local/envoy:dev
+# The names in the conformance suite's manifests. Nothing is pulled.
+ECHO_IMAGES=$(printf 'registry.k8s.io/gateway-api/conformance/echo-basic:%s,' v0.1.0 v0.2.0)
+# The user of the distroless images.
+NONROOT=65532:65532
+PATH=$PATH:/usr/sbin:/sbin
+
+# Program: its Debian package. These work with the kernel, and conda-forge does not have them all.
+declare -A SYSTEM_PACKAGES=(
+  [containerd]=containerd [ctr]=containerd [runc]=runc [ip]=iproute2 [iptables]=iptables
+  [conntrack]=conntrack [openssl]=openssl [sysctl]=procps [pgrep]=procps
+)
+
+# await WHAT COMMAND...
+await() {
+  local deadline=$((SECONDS + 180))
+  until "${@:2}" &>/dev/null; do
+    ((SECONDS < deadline)) || die "gave up waiting for $1. The logs are in $CLUSTER/log"
+    sleep 0.2
+  done
+}
+
+cni_directory() {
+  local directory
+  for directory in /usr/lib/cni /usr/libexec/cni /opt/cni/bin; do
+    [[ -x $directory/bridge ]] && echo "$directory" && return
+  done
+  return 1
+}
+
+need_root() { ((EUID == 0)) || die "the cluster needs root."; }
+
+need_node() {
+  local program missing=()
+  for program in "${!SYSTEM_PACKAGES[@]}"; do
+    command -v "$program" >/dev/null || missing+=("${SYSTEM_PACKAGES[$program]}")
+  done
+  cni_directory >/dev/null || missing+=(containernetworking-plugins)
+  if ((${#missing[@]})); then
+    command -v apt-get >/dev/null || die "install these, by their Debian names: ${missing[*]}"
+    say "installing with apt-get: ${missing[*]}"
+    apt-get update -qq
+    DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends "${missing[@]}" >/dev/null
+  fi
+  need etcd kube-apiserver kube-controller-manager kube-scheduler kube-proxy kubelet kubectl helm coredns jq
+}
+
+# Prints the number of the cluster's first process. Its parent's command line is checked, since numbers are reused.
+node_pid() {
+  local parent
+  parent=$(cat "$CLUSTER/pid" 2>/dev/null) &&
+    grep -qsaF "$ROOT/tests/scripts/node.sh" "/proc/$parent/cmdline" && pgrep --parent "$parent"
+}
+
+on_node() {
+  local pid
+  if [[ ${ON_NODE_OF:-} == "$CLUSTER" ]]; then
+    "$@"
+    return
+  fi
+  need_root
+  pid=$(node_pid) || die "the cluster is not up. Run ./dev cluster up."
+  ON_NODE_OF=$CLUSTER KUBECONFIG=$CLUSTER/kubeconfig nsenter --target "$pid" --net --mount --pid --uts --wd="$PWD" -- "$@"
+}
+
+# Ends every process and mount, and leaves the files.
+cluster_stop() {
+  local pid
+  pid=$(node_pid) || return 0
+  kill -KILL "$pid"
+  await "the cluster to end" test ! -e "/proc/$pid"
+}
+
+cluster_down() {
+  need_root
+  cluster_stop
+  rm -rf "$CLUSTER"
+}
+
+cluster_up() {
+  cluster_down
+  need_node
+  local start=$SECONDS
+  mkdir -p "$CLUSTER/log"
+  chmod 700 "$CLUSTER"
+  # shellcheck disable=SC2016 # The new session's shell expands them.
+  setsid --fork sh -c 'echo $$ >"$0" && exec "$@"' "$CLUSTER/pid" \
+    unshare --net --mount --pid --uts --fork --kill-child --mount-proc "$ROOT/tests/scripts/node.sh" \
+    &>"$CLUSTER/log/node.log" </dev/null
+  await "the cluster" test -e "$CLUSTER/outcome"
+  [[ $(<"$CLUSTER/outcome") == up ]] || die "the cluster did not start: $(tail -n 5 "$CLUSTER/log/node.log")"
+  say "the cluster is up after $((SECONDS - start)) s"
+}
+
+# For the rest of the script: the cluster if it is up, and else a new one that ends with the script.
+borrow_cluster() {
+  need_root
+  node_pid >/dev/null && say "using the cluster that is up" && return
+  trap 'return_cluster $?' EXIT
+  cluster_up
+}
+
+return_cluster() {
+  (($1 == 0)) && cluster_down && return
+  cluster_stop
+  find "$CLUSTER" -mindepth 1 -maxdepth 1 ! -name log -exec rm -rf {} +
+  say "the cluster's logs are in $CLUSTER/log"
+}
+
+# load_image REF[,REF...] FILE[:DEST]...
+# The image also gets the shared libraries of each file, and of $LIBRARIES_OF. It runs as $IMAGE_USER or root.
+load_image() (
+  local work file source target entrypoint='' library
+  work=$(mktemp -d)
+  trap 'rm -rf "$work"' EXIT
+  install -d -m 755 "$work/root" "$work/root/etc"
+  install -d -m 1777 "$work/root/tmp"
+  for file in "${@:2}"; do
+    source=${file%%:*} target=/usr/local/bin/${file##*/}
+    [[ $file == *:* ]] && target=${file#*:}
+    install -D "$source" "$work/root$target"
+    entrypoint=${entrypoint:-$target}
+    while read -r library; do
+      install -D "$library" "$work/root$library"
+    done < <(ldd "$source" ${LIBRARIES_OF:+"$LIBRARIES_OF"} 2>/dev/null | sed -n 's|^\s[^/]*\(/\S*\) (.*|\1|p')
+  done
+  tar -C "$work/root" --sort=name --mtime=@0 -cf "$work/layer.tar" .
+  jq -n --arg entrypoint "$entrypoint" --arg user "${IMAGE_USER:-}" --argjson arguments "${IMAGE_ARGUMENTS:-[]}" \
+    --arg layer "sha256:$(sha256sum <"$work/layer.tar" | cut -c1-64)" --arg machine "$(uname -m)" '{
+      os: "linux", architecture: ({x86_64: "amd64", aarch64: "arm64"}[$machine] // $machine),
+      rootfs: {type: "layers", diff_ids: [$layer]},
+      config: {Entrypoint: [$entrypoint], Cmd: $arguments, User: $user, Env: ["PATH=/usr/local/bin:/bin"]}
+    }' >"$work/config.json"
+  jq -n --arg refs "${1%,}" '[{Config: "config.json", RepoTags: ($refs / ","), Layers: ["layer.tar"]}]' >"$work/manifest.json"
+  tar -C "$work" -c manifest.json config.json layer.tar | on_node ctr --namespace k8s.io images import - >/dev/null
+)
+
+# cluster_load [BINARY]. Sets BERTH_IMAGE to a reference that changes with the binary; the tag `dev` is loaded too.
+cluster_load() {
+  local berth=${1:-} echo_server=$DEV_CACHE/conformance/echo-basic
+  on_node true
+  [[ $berth ]] || berth=$(build build --bin berth)
+  [[ -x $berth ]] || die "$berth is not an executable."
+  need envoy go
+  locked fetch_gateway_apis
+  conformance_go build -o "$echo_server" sigs.k8s.io/gateway-api-conformance-images/echo-basic
+  BERTH_IMAGE=$BERTH_REPOSITORY:$(sha256sum <"$berth" | cut -c1-12)
+  IMAGE_USER=$NONROOT load_image "$BERTH_REPOSITORY:dev,$BERTH_IMAGE" "$berth:/usr/local/bin/berth"
+  # Berth copies itself into Envoy's pods, and only a release build is static.
+  IMAGE_USER=$NONROOT LIBRARIES_OF=$berth load_image "$ENVOY_IMAGE" "$DEV_CACHE/bin/envoy"
+  load_image "$ECHO_IMAGES" "$echo_server"
+  on_node kubectl apply --server-side --force-conflicts -f "$DEV_CACHE/gateway-api/$GATEWAY_API/experimental" >/dev/null
+  say "loaded $BERTH_REPOSITORY:dev, $ENVOY_IMAGE, ${ECHO_IMAGES%%,*} and Gateway API $GATEWAY_API"
+}
