@@ -2,9 +2,10 @@
 
 use std::fs;
 
+use anyhow::ensure;
 use serde_json::{Value, json};
 
-use crate::{Bed, api_server::ADMIN};
+use crate::{Bed, api_server::ADMIN, wait::eventually};
 
 /// One attempt by a replica to change something.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -42,6 +43,31 @@ impl Bed {
     /// [`Bed::writes`] less those to Leases, which never cease.
     pub fn writes_but_leases(&self) -> Vec<Write> {
         self.writes().into_iter().filter(|write| write.resource != "leases").collect()
+    }
+
+    /// Waits until the leader has renewed its Lease this many more times, about once a second. To show that
+    /// something does not happen, this is a clock that stops when Berth gets no CPU.
+    pub async fn heartbeats(&self, count: usize) {
+        let is_renewal = |write: &&Write| write.key.ends_with("/berth-leader") && write.code == 200;
+        let renewals = || self.writes().iter().filter(is_renewal).count();
+        let goal = renewals() + count;
+        eventually(&format!("{count} renewals of the leader's Lease"), async || {
+            ensure!(renewals() >= goal, "{} are missing", goal - renewals());
+            Ok(())
+        })
+        .await;
+    }
+
+    /// Waits until two heartbeats pass with no other write.
+    pub async fn at_rest(&self) {
+        eventually("Berth to stop writing", async || {
+            let before = self.writes_but_leases().len();
+            self.heartbeats(2).await;
+            let since = self.writes_but_leases().split_off(before);
+            ensure!(since.is_empty(), "it wrote {since:?}");
+            Ok(())
+        })
+        .await;
     }
 }
 

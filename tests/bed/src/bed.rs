@@ -63,9 +63,12 @@ impl Options {
         sandbox::test(|directory| self.serve(directory, body));
     }
 
-    /// [`Options::run`] for a program's `main`.
-    pub fn run_main(self, body: impl AsyncFnOnce(&Bed)) {
-        sandbox::program(|directory| self.serve(directory, body));
+    /// [`Options::run`] for a program's `main`. It prints `greeting` first, once.
+    pub fn run_main(self, greeting: &str, body: impl AsyncFnOnce(&Bed)) {
+        sandbox::program(|directory| {
+            println!("{greeting}");
+            self.serve(directory, body);
+        });
     }
 
     fn serve(self, directory: &Path, body: impl AsyncFnOnce(&Bed)) {

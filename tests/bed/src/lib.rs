@@ -27,6 +27,7 @@ mod bed;
 mod certificate;
 mod client;
 mod crds;
+pub mod demo;
 mod envoy;
 mod fixtures;
 mod load;
@@ -34,6 +35,7 @@ mod metrics;
 mod netlink;
 mod network;
 mod objects;
+mod port_watch;
 mod process;
 mod record;
 mod replica;
@@ -57,9 +59,10 @@ pub use crate::{
     metrics::Metrics,
     network::Host,
     objects::condition,
+    port_watch::PortWatch,
     process::Process,
     record::{Claim, Record},
     replica::Replica,
     tools::repository,
-    wait::{eventually, within},
+    wait::{eventually, timed, within},
 };

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::{
     Bed,
     process::lock,
-    wait::{eventually, within},
+    wait::{eventually, must, within},
 };
 
 const CALL_DEADLINE: Duration = Duration::from_secs(60);
@@ -73,10 +73,6 @@ pub fn condition<'a>(status: &'a Value, kind: &str) -> Option<&'a Value> {
 
 fn is_status(error: &anyhow::Error, code: u16) -> bool {
     matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.code == code)
-}
-
-fn must<T>(result: Result<T>) -> T {
-    result.unwrap_or_else(|error| panic!("{error:#}"))
 }
 
 impl Bed {

@@ -10,6 +10,7 @@ use std::{
     ffi::OsString,
     fs,
     io::{self, BufRead, BufReader},
+    os::unix::process::CommandExt,
     path::{Path, PathBuf},
     process::{self, Command, Stdio},
     thread,
@@ -67,6 +68,8 @@ fn outside(arguments: &[OsString], call: &str) -> Result<(), PathBuf> {
         .args(arguments)
         .env(DIRECTORY, directory.path())
         .env(CALL, call)
+        // Ctrl-C then reaches the outer process alone, and the inner one has time to remove the directory.
+        .process_group(0)
         .stdin(Stdio::piped())
         .stdout(writer.try_clone().expect("a spare descriptor"))
         .stderr(writer);

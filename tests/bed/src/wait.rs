@@ -10,12 +10,27 @@ pub(crate) const PATIENCE: Duration = Duration::from_secs(90);
 
 /// Repeats `check` until it succeeds. `what` completes "gave up waiting for".
 pub async fn eventually<T>(what: &str, check: impl AsyncFnMut() -> Result<T>) -> T {
-    within(PATIENCE, what, check).await.unwrap_or_else(|error| panic!("{error:#}"))
+    must(within(PATIENCE, what, check).await)
 }
 
 /// [`eventually`] with a deadline of the caller's, and an error in place of the panic.
-pub async fn within<T>(
+pub async fn within<T>(patience: Duration, what: &str, check: impl AsyncFnMut() -> Result<T>) -> Result<T> {
+    poll(patience, Duration::from_millis(200), what, check).await
+}
+
+/// [`eventually`] for a measurement: it checks every 10 ms, and also returns how long it waited.
+pub async fn timed<T>(what: &str, check: impl AsyncFnMut() -> Result<T>) -> (T, Duration) {
+    let start = Instant::now();
+    (must(poll(PATIENCE, Duration::from_millis(10), what, check).await), start.elapsed())
+}
+
+pub(crate) fn must<T>(result: Result<T>) -> T {
+    result.unwrap_or_else(|error| panic!("{error:#}"))
+}
+
+async fn poll<T>(
     patience: Duration,
+    longest_pause: Duration,
     what: &str,
     mut check: impl AsyncFnMut() -> Result<T>,
 ) -> Result<T> {
@@ -30,7 +45,7 @@ pub async fn within<T>(
             break;
         }
         // A short wait is noticed promptly, and a long one costs little.
-        sleep((start.elapsed() / 10).clamp(Duration::from_millis(5), Duration::from_millis(200))).await;
+        sleep((start.elapsed() / 10).clamp(Duration::from_millis(5), longest_pause)).await;
     }
     Err(complaint.context(format!("gave up waiting for {what} after {patience:?}")))
 }
