@@ -19,6 +19,8 @@
 
 pub mod api;
 
+pub mod cli;
+
 pub mod client;
 
 pub mod digest;

@@ -3,6 +3,8 @@
 //! Berth creates pods and Services with its own rights, so whatever passes here the tenant gets without
 //! holding those rights itself.
 
+use std::collections::BTreeMap;
+
 use kube::core::{Selector, SelectorExt};
 use serde_json::json;
 
@@ -84,6 +86,12 @@ fn check_shared(own: &EnvoyProxySpec) -> Result<(), Fault> {
     })
 }
 
+/// Policies may rest on the entries that a class sets, so adding to them is free but changing them is not.
+fn overrides(own: &Option<BTreeMap<String, String>>, inherited: &Option<BTreeMap<String, String>>) -> bool {
+    let fixed = |key| inherited.as_ref()?.get(key);
+    own.iter().flatten().any(|(key, value)| fixed(key).is_some_and(|fixed| fixed != value))
+}
+
 /// The fields in use that need a permission.
 fn guarded(class: &Parameters, own: &EnvoyProxySpec) -> Vec<(String, Permission)> {
     use Permission::*;
@@ -97,15 +105,14 @@ fn guarded(class: &Parameters, own: &EnvoyProxySpec) -> Vec<(String, Permission)
         .flatten()
         .filter_map(|variable| variable.value_from.as_ref())
         .any(|source| source.secret_key_ref.is_some() || source.config_map_key_ref.is_some());
-    let leaves_nodes = pod.node_selector.iter().flatten().any(|(key, value)| {
-        inherited.node_selector.as_ref().and_then(|fixed| fixed.get(key)).is_some_and(|fixed| fixed != value)
-    });
     let annotates_security =
         pod.annotations.iter().flatten().any(|(key, _)| metadata::is_security_annotation(key));
     let in_workload = [
         ("container.image", container.image.is_some(), Images),
         ("pod.imagePullSecrets", pod.image_pull_secrets.is_some(), Images),
         ("patch", workload.patch.is_some(), Patches),
+        ("pod.labels", overrides(&pod.labels, &inherited.labels), Patches),
+        ("pod.annotations", overrides(&pod.annotations, &inherited.annotations), Patches),
         ("pod.volumes", pod.volumes.is_some(), Volumes),
         ("container.volumeMounts", container.volume_mounts.is_some(), Volumes),
         ("container.env.valueFrom", reads_objects, Volumes),
@@ -116,7 +123,7 @@ fn guarded(class: &Parameters, own: &EnvoyProxySpec) -> Vec<(String, Permission)
         ("initContainers", !workload.init_containers.is_empty(), InitContainers),
         ("pod.tolerations", pod.tolerations.is_some(), Scheduling),
         ("pod.priorityClassName", pod.priority_class_name.is_some(), Scheduling),
-        ("pod.nodeSelector", leaves_nodes, Scheduling),
+        ("pod.nodeSelector", overrides(&pod.node_selector, &inherited.node_selector), Scheduling),
         ("pod.affinity", pod.affinity.is_some() && inherited.affinity.is_some(), Scheduling),
     ];
     let kubernetes = effective::kubernetes(own).cloned().unwrap_or_default();

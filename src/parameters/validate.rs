@@ -16,7 +16,10 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::{Fault, Workload, access_log, effective, fault, metadata, patch};
-use crate::api::envoy_proxy::{EnvoyProxySpec, KubernetesProvider, Patch, ServiceSpec};
+use crate::{
+    api::envoy_proxy::{EnvoyProxySpec, KubernetesProvider, Patch, ServiceSpec},
+    envoy::bootstrap::POD_VARIABLE,
+};
 
 pub(super) const KUBERNETES: &str = "spec.provider.kubernetes";
 
@@ -166,13 +169,8 @@ fn check_workload(workload: Workload) -> Result<(), Fault> {
     let mut names = (volumes.map(|volume| ("pod.volumes", &volume.name)))
         .chain(env.map(|variable| ("container.env", &variable.name)))
         .chain(workload.init_containers.iter().map(|container| ("initContainers", &container.name)));
-    if let Some((list, name)) =
-        names.find(|(_, name)| name.starts_with("berth-") || name.starts_with("BERTH_"))
-    {
-        return fault(
-            format!("{field}.{list}[{name}]"),
-            "names that start with berth- or BERTH_ are reserved",
-        );
+    if let Some((list, name)) = names.find(|(_, name)| name.starts_with("berth-") || *name == POD_VARIABLE) {
+        return fault(format!("{field}.{list}[{name}]"), "is a name that Berth reserves");
     }
     if workload.is_daemon_set {
         check_patch::<DaemonSet>(field, workload.patch, &["/spec/selector"])?;

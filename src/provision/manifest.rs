@@ -28,6 +28,15 @@ impl Manifest {
         Self(object)
     }
 
+    /// Sets a field that the digest leaves out, so that dropping it later is no reason to write.
+    pub fn with(mut self, path: &[&str], value: Value) -> Self {
+        json_patch::merge(
+            &mut self.0,
+            &path.iter().rfold(value, |inner, name| serde_json::json!({*name: inner})),
+        );
+        self
+    }
+
     pub fn json(&self) -> &Value {
         &self.0
     }

@@ -1,3 +1,4 @@
 //! Placements and parameters in; Services, and the Envoys behind them, out. The leader alone runs it.
 
+pub mod fleets;
 pub mod manifest;

@@ -1,0 +1,12 @@
+# Envoy pods copy this binary out of the image and run it inside Envoy's, so it is linked statically,
+# against musl, and needs nothing from either.
+FROM docker.io/library/rust:1.95-alpine AS build
+RUN apk add --no-cache musl-dev
+WORKDIR /src
+COPY . .
+RUN cargo build --locked --release --package berth --bin berth
+
+FROM scratch
+COPY --from=build /src/target/release/berth /berth
+USER 65532:65532
+ENTRYPOINT ["/berth"]

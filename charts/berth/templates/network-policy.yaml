@@ -1,0 +1,51 @@
+{{- if .Values.networkPolicy.enabled }}
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: berth
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "berth.labels" . | nindent 4 }}
+spec:
+  podSelector:
+    matchLabels: {{- include "berth.selector" . | nindent 6 }}
+  policyTypes: [Ingress]
+  ingress:
+    - ports: [{port: xds}]
+      from:
+        - podSelector:
+            matchLabels: {{- include "berth.selector" . | nindent 14 }}
+        - namespaceSelector: {}
+          podSelector:
+            matchExpressions: [{key: berth.dev/fleet, operator: Exists}]
+        {{- with .Values.networkPolicy.xdsFrom }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+    {{- with .Values.networkPolicy.metricsFrom }}
+    - ports: [{port: http}]
+      from: {{- toYaml . | nindent 8 }}
+    {{- end }}
+---
+# A shared fleet's metrics name all its tenants. Its listeners may be on any port but the reserved ones.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: berth-fleets
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "berth.labels" . | nindent 4 }}
+spec:
+  podSelector:
+    matchExpressions: [{key: berth.dev/fleet, operator: Exists}]
+  policyTypes: [Ingress]
+  ingress:
+    - ports:
+        - {protocol: TCP, port: 1, endPort: 18999}
+        - {protocol: TCP, port: 19010, endPort: 65535}
+        - {protocol: UDP, port: 1, endPort: 65535}
+      {{- with .Values.networkPolicy.trafficFrom }}
+      from: {{- toYaml . | nindent 8 }}
+      {{- end }}
+    {{- with .Values.networkPolicy.metricsFrom }}
+    - ports: [{port: metrics}]
+      from: {{- toYaml . | nindent 8 }}
+    {{- end }}
+{{- end }}

@@ -1,0 +1,96 @@
+# Berth's image, as a whole reference. Envoy pods pull it too, for the program that drains them.
+image: berth:0.1.0
+imagePullPolicy: IfNotPresent
+# Secrets in the release's namespace, for Berth's pods and for shared fleets.
+imagePullSecrets: []
+# Envoy's image, as a whole reference. A change rolls one fleet at a time.
+envoyImage: docker.io/envoyproxy/envoy:distroless-v1.39.3
+
+replicas: 3
+# A second install in the cluster needs another name here, another namespace and other classes.
+controllerName: berth.dev/gateway-controller
+clusterDomain: cluster.local
+# Set it where pods have IPv6 addresses.
+ipv6: false
+
+log:
+  level: info
+  format: json
+# More flags and environment for `berth serve`.
+extraArgs: []
+extraEnv: []
+
+ca:
+  # A TLS Secret in the release's namespace that holds the CA to sign with. By default Berth makes its own.
+  existingSecret: ""
+
+# Each entry is a GatewayClass, and the spec of the EnvoyProxy that it names.
+classes:
+  berth:
+    enabled: true
+    parameters:
+      fleet:
+        mode: Shared
+      provider:
+        kubernetes:
+          envoyPDB:
+            maxUnavailable: 1
+  berth-dedicated:
+    enabled: true
+    parameters:
+      fleet:
+        mode: Dedicated
+
+crds:
+  # Helm installs CRDs but never upgrades them, so a Job applies them before each upgrade.
+  upgrade: true
+
+rbac:
+  create: true
+  # Dedicated fleets live in their Gateways' namespaces. Without them Berth writes workloads, Services and
+  # Secrets in its own namespace alone.
+  dedicatedFleets: true
+
+serviceAccount:
+  annotations: {}
+
+resources:
+  requests:
+    cpu: 50m
+    memory: 128Mi
+cache:
+  sizeLimit: 256Mi
+podDisruptionBudget:
+  enabled: true
+  maxUnavailable: 1
+# How long a new replica is Ready before the next is replaced, so that Envoys find it in DNS first.
+minReadySeconds: 5
+
+podLabels: {}
+podAnnotations: {}
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  seccompProfile:
+    type: RuntimeDefault
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities:
+    drop: [ALL]
+nodeSelector: {}
+tolerations: []
+affinity: {}
+# By default replicas prefer different nodes and zones.
+topologySpreadConstraints: []
+priorityClassName: ""
+
+networkPolicy:
+  enabled: false
+  # More peers that may reach xDS: the nodes' addresses for host-network fleets, and External Envoys.
+  xdsFrom: []
+  # The peers that may scrape Berth and the shared fleets.
+  metricsFrom: []
+  # The peers that may reach the shared fleets' listeners. By default all may.
+  trafficFrom: []

@@ -1,0 +1,264 @@
+//! `berth uninstall`: a cluster whose Berth is gone in; one that no longer waits for it out.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use anyhow::{anyhow, bail};
+use k8s_openapi::api::{coordination::v1::Lease, core::v1::Secret};
+use kube::{
+    Api, Client, ResourceExt,
+    api::{
+        ApiResource, DeleteParams, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams,
+        Preconditions,
+    },
+    config::KubeConfigOptions,
+};
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep};
+
+use crate::{
+    api::{Kind, condition, kept_parameters},
+    client::{self, describe, has_code},
+    key::ObjectKey,
+    names, pki,
+    provision::fleets::{Part, owner_of},
+};
+
+const LEADER_LEASE: &str = "berth-leader";
+const MEMBER_LABEL: &str = "berth.dev/member";
+/// How long replicas may take to stop after `helm uninstall` has returned.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// Clear Berth's finalizers once it has been removed, and keep or delete what it created
+#[derive(Debug, clap::Args)]
+#[command(group = clap::ArgGroup::new("outcome").required(true))]
+pub struct Args {
+    /// Leave Services, Envoys and port records, so that traffic flows and a new install takes them over
+    #[arg(long, group = "outcome")]
+    keep_traffic: bool,
+    /// Also delete every Service, Envoy and Secret that Berth created. Addresses are lost
+    #[arg(long, group = "outcome")]
+    purge: bool,
+    /// The namespace that Berth ran in
+    #[arg(short, long, env = "BERTH_NAMESPACE", default_value = "berth-system")]
+    namespace: String,
+    /// The controller name that it ran under
+    #[arg(long, env = "BERTH_CONTROLLER_NAME", default_value = "berth.dev/gateway-controller")]
+    controller_name: String,
+    /// The kubeconfig context to use [default: the current one]
+    #[arg(long)]
+    context: Option<String>,
+    /// Print what would be done, and do nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+struct Cleaner {
+    client: Client,
+    args: Args,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let config = match args.context.clone() {
+        Some(context) => {
+            kube::Config::from_kubeconfig(&KubeConfigOptions { context: Some(context), ..Default::default() })
+                .await?
+        }
+        None => kube::Config::infer().await?,
+    };
+    let cleaner = Cleaner { client: client::connect(config)?, args };
+    if !cleaner.args.dry_run {
+        cleaner.await_departure().await?;
+    }
+    if cleaner.args.purge {
+        cleaner.purge().await?;
+    }
+    cleaner.release().await
+}
+
+fn resource(kind: Kind) -> ApiResource {
+    ApiResource::from_gvk_with_plural(
+        &GroupVersionKind::gvk(kind.group(), kind.versions()[0], kind.name()),
+        kind.plural(),
+    )
+}
+
+fn title(resource: &ApiResource, object: &DynamicObject) -> String {
+    format!("{} {}", resource.kind, ObjectKey::new(object.namespace().unwrap_or_default(), object.name_any()))
+}
+
+impl Cleaner {
+    fn api(&self, resource: &ApiResource, namespace: Option<&str>) -> Api<DynamicObject> {
+        match namespace {
+            Some(namespace) => Api::namespaced_with(self.client.clone(), namespace, resource),
+            None => Api::all_with(self.client.clone(), resource),
+        }
+    }
+
+    async fn list(
+        &self,
+        resource: &ApiResource,
+        namespace: Option<&str>,
+        label: &str,
+    ) -> anyhow::Result<Vec<DynamicObject>> {
+        let (mut all, mut page) = (Vec::new(), ListParams::default().labels(label).limit(500));
+        loop {
+            let list = match self.api(resource, namespace).list(&page).await {
+                Err(error) if has_code(&error, 404) => return Ok(all),
+                list => {
+                    list.map_err(|error| anyhow!("cannot list {}: {}", resource.plural, describe(&error)))?
+                }
+            };
+            all.extend(list.items);
+            match list.metadata.continue_.filter(|token| !token.is_empty()) {
+                Some(token) => page = page.continue_token(&token),
+                None => return Ok(all),
+            }
+        }
+    }
+
+    /// A running Berth would put everything back. It is gone once no Lease of its has been renewed for a term.
+    async fn await_departure(&self) -> anyhow::Result<()> {
+        let (leases, namespace) = (ApiResource::erase::<Lease>(&()), self.args.namespace.as_str());
+        let deadline = Instant::now() + PATIENCE;
+        let mut before = Vec::new();
+        loop {
+            let members = self.list(&leases, Some(namespace), MEMBER_LABEL).await?;
+            let versions: Vec<_> = members.iter().map(ResourceExt::resource_version).collect();
+            if versions == before {
+                return Ok(());
+            }
+            if !before.is_empty() && Instant::now() > deadline {
+                bail!(
+                    "Berth is still running in namespace {namespace}; remove it first, with `helm uninstall`"
+                );
+            }
+            let term =
+                members.iter().filter_map(|lease| lease.data["spec"]["leaseDurationSeconds"].as_u64()).max();
+            sleep(Duration::from_secs(term.unwrap_or(0)).min(PATIENCE)).await;
+            before = versions;
+        }
+    }
+
+    fn is_ours(&self, object: &DynamicObject) -> bool {
+        object.annotations().get(names::CONTROLLER_ANNOTATION) == Some(&self.args.controller_name)
+    }
+
+    async fn purge(&self) -> anyhow::Result<()> {
+        let own = Some(self.args.namespace.as_str());
+        let is_our_service = |service: &DynamicObject| {
+            let gateway =
+                service.annotations().get(names::GATEWAY_ANNOTATION).and_then(|text| text.parse().ok());
+            self.is_ours(service)
+                && gateway.is_some_and(|gateway| names::service_name(&gateway) == service.name_any())
+        };
+        self.delete(&resource(Kind::GatewayService), None, names::FLEET_LABEL, is_our_service).await?;
+        for part in Part::ALL.into_iter().rev() {
+            let is_ours = |object: &DynamicObject| {
+                owner_of(&self.args.namespace, &self.args.controller_name, &json!(object)).is_some()
+            };
+            self.delete(&part.resource(), None, names::FLEET_LABEL, is_ours).await?;
+        }
+        self.delete(&resource(Kind::KeptParameters), own, kept_parameters::LABEL, |kept| self.is_ours(kept))
+            .await?;
+        let is_our_authority =
+            |secret: &DynamicObject| secret.name_any() == pki::SECRET_NAME && self.is_ours(secret);
+        self.delete(&ApiResource::erase::<Secret>(&()), own, "", is_our_authority).await?;
+        let is_our_lease = |lease: &DynamicObject| {
+            lease.name_any() == LEADER_LEASE || lease.labels().contains_key(MEMBER_LABEL)
+        };
+        self.delete(&ApiResource::erase::<Lease>(&()), own, "", is_our_lease).await
+    }
+
+    async fn delete(
+        &self,
+        resource: &ApiResource,
+        namespace: Option<&str>,
+        label: &str,
+        is_ours: impl Fn(&DynamicObject) -> bool,
+    ) -> anyhow::Result<()> {
+        for object in self.list(resource, namespace, label).await?.iter().filter(|object| is_ours(object)) {
+            let only = DeleteParams::background()
+                .preconditions(Preconditions { uid: object.uid(), resource_version: None });
+            let (api, name) = (self.api(resource, object.namespace().as_deref()), object.name_any());
+            self.act(format!("delete {}", title(resource, object)), api.delete(&name, &only)).await?;
+        }
+        Ok(())
+    }
+
+    async fn act<T>(&self, what: String, call: impl Future<Output = kube::Result<T>>) -> anyhow::Result<()> {
+        if self.args.dry_run {
+            println!("would {what}");
+            return Ok(());
+        }
+        match call.await {
+            Err(error) if !has_code(&error, 404) => {
+                bail!("cannot {what}: {}; run the command again", describe(&error))
+            }
+            _ => println!("{what}"),
+        }
+        Ok(())
+    }
+
+    /// Removes the finalizers, and with `--purge` all else that Berth wrote on Gateways.
+    async fn release(&self) -> anyhow::Result<()> {
+        let (class_kind, gateway_kind) = (resource(Kind::GatewayClass), resource(Kind::Gateway));
+        let classes = self.list(&class_kind, None, "").await?;
+        let is_our_class: BTreeMap<String, bool> = (classes.iter())
+            .map(|class| {
+                (class.name_any(), class.data["spec"]["controllerName"] == self.args.controller_name)
+            })
+            .collect();
+        let signature = format!("controller={}", self.args.controller_name);
+        for gateway in self.list(&gateway_kind, None, "").await? {
+            // Every install uses the same finalizer, so the record says whose it is, or failing that the class.
+            let record = condition::find(&gateway.data["status"]["conditions"], names::PORTS_CONDITION);
+            let is_ours = match record.and_then(|record| record["message"].as_str()) {
+                Some(record) => record.split(' ').any(|word| word == signature),
+                None => {
+                    let class = gateway.data["spec"]["gatewayClassName"].as_str().unwrap_or_default();
+                    let is_held = || gateway.finalizers().iter().any(|held| held == names::GATEWAY_FINALIZER);
+                    is_our_class.get(class).copied().unwrap_or_else(is_held)
+                }
+            };
+            if is_ours && self.args.purge {
+                self.reset(&gateway_kind, &gateway).await?;
+            }
+            if is_ours {
+                self.remove_finalizer(&gateway_kind, &gateway, names::GATEWAY_FINALIZER).await?;
+            }
+        }
+        for class in classes.iter().filter(|class| is_our_class[&class.name_any()]) {
+            self.remove_finalizer(&class_kind, class, names::CLASS_FINALIZER).await?;
+        }
+        Ok(())
+    }
+
+    /// A null status gets the CRD's default back, which says that the Gateway waits for a controller.
+    async fn reset(&self, resource: &ApiResource, gateway: &DynamicObject) -> anyhow::Result<()> {
+        let (api, name, options) =
+            (self.api(resource, gateway.namespace().as_deref()), gateway.name_any(), PatchParams::default());
+        let reset = async {
+            let annotation = json!({"metadata": {"annotations": {names::PORTS_ANNOTATION: Value::Null}}});
+            api.patch(&name, &options, &Patch::Merge(annotation)).await?;
+            api.patch_status(&name, &options, &Patch::Merge(json!({"status": null}))).await
+        };
+        self.act(format!("reset the status of {}", title(resource, gateway)), reset).await
+    }
+
+    async fn remove_finalizer(
+        &self,
+        resource: &ApiResource,
+        object: &DynamicObject,
+        finalizer: &str,
+    ) -> anyhow::Result<()> {
+        let Some(position) = object.finalizers().iter().position(|held| held == finalizer) else {
+            return Ok(());
+        };
+        let path = format!("/metadata/finalizers/{position}");
+        let steps = json!([{"op": "test", "path": path, "value": finalizer}, {"op": "remove", "path": path}]);
+        let patch = Patch::<()>::Json(serde_json::from_value(steps)?);
+        let (api, name) = (self.api(resource, object.namespace().as_deref()), object.name_any());
+        let what = format!("remove the finalizer of {}", title(resource, object));
+        self.act(what, api.patch(&name, &PatchParams::default(), &patch)).await
+    }
+}

@@ -1,0 +1,50 @@
+//! A fleet's pods and the nodes in; what its Gateways' status needs to know out.
+
+use std::collections::BTreeSet;
+
+use super::{
+    FleetState,
+    live::{Live, Nodes},
+    rollout,
+};
+use crate::{digest::digest, fleet::FleetId};
+
+/// As many as a Gateway's status can hold.
+const MOST_ADDRESSES: usize = 16;
+
+/// `failure` is what stopped the last writes.
+pub(super) fn of(fleet: &FleetId, live: &Live, nodes: &Nodes, failure: Option<&str>) -> FleetState {
+    let ready = || live.pods.iter().filter(|(_, pod)| pod.ready);
+    let addresses: BTreeSet<&String> = ready()
+        .flat_map(|(_, pod)| {
+            nodes.get(&pod.node).filter(|external| !external.is_empty()).unwrap_or(&pod.host_ips)
+        })
+        .collect();
+    // Ranked by a hash, a node that comes or goes displaces at most its own number of addresses.
+    let mut node_addresses: Vec<String> = addresses.into_iter().cloned().collect();
+    node_addresses.sort_by_cached_key(|address| digest([&fleet.to_string(), address]));
+    node_addresses.truncate(MOST_ADDRESSES);
+    node_addresses.sort();
+    let ready_pods: BTreeSet<_> = ready().map(|(name, _)| name.clone()).collect();
+    let problem =
+        failure.map(str::to_owned).or_else(|| ready_pods.is_empty().then(|| why_none_is_ready(live))?);
+    FleetState { ready_pods, node_addresses, problem }
+}
+
+fn why_none_is_ready(live: &Live) -> Option<String> {
+    let of_a_pod =
+        |(name, pod): (_, &super::live::Pod)| Some(format!("pod {name}: {}", pod.trouble.as_ref()?));
+    live.pods.iter().filter(|(_, pod)| !pod.stopping).find_map(of_a_pod).or_else(|| {
+        live.workloads().find_map(|workload| {
+            let is_observed = !workload["status"]["observedGeneration"].is_null();
+            if let Some(cause) = rollout::creation_failure(&workload) {
+                Some(format!("the Deployment cannot create pods: {cause}"))
+            } else if workload["spec"]["replicas"] == 0 {
+                Some("the Deployment is scaled to zero".to_owned())
+            } else {
+                (is_observed && workload["status"]["desiredNumberScheduled"] == 0)
+                    .then(|| "no node matches the DaemonSet".to_owned())
+            }
+        })
+    })
+}

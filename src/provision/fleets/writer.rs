@@ -1,0 +1,163 @@
+//! One fleet's writes in; what the API server made of each out.
+
+use std::sync::Arc;
+
+use kube::{
+    Api,
+    api::{DeleteParams, DynamicObject, Patch, PatchParams, PostParams, Preconditions},
+};
+use opentelemetry::{KeyValue, metrics::Counter};
+use serde_json::{Value, json};
+
+use super::{
+    Install, Part,
+    live::{self, Held},
+    object_name,
+    plan::Write,
+};
+use crate::{
+    client::{describe, has_code},
+    fleet::FleetId,
+    lease::Term,
+    names,
+    provision::manifest::Manifest,
+};
+
+#[derive(Clone)]
+pub(super) struct Writer {
+    pub client: kube::Client,
+    pub install: Arc<Install>,
+    pub term: Term,
+    pub writes: Counter<u64>,
+}
+
+pub(super) enum Done {
+    Applied(Part, Held),
+    Deleted(Part, Box<str>),
+    Evicted,
+}
+
+pub(super) enum Failure {
+    /// The decision was made on what is no longer so, or may not be carried out now. It is nobody's fault.
+    Overtaken,
+    /// The object that was to be created is there, and is Berth's.
+    Found(Part, Held),
+    /// The API server did not answer, or asked for patience. The write may have happened.
+    Unavailable(String),
+    Refused(String),
+}
+
+impl Writer {
+    /// Stops at the first failure, since each write may need the ones before it.
+    pub async fn write(&self, fleet: &FleetId, writes: Vec<Write>) -> (Vec<Done>, Option<Failure>) {
+        let mut done = Vec::new();
+        for write in writes {
+            let result = match write {
+                Write::Apply { part, manifest, version } => self.apply(fleet, part, &manifest, version).await,
+                Write::Delete { part, uid } => self.delete(fleet, part, uid).await,
+                Write::Evict { pod, uid } => self.evict(fleet, &pod, &uid).await,
+            };
+            match result {
+                Ok(result) => done.push(result),
+                Err(failure) => return (done, Some(failure)),
+            }
+        }
+        (done, None)
+    }
+
+    fn place(&self, fleet: &FleetId, part: Part) -> (Api<DynamicObject>, String, String) {
+        let (resource, namespace) = (part.resource(), fleet.namespace(&self.install.namespace));
+        let name = object_name(&self.install.controller, fleet);
+        let what = format!("{} {namespace}/{name}", resource.kind);
+        (Api::namespaced_with(self.client.clone(), namespace, &resource), name, what)
+    }
+
+    /// To be called last before a write is sent.
+    fn begin(&self, kind: String) -> Result<(), Failure> {
+        if !self.term.holds() {
+            return Err(Failure::Overtaken);
+        }
+        self.writes.add(1, &[KeyValue::new("kind", kind)]);
+        Ok(())
+    }
+
+    async fn apply(
+        &self,
+        fleet: &FleetId,
+        part: Part,
+        manifest: &Manifest,
+        version: Option<Box<str>>,
+    ) -> Result<Done, Failure> {
+        let (api, name, what) = self.place(fleet, part);
+        // The watch shows only labelled objects, so the name may be taken all the same.
+        if version.is_none()
+            && let Some(found) = api.get_opt(&name).await.map_err(|error| failure("read", &what, &error))?
+        {
+            let found = json!(found);
+            let is_ours = live::applied_fields(&found).is_some()
+                || live::owner_of(&self.install.namespace, &self.install.controller, &found).is_some();
+            return if is_ours {
+                Err(Failure::Found(part, Held::new(found)))
+            } else {
+                Err(Failure::Refused(format!("{what} exists, and Berth did not create it")))
+            };
+        }
+        let mut body = manifest.json().clone();
+        if let Some(version) = version {
+            body["metadata"]["resourceVersion"] = Value::String(version.into());
+        }
+        self.begin(part.resource().kind)?;
+        let applied =
+            api.patch(&name, &PatchParams::apply(names::FIELD_MANAGER).force(), &Patch::Apply(body)).await;
+        let applied = applied.map_err(|error| failure("apply", &what, &error))?;
+        tracing::info!(%fleet, "applied {what}");
+        Ok(Done::Applied(part, Held::new(json!(applied))))
+    }
+
+    async fn delete(&self, fleet: &FleetId, part: Part, uid: Box<str>) -> Result<Done, Failure> {
+        let (api, name, what) = self.place(fleet, part);
+        let only = Preconditions { uid: Some(uid.to_string()), resource_version: None };
+        self.begin(part.resource().kind)?;
+        match api.delete(&name, &DeleteParams::background().preconditions(only)).await {
+            Err(error) if !has_code(&error, 404) => return Err(failure("delete", &what, &error)),
+            _ => tracing::info!(%fleet, "deleted {what}"),
+        }
+        Ok(Done::Deleted(part, uid))
+    }
+
+    async fn evict(&self, fleet: &FleetId, pod: &str, uid: &str) -> Result<Done, Failure> {
+        let namespace = fleet.namespace(&self.install.namespace);
+        let pods: Api<k8s_openapi::api::core::v1::Pod> = Api::namespaced(self.client.clone(), namespace);
+        // kube's own `evict` misspells `deleteOptions`, and so would drop the precondition.
+        let eviction = json!({
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": pod},
+            "deleteOptions": {"preconditions": {"uid": uid}},
+        });
+        self.begin("Pod".to_owned())?;
+        match pods.create_subresource::<_, Value>("eviction", pod, &PostParams::default(), &eviction).await {
+            Err(error) if !has_code(&error, 404) => {
+                Err(failure("evict", &format!("pod {namespace}/{pod}"), &error))
+            }
+            _ => {
+                tracing::warn!(%fleet, pod, "evicted an Envoy that has lost its connection to Berth");
+                Ok(Done::Evicted)
+            }
+        }
+    }
+}
+
+fn failure(verb: &str, what: &str, error: &kube::Error) -> Failure {
+    let message = format!("cannot {verb} {what}: {}", describe(error));
+    match error {
+        kube::Error::Api(status) => match status.code {
+            409 => Failure::Overtaken,
+            // A patch that does not fit the object's schema is answered with 500.
+            500 if status.message.contains("typed patch object") => Failure::Refused(message),
+            401 | 429 | 500.. => Failure::Unavailable(message),
+            _ => Failure::Refused(message),
+        },
+        _ => Failure::Unavailable(message),
+    }
+}
