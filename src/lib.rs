@@ -46,3 +46,5 @@ pub mod provision;
 pub mod report;
 
 pub mod shard;
+
+pub mod xds;

@@ -1,0 +1,139 @@
+//! Admitted streams in; their responses, and demands for the fleets that they need, out.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex},
+};
+
+use envoy_types::pb::envoy::service::discovery::v3::{DeltaDiscoveryRequest, DeltaDiscoveryResponse};
+use futures::{StreamExt, stream::BoxStream};
+use tokio::sync::{Semaphore, mpsc, oneshot};
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::Status;
+
+use super::{
+    FleetSink, Settings,
+    fleet::{Fleet, Mailbox},
+    lock,
+    metrics::Metrics,
+    stream::Stream,
+};
+use crate::{
+    fleet::{FleetId, NodeId},
+    key::ObjectKey,
+    report::Report,
+};
+
+/// How many responses wait for an Envoy that is not reading, before its stream stops working.
+const BACKLOG: usize = 4;
+
+/// What the server asks of the loop that builds configuration.
+#[derive(Debug)]
+pub enum Demand {
+    /// A fleet has its first stream.
+    Build(FleetSink),
+    /// A fleet has had no stream for a while. It comes in order with `Build`.
+    Drop(FleetId),
+    /// An Envoy holds a listener that this replica never knew. `true` lets it be removed: a live GET shows that
+    /// what has been published of the Gateway is not behind. After `false` or no reply it is asked again.
+    Confirm { gateway: ObjectKey, reply: oneshot::Sender<bool> },
+}
+
+/// The delta ADS server, less its transport.
+#[derive(Clone)]
+pub struct Ads(Arc<Server>);
+
+pub struct Server {
+    pub settings: Arc<Settings>,
+    pub identity: Arc<str>,
+    pub metrics: Metrics,
+    pub syncs: Semaphore,
+    demands: mpsc::UnboundedSender<Demand>,
+    reports: mpsc::UnboundedSender<Report>,
+    fleets: Mutex<HashMap<FleetId, Arc<Fleet>>>,
+}
+
+impl Ads {
+    pub fn new(
+        settings: Settings,
+        identity: Arc<str>,
+        demands: mpsc::UnboundedSender<Demand>,
+        reports: mpsc::UnboundedSender<Report>,
+    ) -> Self {
+        Self(Arc::new(Server {
+            syncs: Semaphore::new(settings.initial_syncs.into()),
+            settings: Arc::new(settings),
+            identity,
+            metrics: Metrics::new(),
+            demands,
+            reports,
+            fleets: Mutex::default(),
+        }))
+    }
+
+    /// The caller has authenticated and admitted `node`. Dropping the result ends the session.
+    pub fn serve(
+        &self,
+        node: NodeId,
+        requests: BoxStream<'static, Result<DeltaDiscoveryRequest, Status>>,
+    ) -> BoxStream<'static, Result<DeltaDiscoveryResponse, Status>> {
+        let (fleet, mailbox) = match self.0.join(&node) {
+            Ok(joined) => joined,
+            Err(status) => return futures::stream::iter([Err(status)]).boxed(),
+        };
+        let (responses, receiver) = mpsc::channel(BACKLOG);
+        let task = tokio::spawn(Stream::new(self.0.clone(), fleet, mailbox).run(requests, responses));
+        let identity = self.0.identity.clone();
+        let messages =
+            ReceiverStream::new(receiver).map(move |response| Ok(response.into_message(&identity)));
+        let end = futures::stream::once(task).filter_map(async |end| match end {
+            Ok(end) => end.err().map(Err),
+            Err(_) => Some(Err(Status::internal("the session failed"))),
+        });
+        messages.chain(end).boxed()
+    }
+}
+
+impl Server {
+    /// The receiver is gone only when the replica is stopping.
+    pub fn demand(&self, demand: Demand) {
+        drop(self.demands.send(demand));
+    }
+
+    fn join(&self, node: &NodeId) -> Result<(Arc<Fleet>, Arc<Mailbox>), Status> {
+        let mut fleets = lock(&self.fleets);
+        let fleet = fleets.entry(node.fleet.clone()).or_insert_with(|| {
+            let share = usize::from(self.settings.initial_syncs).div_ceil(4);
+            let fleet = Arc::new(Fleet::new(node.fleet.clone(), share, self.reports.clone()));
+            self.demand(Demand::Build(FleetSink(fleet.clone())));
+            fleet
+        });
+        let limit = match node.fleet {
+            FleetId::Shared { .. } => usize::MAX,
+            FleetId::Dedicated(_) => self.settings.max_dedicated_streams.max(1),
+        };
+        let mailbox = fleet.join(node, limit).ok_or_else(|| {
+            Status::resource_exhausted(format!(
+                "fleet {} has {limit} streams (--max-dedicated-streams)",
+                node.fleet
+            ))
+        })?;
+        Ok((fleet.clone(), mailbox))
+    }
+
+    /// Drops the fleet if it has no stream now, and has had none by the end of the linger.
+    pub fn release(self: Arc<Self>, fleet: Arc<Fleet>) {
+        let (Some(spell), Ok(runtime)) = (fleet.idle_spell(), tokio::runtime::Handle::try_current()) else {
+            return;
+        };
+        runtime.spawn(async move {
+            tokio::time::sleep(self.settings.fleet_linger).await;
+            let mut fleets = lock(&self.fleets);
+            let current = fleets.get(&fleet.id).is_some_and(|current| Arc::ptr_eq(current, &fleet));
+            if current && fleet.idle_spell() == Some(spell) {
+                fleets.remove(&fleet.id);
+                self.demand(Demand::Drop(fleet.id.clone()));
+            }
+        });
+    }
+}

@@ -1,0 +1,238 @@
+//! One Envoy's subscriptions and answers in; what it holds, and what it must be sent, out.
+//!
+//! Envoy takes every cluster and listener, so their slots last from sending to removal. It subscribes to the
+//! other kinds by name, and their slots last as long as the subscription.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    num::NonZeroU64,
+    ops::Bound,
+    sync::Arc,
+    time::Instant,
+};
+
+use envoy_types::pb::envoy::config::route::v3::RouteConfiguration;
+use prost::Message;
+
+use super::{
+    outbox::Outbox,
+    published::{Entry, prefix_of},
+    refusal::{Refusal, disguise},
+    slot::{Debt, Held, Slot, Standing},
+};
+use crate::envoy::{
+    Resource,
+    ResourceKind::{self, Cluster, Endpoints, Listener, Routes, Secret},
+};
+
+/// What a slot and its Gateway's rollout take besides the name, roughly, in bytes.
+const SLOT_COST: usize = 256;
+
+pub fn is_wildcard(kind: ResourceKind) -> bool {
+    matches!(kind, Cluster | Listener)
+}
+
+#[derive(Default)]
+struct Table {
+    /// Envoy drops a response of a kind that it has not yet asked for.
+    open: bool,
+    slots: BTreeMap<Arc<str>, Slot>,
+    in_flight: BTreeSet<(NonZeroU64, Arc<str>)>,
+    charged: usize,
+}
+
+pub struct Ledger {
+    tables: [Table; ResourceKind::ALL.len()],
+    pub outbox: Outbox,
+    /// For each kind, the bytes of names that are in no configuration.
+    allowance: usize,
+    salt: u64,
+}
+
+/// A resource that an ACK or NACK was about.
+pub struct Answered {
+    pub name: Arc<str>,
+    /// Nothing waited for it, and it neither was nor is rejected.
+    pub routine: bool,
+}
+
+impl Ledger {
+    pub fn new(allowance: usize, salt: u64) -> Self {
+        Self { tables: Default::default(), outbox: Outbox::default(), allowance, salt }
+    }
+
+    pub fn is_open(&self, kind: ResourceKind) -> bool {
+        self.tables[kind as usize].open
+    }
+
+    pub fn open(&mut self, kind: ResourceKind) {
+        self.tables[kind as usize].open = true;
+    }
+
+    pub fn slot(&self, kind: ResourceKind, name: &str) -> Option<&Slot> {
+        self.tables[kind as usize].slots.get(name)
+    }
+
+    pub fn slot_mut(&mut self, kind: ResourceKind, name: &str) -> Option<&mut Slot> {
+        self.tables[kind as usize].slots.get_mut(name)
+    }
+
+    pub fn slots<'a>(
+        &'a self,
+        kind: ResourceKind,
+        prefix: &'a str,
+    ) -> impl Iterator<Item = (&'a Arc<str>, &'a Slot)> {
+        let slots =
+            self.tables[kind as usize].slots.range::<str, _>((Bound::Included(prefix), Bound::Unbounded));
+        slots.take_while(move |(name, _)| name.starts_with(prefix))
+    }
+
+    pub fn slots_mut<'a>(
+        &'a mut self,
+        kind: ResourceKind,
+        prefix: &'a str,
+    ) -> impl Iterator<Item = &'a mut Slot> {
+        let from = (Bound::Included(prefix), Bound::Unbounded);
+        let slots = self.tables[kind as usize].slots.range_mut::<str, _>(from);
+        slots.take_while(move |(name, _)| name.starts_with(prefix)).map(|(_, slot)| slot)
+    }
+
+    pub fn standing(&self, entry: &Entry) -> Standing {
+        self.slot(entry.kind, &entry.name).map_or(Standing::Pending, |slot| slot.standing(entry.version()))
+    }
+
+    /// Notes a name that the Envoy holds or wants. `known` is that name as a configuration has it, if one does.
+    /// `None` if the name is unknown and past the allowance.
+    pub fn admit(&mut self, kind: ResourceKind, name: &str, known: Option<&Arc<str>>) -> Option<&mut Slot> {
+        let table = &mut self.tables[kind as usize];
+        if !table.slots.contains_key(name) {
+            if known.is_none() {
+                let charged = table.charged + name.len() + SLOT_COST;
+                table.charged = Some(charged).filter(|charged| *charged <= self.allowance)?;
+            }
+            let slot = Slot { known: known.is_some(), charged: known.is_none(), ..Slot::default() };
+            table.slots.insert(known.cloned().unwrap_or_else(|| name.into()), slot);
+        }
+        table.slots.get_mut(name)
+    }
+
+    pub fn forget(&mut self, kind: ResourceKind, name: &str) {
+        let table = &mut self.tables[kind as usize];
+        let Some((name, slot)) = table.slots.remove_entry(name) else { return };
+        if slot.charged {
+            table.charged -= name.len() + SLOT_COST;
+        }
+        if let Some((nonce, _)) = slot.sent {
+            table.in_flight.remove(&(nonce, name));
+        }
+    }
+
+    /// Withdraws a listener or a cluster.
+    pub fn remove(&mut self, kind: ResourceKind, name: Arc<str>) {
+        self.forget(kind, &name);
+        self.outbox.remove(kind, name);
+    }
+
+    /// Answers a subscription to something that does not exist, so that whatever waits for it goes on.
+    pub fn deny(&mut self, kind: ResourceKind, name: Arc<str>) {
+        if let Some(slot) = self.slot_mut(kind, &name) {
+            (slot.debt, slot.held) = (Debt::Paid, Held::Unknown);
+        }
+        if kind == Routes {
+            // A removal would leave the listener warming.
+            let empty = RouteConfiguration { name: name.to_string(), ..Default::default() };
+            self.outbox.send(Resource::new(Routes, name, empty.encode_to_vec()), false);
+        } else {
+            self.outbox.remove(kind, name);
+        }
+    }
+
+    /// Sends the resource if the Envoy can take it and lacks it, and says whether it did.
+    pub fn offer(&mut self, entry: &Entry, now: Instant) -> bool {
+        let kind = entry.kind;
+        let table = &mut self.tables[kind as usize];
+        let slot = match table.slots.get_mut(&entry.name) {
+            Some(slot) => slot,
+            None if table.open && is_wildcard(kind) => table.slots.entry(entry.name.clone()).or_default(),
+            None => return false,
+        };
+        slot.known = true;
+        if !slot.wants(kind, entry.version(), now) {
+            return false;
+        }
+        let mut resource = entry.resource();
+        if kind == Secret && (slot.inherited || slot.suspect) {
+            self.salt = self.salt.wrapping_add(1);
+            resource = disguise(resource, self.salt);
+        }
+        // A NACK of routes or secrets names no culprit, and spoils the rest of its response.
+        slot.alone = slot.suspect || matches!(kind, Routes | Secret);
+        slot.inherited = false;
+        if slot.debt == Debt::Due {
+            slot.debt = Debt::InFlight;
+        }
+        let version = resource.version;
+        let nonce = self.outbox.send(resource, slot.alone);
+        if let Some((superseded, _)) = slot.sent.replace((nonce, version)) {
+            table.in_flight.remove(&(superseded, entry.name.clone()));
+        }
+        table.in_flight.insert((nonce, entry.name.clone()));
+        // A changed cluster warms until its endpoints come again, and Envoy does not ask for them.
+        if kind == Cluster
+            && let Some(endpoints) = self.slot_mut(Endpoints, &entry.name)
+        {
+            endpoints.debt = Debt::Due;
+        }
+        true
+    }
+
+    /// Takes an ACK, or with `error` a NACK. A nonce that is not in flight changes nothing.
+    pub fn answer(
+        &mut self,
+        kind: ResourceKind,
+        nonce: &str,
+        error: Option<&str>,
+        now: Instant,
+    ) -> Vec<Answered> {
+        let Ok(nonce) = nonce.parse::<NonZeroU64>() else { return Vec::new() };
+        let table = &mut self.tables[kind as usize];
+        let flight = table.in_flight.range((nonce, Arc::default())..).take_while(|(of, _)| *of == nonce);
+        let flight: Vec<_> = flight.cloned().collect();
+        let mut answered = Vec::with_capacity(flight.len());
+        let mut mended = Vec::new();
+        for key in flight {
+            table.in_flight.remove(&key);
+            let (_, name) = key;
+            let Some(slot) = table.slots.get_mut(&name) else { continue };
+            let Some((_, version)) = slot.sent.take() else { continue };
+            let routine = error.is_none() && slot.debt == Debt::Paid && !slot.suspect;
+            if slot.debt == Debt::InFlight {
+                slot.debt = if error.is_some() && !slot.alone { Debt::Due } else { Debt::Paid };
+            }
+            if let Some(text) = error {
+                (slot.held, slot.suspect) = (Held::Unknown, true);
+                if slot.alone {
+                    slot.refusal =
+                        Some(Refusal::new(kind, version, text, slot.refusal.as_deref(), now).into());
+                }
+            } else {
+                if kind == Secret && slot.suspect {
+                    mended.push(name.clone());
+                }
+                (slot.held, slot.suspect, slot.refusal) = (Held::At(version), false, None);
+            }
+            answered.push(Answered { name, routine });
+        }
+        mended.iter().filter_map(|name| prefix_of(name)).for_each(|prefix| self.retry_parents(prefix, now));
+        answered
+    }
+
+    /// Envoy rejects a listener or cluster for a bad secret that it holds, so a mended one is new content.
+    fn retry_parents(&mut self, prefix: &str, now: Instant) {
+        for kind in [Cluster, Listener] {
+            for refusal in self.slots_mut(kind, prefix).filter_map(|slot| slot.refusal.as_mut()) {
+                refusal.retry_at = Some(now);
+            }
+        }
+    }
+}

@@ -1,0 +1,37 @@
+//! Each fleet's encoded resources in; delta ADS streams to its Envoys, and reports of what they accepted, out.
+//!
+//! ```text
+//!   FleetSink::publish ─► fleet ─► mailbox ─► stream ◄─► Envoy      shared, then one task a stream
+//!                                               │
+//!                                            session                synchronous: time is an argument
+//!                                          ┌────┴────┐
+//!                                       rollout ─► ledger           one a Gateway; one a stream
+//! ```
+//!
+//! `rollout` decides when a resource may go, and `ledger` whether it has to. Resources are held once for
+//! the fleet, so a stream holds only their names and versions.
+
+mod ads;
+mod fleet;
+mod ledger;
+mod metrics;
+mod needs;
+mod outbox;
+mod published;
+mod refusal;
+mod rollout;
+mod session;
+mod settings;
+mod slot;
+mod stream;
+
+pub use ads::{Ads, Demand};
+pub use fleet::{FleetSink, Update};
+pub use settings::Settings;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// A panic in one stream's task must not spread to the rest of its fleet.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,83 @@
+//! An encoded listener or cluster in, the resources that Envoy will subscribe to for it out.
+
+use envoy_types::pb::{
+    envoy::{
+        config::{
+            cluster::v3::Cluster,
+            core::v3::{TransportSocket, transport_socket},
+            listener::v3::{Listener, filter},
+        },
+        extensions::{
+            filters::network::http_connection_manager::v3::{
+                HttpConnectionManager, http_connection_manager::RouteSpecifier,
+            },
+            transport_sockets::tls::v3::{
+                CommonTlsContext, DownstreamTlsContext, UpstreamTlsContext,
+                common_tls_context::ValidationContextType,
+            },
+        },
+    },
+    google::protobuf::Any,
+};
+use prost::{Message, Name};
+
+use crate::envoy::{Resource, ResourceKind};
+
+/// A cluster is taken to need the endpoints of its own name; the caller drops whatever does not exist.
+pub fn of(resource: &Resource) -> Vec<(ResourceKind, String)> {
+    let mut needs = Vec::new();
+    match resource.kind {
+        ResourceKind::Cluster => {
+            needs.push((ResourceKind::Endpoints, resource.name.to_string()));
+            let cluster = Cluster::decode(resource.body.clone()).unwrap_or_default();
+            let matched =
+                cluster.transport_socket_matches.into_iter().filter_map(|each| each.transport_socket);
+            let sockets = matched.chain(cluster.transport_socket);
+            let contexts = sockets.filter_map(|socket| tls::<UpstreamTlsContext>(socket)?.common_tls_context);
+            needs.extend(contexts.flat_map(secrets));
+        }
+        ResourceKind::Listener => {
+            let listener = Listener::decode(resource.body.clone()).unwrap_or_default();
+            for chain in listener.filter_chains.into_iter().chain(listener.default_filter_chain) {
+                needs.extend(chain.filters.into_iter().filter_map(|filter| routes(filter.config_type?)));
+                let context = chain.transport_socket.and_then(tls::<DownstreamTlsContext>);
+                needs.extend(
+                    context.and_then(|context| context.common_tls_context).into_iter().flat_map(secrets),
+                );
+            }
+        }
+        ResourceKind::Endpoints | ResourceKind::Secret | ResourceKind::Routes => {}
+    }
+    needs.sort();
+    needs.dedup();
+    needs
+}
+
+fn unpack<M: Name + Default>(any: &Any) -> Option<M> {
+    any.type_url.ends_with(&M::full_name()).then(|| M::decode(any.value.as_slice()).ok())?
+}
+
+fn tls<M: Name + Default>(socket: TransportSocket) -> Option<M> {
+    let transport_socket::ConfigType::TypedConfig(any) = socket.config_type?;
+    unpack(&any)
+}
+
+fn routes(config: filter::ConfigType) -> Option<(ResourceKind, String)> {
+    let filter::ConfigType::TypedConfig(any) = config else { return None };
+    match unpack::<HttpConnectionManager>(&any)?.route_specifier? {
+        RouteSpecifier::Rds(rds) => Some((ResourceKind::Routes, rds.route_config_name)),
+        _ => None,
+    }
+}
+
+fn secrets(context: CommonTlsContext) -> impl Iterator<Item = (ResourceKind, String)> {
+    let authority = match context.validation_context_type {
+        Some(ValidationContextType::ValidationContextSdsSecretConfig(secret)) => Some(secret),
+        Some(ValidationContextType::CombinedValidationContext(both)) => {
+            both.validation_context_sds_secret_config
+        }
+        _ => None,
+    };
+    let secrets = context.tls_certificate_sds_secret_configs.into_iter().chain(authority);
+    secrets.map(|secret| (ResourceKind::Secret, secret.name))
+}

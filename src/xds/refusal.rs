@@ -1,0 +1,86 @@
+//! The text of a NACK in; a cause that is safe to show, and whether to try again, out.
+
+use std::time::{Duration, Instant};
+
+use envoy_types::pb::envoy::{
+    config::core::v3::data_source::Specifier,
+    extensions::transport_sockets::tls::v3::{Secret, secret::Type},
+};
+use prost::Message;
+
+use crate::envoy::{Resource, ResourceKind, Version};
+
+const MAX_CAUSE: usize = 400;
+const FIRST_RETRY: Duration = Duration::from_secs(1);
+const LAST_RETRY: Duration = Duration::from_secs(30);
+
+/// One Envoy's rejection of a resource that was alone in its response.
+pub struct Refusal {
+    pub version: Version,
+    pub cause: String,
+    /// When the same content is worth sending again.
+    pub retry_at: Option<Instant>,
+    backoff: Duration,
+}
+
+impl Refusal {
+    pub fn new(
+        kind: ResourceKind,
+        version: Version,
+        text: &str,
+        before: Option<&Self>,
+        now: Instant,
+    ) -> Self {
+        if kind == ResourceKind::Listener && is_failed_bind(text) {
+            let backoff =
+                before.map_or(FIRST_RETRY, |before| (before.backoff * 2).clamp(FIRST_RETRY, LAST_RETRY));
+            // Our own words, since Envoy's may name the listener that has the port.
+            let cause = if text.contains("Permission denied") {
+                "Envoy is not permitted to bind the port"
+            } else {
+                "Envoy cannot bind the port: it is in use, or its address is not available"
+            };
+            return Self { version, cause: cause.into(), retry_at: Some(now + backoff), backoff };
+        }
+        Self { version, cause: cause(kind, text), retry_at: None, backoff: Duration::ZERO }
+    }
+}
+
+fn is_failed_bind(text: &str) -> bool {
+    ["cannot bind", "cannot listen", "has duplicate address"].iter().any(|sign| text.contains(sign))
+}
+
+fn cause(kind: ResourceKind, text: &str) -> String {
+    if kind == ResourceKind::Secret || text.contains("PRIVATE KEY") {
+        return "Envoy cannot load the certificate, key or CA bundle".into();
+    }
+    // A broken constraint comes with a dump of the resource, which may be long enough to crowd it out.
+    let reason = match text.find("Proto constraint validation failed") {
+        Some(at) => &text[at..],
+        None if text.contains("goo.gle/") => "a field is outside the range that Envoy allows",
+        None => text,
+    };
+    let line = reason.lines().next().unwrap_or_default();
+    line.chars().take(MAX_CAUSE).map(|c| if c.is_control() { ' ' } else { c }).collect()
+}
+
+/// The same secret at the same version, in bytes that Envoy has not seen.
+///
+/// Envoy ACKs a secret that equals the last one it was sent, even if it rejected that one, and a replica cannot
+/// know what another has sent. Text after a certificate's PEM blocks means nothing, but has it judged afresh.
+pub fn disguise(mut resource: Resource, salt: u64) -> Resource {
+    let Ok(mut secret) = Secret::decode(resource.body.clone()) else { return resource };
+    let pem = match &mut secret.r#type {
+        Some(Type::TlsCertificate(certificate)) => certificate.certificate_chain.as_mut(),
+        Some(Type::ValidationContext(context)) => context.trusted_ca.as_mut(),
+        _ => None,
+    };
+    let trailer = format!("\n{salt:016x}\n");
+    match pem.and_then(|source| source.specifier.as_mut()) {
+        Some(Specifier::InlineBytes(bytes)) => bytes.extend(trailer.bytes()),
+        Some(Specifier::InlineString(text)) => text.push_str(&trailer),
+        _ => return resource,
+    }
+    resource.body = secret.encode_to_vec().into();
+    resource
+}

@@ -1,0 +1,259 @@
+//! One Gateway's configuration and one Envoy's ledger in; the next step towards it, and how far it got, out.
+//!
+//! The order is clusters and at once their endpoints; then, when those are in place, listeners and routes; then,
+//! a grace period after those are accepted, the removal of clusters. Secrets and endpoints wait for nothing.
+//! Only this Gateway's resources are looked at, so a step costs as much as the Gateway is large.
+
+use std::{
+    collections::BTreeMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use super::{
+    Settings,
+    ledger::Ledger,
+    published::{Entry, Published},
+    slot::{Debt, Standing},
+};
+use crate::{
+    envoy::ResourceKind::{self, Cluster, Endpoints, Listener, Routes, Secret},
+    report::{Acceptance, Rejection},
+};
+
+/// How long to wait for something that is nearly always prompt, where going on without it is safe.
+pub const PATIENCE: Duration = Duration::from_millis(500);
+
+#[derive(Default)]
+pub struct Rollout {
+    pub latest: Option<Arc<Published>>,
+    /// What is being rolled out. Were it always the latest, constant edits could hold the routes back for ever.
+    target: Option<Arc<Published>>,
+    pinned_until: Option<Instant>,
+    warming_since: Option<Instant>,
+    /// Clusters that nothing refers to, and when each may go.
+    retiring: BTreeMap<Arc<str>, Instant>,
+    /// `None` until the Envoy has answered a whole configuration, so that a reconnect reports no passing state.
+    pub acceptance: Option<Acceptance>,
+    /// Paces changes to the rejections, which an Envoy can cause at will.
+    quiet_until: Option<Instant>,
+    /// When the next step is due if nothing else happens.
+    pub wake: Option<Instant>,
+    /// The Envoy holds a listener that this replica never knew.
+    pub doubted: bool,
+}
+
+/// What a step works with.
+pub struct Step<'a> {
+    pub prefix: &'a str,
+    pub ledger: &'a mut Ledger,
+    pub settings: &'a Settings,
+    pub now: Instant,
+}
+
+impl Rollout {
+    pub fn step(&mut self, step: &mut Step) {
+        self.wake = None;
+        if self.latest.is_none() || self.pinned_until.is_none_or(|until| until <= step.now) {
+            (self.target, self.pinned_until) = (self.latest.clone(), None);
+        }
+        self.remove_listeners(step);
+        let routed = match self.target.clone() {
+            Some(target) => self.deliver(&target, step),
+            None => {
+                self.acceptance = None;
+                true
+            }
+        };
+        self.deny_the_rest(step);
+        self.retire_clusters(routed && !self.doubted && step.ledger.is_open(Listener), step);
+        if self.target.as_ref().map(Arc::as_ptr) != self.latest.as_ref().map(Arc::as_ptr) {
+            self.wake_at(self.pinned_until.unwrap_or(step.now));
+        }
+    }
+
+    /// Whether there is nothing to send, and nothing of the Gateway's is left in the Envoy.
+    pub fn is_over(&self, step: &Step) -> bool {
+        let left = |kind| step.ledger.slots(kind, step.prefix).next().is_some();
+        self.latest.is_none() && !ResourceKind::ALL.into_iter().any(left)
+    }
+
+    /// The newest endpoints, even while an older configuration is being rolled out.
+    pub fn endpoints(&self, name: &str) -> Option<&Entry> {
+        [&self.latest, &self.target].into_iter().find_map(|config| config.as_ref()?.get(Endpoints, name))
+    }
+
+    fn wake_at(&mut self, at: Instant) {
+        self.wake = Some(self.wake.map_or(at, |wake| wake.min(at)));
+    }
+
+    fn wanted(&self, kind: ResourceKind, name: &str) -> bool {
+        self.target.as_ref().is_some_and(|target| target.get(kind, name).is_some())
+    }
+
+    /// A listener goes at once, since it may have been withdrawn to fail closed.
+    fn remove_listeners(&mut self, step: &mut Step) {
+        let unwanted =
+            step.ledger.slots(Listener, step.prefix).filter(|(name, _)| !self.wanted(Listener, name));
+        let unwanted: Vec<_> = unwanted.map(|(name, slot)| (name.clone(), slot.known)).collect();
+        self.doubted = unwanted.iter().any(|(_, known)| !known);
+        for (name, _) in unwanted.into_iter().filter(|(_, known)| *known) {
+            step.ledger.remove(Listener, name);
+        }
+    }
+
+    /// Says whether the Envoy's listeners and routes are the target's, and so refer to no other cluster.
+    fn deliver(&mut self, target: &Published, step: &mut Step) -> bool {
+        let mut sent = self.offer(target.of_kind(Cluster), step);
+        if sent {
+            self.warming_since = Some(step.now);
+        }
+        for entry in target.of_kind(Endpoints) {
+            step.ledger.offer(self.endpoints(&entry.name).unwrap_or(entry), step.now);
+        }
+        self.offer(target.of_kind(Secret), step);
+
+        let warm = self.is_warm(target, step);
+        let open = warm || self.has_waited(step.settings.warming_timeout, step.now);
+        if open {
+            sent |= self.offer(target.of_kind(Listener), step) | self.offer(target.of_kind(Routes), step);
+        }
+
+        let ledger = &*step.ledger;
+        let standings: Vec<_> =
+            target.of_kind(Listener).iter().map(|each| whole(each, target, ledger)).collect();
+        let unanswered = [Routes, Secret].into_iter().flat_map(|kind| target.of_kind(kind)).any(|entry| {
+            ledger.slot(entry.kind, &entry.name).is_some() && ledger.standing(entry) == Standing::Pending
+        });
+        let settled = open && !unanswered && !standings.contains(&Standing::Pending);
+        if settled {
+            self.pinned_until = None;
+        } else if sent {
+            self.pinned_until.get_or_insert(step.now + PATIENCE);
+        }
+        if settled || self.acceptance.is_some() {
+            self.assess(target, &standings, settled && warm, step);
+        }
+        let refused = |kind| {
+            step.ledger
+                .slots(kind, step.prefix)
+                .any(|(name, slot)| slot.refusal.is_some() && target.get(kind, name).is_some())
+        };
+        settled && !refused(Listener) && !refused(Routes)
+    }
+
+    fn offer(&mut self, entries: &[Entry], step: &mut Step) -> bool {
+        let mut sent = false;
+        for entry in entries {
+            sent |= step.ledger.offer(entry, step.now);
+            if entry.kind == Listener
+                && let Some(at) =
+                    step.ledger.slot(Listener, &entry.name).and_then(|s| s.retry_at(entry.version()))
+            {
+                self.wake_at(at);
+            }
+        }
+        sent
+    }
+
+    fn has_waited(&mut self, time: Duration, now: Instant) -> bool {
+        let Some(until) = self.warming_since.map(|since| since + time) else { return false };
+        if now < until {
+            self.wake_at(until);
+        }
+        now >= until
+    }
+
+    /// Whether routes may refer to the target's clusters.
+    ///
+    /// The CDS ACK cannot be waited for, since it waits for every Gateway's clusters. An ACK of a cluster's
+    /// endpoints and secrets, sent after it, shows as much. One without endpoints is given a moment instead.
+    fn is_warm(&mut self, target: &Published, step: &Step) -> bool {
+        let ledger = &*step.ledger;
+        let paid = |(kind, name): &(ResourceKind, Arc<str>)| {
+            ledger.slot(*kind, name).is_some_and(|slot| slot.debt == Debt::Paid)
+        };
+        let warm = target.of_kind(Cluster).iter().all(|cluster| match ledger.standing(cluster) {
+            Standing::Rejected => true,
+            _ if !cluster.needs.iter().all(paid) => false,
+            Standing::Accepted => true,
+            Standing::Pending if !ledger.is_open(Cluster) => false,
+            Standing::Pending => {
+                cluster.needs.iter().any(|(kind, _)| *kind == Endpoints)
+                    || self.has_waited(PATIENCE, step.now)
+            }
+        });
+        if !warm && ledger.is_open(Cluster) {
+            self.warming_since.get_or_insert(step.now);
+        }
+        warm
+    }
+
+    fn assess(&mut self, target: &Published, standings: &[Standing], complete: bool, step: &Step) {
+        let slots = |kind| step.ledger.slots(kind, step.prefix).map(move |(name, slot)| (kind, name, slot));
+        let rejections: Vec<_> = (ResourceKind::ALL.into_iter().flat_map(slots))
+            .filter_map(|(kind, name, slot)| {
+                let cause = slot.refusal.as_ref()?.cause.clone();
+                target.get(kind, name).map(|_| Rejection { kind, name: name.clone(), cause })
+            })
+            .collect();
+        let before = self.acceptance.get_or_insert_default();
+        if rejections != before.rejections {
+            if let Some(until) = self.quiet_until.filter(|until| step.now < *until) {
+                return self.wake_at(until);
+            }
+            self.quiet_until = Some(step.now + PATIENCE);
+        }
+        // A port that was accepted stays so through an edit, since Envoy serves the old listener meanwhile.
+        let mut ports: Vec<u16> = (target.of_kind(Listener).iter().zip(standings))
+            .filter_map(|(listener, standing)| {
+                let port = *target.ports.get(&listener.name)?;
+                (*standing == Standing::Accepted || before.ports.contains(&port)).then_some(port)
+            })
+            .collect();
+        ports.sort_unstable();
+        ports.dedup();
+        let stamp = if complete && rejections.is_empty() { Some(target.stamp) } else { before.stamp };
+        *before = Acceptance { stamp, ports, rejections };
+    }
+
+    /// One unanswered subscription would keep all of a starting Envoy's ports closed.
+    fn deny_the_rest(&self, step: &mut Step) {
+        for kind in [Endpoints, Secret, Routes] {
+            let owed = (step.ledger.slots(kind, step.prefix)).filter(|(name, slot)| {
+                slot.debt == Debt::Due && slot.sent.is_none() && !self.wanted(kind, name)
+            });
+            for name in owed.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
+                step.ledger.deny(kind, name);
+            }
+        }
+    }
+
+    /// A request that is paused in a filter keeps its old route, so the cluster has to outlast it.
+    fn retire_clusters(&mut self, unreferenced: bool, step: &mut Step) {
+        let unwanted =
+            step.ledger.slots(Cluster, step.prefix).filter(|(name, _)| !self.wanted(Cluster, name));
+        let new_deadline = unreferenced.then(|| step.now + step.settings.cluster_grace);
+        let deadlines = unwanted
+            .filter_map(|(name, _)| Some((name.clone(), self.retiring.get(name).copied().or(new_deadline)?)));
+        let (due, waiting): (BTreeMap<_, _>, _) = deadlines.partition(|(_, at)| *at <= step.now);
+        self.retiring = waiting;
+        due.into_keys().for_each(|name| step.ledger.remove(Cluster, name));
+        if let Some(at) = self.retiring.values().min() {
+            self.wake_at(*at);
+        }
+    }
+}
+
+/// An LDS ACK alone does not mean that a listener is accepted: its routes and secrets have to be too.
+fn whole(listener: &Entry, target: &Published, ledger: &Ledger) -> Standing {
+    let own = ledger.standing(listener);
+    if own != Standing::Accepted {
+        return own;
+    }
+    let needs = listener.needs.iter().filter_map(|(kind, name)| target.get(*kind, name));
+    needs.fold(own, |sum, need| match (sum, ledger.standing(need)) {
+        (Standing::Pending, _) | (_, Standing::Accepted) => sum,
+        (_, worse) => worse,
+    })
+}

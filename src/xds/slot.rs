@@ -1,0 +1,92 @@
+//! What is known of one resource in one Envoy.
+
+use std::{num::NonZeroU64, time::Instant};
+
+use super::refusal::Refusal;
+use crate::envoy::{ResourceKind, Version};
+
+#[derive(Clone, Copy, PartialEq, Eq, Default)]
+pub enum Held {
+    #[default]
+    Nothing,
+    /// Any version or none. A NACK leaves this: Envoy may have applied the resource, or been spoiled by it.
+    Unknown,
+    At(Version),
+}
+
+impl Held {
+    pub fn parse(version: &str) -> Self {
+        u64::from_str_radix(version, 16).map_or(Self::Unknown, |hash| Self::At(Version(hash)))
+    }
+}
+
+/// An answer that Envoy waits for whatever version it holds: to a subscription, or to a change of cluster.
+#[derive(Clone, Copy, PartialEq, Eq, Default)]
+pub enum Debt {
+    #[default]
+    Paid,
+    Due,
+    InFlight,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Standing {
+    Pending,
+    Accepted,
+    Rejected,
+}
+
+/// There is one for each resource in each stream, so what is rare is boxed.
+#[derive(Default)]
+pub struct Slot {
+    pub held: Held,
+    /// The nonce and version that have had no answer yet.
+    pub sent: Option<(NonZeroU64, Version)>,
+    pub debt: Debt,
+    /// Stays until some version is accepted.
+    pub refusal: Option<Box<Refusal>>,
+    /// Was in a rejected response, so it goes alone until it is accepted.
+    pub suspect: bool,
+    /// What is in flight went alone, so a NACK is its own.
+    pub alone: bool,
+    /// This replica has had it in a configuration, or was confirmed not to be behind.
+    pub known: bool,
+    /// Dates from an earlier stream, and has not been sent on this one.
+    pub inherited: bool,
+    /// Counts against the allowance for names that only the Envoy vouches for.
+    pub charged: bool,
+}
+
+impl Slot {
+    fn refusal_of(&self, version: Version) -> Option<&Refusal> {
+        self.refusal.as_deref().filter(|refusal| refusal.version == version)
+    }
+
+    pub fn standing(&self, version: Version) -> Standing {
+        if self.debt != Debt::Paid {
+            Standing::Pending
+        } else if self.refusal_of(version).is_some() {
+            Standing::Rejected
+        } else if self.sent.is_none() && self.held == Held::At(version) {
+            Standing::Accepted
+        } else {
+            Standing::Pending
+        }
+    }
+
+    /// When `version` is to be sent again, if it was rejected for a reason that may pass.
+    pub fn retry_at(&self, version: Version) -> Option<Instant> {
+        self.refusal_of(version).filter(|_| self.sent.is_none())?.retry_at
+    }
+
+    /// One version is in flight at a time, so a slow Envoy skips to the newest. Clusters cannot wait like
+    /// that: their ACKs stop for as long as anybody's cluster warms.
+    pub fn wants(&self, kind: ResourceKind, version: Version, now: Instant) -> bool {
+        match (self.sent, self.refusal_of(version)) {
+            (Some((_, sent)), _) => kind == ResourceKind::Cluster && sent != version,
+            _ if self.debt == Debt::Due => true,
+            (None, Some(refusal)) => refusal.retry_at.is_some_and(|at| at <= now),
+            (None, None) => self.held != Held::At(version),
+        }
+    }
+}
