@@ -1,10 +1,13 @@
 //! The identities of fleets and of the Envoys in them.
 
-use std::{fmt, str::FromStr, sync::Arc};
+use std::{fmt, ops::RangeInclusive, str::FromStr, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
 use crate::key::{NameError, ObjectKey, is_object_name, serde_as_text};
+
+/// The ports that every Envoy keeps for itself, such as those for readiness and metrics.
+pub const RESERVED_PORTS: RangeInclusive<u16> = 19_000..=19_009;
 
 /// A set of identical Envoys with one configuration.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

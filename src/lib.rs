@@ -43,8 +43,13 @@ pub mod parameters;
 
 pub mod provision;
 
+pub mod ports;
+
 pub mod report;
 
 pub mod shard;
 
 pub mod xds;
+pub mod telemetry;
+
+pub mod watch;

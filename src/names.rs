@@ -12,6 +12,7 @@ pub const FLEET_LABEL: &str = "berth.dev/fleet";
 /// Labels are cut to 63 characters, so these annotations carry the owners in full.
 pub const CONTROLLER_ANNOTATION: &str = "berth.dev/controller";
 pub const GATEWAY_ANNOTATION: &str = "berth.dev/gateway";
+pub const CLASS_ANNOTATION: &str = "berth.dev/class";
 pub const FLEET_ANNOTATION: &str = "berth.dev/fleet";
 
 /// The two places of the port record.

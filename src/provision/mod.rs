@@ -1,4 +1,8 @@
 //! Placements and parameters in; Services, and the Envoys behind them, out. The leader alone runs it.
 
 pub mod fleets;
+pub mod addresses;
+
 pub mod manifest;
+
+pub mod service;

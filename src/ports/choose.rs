@@ -1,0 +1,167 @@
+//! Choosing a fleet for a Gateway, and a container port for a listener.
+
+use std::{ops::RangeInclusive, sync::Arc};
+
+use super::{Claim, Ledger, Record, Slot};
+use crate::{
+    digest::digest,
+    fleet::{FleetId, RESERVED_PORTS},
+    key::{ListenerPort, ObjectKey},
+};
+
+/// The most that one Gateway holds, counting its ListenerSets' and those in quarantine.
+pub const MAX_PORTS: usize = 64;
+
+/// An unprivileged Envoy cannot bind below this.
+const FIRST_UNPRIVILEGED: u16 = 1024;
+const PRIVILEGED_OFFSET: u16 = 10_000;
+
+/// The parameters that bear on new placements and claims.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Policy {
+    pub dedicated: bool,
+    pub max_gateways: usize,
+    pub gateways_per_namespace: usize,
+    pub range: RangeInclusive<u16>,
+    pub host_network: bool,
+    pub service: bool,
+}
+
+impl Policy {
+    /// Nothing stands between clients and Envoy, so the container port must be the listener's own.
+    pub(super) fn is_direct(&self) -> bool {
+        self.host_network && !self.service
+    }
+
+    /// Whether a port that is held can still work. An edit of the Service or the networking can end that.
+    pub(super) fn can_keep(&self, listener: ListenerPort, port: u16) -> bool {
+        if self.is_direct() {
+            port == listener.number
+        } else {
+            self.host_network || port >= FIRST_UNPRIVILEGED
+        }
+    }
+}
+
+/// Why a Gateway has no fleet, or a listener no port.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error(
+        "its namespace already has {0} Gateways of this class, the most that limits.gatewaysPerNamespace allows"
+    )]
+    NamespaceFull(usize),
+    #[error("fleet {0} is full at fleet.maxGateways, and a class with host networking has only one fleet")]
+    FleetFull(FleetId),
+    #[error(
+        "fleet {fleet} has no free port in fleet.portRange, {}-{}: widen the range, or wait for released ports to leave quarantine",
+        range.start(),
+        range.end()
+    )]
+    RangeExhausted { fleet: FleetId, range: RangeInclusive<u16> },
+    #[error("the Gateway already holds {MAX_PORTS} ports, counting those that it released recently")]
+    TooManyPorts,
+    #[error(
+        "another Gateway holds this port on the nodes of fleet {0}, which uses host networking and no Service"
+    )]
+    Taken(FleetId),
+    #[error("ports {}-{} of the nodes are reserved for Envoy itself", RESERVED_PORTS.start(), RESERVED_PORTS.end())]
+    Reserved,
+}
+
+pub(super) struct Chooser<'a> {
+    pub ledger: &'a Ledger,
+    pub key: &'a ObjectKey,
+    pub policy: &'a Policy,
+}
+
+impl Chooser<'_> {
+    /// The fleet for a new placement: the one wished for if it would do, else the first with room.
+    pub fn fleet(&self, class: &Arc<str>, wished: Option<&FleetId>) -> Result<FleetId, Refusal> {
+        if self.ledger.neighbours_of_class(self.key, class) >= self.policy.gateways_per_namespace {
+            return Err(Refusal::NamespaceFull(self.policy.gateways_per_namespace));
+        }
+        if self.policy.dedicated {
+            return Ok(FleetId::Dedicated(self.key.clone()));
+        }
+        let shared = |index| FleetId::Shared { class: class.clone(), index };
+        let seats = |fleet: &FleetId| self.ledger.members(fleet).len();
+        let has_room = |fleet: &FleetId| seats(fleet) < self.policy.max_gateways.max(1);
+        let last = if self.policy.host_network { 0 } else { u32::MAX };
+        // A wish may join a fleet but not start one, or any tenant could have pods of its own.
+        let wished = wished.filter(|fleet| {
+            matches!(fleet, FleetId::Shared { class: of, index } if of == class && *index <= last)
+                && seats(fleet) > 0
+        });
+        wished
+            .cloned()
+            .into_iter()
+            .chain((0..=last).map(shared))
+            .find(has_room)
+            .ok_or(Refusal::FleetFull(shared(0)))
+    }
+
+    /// A port for `listener`, beside the claims already in `record`.
+    pub fn port(
+        &self,
+        fleet: &FleetId,
+        listener: ListenerPort,
+        wished: Option<u16>,
+        record: &Record,
+    ) -> Result<u16, Refusal> {
+        let slot = |port| Claim::pending(fleet, port).slot(listener);
+        let unnamed = |slot: &Slot| {
+            record.claim_of(slot).is_none() && self.ledger.rivals(slot, self.key).next().is_none()
+        };
+        if record.claims.len() >= MAX_PORTS {
+            return Err(Refusal::TooManyPorts);
+        }
+        if self.policy.is_direct() {
+            return match listener.number {
+                port if RESERVED_PORTS.contains(&port) => Err(Refusal::Reserved),
+                port if unnamed(&slot(port)) => Ok(port),
+                _ => Err(Refusal::Taken(fleet.clone())),
+            };
+        }
+        let free = |port: &u16| {
+            let slot = slot(*port);
+            let bindable = !RESERVED_PORTS.contains(port) && self.policy.can_keep(listener, *port);
+            bindable && unnamed(&slot) && !self.ledger.quarantine.bars(&slot, self.key)
+        };
+        let released: Vec<_> =
+            self.ledger.quarantine.of(self.key).filter(|(slot, _)| record.claim_of(slot).is_none()).collect();
+        let reusable = released.iter().filter(|(held, _)| *held == &slot(held.port));
+        let last_held = reusable.clone().filter(|(_, of)| **of == listener).map(|(slot, _)| slot.port);
+        if record.claims.len() + released.len() >= MAX_PORTS {
+            return last_held
+                .chain(reusable.map(|(slot, _)| slot.port))
+                .find(free)
+                .ok_or(Refusal::TooManyPorts);
+        }
+        let range = &self.policy.range;
+        let first = self.first_choice(fleet, listener);
+        let from = first.clamp(*range.start(), *range.end());
+        let wished = wished.filter(|port| range.contains(port));
+        (wished
+            .into_iter()
+            .chain(last_held)
+            .chain([first])
+            .chain(from..=*range.end())
+            .chain(*range.start()..from))
+        .find(free)
+        .ok_or_else(|| Refusal::RangeExhausted { fleet: fleet.clone(), range: range.clone() })
+    }
+
+    fn first_choice(&self, fleet: &FleetId, listener: ListenerPort) -> u16 {
+        match fleet {
+            FleetId::Dedicated(_) if listener.number < FIRST_UNPRIVILEGED => {
+                listener.number + PRIVILEGED_OFFSET
+            }
+            FleetId::Dedicated(_) => listener.number,
+            FleetId::Shared { .. } => {
+                let hash = digest([self.key.to_string(), listener.to_string()]);
+                let width = self.policy.range.len().max(1) as u64;
+                self.policy.range.start() + (hash % width) as u16
+            }
+        }
+    }
+}

@@ -1,0 +1,299 @@
+//! Who names which port, in every fleet.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet, HashMap},
+    hash::Hash,
+    mem,
+    sync::Arc,
+};
+
+use super::{
+    Claim, ClaimState, Record, Recorded, Released, ServiceSighting, Sighting, Slot, holding::Holding,
+    quarantine::Quarantine,
+};
+use crate::{
+    fleet::FleetId,
+    key::{ObjectKey, PortMap},
+};
+
+/// Where a Gateway is served.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Placement {
+    pub fleet: FleetId,
+    pub class: Arc<str>,
+    pub ports: PortMap,
+}
+
+/// A change to what the cache should hold. `None` deletes.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Memo {
+    Record(ObjectKey, Option<Record>),
+    Released(Slot, Option<Released>),
+}
+
+/// What the changes since the last call affected.
+#[derive(Debug, Clone, Default)]
+pub struct Touched {
+    /// Those whose placement or next step may differ.
+    pub gateways: BTreeSet<ObjectKey>,
+    /// Those whose members may differ.
+    pub fleets: BTreeSet<FleetId>,
+    /// A port or a seat came free, so a Gateway that was refused may now succeed.
+    pub freed: bool,
+    pub memos: Vec<Memo>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Ledger {
+    pub(super) controller: Arc<str>,
+    pub(super) quarantine: Quarantine,
+    holdings: BTreeMap<ObjectKey, Holding>,
+    by_slot: HashMap<Slot, BTreeSet<ObjectKey>>,
+    by_fleet: HashMap<FleetId, BTreeSet<ObjectKey>>,
+    touched: Touched,
+}
+
+impl Ledger {
+    /// Starts from what the cache held. Times are seconds since the Unix epoch.
+    pub fn new(controller: Arc<str>, cached: Vec<Memo>, now: u64) -> Self {
+        let mut ledger = Self {
+            controller,
+            quarantine: Quarantine::default(),
+            holdings: BTreeMap::new(),
+            by_slot: HashMap::new(),
+            by_fleet: HashMap::new(),
+            touched: Touched::default(),
+        };
+        for memo in cached {
+            match memo {
+                Memo::Record(gateway, Some(record)) if record.controller == ledger.controller => {
+                    ledger.update(&gateway, |holding| holding.remembered = Some(record));
+                }
+                // A clock that was once ahead must not prolong a quarantine.
+                Memo::Released(slot, Some(released)) => {
+                    ledger.quarantine.insert(slot, Released { at: released.at.min(now), ..released });
+                }
+                Memo::Record(..) | Memo::Released(..) => {}
+            }
+        }
+        ledger
+    }
+
+    /// Takes a Gateway from the watch, and only from there: a claim may be granted because the watch, in
+    /// showing it, has shown every earlier one.
+    pub fn see_gateway(&mut self, key: &ObjectKey, sighting: Option<Sighting>, now: u64) {
+        let before = self.holdings.get(key).and_then(|holding| holding.remembered.clone());
+        let after = match sighting.as_ref().map(|sighting| &sighting.recorded) {
+            Some(Recorded::Ours(record)) => once_granted(record, before.as_ref()),
+            Some(Recorded::Nothing) => before.clone(),
+            Some(Recorded::Foreign) | None => None,
+        };
+        if after != before {
+            self.note_releases(key, before.as_ref(), after.as_ref(), now);
+            self.touched.memos.push(Memo::Record(key.clone(), after.clone()));
+        }
+        self.update(key, |holding| {
+            (holding.gateway, holding.remembered, holding.intent) = (sighting, after, None);
+        });
+    }
+
+    fn note_releases(&mut self, key: &ObjectKey, before: Option<&Record>, after: Option<&Record>, now: u64) {
+        for (listener, claim) in before.iter().flat_map(|before| &before.claims) {
+            let slot = claim.slot(*listener);
+            if after.is_none_or(|after| after.claim_of(&slot).is_none()) {
+                let released = Released { gateway: key.clone(), listener: *listener, at: now };
+                self.touched.memos.push(Memo::Released(slot.clone(), Some(released.clone())));
+                self.quarantine.insert(slot, released);
+            }
+        }
+        for slot in after.into_iter().flat_map(Record::slots) {
+            self.lift(slot);
+        }
+    }
+
+    fn lift(&mut self, slot: Slot) {
+        if self.quarantine.remove(&slot) {
+            self.touched.memos.push(Memo::Released(slot, None));
+        }
+    }
+
+    /// Releases what the cache remembered of Gateways that a full list did not show.
+    pub fn forget_unseen(&mut self, now: u64) {
+        let unseen =
+            self.holdings.iter().filter(|(_, held)| held.gateway.is_none() && held.remembered.is_some());
+        for key in unseen.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
+            self.see_gateway(&key, None, now);
+        }
+    }
+
+    pub fn see_service(
+        &mut self,
+        gateway: &ObjectKey,
+        service: &ObjectKey,
+        sighting: Option<ServiceSighting>,
+    ) {
+        self.update(gateway, |holding| {
+            holding.services.retain(|held| held.key != *service);
+            holding.services.extend(sighting);
+        });
+    }
+
+    /// Keeps the ports of a write that is under way from this replica's other claims. It saves retries and
+    /// keeps fleets from overfilling; safety does not depend on it.
+    pub fn intend(&mut self, gateway: &ObjectKey, record: Option<Record>) {
+        self.update(gateway, |holding| holding.intent = record);
+    }
+
+    /// Ends the quarantine of ports released at or before `time`.
+    pub fn expire(&mut self, time: u64) {
+        for slot in self.quarantine.released_by(time) {
+            self.lift(slot);
+            self.touched.freed = true;
+        }
+    }
+
+    pub fn take_touched(&mut self) -> Touched {
+        mem::take(&mut self.touched)
+    }
+
+    fn update(&mut self, key: &ObjectKey, change: impl FnOnce(&mut Holding)) {
+        let before = self.holdings.remove(key).unwrap_or_default();
+        let mut holding = before.clone();
+        change(&mut holding);
+        if holding != before {
+            let (slots, fleets) = ([before.slots(), holding.slots()], [before.fleets(), holding.fleets()]);
+            self.touched.freed |=
+                relink(&mut self.by_slot, key, &slots) | relink(&mut self.by_fleet, key, &fleets);
+            let rivals = slots.iter().flatten().filter_map(|slot| self.by_slot.get(slot)).flatten();
+            self.touched.gateways.extend(rivals.chain([key]).cloned());
+            self.touched.fleets.extend(fleets.into_iter().flatten());
+        }
+        if holding != Holding::default() {
+            self.holdings.insert(key.clone(), holding);
+        }
+    }
+
+    pub(super) fn holding(&self, key: &ObjectKey) -> Option<&Holding> {
+        self.holdings.get(key)
+    }
+
+    pub fn recorded(&self, key: &ObjectKey) -> Option<&Recorded> {
+        Some(&self.holding(key)?.gateway.as_ref()?.recorded)
+    }
+
+    pub fn record(&self, key: &ObjectKey) -> Option<&Record> {
+        self.holding(key)?.record()
+    }
+
+    pub fn services(&self, key: &ObjectKey) -> &[ServiceSighting] {
+        self.holding(key).map_or(&[], |holding| &holding.services)
+    }
+
+    /// Every Gateway that exists or has left something behind.
+    pub fn gateways(&self) -> impl Iterator<Item = &ObjectKey> {
+        self.holdings.keys()
+    }
+
+    pub fn fleets(&self) -> impl Iterator<Item = &FleetId> {
+        self.by_fleet.keys()
+    }
+
+    /// The Gateways that take a seat in a fleet, also those of which only a Service is left.
+    pub fn members(&self, fleet: &FleetId) -> impl ExactSizeIterator<Item = &ObjectKey> + use<'_> {
+        static NONE: BTreeSet<ObjectKey> = BTreeSet::new();
+        self.by_fleet.get(fleet).unwrap_or(&NONE).iter()
+    }
+
+    /// How many ports are held, and how many are in quarantine.
+    pub fn port_counts(&self) -> (usize, usize) {
+        (self.by_slot.len(), self.quarantine.len())
+    }
+
+    pub(super) fn neighbours_of_class(&self, key: &ObjectKey, class: &str) -> usize {
+        self.holdings
+            .range(ObjectKey::new(key.namespace.clone(), "")..)
+            .take_while(|(other, _)| other.namespace == key.namespace)
+            .filter(|(other, holding)| *other != key && holding.takes_seat_of(class))
+            .count()
+    }
+
+    /// The other Gateways that name a port in any way.
+    pub(super) fn rivals<'a>(
+        &'a self,
+        slot: &Slot,
+        key: &'a ObjectKey,
+    ) -> impl Iterator<Item = (&'a ObjectKey, &'a Holding)> + use<'a> {
+        let others = self.by_slot.get(slot).into_iter().flatten().filter(move |other| *other != key);
+        others.filter_map(|other| self.holdings.get_key_value(other))
+    }
+
+    /// Whether the port is this Gateway's rather than any rival's. Claims collide only after a restore or a
+    /// wiped status. Traffic decides: first the one whose Service targets the port, then the older.
+    pub(super) fn prevails(&self, slot: &Slot, key: &ObjectKey) -> bool {
+        let rank = |key: &ObjectKey, holding: &Holding| {
+            let claims = holding.claims(&self.controller)?;
+            let granted = claims.claim_of(slot)?.state == ClaimState::Granted;
+            let service = holding.service_targeting(slot);
+            let created = holding.gateway.as_ref().map(|gateway| gateway.created.clone());
+            let age = Reverse((service.map(|service| service.created.clone()), created, key.clone()));
+            Some((service.is_some(), granted, holding.vouches_for(slot), age))
+        };
+        let mut rivals = self.rivals(slot, key).peekable();
+        rivals.peek().is_none() || {
+            let own = self.holding(key).and_then(|holding| rank(key, holding));
+            rivals.all(|(other, holding)| rank(other, holding) < own)
+        }
+    }
+
+    /// The ports on which a Gateway is served: those granted, and those that it is recovering.
+    pub fn placement(&self, key: &ObjectKey) -> Option<Placement> {
+        let holding = self.holding(key)?;
+        let record = holding.claims(&self.controller)?;
+        let fleet = record.fleet()?;
+        let served = record.claims.iter().filter(|(listener, claim)| {
+            let slot = claim.slot(**listener);
+            let held = match claim.state {
+                ClaimState::Granted => true,
+                ClaimState::Pending => holding.vouches_for(&slot),
+                ClaimState::Releasing => false,
+            };
+            held && claim.fleet == *fleet && self.prevails(&slot, key)
+        });
+        let ports = served.map(|(listener, claim)| (*listener, claim.port)).collect();
+        Some(Placement { fleet: fleet.clone(), class: record.class.clone(), ports })
+    }
+}
+
+/// The claims of a record that are past pending, or that were so before and are now being recovered.
+fn once_granted(record: &Record, before: Option<&Record>) -> Option<Record> {
+    let claims = record.claims.iter().filter_map(|(listener, claim)| {
+        let kept: &Claim = match claim.state {
+            ClaimState::Pending => before?.claim_of(&claim.slot(*listener))?,
+            ClaimState::Granted | ClaimState::Releasing => claim,
+        };
+        Some((*listener, kept.clone()))
+    });
+    let granted = Record { claims: claims.collect(), ..Record::empty(&record.controller, &record.class) };
+    (!granted.claims.is_empty()).then_some(granted)
+}
+
+/// Moves `key` from the first set's entries to the second's. Returns whether it left any.
+fn relink<T: Clone + Ord + Hash>(
+    index: &mut HashMap<T, BTreeSet<ObjectKey>>,
+    key: &ObjectKey,
+    [before, after]: &[BTreeSet<T>; 2],
+) -> bool {
+    for left in before.difference(after) {
+        if let Some(keys) = index.get_mut(left) {
+            keys.remove(key);
+            if keys.is_empty() {
+                index.remove(left);
+            }
+        }
+    }
+    for joined in after.difference(before) {
+        index.entry(joined.clone()).or_default().insert(key.clone());
+    }
+    !before.is_subset(after)
+}

@@ -1,0 +1,179 @@
+//! A leader whose watches and calls move only when told to.
+
+use std::{
+    cell::RefCell,
+    collections::BTreeMap,
+    pin::Pin,
+    rc::Rc,
+    task::{Context, Waker},
+};
+
+use super::api::{Api, Calls, Gateway, Service};
+use crate::{
+    key::ObjectKey,
+    names,
+    ports::{
+        Claimant, Ledger, Plan, Policy, Recorded, Request, ServiceSighting, Sighting, Step, Wants, perform,
+        plan,
+    },
+};
+
+pub const CONTROLLER: &str = "ours";
+pub const NAMESPACE: &str = "berth-system";
+
+pub fn policy() -> Policy {
+    Policy {
+        dedicated: false,
+        max_gateways: 250,
+        gateways_per_namespace: 100,
+        range: 10_000..=29_999,
+        host_network: false,
+        service: true,
+    }
+}
+
+pub struct Running(Pin<Box<dyn Future<Output = ()>>>);
+
+impl Running {
+    /// Lets one call take effect. Returns whether the step has ended.
+    pub fn advance(&mut self) -> bool {
+        self.0.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_ready()
+    }
+}
+
+pub struct Leader {
+    pub api: Rc<RefCell<Api>>,
+    pub ledger: Ledger,
+    /// That of class `shared`. Class `dedicated` differs in its mode, and any other is another controller's.
+    pub policy: Policy,
+    pub envoys_accept: bool,
+    pub grace_over: bool,
+    gateways: BTreeMap<ObjectKey, Gateway>,
+    services: BTreeMap<ObjectKey, Service>,
+    cursors: (usize, usize),
+}
+
+impl Leader {
+    /// Starts from full lists, with no cache.
+    pub fn new(api: &Rc<RefCell<Api>>, policy: Policy) -> Self {
+        let (gateways, services) = (api.borrow().gateways.clone(), api.borrow().services.clone());
+        let mut leader = Self {
+            api: api.clone(),
+            ledger: Ledger::new(CONTROLLER.into(), Vec::new(), 0),
+            policy,
+            envoys_accept: true,
+            grace_over: false,
+            gateways: BTreeMap::new(),
+            services: BTreeMap::new(),
+            cursors: (api.borrow().gateway_log.len(), api.borrow().service_log.len()),
+        };
+        gateways.into_iter().for_each(|(key, gateway)| leader.see_gateway(&key, Some(gateway)));
+        services.into_iter().for_each(|(key, it)| leader.see_service(&it.gateway.clone(), &key, Some(it)));
+        leader
+    }
+
+    fn see_gateway(&mut self, key: &ObjectKey, gateway: Option<Gateway>) {
+        let sighting = gateway.as_ref().map(|gateway| Sighting {
+            recorded: gateway.record.clone().map_or(Recorded::Nothing, Recorded::Ours),
+            created: format!("{:09}", gateway.uid).into(),
+        });
+        self.ledger.see_gateway(key, sighting, 0);
+        self.gateways.remove(key);
+        self.gateways.extend(gateway.map(|gateway| (key.clone(), gateway)));
+    }
+
+    fn see_service(&mut self, gateway: &ObjectKey, key: &ObjectKey, service: Option<Service>) {
+        let sighting = service.as_ref().map(|service| ServiceSighting {
+            key: key.clone(),
+            version: service.version.to_string().into(),
+            created: format!("{:09}", service.uid).into(),
+            class: service.class.clone(),
+            fleet: service.fleet.clone(),
+            targets: service.targets(),
+        });
+        self.ledger.see_service(gateway, key, sighting);
+        self.services.remove(key);
+        self.services.extend(service.map(|service| (key.clone(), service)));
+    }
+
+    pub fn watch_gateways(&mut self, events: usize) {
+        let next: Vec<_> =
+            self.api.borrow().gateway_log[self.cursors.0..].iter().take(events).cloned().collect();
+        self.cursors.0 += next.len();
+        next.into_iter().for_each(|(key, gateway)| self.see_gateway(&key, gateway));
+    }
+
+    pub fn watch_services(&mut self, events: usize) {
+        let next: Vec<_> =
+            self.api.borrow().service_log[self.cursors.1..].iter().take(events).cloned().collect();
+        self.cursors.1 += next.len();
+        next.into_iter().for_each(|(gateway, key, service)| self.see_service(&gateway, &key, service));
+    }
+
+    pub fn plan(&self, key: &ObjectKey) -> Plan {
+        let gateway = self.gateways.get(key);
+        let policy =
+            Policy { dedicated: gateway.is_some_and(|it| it.class == "dedicated"), ..self.policy.clone() };
+        let claimant = match gateway {
+            None => Claimant::Absent { grace_over: self.grace_over },
+            Some(gateway) if gateway.class != "shared" && gateway.class != "dedicated" => Claimant::Theirs,
+            Some(gateway) => {
+                Claimant::Ours(Wants { declared: &gateway.declared, policy: Some(&policy), placeable: true })
+            }
+        };
+        let served = self.ledger.placement(key).filter(|_| self.envoys_accept);
+        let accepted: Vec<u16> =
+            served.into_iter().flat_map(|placement| placement.ports.into_values()).collect();
+        let request = Request {
+            key,
+            namespace: NAMESPACE,
+            class: gateway.map(|gateway| gateway.class.as_str()),
+            claimant,
+            deleting: gateway.is_some_and(|gateway| gateway.deleting),
+            finalizer: gateway.is_some_and(|gateway| gateway.finalizer),
+            annotation: gateway.and_then(|gateway| gateway.annotation.as_deref()),
+            accepted: &accepted,
+        };
+        plan(&self.ledger, &request)
+    }
+
+    pub fn begin(&self, key: &ObjectKey) -> Option<Running> {
+        let step = self.plan(key).step?;
+        if let Step::Expose(exposure) = &step
+            && let Some(service) = self.services.get(&exposure.service)
+            && service.fleet == exposure.fleet
+            && service.ports
+                == exposure.targets(Some(&names::fleet_label(&service.fleet)), &service.targets())
+        {
+            return None;
+        }
+        let calls =
+            Calls { api: self.api.clone(), key: key.clone(), planned: self.gateways.get(key).cloned() };
+        Some(Running(Box::pin(async move { drop(perform(&step, &calls).await) })))
+    }
+
+    pub fn catch_up(&mut self) {
+        self.watch_gateways(usize::MAX);
+        self.watch_services(usize::MAX);
+    }
+
+    /// Works alone until nothing is left to do.
+    pub fn settle(&mut self) {
+        for _ in 0..100 {
+            self.catch_up();
+            let keys: Vec<ObjectKey> = self.ledger.gateways().cloned().collect();
+            let mut idle = true;
+            for key in keys {
+                if let Some(mut running) = self.begin(&key) {
+                    while !running.advance() {}
+                    idle = false;
+                    self.catch_up();
+                }
+            }
+            if idle {
+                return;
+            }
+        }
+        panic!("the leader never came to rest: {:#?}", self.api.borrow().gateways);
+    }
+}
