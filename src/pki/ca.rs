@@ -118,3 +118,36 @@ impl rcgen::SigningKey for Key {
         self.signer.sign(message).map_err(|_| rcgen::Error::RemoteKeyError)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use base64::{Engine, prelude::BASE64_STANDARD};
+    use x509_parser::der_parser::parse_der;
+
+    use super::*;
+
+    fn self_signed(key: &KeyPair) -> String {
+        let mut params = CertificateParams::default();
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        params.self_signed(key).unwrap().pem()
+    }
+
+    /// PKCS #8 wraps the SEC 1 form as its third field.
+    fn sec1(key: &KeyPair) -> String {
+        let (_, pkcs8) = parse_der(key.serialized_der()).unwrap();
+        let inner = BASE64_STANDARD.encode(pkcs8.as_sequence().unwrap()[2].as_slice().unwrap());
+        format!("-----BEGIN EC PRIVATE KEY-----\n{inner}\n-----END EC PRIVATE KEY-----\n")
+    }
+
+    #[test]
+    fn a_cas_key_may_be_of_several_kinds_and_forms() {
+        let [p256, p384, ed25519] =
+            [&rcgen::PKCS_ECDSA_P256_SHA256, &rcgen::PKCS_ECDSA_P384_SHA384, &rcgen::PKCS_ED25519]
+                .map(|algorithm| KeyPair::generate_for(algorithm).unwrap());
+        for (key, pem) in [(&p256, sec1(&p256)), (&p384, sec1(&p384)), (&ed25519, ed25519.serialize_pem())] {
+            let ca = Ca::parse(self_signed(key).as_bytes(), pem.as_bytes(), ["crt", "key"]).unwrap();
+            let leaf = ca.sign(&CertificateParams::default(), &p256).unwrap();
+            assert!(Certificate::parse(leaf.as_bytes()).unwrap().is_signed_by(&ca.certificate));
+        }
+    }
+}

@@ -18,8 +18,10 @@ pub use authority::Authority;
 pub use credentials::Credentials;
 pub use keeper::{Keeper, read_authority};
 pub use keyring::{ROTATE_ANNOTATION, SECRET_NAME};
-pub use peer::{Peer, SERVER_NAME};
+pub use peer::Peer;
 pub use tls::{Tls, client_config};
+
+pub use crate::envoy::bootstrap::SERVER_NAME;
 
 #[derive(Debug, Clone, clap::Args)]
 #[group(id = "pki")]

@@ -5,10 +5,8 @@ use std::sync::Arc;
 use rcgen::{CertificateParams, ExtendedKeyUsagePurpose, SanType};
 use x509_parser::prelude::{FromDer, GeneralName, X509Certificate};
 
+use super::SERVER_NAME;
 use crate::fleet::FleetId;
-
-/// The DNS name in every replica's certificate, and in no fleet's.
-pub const SERVER_NAME: &str = "xds.berth.dev";
 
 const FLEET_PREFIX: &str = "urn:berth:fleet:";
 const REPLICA_PREFIX: &str = "urn:berth:replica:";

@@ -1,0 +1,231 @@
+//! In: the Leases as the watch shows them, and the time. Out: which of their holders are alive. Pure.
+//!
+//! A Lease that does not change may only mean that the observer's watch is behind. But a watch is ordered: once
+//! it shows a renewal of the observer's own, it has shown all that was written before that was sent. So time,
+//! for judging others, advances only with the observer's own renewals.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use k8s_openapi::api::coordination::v1::Lease;
+use tokio::time::Instant;
+
+use super::{LEADER_LEASE, Member, Sighting, Standing};
+
+/// A dead member's Lease is deleted after this many of its terms.
+const TERMS_KEPT: u32 = 3;
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Roster {
+    /// The live members, by identity.
+    pub members: BTreeMap<Arc<str>, Member>,
+    /// The holder of the leader's Lease, while it renews.
+    pub leader: Option<Arc<str>>,
+}
+
+impl Roster {
+    /// The pods on the ring, with their addresses. Recovering members are on it only for want of any other.
+    pub fn ring(&self) -> BTreeMap<Arc<str>, std::net::SocketAddr> {
+        let those = |standing| -> BTreeMap<_, _> {
+            let members = self.members.values().filter(|member| member.standing == standing);
+            members.map(|member| (member.pod.clone(), member.address)).collect()
+        };
+        Some(those(Standing::Serving))
+            .filter(|ring| !ring.is_empty())
+            .unwrap_or_else(|| those(Standing::Recovering))
+    }
+
+    /// The members whose reports the leader waits for.
+    pub fn reporting(&self) -> BTreeSet<Arc<str>> {
+        let reports = |member: &Member| !matches!(member.standing, Standing::Starting | Standing::CutOff);
+        self.members
+            .iter()
+            .filter(|(_, member)| reports(member))
+            .map(|(identity, _)| identity.clone())
+            .collect()
+    }
+}
+
+struct Entry {
+    sighting: Sighting,
+    /// `None` for the leader's Lease.
+    member: Option<Member>,
+    first_seen: Instant,
+    changed: Instant,
+}
+
+pub(super) struct Liveness {
+    default_term: Duration,
+    entries: BTreeMap<String, Entry>,
+    /// All that was written before this has been seen.
+    current_to: Instant,
+}
+
+impl Liveness {
+    pub fn new(default_term: Duration, now: Instant) -> Self {
+        Self { default_term, entries: BTreeMap::new(), current_to: now }
+    }
+
+    pub fn observe(&mut self, leases: &BTreeMap<String, Arc<Lease>>, now: Instant) {
+        let mut before = std::mem::take(&mut self.entries);
+        for (name, lease) in leases {
+            let (sighting, member) = (Sighting::of(lease), Member::of(lease));
+            if member.is_some() || name == LEADER_LEASE {
+                let (first_seen, changed) = match before.remove(name) {
+                    Some(last) if last.sighting == sighting => (last.first_seen, last.changed),
+                    Some(last) => (last.first_seen, now),
+                    None => (now, now),
+                };
+                self.entries.insert(name.clone(), Entry { sighting, member, first_seen, changed });
+            }
+        }
+    }
+
+    /// The watch has shown the observer's own renewal that was sent at `sent`.
+    pub fn echoed(&mut self, sent: Instant) {
+        self.current_to = self.current_to.max(sent);
+    }
+
+    /// The observer could not renew for a while, so perhaps nobody could: the living get a whole term anew.
+    pub fn excuse(&mut self, now: Instant) {
+        let (current_to, default_term) = (self.current_to, self.default_term);
+        for entry in self.entries.values_mut().filter(|entry| !entry.silent_for(1, default_term, current_to))
+        {
+            entry.changed = now;
+        }
+    }
+
+    pub fn roster(&self) -> Roster {
+        let mut roster = Roster::default();
+        for entry in self.entries.values() {
+            if entry.silent_for(1, self.default_term, self.current_to) || self.has_successor(entry) {
+                continue;
+            }
+            match (entry.sighting.holder.clone(), &entry.member) {
+                (Some(identity), Some(member)) => drop(roster.members.insert(identity, member.clone())),
+                (holder, None) => roster.leader = holder,
+                (None, Some(_)) => {}
+            }
+        }
+        roster
+    }
+
+    /// A restarted container has the pod and the address of the process before it, which must then be dead.
+    fn has_successor(&self, entry: &Entry) -> bool {
+        let Some(member) = &entry.member else { return false };
+        self.entries.values().any(|other| {
+            let same =
+                other.member.as_ref().is_some_and(|o| o.address == member.address && o.pod == member.pod);
+            same && other.changed > entry.changed && other.first_seen >= entry.first_seen
+        })
+    }
+
+    /// The names and versions of the members' Leases to delete.
+    pub fn abandoned(&self) -> Vec<(String, Option<String>)> {
+        let dead = |entry: &Entry| {
+            entry.member.is_some() && entry.silent_for(TERMS_KEPT, self.default_term, self.current_to)
+        };
+        let entries = self.entries.iter().filter(|(_, entry)| dead(entry));
+        entries.map(|(name, entry)| (name.clone(), entry.sighting.version.clone())).collect()
+    }
+}
+
+impl Entry {
+    fn silent_for(&self, terms: u32, default_term: Duration, current_to: Instant) -> bool {
+        current_to.saturating_duration_since(self.changed)
+            >= self.sighting.term.unwrap_or(default_term) * terms
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+
+    use super::*;
+
+    const TERM: Duration = Duration::from_secs(4);
+
+    struct Cluster {
+        liveness: Liveness,
+        leases: BTreeMap<String, Arc<Lease>>,
+        start: Instant,
+    }
+
+    impl Cluster {
+        fn new() -> Self {
+            let start = Instant::now();
+            Self { liveness: Liveness::new(TERM, start), leases: BTreeMap::new(), start }
+        }
+
+        fn at(&self, second: u64) -> Instant {
+            self.start + Duration::from_secs(second)
+        }
+
+        /// The pod is the identity's first letter. Every Lease claims to date from 1970.
+        fn renew(&mut self, identity: &str, standing: Standing, second: u64) {
+            let member =
+                Member { pod: identity[..1].into(), address: "10.0.0.1:1".parse().unwrap(), standing };
+            let mut lease = member.to_lease(identity, TERM, MicroTime(Default::default()));
+            lease.metadata.resource_version = Some(second.to_string());
+            self.leases.insert(identity.into(), Arc::new(lease));
+            self.liveness.observe(&self.leases, self.at(second));
+        }
+
+        fn alive_at(&mut self, second: u64) -> String {
+            self.liveness.echoed(self.at(second));
+            self.liveness.roster().members.into_keys().collect::<Vec<_>>().join(" ")
+        }
+    }
+
+    #[test]
+    fn a_member_is_dead_a_term_after_its_last_change_and_cleaned_up_later() {
+        let mut cluster = Cluster::new();
+        cluster.renew("a", Standing::Serving, 0);
+        cluster.renew("b", Standing::Serving, 2);
+        assert_eq!(cluster.alive_at(3), "a b");
+        assert_eq!(cluster.alive_at(4), "b");
+        assert_eq!(cluster.liveness.abandoned(), []);
+        assert_eq!(cluster.alive_at(12), "");
+        assert_eq!(cluster.liveness.abandoned(), [("a".to_owned(), Some("0".to_owned()))]);
+    }
+
+    #[test]
+    fn an_observers_own_outage_kills_nobody_and_revives_nobody() {
+        let mut cluster = Cluster::new();
+        cluster.renew("a", Standing::Serving, 0);
+        cluster.renew("b", Standing::Serving, 4);
+        assert_eq!(cluster.alive_at(5), "b");
+        cluster.liveness.observe(&cluster.leases, cluster.at(60));
+        cluster.liveness.excuse(cluster.at(60));
+        assert_eq!(cluster.alive_at(63), "b");
+        assert_eq!(cluster.alive_at(64), "");
+    }
+
+    #[test]
+    fn a_restarted_container_replaces_its_predecessor_at_once() {
+        let mut cluster = Cluster::new();
+        cluster.renew("a1", Standing::Serving, 0);
+        cluster.renew("a2", Standing::Starting, 1);
+        assert_eq!(cluster.alive_at(1), "a2");
+    }
+
+    #[test]
+    fn the_standing_decides_who_is_on_the_ring_and_who_is_waited_for() {
+        use Standing::*;
+        let mut cluster = Cluster::new();
+        for (identity, standing) in
+            [("a", Starting), ("b", Serving), ("c", Recovering), ("d", Stale), ("e", CutOff)]
+        {
+            cluster.renew(identity, standing, 0);
+        }
+        let ring =
+            |cluster: &Cluster| cluster.liveness.roster().ring().into_keys().collect::<Vec<_>>().join(" ");
+        assert_eq!(ring(&cluster), "b");
+        assert_eq!(Vec::from_iter(cluster.liveness.roster().reporting()).join(" "), "b c d");
+        cluster.renew("b", Stale, 1);
+        assert_eq!(ring(&cluster), "c");
+    }
+}
