@@ -44,12 +44,13 @@ pub mod parameters;
 pub mod provision;
 
 pub mod ports;
+pub mod replica;
 
 pub mod report;
 
 pub mod shard;
 
-pub mod xds;
 pub mod telemetry;
+pub mod xds;
 
 pub mod watch;

@@ -1,7 +1,7 @@
 //! Placements and parameters in; Services, and the Envoys behind them, out. The leader alone runs it.
 
-pub mod fleets;
 pub mod addresses;
+pub mod fleets;
 
 pub mod manifest;
 

@@ -1,7 +1,15 @@
 //! What each Envoy accepted and rejected, on its way from the replica that serves it to the leader.
 
+mod inbox;
+mod ledger;
+mod link;
 mod message;
 mod tally;
+mod wire;
 
+pub(crate) use inbox::Inbox;
+pub(crate) use ledger::Ledger;
+pub(crate) use link::Link;
 pub use message::{Acceptance, Arrival, Rejection, Report};
 pub use tally::{Affected, Readiness, Standing, Tally};
+pub(crate) use wire::METHOD;

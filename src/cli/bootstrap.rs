@@ -1,0 +1,171 @@
+//! `berth bootstrap`. In: a fleet, a pod's name and the replicas' addresses. Out: credentials in a directory,
+//! and on standard output the bootstrap of an Envoy that the operator runs.
+
+use std::{
+    fs,
+    io::Write,
+    os::unix::fs::OpenOptionsExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use anyhow::{Context, anyhow, ensure};
+use k8s_openapi::{ByteString, api::core::v1::Secret};
+use kube::Api;
+
+use crate::{
+    client::{self, describe},
+    envoy::bootstrap::{self, Bootstrap},
+    fleet::FleetId,
+    pki::{self, Credentials, SECRET_NAME},
+    replica::parse_pod_name,
+};
+
+/// `sun_path` on Linux, less its terminator.
+const MAX_SOCKET_PATH: usize = 107;
+
+/// Print the bootstrap, and write the credentials, of an Envoy that you run yourself
+///
+/// Signs with the CA in Berth's namespace, so it needs to read that Secret. Run it again, or with
+/// --refresh-every, to renew the credentials: a running Envoy picks them up.
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// Berth's namespace [default: that of the kubeconfig's context]
+    #[arg(long, short, env = "BERTH_NAMESPACE")]
+    namespace: Option<String>,
+    /// CLASS:INDEX for a shared fleet, such as berth:0, or NAMESPACE/GATEWAY for a dedicated one
+    #[arg(long)]
+    fleet: FleetId,
+    /// This Envoy's name, unique in its fleet
+    #[arg(long, value_name = "NAME", value_parser = parse_pod_name)]
+    pod: Arc<str>,
+    /// A replica, or a DNS name for all of them. Repeat it for each
+    #[arg(long, value_name = "HOST:PORT", required = true, value_parser = parse_replica)]
+    xds: Vec<(String, u16)>,
+    /// Where to write the credentials. Envoy must see them at the same path
+    #[arg(long)]
+    dir: PathBuf,
+    /// Envoy's admin socket [default: DIR/admin.sock]
+    #[arg(long, value_name = "PATH")]
+    admin_socket: Option<PathBuf>,
+    /// Envoy shares its host's network, so a second Envoy there must fail to bind
+    #[arg(long)]
+    host_network: bool,
+    /// Serve readiness and stats on IPv6 too
+    #[arg(long)]
+    dual_stack: bool,
+    /// How long the certificate is valid. It is kept until half of this is left
+    #[arg(long, default_value = "1y", value_parser = pki::parse_period)]
+    lifetime: Duration,
+    /// Keep running, and bring the credentials up to date this often. Keep it well within --ca-overlap
+    #[arg(long, value_name = "DURATION", value_parser = pki::parse_period)]
+    refresh_every: Option<Duration>,
+}
+
+fn parse_replica(text: &str) -> Result<(String, u16), &'static str> {
+    if let Ok(address) = text.parse::<std::net::SocketAddr>()
+        && address.port() != 0
+    {
+        return Ok((address.ip().to_string(), address.port()));
+    }
+    match text.rsplit_once(':').map(|(host, port)| (host, port.parse())) {
+        Some((host, Ok(port @ 1..))) if crate::key::is_object_name(&host.to_ascii_lowercase()) => {
+            Ok((host.into(), port))
+        }
+        _ => Err("must be HOST:PORT, with an IPv6 address in brackets"),
+    }
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let dir = std::path::absolute(&args.dir).context("--dir")?;
+    let mut envoy = Bootstrap {
+        host_network: args.host_network,
+        dual_stack: args.dual_stack,
+        ..Bootstrap::new(args.fleet.clone(), Some(args.pod.clone()), args.xds.clone(), &dir)
+    };
+    if let Some(path) = &args.admin_socket {
+        envoy.admin_socket = std::path::absolute(path).context("--admin-socket")?;
+    }
+    ensure!(
+        envoy.admin_socket.as_os_str().len() <= MAX_SOCKET_PATH,
+        "{} is longer than the {MAX_SOCKET_PATH} bytes that a socket's path may have: set --admin-socket",
+        envoy.admin_socket.display()
+    );
+
+    let config = kube::Config::infer().await.context("cannot find a cluster: set KUBECONFIG")?;
+    let namespace = args.namespace.clone().unwrap_or_else(|| config.default_namespace.clone());
+    let secrets = Api::namespaced(client::connect(config)?, &namespace);
+    refresh(&secrets, &namespace, &args, &dir).await?;
+    for (name, text) in bootstrap::files(&envoy) {
+        replace(&dir, name, &text, 0o644)?;
+    }
+    writeln!(std::io::stdout(), "{:#}", bootstrap::render(&envoy))?;
+
+    while let Some(interval) = args.refresh_every {
+        tokio::time::sleep(interval).await;
+        if let Err(error) = refresh(&secrets, &namespace, &args, &dir).await {
+            eprintln!("{error:#}; trying again in {}", humantime::format_duration(interval));
+        }
+    }
+    Ok(())
+}
+
+async fn refresh(secrets: &Api<Secret>, namespace: &str, args: &Args, dir: &Path) -> anyhow::Result<()> {
+    let secret = (secrets.get_opt(SECRET_NAME).await)
+        .map_err(|error| anyhow!("cannot read Secret {namespace}/{SECRET_NAME}: {}", describe(&error)))?
+        .with_context(|| {
+            format!("there is no Secret {namespace}/{SECRET_NAME}: is Berth running in this --namespace?")
+        })?;
+    let read = |name: &str| Some((name.to_owned(), ByteString(fs::read(dir.join(name)).ok()?)));
+    let files = [Credentials::CERTIFICATE, Credentials::KEY, Credentials::TRUST];
+    let held = Credentials::from_data(&files.into_iter().filter_map(read).collect());
+    let renewed = pki::read_authority(&secret, args.lifetime)
+        .and_then(|authority| authority.renew(&args.fleet, held.as_ref(), SystemTime::now()))
+        .with_context(|| format!("cannot sign with Secret {namespace}/{SECRET_NAME}"))?;
+    if let Some(credentials) = renewed {
+        // Envoy keeps its old pair while the key and the certificate do not match.
+        replace(dir, Credentials::TRUST, &credentials.trust, 0o644)?;
+        replace(dir, Credentials::KEY, &credentials.key, 0o600)?;
+        replace(dir, Credentials::CERTIFICATE, &credentials.certificate, 0o644)?;
+        eprintln!("wrote the credentials of fleet {} to {}", args.fleet, dir.display());
+    }
+    Ok(())
+}
+
+/// By renaming, which is what Envoy watches for, and which never shows it half a file.
+fn replace(dir: &Path, name: &str, text: &str, mode: u32) -> anyhow::Result<()> {
+    let (path, draft) = (dir.join(name), dir.join(format!(".{name}.{}", std::process::id())));
+    if fs::read(&path).is_ok_and(|held| held == text.as_bytes()) {
+        return Ok(());
+    }
+    let write = || {
+        fs::create_dir_all(dir)?;
+        // One left by a run that was killed could have any mode.
+        let _ = fs::remove_file(&draft);
+        let mut file = fs::File::options().write(true).create_new(true).mode(mode).open(&draft)?;
+        file.write_all(text.as_bytes())?;
+        file.sync_all()?;
+        fs::rename(&draft, &path)
+    };
+    write().with_context(|| format!("cannot write {}", path.display()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_replica_is_a_name_or_an_address_with_a_port() {
+        for (text, host) in [
+            ("berth.berth-system:1", "berth.berth-system"),
+            ("10.0.0.1:1", "10.0.0.1"),
+            ("[fd00::1]:1", "fd00::1"),
+        ] {
+            assert_eq!(parse_replica(text), Ok((host.to_owned(), 1)));
+        }
+        for text in ["berth", ":1", "berth:0", "10.0.0.1:0", "berth:65536", "fd00::1", "https://berth:1"] {
+            assert!(parse_replica(text).is_err(), "{text}");
+        }
+    }
+}

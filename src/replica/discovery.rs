@@ -1,0 +1,127 @@
+//! The gRPC face of ADS. In: a request from a client whose certificate names a fleet. Out: that fleet's
+//! configuration from [`Ads`], or a refusal.
+
+use std::{pin::Pin, time::Duration};
+
+use envoy_types::pb::envoy::service::discovery::v3::{
+    DeltaDiscoveryRequest, DeltaDiscoveryResponse, DiscoveryRequest, DiscoveryResponse,
+    aggregated_discovery_service_server::{AggregatedDiscoveryService, AggregatedDiscoveryServiceServer},
+};
+use futures::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
+use tokio_util::sync::CancellationToken;
+use tonic::{Request, Response, Status, Streaming, metadata::MetadataMap};
+
+use super::door::{Door, Pass};
+use crate::{
+    envoy::bootstrap::NODE_HEADER,
+    fleet::{FleetId, NodeId},
+    shard::Refusal,
+    xds::Ads,
+};
+
+/// A reconnecting Envoy's first request names every resource of a type that it holds. A tenant can read a
+/// dedicated fleet's key, and one Gateway needs far less.
+const MAX_SHARED_REQUEST_BYTES: usize = 128 << 20;
+const MAX_DEDICATED_REQUEST_BYTES: usize = 8 << 20;
+const FIRST_REQUEST: Duration = Duration::from_secs(5);
+
+type Messages<T> = BoxStream<'static, Result<T, Status>>;
+
+/// Serves one connection.
+pub(super) struct Discovery {
+    fleet: FleetId,
+    ads: Ads,
+    door: Door,
+}
+
+impl Discovery {
+    /// Answers every other service and method with `UNIMPLEMENTED`.
+    pub fn server(fleet: FleetId, ads: Ads, door: Door) -> AggregatedDiscoveryServiceServer<Self> {
+        let limit = match fleet {
+            FleetId::Shared { .. } => MAX_SHARED_REQUEST_BYTES,
+            FleetId::Dedicated(_) => MAX_DEDICATED_REQUEST_BYTES,
+        };
+        AggregatedDiscoveryServiceServer::new(Self { fleet, ads, door }).max_decoding_message_size(limit)
+    }
+
+    /// Hashes have no order, so a stale replica could roll back an Envoy that holds anything. An Envoy says what
+    /// it holds type by type, so every request is checked; the first before the fleet is built for nothing.
+    async fn if_empty(
+        &self,
+        requests: Messages<DeltaDiscoveryRequest>,
+        pass: &Pass,
+    ) -> Result<Messages<DeltaDiscoveryRequest>, Status> {
+        let revoked = pass.revoked.clone();
+        let mut requests = requests
+            .take_while(move |request| {
+                let empty =
+                    request.as_ref().is_ok_and(|request| request.initial_resource_versions.is_empty());
+                if !empty {
+                    revoked.cancel();
+                }
+                std::future::ready(empty)
+            })
+            .peekable();
+        match tokio::time::timeout(FIRST_REQUEST, Pin::new(&mut requests).peek()).await {
+            Ok(Some(_)) => Ok(requests.boxed()),
+            _ => Err(self.door.turn_away(Refusal::Stale)),
+        }
+    }
+}
+
+/// An Envoy that claims another fleet gets nothing: that fleet's Services select it, so serving it even its
+/// certificate's own fleet would cross two tenants' traffic.
+fn identify(fleet: &FleetId, headers: &MetadataMap) -> Result<NodeId, Status> {
+    let header = headers.get(NODE_HEADER).and_then(|value| value.to_str().ok());
+    let missing =
+        || Status::invalid_argument(format!("no {NODE_HEADER} header: start Envoy from Berth's bootstrap"));
+    let claimed: NodeId = header
+        .ok_or_else(missing)?
+        .parse()
+        .map_err(|e| Status::invalid_argument(format!("{NODE_HEADER}: {e}")))?;
+    if claimed.fleet != *fleet {
+        return Err(Status::permission_denied(format!(
+            "the certificate is fleet {fleet}'s, but the node is {claimed}"
+        )));
+    }
+    Ok(NodeId { fleet: fleet.clone(), pod: claimed.pod })
+}
+
+/// Ends with `UNAVAILABLE` as soon as the pass is revoked, which drops the session.
+fn while_valid(responses: Messages<DeltaDiscoveryResponse>, pass: Pass) -> Messages<DeltaDiscoveryResponse> {
+    let responses = responses.take_until(CancellationToken::cancelled_owned(pass.revoked.clone()));
+    let farewell = async move {
+        drop(pass);
+        Err(Status::unavailable("this replica let go of the stream; try the next"))
+    };
+    responses.chain(stream::once(farewell)).boxed()
+}
+
+#[tonic::async_trait]
+impl AggregatedDiscoveryService for Discovery {
+    type StreamAggregatedResourcesStream = Messages<DiscoveryResponse>;
+    type DeltaAggregatedResourcesStream = Messages<DeltaDiscoveryResponse>;
+
+    async fn stream_aggregated_resources(
+        &self,
+        _: Request<Streaming<DiscoveryRequest>>,
+    ) -> Result<Response<Messages<DiscoveryResponse>>, Status> {
+        Err(Status::unimplemented("Berth serves delta ADS alone: set api_type to DELTA_GRPC"))
+    }
+
+    async fn delta_aggregated_resources(
+        &self,
+        request: Request<Streaming<DeltaDiscoveryRequest>>,
+    ) -> Result<Response<Messages<DeltaDiscoveryResponse>>, Status> {
+        let node = identify(&self.fleet, request.metadata())?;
+        let pass = self.door.admit(&node).await?;
+        let mut requests = request.into_inner().take_until(pass.revoked.clone().cancelled_owned()).boxed();
+        if pass.only_if_empty {
+            requests = self.if_empty(requests, &pass).await?;
+        }
+        Ok(Response::new(while_valid(self.ads.serve(node, requests), pass)))
+    }
+}

@@ -1,0 +1,159 @@
+//! [`Admission`] with a clock, a lock and a network. In: an authenticated Envoy. Out: a pass, or the status to
+//! turn it away with.
+
+use std::{
+    collections::BTreeMap,
+    net::SocketAddr,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::{Duration, Instant},
+};
+
+use opentelemetry::{KeyValue, metrics::Counter};
+use tokio::sync::{Notify, watch};
+use tokio_util::sync::{CancellationToken, DropGuard};
+use tonic::Status;
+
+use super::probe::Probe;
+use crate::{
+    fleet::NodeId,
+    lease::Term,
+    shard::{self, Admission, Footing, Refusal, Ring, StreamId, Verdict},
+};
+
+#[derive(Clone)]
+pub(super) struct Door(Arc<Shared>);
+
+struct Shared {
+    state: Mutex<State>,
+    pod: Arc<str>,
+    membership: watch::Receiver<Option<Term>>,
+    probe: Probe,
+    schedule_changed: Notify,
+    turn_aways: Counter<u64>,
+    hand_backs: Counter<u64>,
+}
+
+struct State {
+    admission: Admission<DropGuard>,
+    footing: Footing,
+    addresses: BTreeMap<Arc<str>, SocketAddr>,
+}
+
+/// Holds a stream's place until it is dropped.
+pub(super) struct Pass {
+    door: Door,
+    stream: StreamId,
+    pub only_if_empty: bool,
+    pub revoked: CancellationToken,
+}
+
+impl Door {
+    pub fn new(
+        settings: shard::Settings,
+        quarantine: Duration,
+        pod: Arc<str>,
+        membership: watch::Receiver<Option<Term>>,
+    ) -> Self {
+        let meter = opentelemetry::global::meter("berth");
+        let counter =
+            |name, description: &'static str| meter.u64_counter(name).with_description(description).build();
+        let admission = Admission::new(settings, quarantine, pod.clone());
+        Self(Arc::new(Shared {
+            state: Mutex::new(State { admission, footing: Footing::Unsynced, addresses: BTreeMap::new() }),
+            pod,
+            membership,
+            probe: Probe::default(),
+            schedule_changed: Notify::new(),
+            turn_aways: counter(
+                "berth_xds_turn_aways",
+                "Streams that were sent on to another replica, by reason",
+            ),
+            hand_backs: counter(
+                "berth_xds_hand_backs",
+                "Streams that were ended so that they go to their owner",
+            ),
+        }))
+    }
+
+    pub fn update(&self, footing: Footing, addresses: BTreeMap<Arc<str>, SocketAddr>) {
+        let same = self.lock().addresses.keys().eq(addresses.keys());
+        let ring = (!same).then(|| {
+            tracing::info!(pods = ?addresses.keys(), "the ring changed");
+            Ring::new(addresses.keys().cloned())
+        });
+        let mut state = self.lock();
+        state.admission.update(footing, ring, Instant::now());
+        (state.footing, state.addresses) = (footing, addresses);
+        self.0.schedule_changed.notify_one();
+    }
+
+    pub async fn admit(&self, node: &NodeId) -> Result<Pass, Status> {
+        let mut owner_is_up = None;
+        loop {
+            let revoked = CancellationToken::new();
+            match self.knock(node, owner_is_up, &revoked) {
+                Verdict::Serve { stream, only_if_empty } => {
+                    self.0.schedule_changed.notify_one();
+                    return Ok(Pass { door: self.clone(), stream, only_if_empty, revoked });
+                }
+                Verdict::TurnAway(refusal) => return Err(self.turn_away(refusal)),
+                Verdict::CheckOwner(owner) => {
+                    let address = self.lock().addresses.get(&owner).copied();
+                    // An owner that has left meanwhile may have a successor, which deserves its chance.
+                    owner_is_up = Some(match address {
+                        Some(address) => self.0.probe.is_up(address).await,
+                        None => true,
+                    });
+                }
+            }
+        }
+    }
+
+    fn knock(&self, node: &NodeId, owner_is_up: Option<bool>, revoked: &CancellationToken) -> Verdict {
+        // A process that was paused may get here before it has learnt that it is stale.
+        let holds_lease = self.0.membership.borrow().as_ref().is_some_and(Term::holds);
+        let mut state = self.lock();
+        if state.footing == Footing::Current && !holds_lease {
+            return Verdict::TurnAway(Refusal::Stale);
+        }
+        state.admission.knock(node, owner_is_up, revoked.clone().drop_guard(), Instant::now())
+    }
+
+    pub fn turn_away(&self, refusal: Refusal) -> Status {
+        let (reason, text) = match refusal {
+            Refusal::NotOwner => ("not_owner", "does not own this Envoy"),
+            Refusal::Unsynced => ("unsynced", "has not synced yet"),
+            Refusal::Stale => ("stale", "is out of step with the cluster"),
+            Refusal::TooMany => ("too_many", "has --max-envoys-per-fleet streams of this fleet"),
+        };
+        self.0.turn_aways.add(1, &[KeyValue::new("reason", reason)]);
+        Status::unavailable(format!("replica {} {text}; try the next", self.0.pod))
+    }
+
+    pub async fn hand_back(self) {
+        loop {
+            let next = {
+                let admission = &mut self.lock().admission;
+                if let Some(node) = admission.hand_back(Instant::now()) {
+                    tracing::debug!(%node, "handing a stream back to its owner");
+                    self.0.hand_backs.add(1, &[]);
+                }
+                admission.next_hand_back()
+            };
+            tokio::select! {
+                () = self.0.schedule_changed.notified() => {}
+                () = tokio::time::sleep_until(next.unwrap_or_else(Instant::now).into()), if next.is_some() => {}
+            }
+        }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.0.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Drop for Pass {
+    fn drop(&mut self) {
+        self.door.lock().admission.closed(self.stream);
+    }
+}

@@ -1,0 +1,155 @@
+//! In: all that bears on whether this replica may serve. Out: its standing, for its Lease and for its door.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use tokio::{sync::watch, time::Instant};
+use tokio_util::sync::CancellationToken;
+
+use super::door::Door;
+use crate::{
+    lease::{Member, Roster, Standing, Term},
+    pki::Tls,
+    shard::{Footing, Freshness},
+};
+
+pub(super) struct Judge {
+    pub identity: Arc<str>,
+    /// How long after its Lease ran out a replica is recovering.
+    pub recovery: Duration,
+    pub freshness: watch::Receiver<Freshness>,
+    pub membership: watch::Receiver<Option<Term>>,
+    pub roster: watch::Receiver<Option<Roster>>,
+    pub tls: watch::Receiver<Option<Arc<Tls>>>,
+    pub cut_off: watch::Receiver<bool>,
+    pub door: Door,
+    pub member: watch::Sender<Member>,
+    pub members: watch::Sender<BTreeSet<Arc<str>>>,
+    pub serving: watch::Sender<bool>,
+}
+
+#[derive(Debug, Clone, Copy)]
+struct Facts {
+    freshness: Freshness,
+    /// It has a certificate, has listed the Leases, and has held its own.
+    started: bool,
+    holds_lease: bool,
+    recovering: bool,
+    cut_off: bool,
+}
+
+fn judge(facts: Facts) -> (Standing, &'static str) {
+    match facts {
+        Facts { started: false, .. } | Facts { freshness: Freshness::Unsynced, .. } => {
+            (Standing::Starting, "not synced")
+        }
+        Facts { holds_lease: false, .. } => (Standing::Stale, "it cannot renew its Lease"),
+        Facts { cut_off: true, .. } => (Standing::CutOff, "it cannot report to the leader"),
+        Facts { freshness: Freshness::Stale, .. } => (Standing::Stale, "a watch is failing or overdue"),
+        Facts { recovering: true, .. } => (Standing::Recovering, "its Lease ran out a moment ago"),
+        _ => (Standing::Serving, "it is in step with the cluster"),
+    }
+}
+
+impl Judge {
+    pub async fn run(mut self, shutdown: CancellationToken) {
+        let ring_members = opentelemetry::global::meter("berth")
+            .u64_gauge("berth_ring_members")
+            .with_description("Replicas on the ring, as this one sees it")
+            .build();
+        let (mut last_term, mut recovered_at) = (None::<Term>, None::<Instant>);
+        let mut footing = Footing::Unsynced;
+        loop {
+            let term = self.membership.borrow_and_update().clone();
+            // A lapse and the next term can arrive as one change, above all after a pause.
+            let lapse = last_term.as_ref().filter(|last| !last.holds()).and_then(Term::deadline);
+            recovered_at =
+                lapse.map(|lapse| lapse + self.recovery).or(recovered_at).filter(|at| *at > Instant::now());
+            last_term = term.clone().or(last_term);
+            let roster = self.roster.borrow_and_update().clone();
+            let certified = self.tls.borrow_and_update().is_some();
+            let (standing, reason) = judge(Facts {
+                freshness: *self.freshness.borrow_and_update(),
+                started: certified && roster.is_some() && last_term.is_some(),
+                holds_lease: term.is_some_and(|term| term.holds()),
+                recovering: recovered_at.is_some(),
+                cut_off: *self.cut_off.borrow_and_update(),
+            });
+            let member = Member { standing, ..self.member.borrow().clone() };
+            if publish(&self.member, member.clone()) {
+                match standing {
+                    Standing::Stale | Standing::CutOff => {
+                        tracing::warn!(
+                            standing = standing.as_str(),
+                            "this replica lets go of its Envoys: {reason}"
+                        );
+                    }
+                    _ => tracing::info!(
+                        standing = standing.as_str(),
+                        "this replica's standing changed: {reason}"
+                    ),
+                }
+            }
+
+            footing = match (standing, footing) {
+                (Standing::Starting, _) => Footing::Unsynced,
+                (Standing::Serving | Standing::Recovering, _) => Footing::Current,
+                (_, stale @ Footing::Stale { .. }) => stale,
+                // Counted from the lapse, since a paused process notices late.
+                _ => Footing::Stale { since: lapse.unwrap_or_else(Instant::now).into_std() },
+            };
+            // What it knows of itself is newer than its Lease.
+            let mut roster = roster.unwrap_or_default();
+            roster.members.insert(self.identity.clone(), member);
+            let ring = roster.ring();
+            ring_members.record(ring.len() as u64, &[]);
+            self.door.update(footing, ring);
+            publish(&self.members, roster.reporting().into_iter().chain([self.identity.clone()]).collect());
+            publish(&self.serving, certified);
+
+            tokio::select! {
+                biased;
+                () = shutdown.cancelled() => break,
+                Ok(()) = self.freshness.changed() => {}
+                Ok(()) = self.membership.changed() => {}
+                Ok(()) = self.roster.changed() => {}
+                Ok(()) = self.tls.changed() => {}
+                Ok(()) = self.cut_off.changed() => {}
+                () = tokio::time::sleep_until(recovered_at.unwrap_or_else(Instant::now)), if recovered_at.is_some() => {}
+            }
+        }
+        publish(&self.serving, false);
+    }
+}
+
+/// Returns whether the value is new.
+fn publish<T: PartialEq>(sender: &watch::Sender<T>, value: T) -> bool {
+    sender.send_if_modified(|held| std::mem::replace(held, value) != *held)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_one_fault_takes_a_replica_off_the_ring() {
+        let well = Facts {
+            freshness: Freshness::Fresh,
+            started: true,
+            holds_lease: true,
+            recovering: false,
+            cut_off: false,
+        };
+        for (facts, standing) in [
+            (well, Standing::Serving),
+            (Facts { started: false, ..well }, Standing::Starting),
+            (Facts { freshness: Freshness::Unsynced, holds_lease: false, ..well }, Standing::Starting),
+            (Facts { freshness: Freshness::Stale, recovering: true, ..well }, Standing::Stale),
+            (Facts { holds_lease: false, ..well }, Standing::Stale),
+            (Facts { recovering: true, ..well }, Standing::Recovering),
+            // The leader must not wait for its reports.
+            (Facts { cut_off: true, freshness: Freshness::Stale, ..well }, Standing::CutOff),
+        ] {
+            assert_eq!(judge(facts).0, standing, "{facts:?}");
+        }
+    }
+}

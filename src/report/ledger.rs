@@ -1,0 +1,121 @@
+//! In: this replica's reports as they happen. Out: all that holds now, followed by each change.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use tokio::sync::mpsc;
+
+use super::{Acceptance, Report};
+use crate::{fleet::NodeId, key::ObjectKey};
+
+/// The most reports in one batch.
+pub(super) const BATCH: usize = 512;
+/// A reader that falls this many batches behind is dropped, and starts over from a snapshot.
+const BACKLOG: usize = 4096;
+
+#[derive(Clone, Default)]
+pub(crate) struct Ledger(Arc<Mutex<State>>);
+
+#[derive(Default)]
+struct State {
+    envoys: BTreeMap<NodeId, Envoy>,
+    reader: Option<mpsc::Sender<Vec<Report>>>,
+}
+
+#[derive(Default)]
+struct Envoy {
+    ready: bool,
+    gateways: BTreeMap<ObjectKey, Acceptance>,
+}
+
+impl Ledger {
+    pub async fn fold(self, mut reports: mpsc::UnboundedReceiver<Report>) {
+        let mut batch = Vec::new();
+        while reports.recv_many(&mut batch, BATCH).await > 0 {
+            self.record(std::mem::take(&mut batch));
+        }
+    }
+
+    fn record(&self, batch: Vec<Report>) {
+        let mut state = self.lock();
+        for report in batch.iter().cloned() {
+            match report {
+                Report::Connected { node, ready } => state.envoys.entry(node).or_default().ready = ready,
+                Report::Gateway { node, gateway, acceptance: Some(acceptance) } => {
+                    state.envoys.entry(node).or_default().gateways.insert(gateway, acceptance);
+                }
+                Report::Gateway { node, gateway, acceptance: None } => {
+                    state.envoys.get_mut(&node).map(|envoy| envoy.gateways.remove(&gateway));
+                }
+                Report::Disconnected { node } => drop(state.envoys.remove(&node)),
+            }
+        }
+        state.reader.take_if(|reader| reader.try_send(batch).is_err());
+    }
+
+    /// There is one reader at a time: this ends the one before.
+    pub(super) fn read(&self) -> (Vec<Report>, mpsc::Receiver<Vec<Report>>) {
+        let (reader, changes) = mpsc::channel(BACKLOG);
+        let mut state = self.lock();
+        state.reader = Some(reader);
+        let mut snapshot = Vec::new();
+        for (node, envoy) in &state.envoys {
+            snapshot.push(Report::Connected { node: node.clone(), ready: false });
+            snapshot.extend(envoy.gateways.iter().map(|(gateway, acceptance)| Report::Gateway {
+                node: node.clone(),
+                gateway: gateway.clone(),
+                acceptance: Some(acceptance.clone()),
+            }));
+            snapshot.extend(envoy.ready.then(|| Report::Connected { node: node.clone(), ready: true }));
+        }
+        (snapshot, changes)
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn connected(pod: &str, ready: bool) -> Report {
+        Report::Connected { node: format!("berth:0/{pod}").parse().unwrap(), ready }
+    }
+
+    fn holds(pod: &str, gateway: &str, stamp: Option<u64>) -> Report {
+        let acceptance = stamp.map(|stamp| Acceptance { stamp: Some(stamp), ..Default::default() });
+        Report::Gateway {
+            node: format!("berth:0/{pod}").parse().unwrap(),
+            gateway: gateway.parse().unwrap(),
+            acceptance,
+        }
+    }
+
+    #[test]
+    fn a_snapshot_has_only_what_still_holds_and_changes_follow_it() {
+        let ledger = Ledger::default();
+        ledger.record(vec![connected("a", true), holds("a", "n/g", Some(1)), holds("a", "n/h", Some(1))]);
+        ledger.record(vec![connected("b", true), holds("b", "n/g", Some(1))]);
+        ledger.record(vec![holds("a", "n/g", Some(2)), holds("a", "n/h", None)]);
+        ledger.record(vec![
+            Report::Disconnected { node: "berth:0/b".parse().unwrap() },
+            holds("b", "n/g", None),
+        ]);
+        let (snapshot, mut changes) = ledger.read();
+        assert_eq!(snapshot, [connected("a", false), holds("a", "n/g", Some(2)), connected("a", true)]);
+        ledger.record(vec![connected("c", false)]);
+        assert_eq!(changes.try_recv().unwrap(), [connected("c", false)]);
+    }
+
+    #[test]
+    fn a_reader_that_falls_behind_is_cut_off_and_never_shown_a_gap() {
+        let ledger = Ledger::default();
+        let (_, changes) = ledger.read();
+        (0..=BACKLOG).for_each(|_| ledger.record(vec![connected("a", true)]));
+        assert!(changes.is_closed());
+    }
+}

@@ -1,0 +1,78 @@
+//! Reports as they travel between replicas, which may be of two releases.
+//!
+//! The gRPC method's name holds the version. Within one, a report may gain only fields that can be ignored.
+
+use super::{Report, ledger::BATCH};
+
+pub(crate) const METHOD: &str = "/berth.report.v1.Reports/Stream";
+pub(super) const MAX_FRAME_BYTES: usize = 64 << 20;
+
+/// A stream's frames make up a snapshot until one says that it is complete. The rest are changes.
+#[derive(Clone, PartialEq, prost::Message)]
+pub(super) struct Frame {
+    /// A JSON array.
+    #[prost(bytes = "vec", tag = "1")]
+    reports: Vec<u8>,
+    #[prost(bool, tag = "2")]
+    pub completes_snapshot: bool,
+}
+
+impl Frame {
+    pub fn of(reports: &[Report]) -> Self {
+        let reports = serde_json::to_vec(reports).expect("a report has no map whose keys are not text");
+        Self { reports, completes_snapshot: false }
+    }
+
+    /// Encodes each frame only as it is taken.
+    pub fn snapshot(reports: Vec<Report>) -> impl Iterator<Item = Self> {
+        let starts = (0..reports.len()).step_by(BATCH);
+        let parts = starts.map(move |start| Self::of(&reports[start..reports.len().min(start + BATCH)]));
+        parts.chain([Self { completes_snapshot: true, ..Self::of(&[]) }])
+    }
+
+    pub fn reports(&self) -> serde_json::Result<Vec<Report>> {
+        serde_json::from_slice(&self.reports)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        envoy::ResourceKind,
+        fleet::NodeId,
+        report::{Acceptance, Rejection},
+    };
+
+    fn node() -> NodeId {
+        "berth:0/a".parse().unwrap()
+    }
+
+    #[test]
+    fn version_one_is_read_the_same_by_every_release() {
+        let json = r#"[
+            {"Connected": {"node": "berth:0/a", "ready": true, "added_later": 1}},
+            {"Gateway": {"node": "berth:0/a", "gateway": "n/g", "acceptance": {"stamp": 18446744073709551615,
+                "ports": [10080], "rejections": [{"kind": "Routes", "name": "n/g/x", "cause": "bad"}]}}},
+            {"Disconnected": {"node": "berth:0/a"}}]"#;
+        let rejections =
+            vec![Rejection { kind: ResourceKind::Routes, name: "n/g/x".into(), cause: "bad".into() }];
+        let acceptance = Some(Acceptance { stamp: Some(u64::MAX), ports: vec![10080], rejections });
+        let expected = [
+            Report::Connected { node: node(), ready: true },
+            Report::Gateway { node: node(), gateway: "n/g".parse().unwrap(), acceptance },
+            Report::Disconnected { node: node() },
+        ];
+        assert_eq!(Frame { reports: json.into(), completes_snapshot: false }.reports().unwrap(), expected);
+        assert_eq!(Frame::of(&expected).reports().unwrap(), expected);
+    }
+
+    #[test]
+    fn a_snapshot_of_any_size_is_complete_only_at_its_last_frame() {
+        for size in [0, 1, BATCH, BATCH * 2 + 1] {
+            let frames: Vec<_> = Frame::snapshot(vec![Report::Disconnected { node: node() }; size]).collect();
+            assert_eq!(frames.iter().map(|frame| frame.reports().unwrap().len()).sum::<usize>(), size);
+            assert_eq!(frames.iter().position(|frame| frame.completes_snapshot), Some(frames.len() - 1));
+        }
+    }
+}
