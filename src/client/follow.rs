@@ -33,7 +33,10 @@ where
         while !objects.is_closed() {
             let events = watcher::watcher(api.clone(), selection.clone().timeout(WATCH_SECONDS));
             if let Err(error) = mirror(events, &objects, silence, &mut trouble).await {
-                trouble.failed(describe(&error));
+                // A version that the API server no longer has is routine, and calls only for a new list.
+                if !matches!(&error, watcher::Error::WatchError(status) if status.code == 410) {
+                    trouble.failed(describe(&error));
+                }
                 tokio::time::sleep(RETRY).await;
             }
         }

@@ -97,6 +97,8 @@ impl Membership {
     async fn observe(&self, sent: &Sent, liveness: &RefCell<Liveness>) {
         let (own, mut leases) = (lease_name(&self.identity), self.leases.clone());
         let mut last_echo: Option<Instant> = None;
+        // Longer than the usual gap between renewals, and shorter than one that would kill the others.
+        let outage = (self.settings.lease_term + self.settings.lease_renewal) / 2;
         leases.mark_changed();
         while leases.changed().await.is_ok() {
             let Some(leases) = &*leases.borrow_and_update() else { continue };
@@ -106,10 +108,7 @@ impl Membership {
                 .get(&own)
                 .and_then(|lease| Some(lease.spec.as_ref()?.renew_time.as_ref()?.0.as_microsecond()));
             if let Some((_, echo)) = sent.borrow().iter().find(|(sent, _)| Some(*sent) == stamp) {
-                if last_echo
-                    .replace(*echo)
-                    .is_none_or(|last| *echo >= last + self.settings.lease_term - self.settings.lease_renewal)
-                {
+                if last_echo.replace(*echo).is_none_or(|last| *echo >= last + outage) {
                     liveness.excuse(now);
                 }
                 liveness.echoed(*echo);

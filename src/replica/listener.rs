@@ -202,7 +202,8 @@ impl Listener {
         // Sweeping only when the table would grow keeps a connection's cost constant.
         if fleets.len() == fleets.capacity() {
             fleets.retain(|_, seats| Arc::strong_count(seats) > 1);
-            fleets.reserve(1);
+            let kept = fleets.len();
+            fleets.reserve(kept + 1);
         }
         let seats = fleets.entry(fleet.clone()).or_default();
         (Arc::strong_count(seats) <= self.most_per_fleet).then(|| seats.clone())

@@ -122,7 +122,7 @@ impl Link {
         }
     }
 
-    /// Returns once the leader has accepted the stream. Dropping the handle closes the connection.
+    /// Returns once the leader has accepted the stream. The handle keeps the connection going.
     async fn open(
         &self,
         address: SocketAddr,
