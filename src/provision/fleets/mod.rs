@@ -63,7 +63,7 @@ pub enum Order {
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct FleetState {
     pub ready_pods: BTreeSet<Arc<str>>,
-    /// Of the nodes that run a Ready Envoy: a stable choice of at most 16.
+    /// Of the nodes that run a Ready Envoy, sorted.
     pub node_addresses: Vec<String>,
     /// Why the fleet is not as its parameters ask. It may be serving all the same.
     pub problem: Option<String>,

@@ -269,7 +269,7 @@ impl Reconciler {
         }
         if entry.want.is_some() {
             let failure = entry.refusal.as_deref().or(problem.as_deref());
-            let state = state::of(&id, &entry.live, &self.nodes, failure);
+            let state = state::of(&entry.live, &self.nodes, failure);
             if entry.told.as_ref() != Some(&state) {
                 // The receiver is gone only when the term is over.
                 let _ = self.states.send((id.clone(), state.clone()));

@@ -7,24 +7,16 @@ use super::{
     live::{Live, Nodes},
     rollout,
 };
-use crate::{digest::digest, fleet::FleetId};
-
-/// As many as a Gateway's status can hold.
-const MOST_ADDRESSES: usize = 16;
 
 /// `failure` is what stopped the last writes.
-pub(super) fn of(fleet: &FleetId, live: &Live, nodes: &Nodes, failure: Option<&str>) -> FleetState {
+pub(super) fn of(live: &Live, nodes: &Nodes, failure: Option<&str>) -> FleetState {
     let ready = || live.pods.iter().filter(|(_, pod)| pod.ready);
     let addresses: BTreeSet<&String> = ready()
         .flat_map(|(_, pod)| {
             nodes.get(&pod.node).filter(|external| !external.is_empty()).unwrap_or(&pod.host_ips)
         })
         .collect();
-    // Ranked by a hash, a node that comes or goes displaces at most its own number of addresses.
-    let mut node_addresses: Vec<String> = addresses.into_iter().cloned().collect();
-    node_addresses.sort_by_cached_key(|address| digest([&fleet.to_string(), address]));
-    node_addresses.truncate(MOST_ADDRESSES);
-    node_addresses.sort();
+    let node_addresses = addresses.into_iter().cloned().collect();
     let ready_pods: BTreeSet<_> = ready().map(|(name, _)| name.clone()).collect();
     let problem =
         failure.map(str::to_owned).or_else(|| ready_pods.is_empty().then(|| why_none_is_ready(live))?);

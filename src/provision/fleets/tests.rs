@@ -261,25 +261,16 @@ fn an_object_is_ours_only_under_its_own_name_in_its_own_namespace() {
 }
 
 #[test]
-fn node_addresses_are_at_most_sixteen_and_a_lost_node_displaces_no_other() {
+fn a_ready_envoys_node_is_known_by_its_external_address_or_else_its_own() {
     let pod = |n: u8| Pod {
-        ready: n < 40,
+        ready: n < 3,
         node: n.to_string().into(),
         host_ips: vec![format!("10.0.0.{n}")],
         ..Pod::default()
     };
-    let mut live =
-        Live { pods: (0..50).map(|n| (n.to_string().into(), pod(n))).collect(), ..Live::default() };
-    let addresses =
-        |live: &Live, nodes: &Nodes| state::of(&"berth:0".parse().unwrap(), live, nodes, None).node_addresses;
-    let before = addresses(&live, &Nodes::new());
-    assert_eq!(before.len(), 16);
-    live.pods.retain(|_, pod| pod.host_ips[0] != before[0]);
-    let after = addresses(&live, &Nodes::new());
-    assert!(before[1..].iter().all(|address| after.contains(address)) && !after.contains(&before[0]));
-
-    live.pods = [("a".into(), pod(1)), ("b".into(), pod(2)), ("c".into(), pod(45))].into();
-    assert_eq!(addresses(&live, &[("1".into(), vec!["192.0.2.1".into()])].into()), ["10.0.0.2", "192.0.2.1"]);
+    let live = Live { pods: (1..4).map(|n| (n.to_string().into(), pod(n))).collect(), ..Live::default() };
+    let nodes: Nodes = [("1".into(), vec!["192.0.2.1".into()])].into();
+    assert_eq!(state::of(&live, &nodes, None).node_addresses, ["10.0.0.2", "192.0.2.1"]);
 }
 
 #[test]

@@ -1,8 +1,8 @@
 //! A bed's life: its options, start-up, and the checks and logs at its end.
 
 use std::{
-    collections::{HashMap, HashSet},
     net::Ipv4Addr,
+    ops::Deref,
     panic::{self, AssertUnwindSafe},
     path::{Path, PathBuf},
     process::Command,
@@ -10,10 +10,9 @@ use std::{
 };
 
 use crate::{
-    Crds, Envoy, Host, NAMESPACE, Process, Replica,
+    Crds, Envoy, Host, NAMESPACE, Objects, Process, Replica,
     api_server::{self, ADMIN, ApiServer},
     network::{BRIDGE_IP, Network},
-    objects::Resource,
     process::lock,
     sandbox, tools,
 };
@@ -23,13 +22,20 @@ const LOG_LINES_SHOWN: usize = 12;
 pub struct Bed {
     directory: PathBuf,
     api: Option<ApiServer>,
+    objects: Option<Objects>,
     processes: Mutex<Vec<Arc<Process>>>,
     pub(crate) network: Network,
     pub(crate) flags: Vec<String>,
     pub(crate) replicas: Mutex<Vec<Replica>>,
     pub(crate) envoys: Mutex<Vec<Envoy>>,
-    pub(crate) kinds: Mutex<HashMap<String, Resource>>,
-    pub(crate) namespaces: Mutex<HashSet<String>>,
+}
+
+impl Deref for Bed {
+    type Target = Objects;
+
+    fn deref(&self) -> &Objects {
+        self.objects.as_ref().expect("this bed has no API server")
+    }
 }
 
 #[derive(Default)]
@@ -76,13 +82,12 @@ impl Options {
         let mut bed = Bed {
             directory: directory.to_owned(),
             api: None,
+            objects: None,
             network: Network::create().expect("a bridge in the bed's network namespace"),
             flags: self.flags,
             processes: Mutex::default(),
             replicas: Mutex::default(),
             envoys: Mutex::default(),
-            kinds: Mutex::default(),
-            namespaces: Mutex::default(),
         };
         let outcome = panic::catch_unwind(AssertUnwindSafe(|| {
             runtime.block_on(async {
@@ -116,6 +121,7 @@ impl Bed {
         let api =
             ApiServer::prepare(&self.directory, &crds, etcd, server).await.expect("the API server's files");
         let restored = api.restore().expect("a copy of etcd's files");
+        self.objects = Some(Objects::new(api.client.clone()));
         self.api = Some(api);
         self.api().start().await;
         if !restored {

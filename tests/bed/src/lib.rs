@@ -58,7 +58,7 @@ pub use crate::{
     load::{Load, Tally},
     metrics::Metrics,
     network::Host,
-    objects::condition,
+    objects::{Objects, condition},
     port_watch::PortWatch,
     process::Process,
     record::{Claim, Record},

@@ -1,6 +1,11 @@
 //! Reading and writing Kubernetes objects, as JSON values named by kind and key.
 
-use std::{fmt::Display, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    fmt::Display,
+    sync::Mutex,
+    time::Duration,
+};
 
 use anyhow::{Context, Result, bail, ensure};
 use http::{Method, header::CONTENT_TYPE};
@@ -8,7 +13,6 @@ use kube::discovery::{Discovery, Scope};
 use serde_json::{Value, json};
 
 use crate::{
-    Bed,
     process::lock,
     wait::{eventually, must, within},
 };
@@ -21,7 +25,7 @@ const MERGE: &str = "application/merge-patch+json";
 
 /// What discovery says of a kind.
 #[derive(Clone)]
-pub(crate) struct Resource {
+struct Resource {
     api_version: String,
     plural: String,
     namespaced: bool,
@@ -75,12 +79,23 @@ fn is_status(error: &anyhow::Error, code: u16) -> bool {
     matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.code == code)
 }
 
-impl Bed {
+/// The objects of one cluster. A [`Bed`](crate::Bed) has all these methods.
+pub struct Objects {
+    client: kube::Client,
+    kinds: Mutex<HashMap<String, Resource>>,
+    namespaces: Mutex<HashSet<String>>,
+}
+
+impl Objects {
+    pub fn new(client: kube::Client) -> Self {
+        Self { client, kinds: Mutex::default(), namespaces: Mutex::default() }
+    }
+
     async fn resource(&self, kind: &str) -> Result<Resource> {
         let known = || lock(&self.kinds).get(kind).cloned();
         within(DISCOVERY_LAG, &format!("the API server to know {kind}"), async || {
             if known().is_none() {
-                let discovery = Discovery::new(self.client()).run_aggregated().await?;
+                let discovery = Discovery::new(self.client.clone()).run_aggregated().await?;
                 // The core group comes last, so that its Event wins.
                 let groups = discovery.groups_alphabetical().into_iter().rev();
                 for (found, capabilities) in groups.flat_map(|group| group.resources_by_stability()) {
@@ -101,7 +116,7 @@ impl Bed {
             Some((media, body)) => request.header(CONTENT_TYPE, media).body(body.to_string().into_bytes())?,
             None => request.body(Vec::new())?,
         };
-        let client = self.client();
+        let client = &self.client;
         let call = async { anyhow::Ok(tokio::time::timeout(CALL_DEADLINE, client.request(request)).await??) };
         call.await.with_context(|| format!("{method} {path}"))
     }
@@ -174,7 +189,7 @@ impl Bed {
     }
 
     /// Those that match a label selector.
-    pub(crate) async fn select(&self, kind: &str, labels: &str) -> Result<Vec<Value>> {
+    pub async fn select(&self, kind: &str, labels: &str) -> Result<Vec<Value>> {
         let path = format!("{}?labelSelector={labels}", self.resource(kind).await?.path(""));
         match self.call(Method::GET, &path, None).await?["items"].take() {
             Value::Array(items) => Ok(items),
@@ -194,7 +209,7 @@ impl Bed {
         must(self.call(Method::PATCH, &path, Some((MERGE, &json!({"status": status})))).await)
     }
 
-    /// Asks for deletion. [`Bed::gone`] waits for finalizers.
+    /// Asks for deletion. [`Objects::gone`] waits for finalizers.
     pub async fn delete(&self, kind: &str, key: &str) {
         must(self.call(Method::DELETE, &must(self.resource(kind).await).path(key), None).await);
     }

@@ -6,7 +6,7 @@ use anyhow::{Context, Error, Result, ensure};
 use serde_json::Value;
 
 use crate::{
-    Bed,
+    Objects,
     objects::{condition, split},
     wait::eventually,
 };
@@ -89,7 +89,7 @@ impl Record {
     }
 }
 
-impl Bed {
+impl Objects {
     /// Waits until a Gateway's record is [settled](Record::settled).
     pub async fn record(&self, gateway: &str) -> Record {
         let what = format!("Gateway {gateway} to have its ports");
