@@ -35,6 +35,8 @@ pub mod key;
 
 pub mod lease;
 
+pub mod model;
+
 pub mod names;
 
 pub mod pki;
@@ -48,7 +50,13 @@ pub mod replica;
 
 pub mod report;
 
+pub mod resolve;
+
 pub mod shard;
+
+pub mod status;
+
+pub mod translate;
 
 pub mod telemetry;
 pub mod xds;

@@ -3,8 +3,8 @@
 use serde::Serialize;
 use serde_json::{Value, json};
 
-/// The schema allows 32,768 characters, but a message is for reading.
-const MESSAGE_LENGTH: usize = 8192;
+/// What the schema allows.
+const MESSAGE_LENGTH: usize = 32_768;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]

@@ -4,12 +4,25 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::{
-    DecodeError, Meta, ObjectRef, Spec, class::GatewayClass, envoy_proxy::EnvoyProxy, gateway::Gateway,
-    gateway_service::GatewayService, kept_parameters::KeptParameters,
+    DecodeError, Meta, ObjectRef, Spec,
+    backend_tls_policy::BackendTlsPolicy,
+    class::GatewayClass,
+    endpoint_slice::EndpointSlice,
+    envoy_proxy::EnvoyProxy,
+    gateway::Gateway,
+    gateway_service::GatewayService,
+    grant::ReferenceGrant,
+    kept_parameters::KeptParameters,
+    listener_set::ListenerSet,
+    namespace::Namespace,
+    route::{GrpcRoute, HttpRoute, TcpRoute, TlsRoute, UdpRoute},
+    secret::{ConfigMap, Secret},
+    service::Service,
 };
 use crate::names;
 
 const CORE: &str = "";
+const DISCOVERY: &str = "discovery.k8s.io";
 const GATEWAY_API: &str = "gateway.networking.k8s.io";
 const BERTH: &str = "berth.dev";
 
@@ -66,6 +79,9 @@ macro_rules! kinds {
             /// The name in a manifest's `kind`.
             pub fn name(self) -> &'static str { match self { $(Self::$variant => $name,)* } }
 
+            /// Whether a reference's `group` and `kind` name it.
+            pub fn is(self, group: &str, name: &str) -> bool { self.name() == name && self.group() == group }
+
             pub fn plural(self) -> &'static str { match self { $(Self::$variant => $plural,)* } }
 
             /// The API versions that the type can read, the preferred one first.
@@ -81,7 +97,7 @@ macro_rules! kinds {
                 match self { $(Self::$variant => <$type>::KEEPS_LABELS,)* }
             }
 
-            pub(super) fn keeps_status(self) -> bool {
+            pub(crate) fn keeps_status(self) -> bool {
                 match self { $(Self::$variant => <$type>::KEEPS_STATUS,)* }
             }
 
@@ -114,6 +130,24 @@ macro_rules! kinds {
 kinds! {
     GatewayClass(GatewayClass) = GATEWAY_API, "GatewayClass", "gatewayclasses", ["v1"], Scope::Cluster, Required;
     Gateway(Gateway) = GATEWAY_API, "Gateway", "gateways", ["v1"], Scope::Namespaced, Required;
+    ListenerSet(ListenerSet) = GATEWAY_API, "ListenerSet", "listenersets", ["v1"], Scope::Namespaced, Optional;
+    HttpRoute(HttpRoute) = GATEWAY_API, "HTTPRoute", "httproutes", ["v1"], Scope::Namespaced, Required;
+    GrpcRoute(GrpcRoute) = GATEWAY_API, "GRPCRoute", "grpcroutes", ["v1"], Scope::Namespaced, Optional;
+    TlsRoute(TlsRoute) = GATEWAY_API, "TLSRoute", "tlsroutes", ["v1", "v1alpha3", "v1alpha2"],
+        Scope::Namespaced, Optional;
+    TcpRoute(TcpRoute) = GATEWAY_API, "TCPRoute", "tcproutes", ["v1", "v1alpha2"], Scope::Namespaced, Optional;
+    UdpRoute(UdpRoute) = GATEWAY_API, "UDPRoute", "udproutes", ["v1", "v1alpha2"], Scope::Namespaced, Optional;
+    ReferenceGrant(ReferenceGrant) = GATEWAY_API, "ReferenceGrant", "referencegrants", ["v1", "v1beta1"],
+        Scope::Namespaced, Optional;
+    BackendTlsPolicy(BackendTlsPolicy) = GATEWAY_API, "BackendTLSPolicy", "backendtlspolicies",
+        ["v1", "v1alpha3"], Scope::Namespaced, Optional;
+
+    Namespace(Namespace) = CORE, "Namespace", "namespaces", ["v1"], Scope::Cluster, Required;
+    Service(Service) = CORE, "Service", "services", ["v1"], Scope::Namespaced, Required;
+    EndpointSlice(EndpointSlice) = DISCOVERY, "EndpointSlice", "endpointslices", ["v1"],
+        Scope::Namespaced, Required;
+    Secret(Secret) = CORE, "Secret", "secrets", ["v1"], Scope::Namespaced, OnDemand;
+    ConfigMap(ConfigMap) = CORE, "ConfigMap", "configmaps", ["v1"], Scope::Namespaced, OnDemand;
 
     EnvoyProxy(EnvoyProxy) = BERTH, "EnvoyProxy", "envoyproxies", ["v1alpha1"], Scope::Namespaced, Required;
     KeptParameters(KeptParameters) = CORE, "ConfigMap", "configmaps", ["v1"],

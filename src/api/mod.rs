@@ -4,15 +4,26 @@
 //! and unknown fields are ignored, so an object from a newer Gateway API reaches `resolve`, which can
 //! say in its status what is not supported.
 
+pub mod backend_tls_policy;
+pub mod certificate;
 pub mod class;
 pub mod condition;
+pub mod endpoint_slice;
 pub mod envoy_proxy;
+pub mod filter;
 pub mod gateway;
 pub mod gateway_service;
+pub mod grant;
 pub mod kept_parameters;
 mod kind;
 pub mod listener;
+pub mod listener_set;
+pub mod namespace;
 mod object;
+pub mod reference;
+pub mod route;
+pub mod secret;
+pub mod service;
 
 pub use kind::{Body, Kind, Presence, Scope, Typed};
 pub use object::{Change, DecodeError, Meta, Object, ObjectRef, Spec, View, field};

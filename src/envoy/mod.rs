@@ -1,7 +1,22 @@
 //! A Gateway's model in, encoded Envoy resources out.
 
+mod access_log;
 pub mod bootstrap;
+mod builder;
+mod canonical;
+mod cluster;
+mod connection_manager;
+mod endpoints;
+mod listener;
+mod memo;
+mod proto;
 pub(crate) mod readiness;
 mod resource;
+mod route;
+mod route_table;
+mod scope;
+mod stream;
+mod tls;
 
+pub(crate) use builder::Builder;
 pub use resource::{GatewayConfig, Resource, ResourceKind, Version, owner_of};

@@ -3,17 +3,17 @@
 use std::collections::{BTreeSet, HashMap};
 
 use super::Lookup;
-use crate::key::ObjectKey;
+use crate::api::ObjectRef;
 
 #[derive(Debug, Default)]
 pub struct Dependents {
-    by_lookup: HashMap<Lookup, BTreeSet<ObjectKey>>,
-    by_dependent: HashMap<ObjectKey, Vec<Lookup>>,
+    by_lookup: HashMap<Lookup, BTreeSet<ObjectRef>>,
+    by_dependent: HashMap<ObjectRef, Vec<Lookup>>,
 }
 
 impl Dependents {
     /// Replaces the lookups of `dependent` with a sorted list. Returns those that nobody makes any more.
-    pub fn set(&mut self, dependent: &ObjectKey, lookups: Vec<Lookup>) -> Vec<Lookup> {
+    pub fn set(&mut self, dependent: &ObjectRef, lookups: Vec<Lookup>) -> Vec<Lookup> {
         let previous = self.by_dependent.remove(dependent).unwrap_or_default();
         for lookup in lookups.iter().filter(|lookup| previous.binary_search(lookup).is_err()) {
             self.by_lookup.entry(lookup.clone()).or_default().insert(dependent.clone());
@@ -34,7 +34,7 @@ impl Dependents {
         abandoned
     }
 
-    pub fn of(&self, lookup: &Lookup) -> impl Iterator<Item = &ObjectKey> + use<'_> {
+    pub fn of(&self, lookup: &Lookup) -> impl Iterator<Item = &ObjectRef> + use<'_> {
         self.by_lookup.get(lookup).into_iter().flatten()
     }
 }

@@ -108,7 +108,17 @@ impl Index {
         &'a self,
         target: &ObjectRef,
     ) -> impl Iterator<Item = View<'a, T>> + use<'a, T> {
-        self.links.get(&(T::KIND, target.clone())).into_iter().flatten().filter_map(|key| self.get(key))
+        self.linked_objects(T::KIND, target).filter_map(Object::view)
+    }
+
+    pub fn linked_objects<'a>(
+        &'a self,
+        kind: Kind,
+        target: &ObjectRef,
+    ) -> impl Iterator<Item = &'a Object> + use<'a> {
+        let objects = self.objects.get(&kind);
+        let keys = self.links.get(&(kind, target.clone())).into_iter().flatten();
+        keys.filter_map(move |key| objects?.get(key).map(Box::as_ref))
     }
 
     /// Whether it is known if the object exists. An on-demand one is unknown until it has been fetched.

@@ -37,6 +37,27 @@ impl<'a> Reader<'a> {
         self.index.linked(target)
     }
 
+    /// The same, for a kind that is known only when running.
+    pub fn linked_objects(
+        &self,
+        kind: Kind,
+        target: &ObjectRef,
+    ) -> impl Iterator<Item = &'a Object> + use<'a> {
+        self.lookups.borrow_mut().push(Lookup::Linked(kind, target.clone()));
+        self.index.linked_objects(kind, target)
+    }
+
+    /// A reader of the same index whose lookups are noted apart.
+    pub fn fork(&self) -> Self {
+        Self::new(self.index)
+    }
+
+    /// Whether an on-demand object was asked for that has not been fetched, and so only seemed absent.
+    pub fn is_waiting(&self) -> bool {
+        let unknown = |lookup: &Lookup| matches!(lookup, Lookup::Object(object) if !self.index.knows(object));
+        self.lookups.borrow().iter().any(unknown)
+    }
+
     /// What was asked, sorted and without repeats.
     pub fn into_lookups(self) -> Vec<Lookup> {
         let mut lookups = self.lookups.into_inner();

@@ -29,8 +29,7 @@ pub(super) fn check_namespace(
     let Some(selector) = class.tenants().and_then(|tenants| tenants.namespace_selector.clone()) else {
         return Ok(());
     };
-    let kind = Kind::ALL.iter().find(|kind| kind.name() == "Namespace");
-    let object = kind.and_then(|kind| reader.object(*kind, &ObjectKey::cluster_scoped(namespace)));
+    let object = reader.object(Kind::Namespace, &ObjectKey::cluster_scoped(namespace));
     match (Selector::try_from(selector), object) {
         (Ok(selector), Some(object)) if selector.matches(&object.meta.labels) => Ok(()),
         _ => Err(Problem {

@@ -85,7 +85,14 @@ mod tests {
     use super::*;
 
     fn asked(kind: &str, values: &[&str]) -> Vec<Address> {
-        values.iter().map(|value| Address { r#type: Some(kind.into()), value: (*value).into() }).collect()
+        values
+            .iter()
+            .map(|value| Address {
+                r#type: Some(kind.into()),
+                value: (*value).into(),
+                routability: String::new(),
+            })
+            .collect()
     }
 
     #[test]

@@ -1,0 +1,65 @@
+//! BackendTLSPolicy.
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{DecodeError, Kind, Meta, ObjectRef, Spec, field, reference::Reference};
+use crate::key::ObjectKey;
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct BackendTlsPolicy {
+    pub target_refs: Vec<Reference>,
+    /// Decoded apart from the targets, which must not fall back to plain text if it cannot be.
+    pub validation: Result<Validation, DecodeError>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Validation {
+    pub ca_certificate_refs: Vec<Reference>,
+    #[serde(rename = "wellKnownCACertificates")]
+    pub well_known: String,
+    pub hostname: String,
+    pub subject_alt_names: Vec<SubjectAltName>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct SubjectAltName {
+    pub r#type: String,
+    pub hostname: String,
+    pub uri: String,
+}
+
+impl BackendTlsPolicy {
+    /// The targets that are Services.
+    pub fn services(&self) -> impl Iterator<Item = &Reference> {
+        self.target_refs.iter().filter(|target| target.kind_among(&[Kind::Service]).is_some())
+    }
+}
+
+impl Spec for BackendTlsPolicy {
+    const KEEPS_STATUS: bool = true;
+
+    fn decode(object: &Value) -> Result<Self, DecodeError> {
+        #[derive(Default, Deserialize)]
+        #[serde(default, rename_all = "camelCase")]
+        struct Head {
+            target_refs: Vec<Reference>,
+        }
+
+        #[derive(Default, Deserialize)]
+        #[serde(default)]
+        struct Tail {
+            validation: Validation,
+        }
+
+        let Head { target_refs } = field(object, "spec")?;
+        Ok(Self { target_refs, validation: field(object, "spec").map(|tail: Tail| tail.validation) })
+    }
+
+    fn links(&self, meta: &Meta) -> Vec<ObjectRef> {
+        let service = |target: &Reference| ObjectKey::new(meta.key.namespace.clone(), target.name.as_str());
+        self.services().map(|target| ObjectRef::new(Kind::Service, service(target))).collect()
+    }
+}

@@ -1,0 +1,33 @@
+//! ListenerSet.
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{DecodeError, Kind, Meta, ObjectRef, Spec, field, listener::Listener, reference::ParentRef};
+use crate::key::ObjectKey;
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ListenerSet {
+    pub parent_ref: ParentRef,
+    pub listeners: Vec<Listener>,
+}
+
+impl ListenerSet {
+    pub fn gateway(&self, meta: &Meta) -> Option<ObjectKey> {
+        let parent = self.parent_ref.target(&meta.key.namespace)?;
+        (parent.kind == Kind::Gateway).then_some(parent.key)
+    }
+}
+
+impl Spec for ListenerSet {
+    const KEEPS_STATUS: bool = true;
+
+    fn decode(object: &Value) -> Result<Self, DecodeError> {
+        field(object, "spec")
+    }
+
+    fn links(&self, meta: &Meta) -> Vec<ObjectRef> {
+        self.gateway(meta).map(|key| ObjectRef::new(Kind::Gateway, key)).into_iter().collect()
+    }
+}

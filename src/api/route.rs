@@ -1,0 +1,162 @@
+//! The five kinds of route, in one shape. Each kind's schema leaves out the fields that it lacks.
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{
+    Body, DecodeError, Kind, Meta, ObjectRef, Spec, field,
+    filter::Filter,
+    listener::Unread,
+    reference::{ParentRef, Reference},
+};
+
+pub const KINDS: [Kind; 5] =
+    [Kind::HttpRoute, Kind::GrpcRoute, Kind::TlsRoute, Kind::TcpRoute, Kind::UdpRoute];
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Route {
+    pub parent_refs: Vec<ParentRef>,
+    pub hostnames: Vec<String>,
+    /// Decoded apart from the parents, so that the route's status can say what is wrong with them.
+    pub rules: Result<Vec<Rule>, DecodeError>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Rule {
+    pub name: Option<String>,
+    pub matches: Box<[Match]>,
+    pub filters: Box<[Filter]>,
+    pub backend_refs: Box<[BackendRef]>,
+    pub timeouts: Timeouts,
+    pub retry: Option<Box<Retry>>,
+    pub session_persistence: Option<Unread>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Match {
+    pub path: PathMatch,
+    pub method: Option<Method>,
+    pub headers: Box<[ValueMatch]>,
+    pub query_params: Box<[ValueMatch]>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct PathMatch {
+    /// `PathPrefix` if absent.
+    pub r#type: Option<String>,
+    /// `/` if absent.
+    pub value: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[serde(untagged)]
+pub enum Method {
+    Http(String),
+    Grpc(Box<GrpcMethod>),
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct GrpcMethod {
+    /// `Exact` if absent.
+    pub r#type: Option<String>,
+    pub service: String,
+    pub method: String,
+}
+
+/// A match on a header or a query parameter.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct ValueMatch {
+    /// `Exact` if absent.
+    pub r#type: Option<String>,
+    pub name: String,
+    pub value: String,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct BackendRef {
+    #[serde(flatten)]
+    pub target: Reference,
+    /// 1 if absent.
+    pub weight: Option<i64>,
+    pub filters: Box<[Filter]>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Timeouts {
+    pub request: Option<String>,
+    pub backend_request: Option<String>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct Retry {
+    pub codes: Vec<i64>,
+    /// 1 if absent.
+    pub attempts: Option<i64>,
+    pub backoff: Option<String>,
+}
+
+impl Route {
+    fn decode(object: &Value) -> Result<Self, DecodeError> {
+        #[derive(Default, Deserialize)]
+        #[serde(default, rename_all = "camelCase")]
+        struct Head {
+            parent_refs: Vec<ParentRef>,
+            hostnames: Vec<String>,
+        }
+
+        #[derive(Default, Deserialize)]
+        #[serde(default)]
+        struct Tail {
+            rules: Vec<Rule>,
+        }
+
+        let Head { mut parent_refs, mut hostnames } = field(object, "spec")?;
+        let mut rules = field(object, "spec").map(|tail: Tail| tail.rules);
+        // A list grows to four entries at once, and most of these have one.
+        parent_refs.shrink_to_fit();
+        hostnames.shrink_to_fit();
+        rules.iter_mut().for_each(Vec::shrink_to_fit);
+        Ok(Self { parent_refs, hostnames, rules })
+    }
+}
+
+macro_rules! routes {
+    ($($kind:ident),*) => {
+        $(
+            #[derive(Debug, Clone, PartialEq)]
+            pub struct $kind(Route);
+
+            impl Spec for $kind {
+                const KEEPS_STATUS: bool = true;
+
+                fn decode(object: &Value) -> Result<Self, DecodeError> {
+                    Route::decode(object).map(Self)
+                }
+
+                fn links(&self, meta: &Meta) -> Vec<ObjectRef> {
+                    self.0.parent_refs.iter().filter_map(|parent| parent.target(&meta.key.namespace)).collect()
+                }
+            }
+        )*
+
+        impl Body {
+            /// The route, whatever its kind.
+            pub fn route(&self) -> Option<&Route> {
+                match self {
+                    $(Self::$kind(route) => Some(&route.0),)*
+                    _ => None,
+                }
+            }
+        }
+    };
+}
+
+routes!(HttpRoute, GrpcRoute, TlsRoute, TcpRoute, UdpRoute);

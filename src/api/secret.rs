@@ -1,0 +1,51 @@
+//! Secrets and ConfigMaps, trimmed to the certificates in them.
+//!
+//! The certificates are checked on arrival, so that a Gateway's every edit does not pay for it again.
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use serde_json::Value;
+
+use super::{
+    DecodeError, Spec,
+    certificate::{Authorities, KeyPair, Unusable},
+};
+
+const AUTHORITIES: &str = "ca.crt";
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Secret {
+    pub key_pair: Result<KeyPair, Unusable>,
+    pub authorities: Result<Authorities, Unusable>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct ConfigMap {
+    pub authorities: Result<Authorities, Unusable>,
+}
+
+/// The value of a key in the object's field of text, or else in its field of base64.
+fn entry(object: &Value, text: &str, encoded: &str, key: &str) -> Result<Vec<u8>, Unusable> {
+    match (object[text][key].as_str(), object[encoded][key].as_str()) {
+        (Some(text), _) => Ok(text.into()),
+        (_, Some(encoded)) => STANDARD.decode(encoded).map_err(|_| Unusable::new(key, "is not base64")),
+        _ => Err(Unusable::new(key, "is missing")),
+    }
+}
+
+impl Spec for Secret {
+    /// Never fails, so no error can quote the data.
+    fn decode(object: &Value) -> Result<Self, DecodeError> {
+        let entry = |key| entry(object, "stringData", "data", key);
+        Ok(Self {
+            key_pair: entry("tls.crt").and_then(|chain| KeyPair::parse(&chain, &entry("tls.key")?)),
+            authorities: entry(AUTHORITIES).and_then(|pem| Authorities::parse(&pem)),
+        })
+    }
+}
+
+impl Spec for ConfigMap {
+    fn decode(object: &Value) -> Result<Self, DecodeError> {
+        let pem = entry(object, "data", "binaryData", AUTHORITIES);
+        Ok(Self { authorities: pem.and_then(|pem| Authorities::parse(&pem)) })
+    }
+}

@@ -1,0 +1,73 @@
+//! The network filter that speaks HTTP. Nothing in it depends on a route, so no route's edit drains it.
+
+use envoy_types::pb::{
+    envoy::extensions::filters::{
+        http::{cors::v3::Cors, router::v3::Router},
+        network::http_connection_manager::v3::{
+            HttpConnectionManager, HttpFilter, Rds,
+            http_connection_manager::{
+                ForwardClientCertDetails, PathWithEscapedSlashesAction, RouteSpecifier,
+                ServerHeaderTransformation, SetCurrentClientCertDetails, UpgradeConfig,
+            },
+            http_filter,
+        },
+    },
+    google::protobuf::Any,
+};
+
+use super::{access_log, canonical, proto, scope::Scope};
+use crate::{key::ListenerPort, model::ClientValidation};
+
+pub const CORS_FILTER: &str = "envoy.filters.http.cors";
+
+pub fn connection_manager(
+    scope: Scope,
+    port: ListenerPort,
+    routes: String,
+    clients: Option<&ClientValidation>,
+) -> Any {
+    let router = Router { suppress_envoy_headers: true, ..Default::default() };
+    let mut manager = HttpConnectionManager {
+        stat_prefix: scope.stats(port),
+        route_specifier: Some(RouteSpecifier::Rds(Rds {
+            route_config_name: routes,
+            config_source: proto::from_ads(),
+        })),
+        http_filters: vec![
+            filter(CORS_FILTER, canonical::pack(&Cors::default())),
+            filter("envoy.filters.http.router", canonical::pack(&router)),
+        ],
+        upgrade_configs: vec![UpgradeConfig { upgrade_type: "websocket".into(), ..Default::default() }],
+        http2_protocol_options: Some(proto::http2()),
+        request_headers_timeout: proto::seconds(60),
+        use_remote_address: proto::flag(true),
+        server_header_transformation: ServerHeaderTransformation::PassThrough.into(),
+        // A route and its backend must read a path alike, or a request could slip past the rule meant for it.
+        normalize_path: proto::flag(true),
+        merge_slashes: true,
+        path_with_escaped_slashes_action: PathWithEscapedSlashesAction::UnescapeAndRedirect.into(),
+        access_log: access_log::access_logs(scope, port, access_log::HTTP),
+        ..Default::default()
+    };
+    if let Some(clients) = clients {
+        // The names in a certificate that may be untrusted are not vouched for.
+        let verified = !clients.optional;
+        manager.forward_client_cert_details = ForwardClientCertDetails::SanitizeSet.into();
+        manager.set_current_client_cert_details = Some(SetCurrentClientCertDetails {
+            cert: true,
+            subject: proto::flag(verified),
+            dns: verified,
+            uri: verified,
+            ..Default::default()
+        });
+    }
+    canonical::pack(&manager)
+}
+
+fn filter(name: &str, config: Any) -> HttpFilter {
+    HttpFilter {
+        name: name.into(),
+        config_type: Some(http_filter::ConfigType::TypedConfig(config)),
+        ..Default::default()
+    }
+}

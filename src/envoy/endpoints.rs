@@ -1,0 +1,81 @@
+//! A backend's target and the EndpointSlices in the index in; its cluster's endpoints out.
+
+use std::{collections::BTreeMap, net::SocketAddr};
+
+use envoy_types::pb::envoy::config::{
+    core::v3::Locality,
+    endpoint::v3::{ClusterLoadAssignment, Endpoint, LbEndpoint, LocalityLbEndpoints, lb_endpoint},
+};
+
+use super::{Resource, ResourceKind, canonical, proto};
+use crate::{
+    api::{Kind, ObjectRef, endpoint_slice::EndpointSlice},
+    index::Index,
+    model::{ServicePort, Target, is_routable},
+};
+
+/// `None` for a cluster that finds its own endpoints.
+pub fn endpoints(cluster: &str, target: &Target, index: &Index) -> Option<Resource> {
+    let mut localities = match target {
+        Target::Dns { .. } => return None,
+        Target::Service(port) => vec![locality(index, port)],
+        Target::Pool(members) => {
+            let mut weights: BTreeMap<&ServicePort, u32> = BTreeMap::new();
+            for (weight, port) in members {
+                let sum = weights.entry(port).or_default();
+                *sum = sum.saturating_add(*weight);
+            }
+            let weighted = |(port, weight): (&ServicePort, u32)| LocalityLbEndpoints {
+                locality: Some(Locality {
+                    sub_zone: format!("{}/{}", port.service, port.port_name),
+                    ..Default::default()
+                }),
+                load_balancing_weight: proto::count(weight),
+                ..locality(index, port)
+            };
+            weights.into_iter().map(weighted).collect()
+        }
+    };
+    localities.retain(|locality| !locality.lb_endpoints.is_empty());
+    let assignment =
+        ClusterLoadAssignment { cluster_name: cluster.into(), endpoints: localities, ..Default::default() };
+    Some(Resource::new(ResourceKind::Endpoints, cluster, canonical::encode(&assignment)))
+}
+
+pub fn by_name(cluster: &str, host: &str, port: u16) -> ClusterLoadAssignment {
+    let locality =
+        LocalityLbEndpoints { lb_endpoints: vec![endpoint(host.into(), port)], ..Default::default() };
+    ClusterLoadAssignment { cluster_name: cluster.into(), endpoints: vec![locality], ..Default::default() }
+}
+
+fn locality(index: &Index, port: &ServicePort) -> LocalityLbEndpoints {
+    let lb_endpoints =
+        addresses(index, port).map(|address| endpoint(address.ip().to_string(), address.port())).collect();
+    LocalityLbEndpoints { lb_endpoints, ..Default::default() }
+}
+
+/// The best of the Service's endpoints, sorted. Terminating ones count only if none is ready, and of a dual
+/// stack's two families only one, so that a pod is not counted twice.
+fn addresses(index: &Index, port: &ServicePort) -> impl Iterator<Item = SocketAddr> {
+    let mut ranked = Vec::new();
+    for slice in index.linked::<EndpointSlice>(&ObjectRef::new(Kind::Service, port.service.clone())) {
+        let number = slice.ports.iter().find(|each| each.name == port.port_name).and_then(|each| each.port);
+        let Some(number @ 1..) = number else { continue };
+        for endpoint in slice.endpoints.iter().filter(|endpoint| is_routable(endpoint.address)) {
+            let rank = (!endpoint.ready, endpoint.address.is_ipv6() != port.prefers_ipv6);
+            ranked.push((rank, SocketAddr::new(endpoint.address, number)));
+        }
+    }
+    ranked.sort_unstable();
+    ranked.dedup();
+    let best = ranked.first().map(|(rank, _)| *rank);
+    ranked.into_iter().take_while(move |(rank, _)| Some(*rank) == best).map(|(_, address)| address)
+}
+
+fn endpoint(host: String, port: u16) -> LbEndpoint {
+    let endpoint = Endpoint { address: proto::address(proto::socket(host, port)), ..Default::default() };
+    LbEndpoint {
+        host_identifier: Some(lb_endpoint::HostIdentifier::Endpoint(endpoint)),
+        ..Default::default()
+    }
+}

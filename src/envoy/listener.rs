@@ -1,0 +1,145 @@
+//! The listeners of one port in; the one Envoy listener that they share out.
+
+use envoy_types::pb::{
+    envoy::{
+        config::{
+            core::v3::{SocketAddress, socket_address},
+            listener::v3::{
+                self as pb, Filter, FilterChain, FilterChainMatch, ListenerFilter, filter, listener_filter,
+            },
+        },
+        extensions::filters::{
+            listener::tls_inspector::v3::TlsInspector, network::connection_limit::v3::ConnectionLimit,
+        },
+    },
+    google::protobuf::{Any, UInt64Value},
+};
+
+use super::{
+    Resource, ResourceKind, canonical, connection_manager::connection_manager, proto, scope::Scope, stream,
+    tls,
+};
+use crate::{
+    key::{ListenerPort, Transport},
+    model::{
+        Hostname, Listener, Protocol, Route, Termination,
+        hosts::{Owners, stream_routes},
+    },
+};
+
+const HTTP: &str = "envoy.filters.network.http_connection_manager";
+
+pub fn listener(scope: Scope, port: ListenerPort, container_port: u16, listeners: &[Listener]) -> Resource {
+    let name = scope.listener(port);
+    let mut listener = pb::Listener {
+        name: name.clone(),
+        stat_prefix: scope.stats(port),
+        address: proto::address(socket(scope, port.transport, container_port)),
+        ..Default::default()
+    };
+    let chains = Chains { scope, port };
+    match listeners.iter().find(|each| each.protocol != Protocol::Closed).map(|each| (&each.protocol, each)) {
+        Some((Protocol::Udp, only)) => {
+            let proxy = stream::udp_proxy(scope, port, &stream::udp_pool(port, only));
+            listener.listener_filters = vec![listener_filter("envoy.filters.udp_listener.udp_proxy", proxy)];
+            listener.udp_listener_config = Some(Default::default());
+        }
+        Some((Protocol::Http, _)) => {
+            listener.filter_chains =
+                vec![chains.with(HTTP, connection_manager(scope, port, scope.routes(port, None), None))];
+        }
+        Some((Protocol::Tcp, only)) => {
+            listener.filter_chains = vec![chains.forward(only.routes.first().map(|route| &**route))]
+        }
+        _ => {
+            let inspector = canonical::pack(&TlsInspector::default());
+            listener.listener_filters =
+                vec![listener_filter("envoy.filters.listener.tls_inspector", inspector)];
+            let owners = Owners::new(listeners);
+            listener.filter_chains =
+                listeners.iter().flat_map(|each| chains.by_server_name(&owners, each)).collect();
+        }
+    }
+    if port.transport == Transport::Tcp {
+        listener.per_connection_buffer_limit_bytes = proto::count(proto::CONNECTION_BUFFER);
+        // With SO_REUSEPORT, two Envoys on one host would bind a port without an error and split its traffic.
+        // Envoy refuses UDP without it.
+        listener.enable_reuse_port = scope.options.host_network.then(|| proto::flag(false)).flatten();
+    }
+    Resource::new(ResourceKind::Listener, name, canonical::encode(&listener))
+}
+
+fn socket(scope: Scope, transport: Transport, port: u16) -> SocketAddress {
+    let ipv6 = scope.options.ipv6;
+    let protocol = match transport {
+        Transport::Tcp => socket_address::Protocol::Tcp,
+        Transport::Udp => socket_address::Protocol::Udp,
+    };
+    let any = if ipv6 { "::" } else { "0.0.0.0" };
+    SocketAddress { protocol: protocol.into(), ipv4_compat: ipv6, ..proto::socket(any.into(), port) }
+}
+
+/// Envoy drains only the chains that an update changes, and closes a connection whose chain has no filter.
+struct Chains<'a> {
+    scope: Scope<'a>,
+    port: ListenerPort,
+}
+
+impl Chains<'_> {
+    fn with(&self, name: &str, proxy: Any) -> FilterChain {
+        let limit = ConnectionLimit {
+            stat_prefix: self.scope.stats(self.port),
+            max_connections: Some(UInt64Value { value: self.scope.options.max_connections.into() }),
+            ..Default::default()
+        };
+        let filters = [("envoy.filters.network.connection_limit", canonical::pack(&limit)), (name, proxy)]
+            .map(|(name, config)| Filter {
+                name: name.into(),
+                config_type: Some(filter::ConfigType::TypedConfig(config)),
+            });
+        FilterChain { filters: filters.into(), ..Default::default() }
+    }
+
+    fn forward(&self, route: Option<&Route>) -> FilterChain {
+        let proxy = route.map(|route| stream::tcp_proxy(self.scope, self.port, route));
+        proxy.map(|proxy| self.with("envoy.filters.network.tcp_proxy", proxy)).unwrap_or_default()
+    }
+
+    fn terminating(&self, chain: FilterChain, termination: &Termination, protocols: &[&str]) -> FilterChain {
+        FilterChain {
+            transport_socket: Some(tls::downstream(self.scope, termination, protocols)),
+            transport_socket_connect_timeout: proto::seconds(15),
+            ..chain
+        }
+    }
+
+    fn by_server_name(&self, owners: &Owners, listener: &Listener) -> Vec<FilterChain> {
+        if let Protocol::Https(termination) = &listener.protocol {
+            let routes = self.scope.routes(self.port, Some(&listener.hostname));
+            let manager = connection_manager(self.scope, self.port, routes, termination.clients.as_ref());
+            let chain = self.terminating(self.with(HTTP, manager), termination, &["h2", "http/1.1"]);
+            return vec![named(&listener.hostname, chain)];
+        }
+        let chains = stream_routes(owners, listener).into_iter().map(|(hostname, route)| {
+            let chain = self.forward(route.map(|route| &**route));
+            match &listener.protocol {
+                Protocol::TlsTerminate(termination) => {
+                    named(hostname, self.terminating(chain, termination, &[]))
+                }
+                _ => named(hostname, chain),
+            }
+        });
+        chains.collect()
+    }
+}
+
+fn named(hostname: &Hostname, chain: FilterChain) -> FilterChain {
+    let server_names = if hostname.is_any() { Vec::new() } else { vec![hostname.to_string()] };
+    let filter_chain_match = Some(FilterChainMatch { server_names, ..Default::default() });
+    FilterChain { name: hostname.to_string(), filter_chain_match, ..chain }
+}
+
+fn listener_filter(name: &str, config: Any) -> ListenerFilter {
+    let config_type = Some(listener_filter::ConfigType::TypedConfig(config));
+    ListenerFilter { name: name.into(), config_type, ..Default::default() }
+}

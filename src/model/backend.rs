@@ -1,0 +1,87 @@
+//! Where traffic is sent.
+
+use std::{net::IpAddr, sync::Arc};
+
+use super::Trust;
+use crate::key::ObjectKey;
+
+/// Backends of one name are equal, and share a cluster within a Gateway.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Backend {
+    pub name: Arc<str>,
+    pub protocol: BackendProtocol,
+    pub target: Target,
+    pub tls: Option<BackendTls>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum BackendProtocol {
+    Http1,
+    Http2,
+    Tcp,
+    Udp,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Target {
+    Service(ServicePort),
+    /// Several Services behind one cluster, by weight, for a proxy that cannot weigh clusters.
+    Pool(Vec<(u32, ServicePort)>),
+    Dns {
+        host: String,
+        port: u16,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ServicePort {
+    pub service: ObjectKey,
+    pub port_name: Box<str>,
+    pub prefers_ipv6: bool,
+}
+
+impl Target {
+    /// The Services whose endpoints it needs.
+    pub fn services(&self) -> Vec<&ServicePort> {
+        match self {
+            Self::Service(port) => vec![port],
+            Self::Pool(members) => members.iter().map(|(_, port)| port).collect(),
+            Self::Dns { .. } => Vec::new(),
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct BackendTls {
+    pub server_name: String,
+    /// At least one, of which the backend's certificate must have any.
+    pub alt_names: Vec<AltName>,
+    /// `None` for the authorities of Envoy's own system.
+    pub trust: Option<Trust>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum AltName {
+    Dns(String),
+    Uri(String),
+}
+
+/// One backend's share of a rule's traffic.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Weighted {
+    /// Above zero.
+    pub weight: u32,
+    /// `None` for an invalid backend, whose share is refused.
+    pub backend: Option<Arc<Backend>>,
+}
+
+/// Whether a tenant may have Envoy connect to the address. Those that lead to Envoy's own host, or to a
+/// cloud's metadata service on its link, are no tenant's.
+pub fn is_routable(address: IpAddr) -> bool {
+    let address = address.to_canonical();
+    let local = match address {
+        IpAddr::V4(v4) => v4.is_link_local() || v4.is_broadcast() || v4.octets()[0] == 0,
+        IpAddr::V6(v6) => v6.is_unicast_link_local() || v6.is_unspecified(),
+    };
+    !(local || address.is_loopback() || address.is_multicast())
+}

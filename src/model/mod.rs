@@ -1,0 +1,42 @@
+//! What one Gateway serves: the output of `resolve` and the input of `envoy`.
+//!
+//! Every reference has been followed and every value checked, so encoding a model cannot fail. It holds
+//! no endpoints, which change too often to pass through here. Names are relative to the Gateway.
+
+mod backend;
+pub mod hostname;
+pub mod hosts;
+pub mod http;
+mod listener;
+mod route;
+
+use std::collections::BTreeMap;
+
+pub use backend::{
+    AltName, Backend, BackendProtocol, BackendTls, ServicePort, Target, Weighted, is_routable,
+};
+pub use hostname::Hostname;
+pub use listener::{Certificate, ClientValidation, Listener, Protocol, Termination, Trust};
+pub use route::{Route, Rules};
+
+use crate::{key::ListenerPort, parameters::Telemetry};
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Gateway {
+    pub options: Options,
+    /// The listeners of a port have distinct hostnames, by which they are sorted. They are all HTTP, or
+    /// all HTTPS and TLS, or a single one of TCP or UDP, and at least one is not [`Protocol::Closed`].
+    pub ports: BTreeMap<ListenerPort, Vec<Listener>>,
+}
+
+/// What holds for all of a Gateway's resources.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Options {
+    /// Listen on IPv6 as well as IPv4.
+    pub ipv6: bool,
+    pub host_network: bool,
+    pub max_connections: u32,
+    pub telemetry: Telemetry,
+    /// Presented to backends that are reached over TLS.
+    pub client_certificate: Option<Certificate>,
+}

@@ -1,0 +1,51 @@
+//! A route of any kind, apart from the listeners that it is attached to.
+
+use std::sync::Arc;
+
+use super::{Backend, Hostname, Weighted, http};
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Route {
+    /// `KIND/NAMESPACE/NAME`, for logs and statistics.
+    pub name: String,
+    /// At least one, as the route has them: they are not yet narrowed to a listener's.
+    pub hostnames: Vec<Hostname>,
+    pub rules: Rules,
+    /// Every backend that the rules name.
+    pub backends: Vec<Arc<Backend>>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Rules {
+    /// Of an HTTPRoute or a GRPCRoute, in the order written.
+    Http(Vec<http::Entry>),
+    /// Of a TLSRoute, a TCPRoute or a UDPRoute. With no share, all is refused.
+    Stream(Vec<Weighted>),
+}
+
+impl Route {
+    pub fn new(name: String, hostnames: Vec<Hostname>, rules: Rules) -> Self {
+        let mut backends: Vec<Arc<Backend>> = match &rules {
+            Rules::Http(entries) => entries.iter().flat_map(|entry| entry.rule.backends()).cloned().collect(),
+            Rules::Stream(shares) => shares.iter().filter_map(|share| share.backend.clone()).collect(),
+        };
+        backends.sort_by(|a, b| a.name.cmp(&b.name));
+        backends.dedup_by(|a, b| a.name == b.name);
+        backends.shrink_to_fit();
+        Self { name, hostnames, rules, backends }
+    }
+
+    pub fn entries(&self) -> &[http::Entry] {
+        match &self.rules {
+            Rules::Http(entries) => entries,
+            Rules::Stream(_) => &[],
+        }
+    }
+
+    pub fn shares(&self) -> &[Weighted] {
+        match &self.rules {
+            Rules::Http(_) => &[],
+            Rules::Stream(shares) => shares,
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! A route's references to Services in; backends, and the faults of those that are invalid, out.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use super::{
+    PolicyVerdict, Settings, backend_tls,
+    fault::{At, Fault, Reason, quoted},
+    grant::{Expected, follow},
+    values,
+};
+use crate::{
+    api::{
+        Kind, ObjectRef, View,
+        reference::Reference,
+        route::BackendRef,
+        service::{self, Service},
+    },
+    index::Reader,
+    model::{Backend, BackendProtocol, ServicePort, Target, Weighted, hostname::is_dns_name, is_routable},
+};
+
+const SERVICE: Expected =
+    Expected { kinds: &[Kind::Service], wrong_kind: Reason::InvalidKind, missing: Reason::BackendNotFound };
+
+/// Follows the references of one route.
+pub struct Backends<'r, 'a> {
+    reader: &'r Reader<'a>,
+    settings: &'r Settings,
+    route: &'r ObjectRef,
+    /// What the route's kind speaks, unless the Service says otherwise.
+    protocol: BackendProtocol,
+    /// Whether BackendTLSPolicies apply.
+    secures: bool,
+    pub unresolved: Vec<Fault>,
+    pub policies: BTreeMap<ObjectRef, PolicyVerdict>,
+}
+
+impl<'r, 'a> Backends<'r, 'a> {
+    pub fn new(
+        reader: &'r Reader<'a>,
+        settings: &'r Settings,
+        route: &'r ObjectRef,
+        protocol: BackendProtocol,
+        secures: bool,
+    ) -> Self {
+        Self { reader, settings, route, protocol, secures, unresolved: Vec::new(), policies: BTreeMap::new() }
+    }
+
+    pub fn is_grpc(&self) -> bool {
+        self.route.kind == Kind::GrpcRoute
+    }
+
+    /// `None` for a weight of zero.
+    pub fn share(&mut self, reference: &BackendRef, field: &str) -> Result<Option<Weighted>, Fault> {
+        let backend = self.get(&reference.target, field);
+        let weight = values::number(reference.weight.unwrap_or(1), 0..=1_000_000).at("weight")?;
+        Ok((weight > 0).then_some(Weighted { weight, backend }))
+    }
+
+    /// `None` for an invalid reference, whose fault is noted under `field`.
+    pub fn get(&mut self, reference: &Reference, field: &str) -> Option<Arc<Backend>> {
+        self.resolve(reference).map_err(|fault| self.unresolved.push(fault.at(field))).ok().map(Arc::new)
+    }
+
+    fn resolve(&mut self, reference: &Reference) -> Result<Backend, Fault> {
+        let object = follow(self.reader, self.route, reference, &SERVICE)?;
+        let service: View<Service> = object.view().expect("only a Service was expected");
+        let number = (reference.port.ok_or_else(|| Fault::unsupported("is required for a Service")))
+            .and_then(values::port)
+            .at("port")?;
+        let (target, port) = if &*service.r#type == "ExternalName" {
+            (self.external_name(service, number)?, self.port(service, number).ok())
+        } else {
+            let port = self.port(service, number)?;
+            let target = ServicePort {
+                service: service.meta.key.clone(),
+                port_name: port.name.clone(),
+                prefers_ipv6: service.prefers_ipv6(),
+            };
+            (Target::Service(target), Some(port))
+        };
+        let tls = match self.secures {
+            true => backend_tls::of(self.reader, service, port.map(|port| &*port.name), &mut self.policies)?,
+            false => None,
+        };
+        let protocol = match (self.protocol, port.and_then(|port| port.app_protocol.as_deref())) {
+            (BackendProtocol::Http1, Some("kubernetes.io/h2c" | "h2c" | "http2" | "grpc")) => {
+                BackendProtocol::Http2
+            }
+            (BackendProtocol::Http1, Some("kubernetes.io/wss")) if tls.is_none() => {
+                let cause = format!("port {number} of Service {} needs a BackendTLSPolicy", service.meta.key);
+                return Err(Fault::new(Reason::UnsupportedProtocol, cause));
+            }
+            (protocol, _) => protocol,
+        };
+        // A policy changes an HTTP cluster in place. A TCP one may be needed both with and without it.
+        let scheme = match protocol {
+            BackendProtocol::Http1 => "http",
+            BackendProtocol::Http2 => "http2",
+            BackendProtocol::Tcp if tls.is_some() => "tls",
+            BackendProtocol::Tcp => "tcp",
+            BackendProtocol::Udp => "udp",
+        };
+        Ok(Backend { name: format!("{scheme}/{}/{number}", service.meta.key).into(), protocol, target, tls })
+    }
+
+    fn port(&self, service: View<'a, Service>, number: u16) -> Result<&'a service::ServicePort, Fault> {
+        let transport = if self.protocol == BackendProtocol::Udp { "UDP" } else { "TCP" };
+        let numbered = || service.spec.ports.iter().filter(|port| port.port == number);
+        numbered().find(|port| port.protocol.as_deref().unwrap_or("TCP") == transport).ok_or_else(|| {
+            let reason =
+                if numbered().count() > 0 { Reason::UnsupportedProtocol } else { Reason::BackendNotFound };
+            Fault::new(reason, format!("Service {} has no {transport} port {number}", service.meta.key))
+        })
+    }
+
+    fn external_name(&self, service: View<Service>, port: u16) -> Result<Target, Fault> {
+        let host = service.external_name.trim_end_matches('.');
+        let cause = if !self.settings.external_name_backends {
+            "which the operator has not turned on".to_owned()
+        } else if self.protocol == BackendProtocol::Udp {
+            "which a UDPRoute cannot use".to_owned()
+        } else if !is_dns_name(host) || leads_home(host) {
+            format!("and {} is not the name of another host", quoted(host))
+        } else {
+            return Ok(Target::Dns { host: service.external_name.to_string(), port });
+        };
+        Err(Fault::unsupported(format!("Service {} is of type ExternalName, {cause}", service.meta.key)))
+    }
+}
+
+/// Resolvers read a name that ends in a number as an address, in forms such as `127.1` too.
+fn leads_home(host: &str) -> bool {
+    let last = host.rsplit('.').next().unwrap_or(host);
+    match host.parse() {
+        Ok(address) => !is_routable(address),
+        Err(_) => {
+            last == "localhost" || last.starts_with("0x") || last.bytes().all(|byte| byte.is_ascii_digit())
+        }
+    }
+}

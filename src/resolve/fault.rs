@@ -1,0 +1,140 @@
+//! A user's mistake: its reason, its field and its cause.
+
+use std::fmt;
+
+use crate::api::{DecodeError, condition::Condition};
+
+macro_rules! reasons {
+    ($($reason:ident),* $(,)?) => {
+        /// Each is spelt as in a condition.
+        #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+        pub enum Reason { $($reason,)* }
+
+        impl Reason {
+            pub fn as_str(self) -> &'static str {
+                match self { $(Self::$reason => stringify!($reason),)* }
+            }
+        }
+    };
+}
+
+reasons! {
+    BackendNotFound,
+    Conflicted,
+    HostnameConflict,
+    IncompatibleFilters,
+    Invalid,
+    InvalidBackendTLS,
+    InvalidCACertificateKind,
+    InvalidCACertificateRef,
+    InvalidCertificateRef,
+    InvalidClientCertificateRef,
+    InvalidKind,
+    InvalidRouteKinds,
+    NoValidCACertificate,
+    ProtocolConflict,
+    RefNotPermitted,
+    TargetNotFound,
+    TooManyListeners,
+    UnsupportedAddress,
+    UnsupportedProtocol,
+    UnsupportedValue,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Fault {
+    pub reason: Reason,
+    /// Grows outwards as the fault is passed up.
+    field: String,
+    cause: String,
+}
+
+impl Fault {
+    pub(super) fn new(reason: Reason, cause: impl Into<String>) -> Self {
+        Self { reason, field: String::new(), cause: cause.into() }
+    }
+
+    pub(super) fn unsupported(cause: impl Into<String>) -> Self {
+        Self::new(Reason::UnsupportedValue, cause)
+    }
+
+    /// A value of an enum that is not known, as from a newer Gateway API.
+    pub(super) fn unknown(field: &str, value: &str) -> Self {
+        Self::unsupported(format!("{} is not supported", quoted(value))).at(field)
+    }
+
+    pub(super) fn undecodable(error: &DecodeError) -> Self {
+        Self::unsupported(&error.cause[..error.cause.floor_char_boundary(256)]).at(&error.field)
+    }
+
+    /// Puts the fault inside `field`.
+    pub(super) fn at(mut self, field: impl fmt::Display) -> Self {
+        self.field =
+            if self.field.is_empty() { field.to_string() } else { format!("{field}.{}", self.field) };
+        self
+    }
+
+    pub(super) fn because(self, reason: Reason) -> Self {
+        Self { reason, ..self }
+    }
+
+    /// The condition of a type that this makes false.
+    pub fn denies(&self, r#type: &'static str) -> Condition {
+        Condition::new(r#type, false, self.reason.as_str(), self.to_string())
+    }
+
+    pub fn list(faults: &[Self]) -> String {
+        const SHOWN: usize = 16;
+        let mut parts: Vec<_> = faults.iter().take(SHOWN).map(Self::to_string).collect();
+        parts.extend((faults.len() > SHOWN).then(|| format!("and {} more", faults.len() - SHOWN)));
+        parts.join("; ")
+    }
+
+    /// `ResolvedRefs`, with the first fault's reason and all the messages.
+    pub fn resolved_refs(faults: &[Self]) -> Condition {
+        match faults.first() {
+            Some(first) => Condition::new("ResolvedRefs", false, first.reason.as_str(), Self::list(faults)),
+            None => Condition::new("ResolvedRefs", true, "ResolvedRefs", "All references are resolved"),
+        }
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.field.is_empty() {
+            f.write_str(&self.cause)
+        } else {
+            write!(f, "{}: {}", self.field, self.cause)
+        }
+    }
+}
+
+/// [`Fault::at`] for a result.
+pub(super) trait At {
+    fn at(self, field: impl fmt::Display) -> Self;
+}
+
+impl<T> At for Result<T, Fault> {
+    fn at(self, field: impl fmt::Display) -> Self {
+        self.map_err(|fault| fault.at(field))
+    }
+}
+
+/// Checks each item of the list `field`, and stops at the first fault.
+pub(super) fn each<'a, T, U>(
+    field: &str,
+    items: &'a [T],
+    mut check: impl FnMut(&'a T) -> Result<U, Fault>,
+) -> Result<Vec<U>, Fault> {
+    let mut checked = Vec::with_capacity(items.len());
+    for (position, item) in items.iter().enumerate() {
+        checked.push(check(item).at(format_args!("{field}[{position}]"))?);
+    }
+    Ok(checked)
+}
+
+/// The start of a user's text, with control characters escaped.
+pub(super) fn quoted(text: &str) -> String {
+    let start = &text[..text.floor_char_boundary(80)];
+    format!("{start:?}{}", if start.len() < text.len() { "..." } else { "" })
+}

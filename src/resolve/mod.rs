@@ -1,0 +1,54 @@
+//! The index in; for one Gateway, the model that it serves and the verdict on each object, out.
+//!
+//! A mistake costs the smallest unit that holds it (a backend, a rule, a listener) and becomes a
+//! [`Fault`] in that object's verdict. Whatever Envoy would reject is refused here.
+//!
+//! What a route means does not depend on its Gateway, so it is worked out once, in `route`, and kept until
+//! one of its lookups changes. `gateway` does only the joins: listeners, attachment and limits.
+
+mod attachment;
+mod backend;
+mod backend_tls;
+mod budget;
+mod certificates;
+mod conflict;
+mod fault;
+mod filter;
+mod gateway;
+mod grant;
+mod listener;
+mod matches;
+mod members;
+mod namespaces;
+mod regex;
+mod retry;
+mod route;
+mod rule;
+mod values;
+mod verdict;
+
+use std::sync::Arc;
+
+pub use fault::{Fault, Reason};
+pub(crate) use gateway::{failed, gateway, internal_error};
+pub use route::{ResolvedRoute, RouteMemo};
+pub use verdict::{
+    Attachment, GatewayVerdict, ListenerSetVerdict, ListenerVerdict, PolicyVerdict, Resolved, RouteVerdict,
+};
+
+#[derive(Debug, Clone)]
+pub struct Settings {
+    pub controller_name: Arc<str>,
+    /// Berth's own.
+    pub namespace: Arc<str>,
+    /// Whether a Service of type `ExternalName` may be a backend.
+    pub external_name_backends: bool,
+}
+
+/// A Gateway to resolve.
+pub(crate) struct Request<'a> {
+    pub settings: &'a Settings,
+    pub gateway: &'a crate::key::ObjectKey,
+    /// It has this controller's port record, and so is served even if its class is missing.
+    pub held: bool,
+}

@@ -1,0 +1,150 @@
+//! A route of any kind in; its model and its faults, which hold for every Gateway, out.
+
+use std::{collections::HashMap, sync::Arc};
+
+use super::{
+    PolicyVerdict, Settings,
+    backend::Backends,
+    budget::Size,
+    fault::{At, Fault, each},
+    rule, values,
+};
+use crate::{
+    api::{
+        Kind, Object, ObjectRef,
+        route::{Route, Rule},
+    },
+    index::{Lookup, Reader},
+    model::{self, BackendProtocol, Hostname, Rules, Weighted},
+};
+
+#[derive(Debug)]
+pub struct ResolvedRoute {
+    pub reference: ObjectRef,
+    pub uid: Box<str>,
+    pub generation: i64,
+    /// Some of it is valid.
+    pub usable: bool,
+    /// The faults that cost a rule, or the whole route.
+    pub invalid: Vec<Fault>,
+    pub unresolved: Vec<Fault>,
+    /// What each of `spec.parentRefs` names.
+    pub(super) parents: Vec<Option<ObjectRef>>,
+    pub(super) model: Arc<model::Route>,
+    /// A TLSRoute's model where the listener ends TLS, and so its backends' TLS policies apply.
+    pub(super) reencrypted: Option<Arc<model::Route>>,
+    pub(super) policies: Vec<(ObjectRef, PolicyVerdict)>,
+    pub(super) size: Size,
+    pub(super) waiting: bool,
+}
+
+/// The routes that have been resolved, until their owner forgets them.
+#[derive(Debug, Default)]
+pub struct RouteMemo {
+    held: HashMap<ObjectRef, Arc<ResolvedRoute>>,
+    fresh: Vec<(ObjectRef, Vec<Lookup>)>,
+}
+
+impl RouteMemo {
+    /// Must be called when the answer to one of the route's lookups changes.
+    pub fn forget(&mut self, route: &ObjectRef) {
+        self.held.remove(route);
+    }
+
+    /// The routes resolved since the last call, with their lookups.
+    pub fn take_fresh(&mut self) -> Vec<(ObjectRef, Vec<Lookup>)> {
+        std::mem::take(&mut self.fresh)
+    }
+
+    pub(super) fn get(
+        &mut self,
+        reader: &Reader,
+        settings: &Settings,
+        object: &Object,
+        spec: &Route,
+    ) -> Arc<ResolvedRoute> {
+        let reference = object.reference();
+        if let Some(held) = self.held.get(&reference) {
+            return held.clone();
+        }
+        let own = reader.fork();
+        own.object(reference.kind, &reference.key);
+        let route = Arc::new(resolve(&own, settings, object, spec));
+        self.fresh.push((reference.clone(), own.into_lookups()));
+        self.held.insert(reference, route.clone());
+        route
+    }
+}
+
+fn resolve(reader: &Reader, settings: &Settings, object: &Object, spec: &Route) -> ResolvedRoute {
+    let reference = object.reference();
+    let mut invalid = Vec::new();
+    let hostnames = hostnames(spec).unwrap_or_else(|fault| {
+        invalid.push(fault);
+        Vec::new()
+    });
+    let rules = spec.rules.as_deref().unwrap_or_else(|error| {
+        invalid.push(Fault::undecodable(error));
+        &[]
+    });
+    let whole = invalid.is_empty();
+
+    let name = format!("{}/{}", reference.kind.name().to_ascii_lowercase(), reference.key);
+    let model = |rules| Arc::new(model::Route::new(name.clone(), hostnames.clone(), rules));
+    let (protocol, secures) = match reference.kind {
+        Kind::HttpRoute => (BackendProtocol::Http1, true),
+        Kind::GrpcRoute => (BackendProtocol::Http2, true),
+        Kind::UdpRoute => (BackendProtocol::Udp, false),
+        _ => (BackendProtocol::Tcp, false),
+    };
+    let mut backends = Backends::new(reader, settings, &reference, protocol, secures);
+    let plain = model(match reference.kind {
+        Kind::HttpRoute | Kind::GrpcRoute => Rules::Http(rule::entries(rules, &mut backends, &mut invalid)),
+        _ => Rules::Stream(
+            shares(rules, &mut backends).map_err(|fault| invalid.push(fault)).unwrap_or_default(),
+        ),
+    });
+    let reencrypted = (reference.kind == Kind::TlsRoute).then(|| {
+        let mut secured = Backends::new(reader, settings, &reference, protocol, true);
+        let shares = shares(rules, &mut secured).unwrap_or_default();
+        backends.policies = secured.policies;
+        model(Rules::Stream(shares))
+    });
+    let some_rule = match plain.rules {
+        Rules::Http(_) => invalid.len() < rules.len(),
+        Rules::Stream(_) => false,
+    };
+    ResolvedRoute {
+        uid: object.meta.uid.clone(),
+        generation: object.meta.generation,
+        usable: whole && (invalid.is_empty() || some_rule),
+        invalid,
+        unresolved: backends.unresolved,
+        parents: spec.parent_refs.iter().map(|parent| parent.target(&reference.key.namespace)).collect(),
+        size: Size::of(reencrypted.as_ref().unwrap_or(&plain)),
+        model: plain,
+        reencrypted,
+        policies: backends.policies.into_iter().collect(),
+        waiting: reader.is_waiting(),
+        reference,
+    }
+}
+
+fn hostnames(spec: &Route) -> Result<Vec<Hostname>, Fault> {
+    let mut hostnames = each("spec.hostnames", &spec.hostnames, |text| values::hostname(text))?;
+    hostnames.sort();
+    hostnames.dedup();
+    Ok(if hostnames.is_empty() { vec![Hostname::default()] } else { hostnames })
+}
+
+/// Older schemas allow several rules, which have nothing to tell them apart, so they are pooled.
+fn shares(rules: &[Rule], backends: &mut Backends) -> Result<Vec<Weighted>, Fault> {
+    let mut shares = Vec::new();
+    for (position, rule) in rules.iter().enumerate() {
+        for (at, reference) in rule.backend_refs.iter().enumerate() {
+            let field = format!("spec.rules[{position}].backendRefs[{at}]");
+            shares.extend(backends.share(reference, &field).at(&field)?);
+        }
+    }
+    Ok(shares)
+}

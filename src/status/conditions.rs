@@ -1,0 +1,49 @@
+//! Edits of a list of conditions that leave the others, and the order, as they are.
+
+use serde_json::Value;
+
+use crate::api::condition::{Condition, find};
+
+/// What every schema of Gateway API allows.
+const MOST_CONDITIONS: usize = 8;
+
+pub struct Conditions<'a> {
+    /// An array.
+    list: Value,
+    generation: i64,
+    now: &'a str,
+}
+
+impl<'a> Conditions<'a> {
+    pub fn new(held: &Value, generation: i64, now: &'a str) -> Self {
+        Self { list: held.as_array().cloned().unwrap_or_default().into(), generation, now }
+    }
+
+    pub fn get(&self, r#type: &str) -> Option<&Value> {
+        find(&self.list, r#type)
+    }
+
+    /// A new type is left out of a full list, so the most important must be set first.
+    pub fn set(&mut self, condition: &Condition) {
+        let written = condition.to_json(self.generation, &self.list, self.now);
+        let Value::Array(list) = &mut self.list else { return };
+        match list.iter().position(|held| held["type"] == condition.r#type) {
+            Some(position) => list[position] = written,
+            None if list.len() < MOST_CONDITIONS => list.push(written),
+            None => {}
+        }
+    }
+
+    /// Sets the condition of a type, or removes it.
+    pub fn put(&mut self, r#type: &str, condition: Option<&Condition>) {
+        match (condition, &mut self.list) {
+            (Some(condition), _) => self.set(condition),
+            (None, Value::Array(list)) => list.retain(|held| held["type"] != r#type),
+            (None, _) => {}
+        }
+    }
+
+    pub fn into_value(self) -> Value {
+        self.list
+    }
+}

@@ -1,0 +1,77 @@
+//! The Envoy resources of the Gateways that this replica serves, and their endpoints' own path.
+
+use super::{Effects, Translator};
+use crate::{
+    envoy::{Builder, GatewayConfig, ResourceKind},
+    key::{ObjectKey, PortMap},
+};
+
+#[derive(Default)]
+pub struct Built {
+    builder: Builder,
+    /// The last result, which stays in service if a build panics. It shares its bytes with the caller's copy.
+    last: GatewayConfig,
+    pub failed: bool,
+}
+
+impl Translator {
+    /// All of a Gateway's resources for the ports that it has been given. From now until
+    /// [`unbuild`](Self::unbuild), changes of its endpoints come as [`Effects::endpoints`].
+    pub fn build(&mut self, gateway: &ObjectKey, ports: &PortMap) -> GatewayConfig {
+        let Some(resolved) = self.resolved.get(gateway) else {
+            self.unbuild(gateway);
+            return GatewayConfig::default();
+        };
+        let built = self.built.entry(gateway.clone()).or_default();
+        let config = self.stages.build(&mut built.builder, gateway, &resolved.model, ports, &self.index);
+        built.failed = config.is_none();
+        let changes = built.builder.take_service_changes();
+        match config {
+            Some(config) => built.last = GatewayConfig { stamp: resolved.stamp, ..config },
+            // A container port that the Gateway has given up may be another's by now.
+            None if built.last.ports.values().any(|old| ports.values().all(|port| port != old)) => {
+                built.last = GatewayConfig::default();
+            }
+            None => {}
+        }
+        let config = built.last.clone();
+        for (service, used) in changes {
+            self.feed(&service, gateway, used);
+        }
+        config
+    }
+
+    pub fn unbuild(&mut self, gateway: &ObjectKey) {
+        let Some(built) = self.built.remove(gateway) else { return };
+        for service in built.builder.services() {
+            self.feed(service, gateway, false);
+        }
+    }
+
+    fn feed(&mut self, service: &ObjectKey, gateway: &ObjectKey, used: bool) {
+        if used {
+            self.feeds.entry(service.clone()).or_default().insert(gateway.clone());
+        } else if self
+            .feeds
+            .get_mut(service)
+            .is_some_and(|gateways| gateways.remove(gateway) && gateways.is_empty())
+        {
+            self.feeds.remove(service);
+        }
+    }
+
+    pub(super) fn refresh_endpoints(&mut self, service: &ObjectKey, effects: &mut Effects) {
+        for gateway in self.feeds.get(service).into_iter().flatten() {
+            let Some(built) = self.built.get_mut(gateway) else { continue };
+            for fresh in built.builder.refresh(service, &self.index) {
+                let mut held = built.last.resources.iter_mut();
+                if let Some(held) =
+                    held.find(|held| held.kind == ResourceKind::Endpoints && held.name == fresh.name)
+                {
+                    *held = fresh.clone();
+                    effects.endpoints.push((gateway.clone(), fresh));
+                }
+            }
+        }
+    }
+}

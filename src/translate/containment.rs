@@ -1,0 +1,165 @@
+//! Keeps a panic in one Gateway's translation from reaching the others, and counts what went wrong.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use opentelemetry::{KeyValue, global, metrics::Counter};
+
+use super::Resolved;
+use crate::{
+    api::{DecodeError, ObjectRef},
+    envoy::{Builder, GatewayConfig},
+    index::{Index, Reader},
+    key::{ObjectKey, PortMap},
+    model,
+    resolve::{self, Request, RouteMemo},
+};
+
+/// The two stages are fields so that a test can make them panic.
+pub struct Stages {
+    resolve: fn(&Reader, &Request, &mut RouteMemo) -> Option<Resolved>,
+    build: fn(&mut Builder, &ObjectKey, &model::Gateway, &PortMap, &Index) -> GatewayConfig,
+    panics: Counter<u64>,
+    undecodable: Counter<u64>,
+}
+
+impl Default for Stages {
+    fn default() -> Self {
+        let meter = global::meter("berth");
+        let counter = |name, description| meter.u64_counter(name).with_description(description).build();
+        Self {
+            resolve: resolve::gateway,
+            build: Builder::build,
+            panics: counter("berth_translation_panics", "Panics in the translation of one Gateway, by stage"),
+            undecodable: counter(
+                "berth_undecodable_objects",
+                "Versions of objects that could not be decoded, by kind",
+            ),
+        }
+    }
+}
+
+impl Stages {
+    pub fn resolve(
+        &self,
+        reader: &Reader,
+        request: &Request,
+        routes: &mut RouteMemo,
+        last: Option<&Resolved>,
+    ) -> Option<Resolved> {
+        self.contain("resolve", request.gateway, || (self.resolve)(reader, request, routes))
+            .unwrap_or_else(|| resolve::failed(reader, request, last))
+    }
+
+    /// `None` after a panic.
+    pub fn build(
+        &self,
+        builder: &mut Builder,
+        gateway: &ObjectKey,
+        model: &model::Gateway,
+        ports: &PortMap,
+        index: &Index,
+    ) -> Option<GatewayConfig> {
+        let config = self.contain("build", gateway, || (self.build)(builder, gateway, model, ports, index));
+        if config.is_none() {
+            builder.start_over();
+        }
+        config
+    }
+
+    /// Both stages change only memos, whose every entry is complete before it is stored.
+    fn contain<T>(&self, stage: &'static str, gateway: &ObjectKey, run: impl FnOnce() -> T) -> Option<T> {
+        let panic = match catch_unwind(AssertUnwindSafe(run)) {
+            Ok(result) => return Some(result),
+            Err(panic) => panic,
+        };
+        let cause =
+            panic.downcast_ref::<&str>().copied().or(panic.downcast_ref::<String>().map(String::as_str));
+        tracing::error!(%gateway, stage, cause, "translation panicked; the Gateway keeps its last configuration");
+        self.panics.add(1, &[KeyValue::new("stage", stage)]);
+        None
+    }
+
+    pub fn report_undecodable(&self, object: &ObjectRef, error: &DecodeError) {
+        tracing::warn!(%object, %error, "cannot decode the object");
+        self.undecodable.add(1, &[KeyValue::new("kind", object.kind.name())]);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::{
+        api::{Change, Kind, Object, condition::find},
+        key::ListenerPort,
+        translate::{Settings, Translator},
+    };
+
+    fn served(names: [&str; 2]) -> (Translator, [ObjectKey; 2], PortMap) {
+        let settings = Settings {
+            controller_name: "c".into(),
+            namespace: "berth".into(),
+            external_name_backends: false,
+        };
+        let mut translator = Translator::new(settings);
+        let mut apply = |kind, object| {
+            translator.apply(Change::Applied(Box::new(Object::decode(kind, &object).unwrap())))
+        };
+        apply(Kind::GatewayClass, json!({"metadata": {"name": "k"}, "spec": {"controllerName": "c"}}));
+        for name in names {
+            let spec = json!({"gatewayClassName": "k", "listeners": [{"name": "web", "port": 80, "protocol": "HTTP"}]});
+            apply(Kind::Gateway, json!({"metadata": {"namespace": "a", "name": name}, "spec": spec}));
+        }
+        (
+            translator,
+            names.map(|name| ObjectKey::new("a", name)),
+            PortMap::from([(ListenerPort::tcp(80), 10080)]),
+        )
+    }
+
+    fn reason(translator: &Translator, gateway: &ObjectKey, r#type: &str) -> serde_json::Value {
+        let patch = translator.status_patch(&ObjectRef::new(Kind::Gateway, gateway.clone()), "now").unwrap();
+        find(&patch["status"]["conditions"], r#type)
+            .map(|condition| condition["reason"].clone())
+            .unwrap_or_default()
+    }
+
+    #[test]
+    fn a_gateway_whose_resolution_panics_keeps_its_configuration_and_says_so() {
+        let (mut translator, [known, new], ports) = served(["known", "new"]);
+        translator.resolve(&known, false);
+        let before = translator.build(&known, &ports);
+        assert!(!before.resources.is_empty());
+
+        translator.stages.resolve = |_, _, _| panic!("a bug");
+        for gateway in [&known, &new] {
+            assert_eq!(
+                translator.resolve(gateway, false).statuses,
+                [ObjectRef::new(Kind::Gateway, gateway.clone())]
+            );
+            assert_eq!(reason(&translator, gateway, "Accepted"), "InternalError");
+            assert_eq!(translator.resolved(gateway).unwrap().declared, [ListenerPort::tcp(80)]);
+        }
+        assert_eq!(translator.build(&known, &ports), before);
+
+        translator.stages = Stages::default();
+        translator.resolve(&new, false);
+        assert!(translator.resolved(&new).unwrap().accepted);
+    }
+
+    #[test]
+    fn a_gateway_whose_build_panics_keeps_its_resources_but_not_a_port_that_it_gave_up() {
+        let (mut translator, [gateway, _], ports) = served(["one", "other"]);
+        translator.resolve(&gateway, false);
+        let before = translator.build(&gateway, &ports);
+
+        translator.stages.build = |_, _, _, _, _| panic!("a bug");
+        assert_eq!(translator.build(&gateway, &ports), before);
+        assert_eq!(reason(&translator, &gateway, "Accepted"), "InternalError");
+        assert_eq!(translator.build(&gateway, &PortMap::new()), GatewayConfig::default());
+
+        translator.stages = Stages::default();
+        assert_eq!(translator.build(&gateway, &ports), before);
+    }
+}
