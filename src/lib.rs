@@ -18,47 +18,27 @@
 //! they hold no client, clock or lock.
 
 pub mod api;
-
 pub mod cli;
-
 pub mod client;
-
 pub mod digest;
-
+pub mod engine;
 pub mod envoy;
-
 pub mod fleet;
-
 pub mod index;
-
 pub mod key;
-
 pub mod lease;
-
 pub mod model;
-
 pub mod names;
-
-pub mod pki;
-
 pub mod parameters;
-
-pub mod provision;
-
+pub mod pki;
 pub mod ports;
+pub mod provision;
 pub mod replica;
-
 pub mod report;
-
 pub mod resolve;
-
 pub mod shard;
-
 pub mod status;
-
-pub mod translate;
-
 pub mod telemetry;
-pub mod xds;
-
+pub mod translate;
 pub mod watch;
+pub mod xds;

@@ -1,4 +1,3 @@
-#[tokio::main]
-async fn main() -> anyhow::Result<()> {
-    berth::cli::run().await
+fn main() -> std::process::ExitCode {
+    berth::cli::main()
 }

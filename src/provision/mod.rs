@@ -2,7 +2,5 @@
 
 pub mod addresses;
 pub mod fleets;
-
 pub mod manifest;
-
 pub mod service;

@@ -1,0 +1,166 @@
+//! `berth serve`: one replica of the control plane, with its parts joined.
+
+use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
+
+use anyhow::{Context as _, ensure};
+use tokio::{
+    net::TcpListener,
+    signal::unix::{SignalKind, signal},
+    sync::{mpsc, watch},
+    time::Instant,
+};
+use tokio_util::sync::CancellationToken;
+use tracing::info;
+
+use crate::{
+    client,
+    engine::{self, Pulse},
+    ports::cache::Cache,
+    provision, replica,
+    shard::Freshness,
+    telemetry::{http, logs, metrics::Metrics},
+    translate,
+    watch::{Collections, Watches},
+    xds,
+};
+
+/// The loop reports every second. This is far longer than its longest piece of work, a full list.
+const STUCK: Duration = Duration::from_mins(2);
+
+/// Run a replica of the control plane
+///
+/// Every replica watches the cluster and serves xDS to its share of the Envoys. One is elected to assign
+/// ports, run the fleets and write status. The cluster is the one in KUBECONFIG, or the one that the pod
+/// runs in. Durations are written like 500ms, 10s or 1h.
+#[derive(clap::Args)]
+pub struct Args {
+    /// The controllerName of the GatewayClasses to serve. Two installations in a cluster need two names
+    #[arg(long, env = "BERTH_CONTROLLER_NAME", default_value = "berth.dev/gateway-controller", value_parser = controller_name)]
+    controller_name: Arc<str>,
+    /// Where Berth keeps its Leases, its CA and the shared fleets [default: the pod's or the context's]
+    #[arg(long, env = "BERTH_NAMESPACE")]
+    namespace: Option<String>,
+    /// Where /healthz, /readyz and /metrics are served
+    #[arg(long, env = "BERTH_HTTP_ADDRESS", default_value = "0.0.0.0:9090")]
+    http_address: SocketAddr,
+    /// A directory of this replica's own for the port cache, which may be lost at any time
+    #[arg(long, env = "BERTH_CACHE_DIR", default_value = "/var/cache/berth")]
+    cache_dir: PathBuf,
+    /// Let routes name ExternalName Services, with which a tenant can reach any host that Envoy can
+    #[arg(long, env = "BERTH_ENABLE_EXTERNAL_NAME_BACKENDS")]
+    enable_external_name_backends: bool,
+    #[command(flatten, next_help_heading = "Logs")]
+    logs: logs::Settings,
+    #[command(flatten, next_help_heading = "Replicas")]
+    replica: replica::Settings,
+    #[command(flatten, next_help_heading = "Ports and status")]
+    engine: engine::Settings,
+    #[command(flatten, next_help_heading = "Fleets")]
+    fleets: provision::fleets::Settings,
+    #[command(flatten, next_help_heading = "xDS")]
+    xds: xds::Settings,
+    #[command(flatten, next_help_heading = "Watches")]
+    watch: crate::watch::Settings,
+}
+
+fn controller_name(text: &str) -> Result<Arc<str>, &'static str> {
+    let is_path = |path: &str| !path.is_empty() && path.bytes().all(|byte| byte.is_ascii_graphic());
+    let is_valid = text
+        .split_once('/')
+        .is_some_and(|(domain, path)| crate::key::is_object_name(domain) && is_path(path));
+    (is_valid && text.len() <= 253).then(|| text.into()).ok_or("it must have the form DOMAIN/PATH")
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    ensure!(
+        args.watch.watch_overdue > args.watch.watch_timeout,
+        "--watch-overdue must be longer than --watch-timeout"
+    );
+    logs::init(&args.logs);
+    let metrics = Metrics::install().context("cannot set up metrics")?;
+    let shutdown = on_signal().context("cannot listen for signals")?;
+    let kube =
+        kube::Config::infer().await.context("no cluster to connect to: set KUBECONFIG, or run in a pod")?;
+    let namespace: Arc<str> = args.namespace.unwrap_or_else(|| kube.default_namespace.clone()).into();
+    let identity = replica::identity(&args.replica);
+    info!(version = env!("CARGO_PKG_VERSION"), %identity, %namespace, cluster = %kube.cluster_url, "starting");
+    let listener = TcpListener::bind(args.http_address).await;
+    let listener =
+        listener.with_context(|| format!("cannot listen on --http-address {}", args.http_address))?;
+    let client = client::connect(kube.clone()).context("cannot use the cluster's configuration")?;
+
+    let ((demand, demands), (report, reports)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
+    let (freshness, fresh) = watch::channel(Freshness::Unsynced);
+    let inputs = replica::Inputs {
+        kube,
+        controller_name: args.controller_name.clone(),
+        namespace: namespace.clone(),
+        identity: identity.clone(),
+        freshness: fresh,
+        ads: xds::Ads::new(args.xds, identity.clone(), demand, report),
+        reports,
+        quarantine: args.engine.quarantine,
+        shutdown: shutdown.clone(),
+    };
+    let replica = replica::start(args.replica, inputs).await?;
+
+    let (pulse, beats) = watch::channel(Pulse { at: Instant::now(), unsynced: Some("starting".to_owned()) });
+    let router = http::router(liveness(beats.clone()), readiness(beats, replica.serving), metrics);
+    tokio::spawn(async move { axum::serve(listener, router).await });
+
+    let collections = Collections::new(client, namespace.clone());
+    let inputs = engine::Inputs {
+        watches: Watches::start(&collections, &args.watch),
+        cache: Cache::open(&args.cache_dir),
+        demands,
+        leadership: replica.leadership,
+        members: replica.members,
+        arrivals: replica.arrivals,
+        shutdown,
+    };
+    let external_name_backends = args.enable_external_name_backends;
+    let context = engine::Context {
+        settings: args.engine,
+        translate: translate::Settings {
+            controller_name: args.controller_name,
+            namespace,
+            external_name_backends,
+        },
+        fleets: args.fleets,
+        collections,
+        identity,
+        authority: replica.authority,
+    };
+    engine::run(context, inputs, engine::Outputs { freshness, pulse }).await;
+    replica.stopped.await.context("could not hand over")?;
+    info!("stopped");
+    Ok(())
+}
+
+fn on_signal() -> std::io::Result<CancellationToken> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let shutdown = CancellationToken::new();
+    let guard = shutdown.clone().drop_guard();
+    tokio::spawn(async move {
+        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+        info!("shutting down");
+        drop(guard);
+    });
+    Ok(shutdown)
+}
+
+/// Never depends on the API server: restarting every replica during its outage would help nobody.
+fn liveness(pulse: watch::Receiver<Pulse>) -> http::Probe {
+    Arc::new(move || {
+        if pulse.borrow().at.elapsed() < STUCK { Ok(()) } else { Err("the main loop is stuck".to_owned()) }
+    })
+}
+
+/// A stale replica stays ready. It turns Envoys away itself, and can still start one that has nothing.
+fn readiness(pulse: watch::Receiver<Pulse>, serving: watch::Receiver<bool>) -> http::Probe {
+    Arc::new(move || match &pulse.borrow().unsynced {
+        Some(causes) => Err(format!("not synced:\n{causes}")),
+        None if *serving.borrow() => Ok(()),
+        None => Err("not serving xDS: it has no certificate yet, or is shutting down".to_owned()),
+    })
+}
