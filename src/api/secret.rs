@@ -1,6 +1,8 @@
-//! Secrets and ConfigMaps, trimmed to the certificates in them.
+//! Secrets and ConfigMaps, trimmed to their data. Only those that something refers to are held.
 //!
 //! The certificates are checked on arrival, so that a Gateway's every edit does not pay for it again.
+
+use std::{collections::BTreeMap, fmt};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::Value;
@@ -16,11 +18,40 @@ const AUTHORITIES: &str = "ca.crt";
 pub struct Secret {
     pub key_pair: Result<KeyPair, Unusable>,
     pub authorities: Result<Authorities, Unusable>,
+    pub data: Entries,
 }
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct ConfigMap {
     pub authorities: Result<Authorities, Unusable>,
+    pub data: Entries,
+}
+
+/// Values by key, which `Debug` leaves out.
+#[derive(Clone, PartialEq)]
+pub struct Entries(BTreeMap<Box<str>, Box<[u8]>>);
+
+impl Entries {
+    fn decode(object: &Value, text: &str, encoded: &str) -> Self {
+        let keys = [text, encoded].into_iter().filter_map(|field| object[field].as_object()).flatten();
+        let read = |key: &str| Some((key.into(), entry(object, text, encoded, key).ok()?.into()));
+        Self(keys.filter_map(|(key, _)| read(key)).collect())
+    }
+
+    pub fn get(&self, key: &str) -> Option<&[u8]> {
+        self.0.get(key).map(|value| &**value)
+    }
+
+    /// In the order of the keys.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &[u8])> {
+        self.0.iter().map(|(key, value)| (&**key, &**value))
+    }
+}
+
+impl fmt::Debug for Entries {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_set().entries(self.0.keys()).finish()
+    }
 }
 
 /// The value of a key in the object's field of text, or else in its field of base64.
@@ -39,6 +70,7 @@ impl Spec for Secret {
         Ok(Self {
             key_pair: entry("tls.crt").and_then(|chain| KeyPair::parse(&chain, &entry("tls.key")?)),
             authorities: entry(AUTHORITIES).and_then(|pem| Authorities::parse(&pem)),
+            data: Entries::decode(object, "stringData", "data"),
         })
     }
 }
@@ -46,6 +78,9 @@ impl Spec for Secret {
 impl Spec for ConfigMap {
     fn decode(object: &Value) -> Result<Self, DecodeError> {
         let pem = entry(object, "data", "binaryData", AUTHORITIES);
-        Ok(Self { authorities: pem.and_then(|pem| Authorities::parse(&pem)) })
+        Ok(Self {
+            authorities: pem.and_then(|pem| Authorities::parse(&pem)),
+            data: Entries::decode(object, "data", "binaryData"),
+        })
     }
 }

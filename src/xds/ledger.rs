@@ -22,7 +22,7 @@ use super::{
 };
 use crate::envoy::{
     Resource,
-    ResourceKind::{self, Cluster, Endpoints, Listener, Routes, Secret},
+    ResourceKind::{self, Cluster, Endpoints, Filter, Listener, Routes, Secret},
 };
 
 /// What a slot and its Gateway's rollout take besides the name, roughly, in bytes.
@@ -133,6 +133,14 @@ impl Ledger {
         self.outbox.remove(kind, name);
     }
 
+    /// Withdraws the configuration of a filter, to whose name the Envoy stays subscribed.
+    pub fn withdraw(&mut self, name: Arc<str>) {
+        if let Some(slot) = self.slot_mut(Filter, &name) {
+            (slot.held, slot.refusal) = (Held::Nothing, None);
+        }
+        self.outbox.remove(Filter, name);
+    }
+
     /// Answers a subscription to something that does not exist, so that whatever waits for it goes on.
     pub fn deny(&mut self, kind: ResourceKind, name: Arc<str>) {
         if let Some(slot) = self.slot_mut(kind, &name) {
@@ -165,8 +173,8 @@ impl Ledger {
             self.salt = self.salt.wrapping_add(1);
             resource = disguise(resource, self.salt);
         }
-        // A NACK of routes or secrets names no culprit, and spoils the rest of its response.
-        slot.alone = slot.suspect || matches!(kind, Routes | Secret);
+        // A NACK of routes, secrets or filters names no culprit, and spoils the rest of its response.
+        slot.alone = slot.suspect || matches!(kind, Routes | Secret | Filter);
         slot.inherited = false;
         if slot.debt == Debt::Due {
             slot.debt = Debt::InFlight;

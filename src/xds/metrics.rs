@@ -47,6 +47,7 @@ pub fn label(kind: ResourceKind) -> [KeyValue; 1] {
         ResourceKind::Cluster => "cluster",
         ResourceKind::Endpoints => "endpoints",
         ResourceKind::Secret => "secret",
+        ResourceKind::Filter => "filter",
         ResourceKind::Listener => "listener",
         ResourceKind::Routes => "routes",
     };

@@ -9,7 +9,7 @@ use envoy_types::pb::{
         },
         extensions::{
             filters::network::http_connection_manager::v3::{
-                HttpConnectionManager, http_connection_manager::RouteSpecifier,
+                HttpConnectionManager, http_connection_manager::RouteSpecifier, http_filter,
             },
             transport_sockets::tls::v3::{
                 CommonTlsContext, DownstreamTlsContext, UpstreamTlsContext,
@@ -39,14 +39,20 @@ pub fn of(resource: &Resource) -> Vec<(ResourceKind, String)> {
         ResourceKind::Listener => {
             let listener = Listener::decode(resource.body.clone()).unwrap_or_default();
             for chain in listener.filter_chains.into_iter().chain(listener.default_filter_chain) {
-                needs.extend(chain.filters.into_iter().filter_map(|filter| routes(filter.config_type?)));
+                needs.extend(
+                    chain
+                        .filters
+                        .into_iter()
+                        .filter_map(|filter| manager(filter.config_type?))
+                        .flat_map(http),
+                );
                 let context = chain.transport_socket.and_then(tls::<DownstreamTlsContext>);
                 needs.extend(
                     context.and_then(|context| context.common_tls_context).into_iter().flat_map(secrets),
                 );
             }
         }
-        ResourceKind::Endpoints | ResourceKind::Secret | ResourceKind::Routes => {}
+        ResourceKind::Endpoints | ResourceKind::Secret | ResourceKind::Filter | ResourceKind::Routes => {}
     }
     needs.sort();
     needs.dedup();
@@ -62,12 +68,19 @@ fn tls<M: Name + Default>(socket: TransportSocket) -> Option<M> {
     unpack(&any)
 }
 
-fn routes(config: filter::ConfigType) -> Option<(ResourceKind, String)> {
+fn manager(config: filter::ConfigType) -> Option<HttpConnectionManager> {
     let filter::ConfigType::TypedConfig(any) = config else { return None };
-    match unpack::<HttpConnectionManager>(&any)?.route_specifier? {
-        RouteSpecifier::Rds(rds) => Some((ResourceKind::Routes, rds.route_config_name)),
+    unpack(&any)
+}
+
+fn http(manager: HttpConnectionManager) -> impl Iterator<Item = (ResourceKind, String)> {
+    let routes = match manager.route_specifier {
+        Some(RouteSpecifier::Rds(rds)) => Some((ResourceKind::Routes, rds.route_config_name)),
         _ => None,
-    }
+    };
+    let discovered = (manager.http_filters.into_iter())
+        .filter(|filter| matches!(filter.config_type, Some(http_filter::ConfigType::ConfigDiscovery(_))));
+    discovered.map(|filter| (ResourceKind::Filter, filter.name)).chain(routes)
 }
 
 fn secrets(context: CommonTlsContext) -> impl Iterator<Item = (ResourceKind, String)> {

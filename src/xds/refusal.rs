@@ -11,6 +11,8 @@ use prost::Message;
 use crate::envoy::{Resource, ResourceKind, Version};
 
 const MAX_CAUSE: usize = 400;
+/// Envoy's complaints about these may quote a user's line or a key.
+const CREDENTIAL_SIGNS: [&str; 4] = ["basic auth", "credential key", "apikeyauth", "local jwks"];
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LAST_RETRY: Duration = Duration::from_secs(30);
 
@@ -53,6 +55,10 @@ fn is_failed_bind(text: &str) -> bool {
 fn cause(kind: ResourceKind, text: &str) -> String {
     if kind == ResourceKind::Secret || text.contains("PRIVATE KEY") {
         return "Envoy cannot load the certificate, key or CA bundle".into();
+    }
+    let lower = text.to_ascii_lowercase();
+    if CREDENTIAL_SIGNS.iter().any(|sign| lower.contains(sign)) {
+        return "Envoy cannot load the users, API keys or signing keys of a SecurityPolicy".into();
     }
     // A broken constraint comes with a dump of the resource, which may be long enough to crowd it out.
     let reason = match text.find("Proto constraint validation failed") {

@@ -1,7 +1,8 @@
 //! One Gateway's configuration and one Envoy's ledger in; the next step towards it, and how far it got, out.
 //!
-//! The order is clusters and at once their endpoints; then, when those are in place, listeners and routes; then,
-//! a grace period after those are accepted, the removal of clusters. Secrets and endpoints wait for nothing.
+//! The order is clusters and at once their endpoints; then, when those are in place, filters, listeners and routes;
+//! then, when those are accepted, the removal of filters, and a grace period later of clusters. Secrets and
+//! endpoints wait for nothing.
 //! Only this Gateway's resources are looked at, so a step costs as much as the Gateway is large.
 
 use std::{
@@ -14,10 +15,10 @@ use super::{
     Settings,
     ledger::Ledger,
     published::{Entry, Published},
-    slot::{Debt, Standing},
+    slot::{Debt, Held, Standing},
 };
 use crate::{
-    envoy::ResourceKind::{self, Cluster, Endpoints, Listener, Routes, Secret},
+    envoy::ResourceKind::{self, Cluster, Endpoints, Filter, Listener, Routes, Secret},
     report::{Acceptance, Rejection},
 };
 
@@ -66,6 +67,9 @@ impl Rollout {
             }
         };
         self.deny_the_rest(step);
+        if routed && self.target.is_some() {
+            self.withdraw_filters(step);
+        }
         self.retire_clusters(routed && !self.doubted && step.ledger.is_open(Listener), step);
         if self.target.as_ref().map(Arc::as_ptr) != self.latest.as_ref().map(Arc::as_ptr) {
             self.wake_at(self.pinned_until.unwrap_or(step.now));
@@ -116,15 +120,18 @@ impl Rollout {
         let warm = self.is_warm(target, step);
         let open = warm || self.has_waited(step.settings.warming_timeout, step.now);
         if open {
-            sent |= self.offer(target.of_kind(Listener), step) | self.offer(target.of_kind(Routes), step);
+            for kind in [Filter, Listener, Routes] {
+                sent |= self.offer(target.of_kind(kind), step);
+            }
         }
 
         let ledger = &*step.ledger;
         let standings: Vec<_> =
             target.of_kind(Listener).iter().map(|each| whole(each, target, ledger)).collect();
-        let unanswered = [Routes, Secret].into_iter().flat_map(|kind| target.of_kind(kind)).any(|entry| {
-            ledger.slot(entry.kind, &entry.name).is_some() && ledger.standing(entry) == Standing::Pending
-        });
+        let unanswered =
+            [Routes, Secret, Filter].into_iter().flat_map(|kind| target.of_kind(kind)).any(|entry| {
+                ledger.slot(entry.kind, &entry.name).is_some() && ledger.standing(entry) == Standing::Pending
+            });
         let settled = open && !unanswered && !standings.contains(&Standing::Pending);
         if settled {
             self.pinned_until = None;
@@ -219,13 +226,24 @@ impl Rollout {
 
     /// One unanswered subscription would keep all of a starting Envoy's ports closed.
     fn deny_the_rest(&self, step: &mut Step) {
-        for kind in [Endpoints, Secret, Routes] {
+        for kind in [Endpoints, Secret, Filter, Routes] {
             let owed = (step.ledger.slots(kind, step.prefix)).filter(|(name, slot)| {
                 slot.debt == Debt::Due && slot.sent.is_none() && !self.wanted(kind, name)
             });
             for name in owed.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
                 step.ledger.deny(kind, name);
             }
+        }
+    }
+
+    /// A filter that no route uses would go on fetching its keys.
+    fn withdraw_filters(&self, step: &mut Step) {
+        let unwanted = step.ledger.slots(Filter, step.prefix).filter(|(name, slot)| {
+            let is_held = matches!(slot.held, Held::At(_)) || slot.refusal.is_some();
+            is_held && slot.sent.is_none() && !self.wanted(Filter, name)
+        });
+        for name in unwanted.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
+            step.ledger.withdraw(name);
         }
     }
 
