@@ -97,6 +97,7 @@ impl Gateway {
 }
 
 impl Spec for Gateway {
+    const KEEPS_LABELS: bool = true;
     const KEEPS_STATUS: bool = true;
 
     fn decode(object: &Value) -> Result<Self, DecodeError> {

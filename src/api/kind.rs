@@ -15,6 +15,7 @@ use super::{
     kept_parameters::KeptParameters,
     listener_set::ListenerSet,
     namespace::Namespace,
+    policy::{BackendTrafficPolicy, ClientTrafficPolicy, SecurityPolicy},
     route::{GrpcRoute, HttpRoute, TcpRoute, TlsRoute, UdpRoute},
     secret::{ConfigMap, Secret},
     service::Service,
@@ -150,6 +151,12 @@ kinds! {
     ConfigMap(ConfigMap) = CORE, "ConfigMap", "configmaps", ["v1"], Scope::Namespaced, OnDemand;
 
     EnvoyProxy(EnvoyProxy) = BERTH, "EnvoyProxy", "envoyproxies", ["v1alpha1"], Scope::Namespaced, Required;
+    BackendTrafficPolicy(BackendTrafficPolicy) = BERTH, "BackendTrafficPolicy", "backendtrafficpolicies",
+        ["v1alpha1"], Scope::Namespaced, Optional;
+    ClientTrafficPolicy(ClientTrafficPolicy) = BERTH, "ClientTrafficPolicy", "clienttrafficpolicies",
+        ["v1alpha1"], Scope::Namespaced, Optional;
+    SecurityPolicy(SecurityPolicy) = BERTH, "SecurityPolicy", "securitypolicies",
+        ["v1alpha1"], Scope::Namespaced, Optional;
     KeptParameters(KeptParameters) = CORE, "ConfigMap", "configmaps", ["v1"],
         Scope::Own(super::kept_parameters::LABEL), Required;
     GatewayService(GatewayService) = CORE, "Service", "services", ["v1"],

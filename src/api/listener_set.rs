@@ -21,6 +21,7 @@ impl ListenerSet {
 }
 
 impl Spec for ListenerSet {
+    const KEEPS_LABELS: bool = true;
     const KEEPS_STATUS: bool = true;
 
     fn decode(object: &Value) -> Result<Self, DecodeError> {

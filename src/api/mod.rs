@@ -4,7 +4,11 @@
 //! and unknown fields are ignored, so an object from a newer Gateway API reaches `resolve`, which can
 //! say in its status what is not supported.
 
+#[macro_use]
+mod schema;
+
 pub mod backend_tls_policy;
+pub mod backend_traffic;
 pub mod certificate;
 pub mod class;
 pub mod condition;
@@ -20,9 +24,11 @@ pub mod listener;
 pub mod listener_set;
 pub mod namespace;
 mod object;
+pub mod policy;
 pub mod reference;
 pub mod route;
 pub mod secret;
+pub mod security;
 pub mod service;
 
 pub use kind::{Body, Kind, Presence, Scope, Typed};

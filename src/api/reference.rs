@@ -34,9 +34,10 @@ impl Default for ParentRef {
 }
 
 impl ParentRef {
-    pub fn to_gateway(gateway: &ObjectKey) -> Self {
-        let namespace = Some(gateway.namespace.to_string());
-        Self { namespace, name: gateway.name.to_string(), ..Self::default() }
+    /// For an object of Gateway API.
+    pub fn to(kind: Kind, key: &ObjectKey) -> Self {
+        let namespace = Some(key.namespace.to_string());
+        Self { kind: kind.name().into(), namespace, name: key.name.to_string(), ..Self::default() }
     }
 
     /// The Gateway or ListenerSet that it names, for a referrer in `namespace`.

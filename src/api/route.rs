@@ -135,6 +135,7 @@ macro_rules! routes {
             pub struct $kind(Route);
 
             impl Spec for $kind {
+                const KEEPS_LABELS: bool = true;
                 const KEEPS_STATUS: bool = true;
 
                 fn decode(object: &Value) -> Result<Self, DecodeError> {

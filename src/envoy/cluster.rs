@@ -20,7 +20,9 @@ use envoy_types::pb::{
 };
 
 use super::{
-    Resource, ResourceKind, canonical, endpoints, proto,
+    Resource, ResourceKind, canonical, endpoints,
+    policy::HOOKS,
+    proto,
     scope::{Scope, stat_name},
     tls,
 };
@@ -57,6 +59,9 @@ pub fn cluster(scope: Scope, backend: &Backend) -> Resource {
         ..Default::default()
     };
     discover(&mut cluster, &backend.target, scope.options.ipv6);
+    if backend.traffic.is_some() {
+        HOOKS.iter().for_each(|hooks| hooks.cluster(scope, backend, &mut cluster));
+    }
     Resource::new(ResourceKind::Cluster, name, canonical::encode(&cluster))
 }
 

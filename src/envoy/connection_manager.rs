@@ -15,8 +15,16 @@ use envoy_types::pb::{
     google::protobuf::Any,
 };
 
-use super::{access_log, canonical, proto, scope::Scope};
-use crate::{key::ListenerPort, model::ClientValidation};
+use super::{
+    access_log, canonical,
+    policy::{self, HOOKS, Stage},
+    proto,
+    scope::Scope,
+};
+use crate::{
+    key::ListenerPort,
+    model::{ClientValidation, Listener},
+};
 
 pub const CORS_FILTER: &str = "envoy.filters.http.cors";
 
@@ -24,19 +32,24 @@ pub fn connection_manager(
     scope: Scope,
     port: ListenerPort,
     routes: String,
+    listeners: &[Listener],
     clients: Option<&ClientValidation>,
 ) -> Any {
     let router = Router { suppress_envoy_headers: true, ..Default::default() };
+    let used = policy::used(listeners);
+    let mut filters = vec![
+        (Stage::Cors, filter(CORS_FILTER, canonical::pack(&Cors::default()))),
+        (Stage::Router, filter("envoy.filters.http.router", canonical::pack(&router))),
+    ];
+    filters.extend(HOOKS.iter().flat_map(|hooks| hooks.http_filters(scope, &used)));
+    filters.sort_by_key(|(stage, _)| *stage);
     let mut manager = HttpConnectionManager {
         stat_prefix: scope.stats(port),
         route_specifier: Some(RouteSpecifier::Rds(Rds {
             route_config_name: routes,
             config_source: proto::from_ads(),
         })),
-        http_filters: vec![
-            filter(CORS_FILTER, canonical::pack(&Cors::default())),
-            filter("envoy.filters.http.router", canonical::pack(&router)),
-        ],
+        http_filters: filters.into_iter().map(|(_, filter)| filter).collect(),
         upgrade_configs: vec![UpgradeConfig { upgrade_type: "websocket".into(), ..Default::default() }],
         http2_protocol_options: Some(proto::http2()),
         request_headers_timeout: proto::seconds(60),
@@ -61,10 +74,11 @@ pub fn connection_manager(
             ..Default::default()
         });
     }
+    HOOKS.iter().for_each(|hooks| hooks.connection_manager(scope, &used, &mut manager));
     canonical::pack(&manager)
 }
 
-fn filter(name: &str, config: Any) -> HttpFilter {
+pub fn filter(name: &str, config: Any) -> HttpFilter {
     HttpFilter {
         name: name.into(),
         config_type: Some(http_filter::ConfigType::TypedConfig(config)),

@@ -16,8 +16,8 @@ use envoy_types::pb::{
 };
 
 use super::{
-    Resource, ResourceKind, canonical, connection_manager::connection_manager, proto, scope::Scope, stream,
-    tls,
+    Resource, ResourceKind, canonical, connection_manager::connection_manager, policy::HOOKS, proto,
+    scope::Scope, stream, tls,
 };
 use crate::{
     key::{ListenerPort, Transport},
@@ -40,13 +40,14 @@ pub fn listener(scope: Scope, port: ListenerPort, container_port: u16, listeners
     let chains = Chains { scope, port };
     match listeners.iter().find(|each| each.protocol != Protocol::Closed).map(|each| (&each.protocol, each)) {
         Some((Protocol::Udp, only)) => {
-            let proxy = stream::udp_proxy(scope, port, &stream::udp_pool(port, only));
+            let proxy = stream::udp_proxy(scope, port, only);
             listener.listener_filters = vec![listener_filter("envoy.filters.udp_listener.udp_proxy", proxy)];
             listener.udp_listener_config = Some(Default::default());
         }
         Some((Protocol::Http, _)) => {
-            listener.filter_chains =
-                vec![chains.with(HTTP, connection_manager(scope, port, scope.routes(port, None), None))];
+            listener.filter_chains = vec![
+                chains.with(HTTP, connection_manager(scope, port, scope.routes(port, None), listeners, None)),
+            ];
         }
         Some((Protocol::Tcp, only)) => {
             listener.filter_chains = vec![chains.forward(only.routes.first().map(|route| &**route))]
@@ -101,8 +102,14 @@ impl Chains<'_> {
     }
 
     fn forward(&self, route: Option<&Route>) -> FilterChain {
-        let proxy = route.map(|route| stream::tcp_proxy(self.scope, self.port, route));
-        proxy.map(|proxy| self.with("envoy.filters.network.tcp_proxy", proxy)).unwrap_or_default()
+        let Some(route) = route else { return FilterChain::default() };
+        let mut chain =
+            self.with("envoy.filters.network.tcp_proxy", stream::tcp_proxy(self.scope, self.port, route));
+        if !route.policies.is_empty() {
+            let filters = HOOKS.iter().flat_map(|hooks| hooks.network_filters(self.scope, self.port, route));
+            chain.filters.splice(1..1, filters);
+        }
+        chain
     }
 
     fn terminating(&self, chain: FilterChain, termination: &Termination, protocols: &[&str]) -> FilterChain {
@@ -116,7 +123,13 @@ impl Chains<'_> {
     fn by_server_name(&self, owners: &Owners, listener: &Listener) -> Vec<FilterChain> {
         if let Protocol::Https(termination) = &listener.protocol {
             let routes = self.scope.routes(self.port, Some(&listener.hostname));
-            let manager = connection_manager(self.scope, self.port, routes, termination.clients.as_ref());
+            let manager = connection_manager(
+                self.scope,
+                self.port,
+                routes,
+                std::slice::from_ref(listener),
+                termination.clients.as_ref(),
+            );
             let chain = self.terminating(self.with(HTTP, manager), termination, &["h2", "http/1.1"]);
             return vec![named(&listener.hostname, chain)];
         }

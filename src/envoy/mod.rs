@@ -9,14 +9,17 @@ mod connection_manager;
 mod endpoints;
 mod listener;
 mod memo;
+mod policy;
 mod proto;
 pub(crate) mod readiness;
 mod resource;
 mod route;
 mod route_table;
 mod scope;
+mod security;
 mod stream;
 mod tls;
+mod traffic;
 
 pub(crate) use builder::Builder;
 pub use resource::{GatewayConfig, Resource, ResourceKind, Version, owner_of};

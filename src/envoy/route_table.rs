@@ -10,6 +10,7 @@ use envoy_types::pb::envoy::config::route::v3::{RouteConfiguration, VirtualHost}
 use super::{
     Resource, ResourceKind, canonical,
     memo::Memo,
+    policy::HOOKS,
     route::{self, Origin},
     scope::{Scope, stat_name},
 };
@@ -87,6 +88,11 @@ fn virtual_hosts(
     let encoded: Vec<_> = encoded.collect();
     let matches = Matches::new(listener);
     let prefix = scope.virtual_host(ListenerPort::tcp(origin.port), "");
+    let mut common = VirtualHost::default();
+    if !listener.policies.is_empty() {
+        HOOKS.iter().for_each(|hooks| hooks.virtual_host(scope, &listener.policies, &mut common));
+    }
+    let common = canonical::encode(&common);
     let mut host = Vec::new();
     for hostname in owners.hostnames(listener) {
         let domain = hostname.to_string();
@@ -96,6 +102,7 @@ fn virtual_hosts(
         for position in matches.of(hostname) {
             host.extend_from_slice(&encoded[position.route][position.entry]);
         }
+        host.extend_from_slice(&common);
         canonical::append(table, VIRTUAL_HOSTS, &host);
     }
 }

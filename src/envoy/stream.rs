@@ -12,7 +12,7 @@ use envoy_types::pb::{
     },
 };
 
-use super::{access_log::access_logs, canonical, scope::Scope};
+use super::{access_log::access_logs, canonical, policy::HOOKS, scope::Scope};
 use crate::{
     key::ListenerPort,
     model::{Backend, BackendProtocol, Listener, Route, Target, Weighted},
@@ -33,12 +33,16 @@ pub fn tcp_proxy(scope: Scope, port: ListenerPort, route: &Route) -> Any {
             tcp_proxy::ClusterSpecifier::WeightedClusters(tcp_proxy::WeightedCluster { clusters })
         }
     };
-    canonical::pack(&TcpProxy {
+    let mut proxy = TcpProxy {
         stat_prefix: scope.stats(port),
         cluster_specifier: Some(specifier),
         access_log: access_logs(scope, port, &[("route_name", &route.name)]),
         ..Default::default()
-    })
+    };
+    if !route.policies.is_empty() {
+        HOOKS.iter().for_each(|hooks| hooks.tcp_proxy(scope, route, &mut proxy));
+    }
+    canonical::pack(&proxy)
 }
 
 /// Envoy's UDP proxy takes one cluster, so a port has its own, and its oldest route decides the endpoints.
@@ -53,17 +57,19 @@ pub fn udp_pool(port: ListenerPort, listener: &Listener) -> Backend {
         protocol: BackendProtocol::Udp,
         target: Target::Pool(shares.iter().filter_map(member).collect()),
         tls: None,
+        traffic: shares.iter().find_map(|share| share.backend.as_ref()?.traffic.clone()),
     }
 }
 
-pub fn udp_proxy(scope: Scope, port: ListenerPort, pool: &Backend) -> Any {
+pub fn udp_proxy(scope: Scope, port: ListenerPort, listener: &Listener) -> Any {
+    let pool = &udp_pool(port, listener);
     let route = canonical::pack(&udp::Route { cluster: scope.cluster(Some(pool)) });
     let action = matcher::on_match::OnMatch::Action(TypedExtensionConfig {
         name: "route".into(),
         typed_config: Some(route),
     });
     let always = matcher::OnMatch { on_match: Some(action), keep_matching: false };
-    canonical::pack(&UdpProxyConfig {
+    let mut proxy = UdpProxyConfig {
         stat_prefix: scope.stats(port),
         route_specifier: Some(udp_proxy_config::RouteSpecifier::Matcher(Matcher {
             on_no_match: Some(Box::new(always)),
@@ -71,5 +77,9 @@ pub fn udp_proxy(scope: Scope, port: ListenerPort, pool: &Backend) -> Any {
         })),
         access_log: access_logs(scope, port, &[]),
         ..Default::default()
-    })
+    };
+    if let Some(route) = listener.routes.first().filter(|route| !route.policies.is_empty()) {
+        HOOKS.iter().for_each(|hooks| hooks.udp_proxy(scope, route, &mut proxy));
+    }
+    canonical::pack(&proxy)
 }

@@ -12,7 +12,7 @@ pub use dependents::Dependents;
 pub use reader::Reader;
 
 use crate::{
-    api::{Change, Kind, Object, ObjectRef, Presence, Typed, View},
+    api::{Change, Kind, Object, ObjectRef, Presence, Typed, View, policy},
     key::ObjectKey,
 };
 
@@ -22,6 +22,20 @@ pub enum Lookup {
     Object(ObjectRef),
     /// The objects of a kind that link to a target.
     Linked(Kind, ObjectRef),
+    /// The policies of any kind that select by label in a namespace.
+    Selectors(ObjectRef),
+}
+
+impl Lookup {
+    /// The lookup that lists an object of a kind under a target. A policy counts as part of an object that it
+    /// names, so that the many which have none need no lookup of their own.
+    fn of_link(kind: Kind, target: ObjectRef) -> Self {
+        match (policy::KINDS.contains(&kind), target.kind) {
+            (false, _) => Self::Linked(kind, target),
+            (true, Kind::Namespace) => Self::Selectors(target),
+            (true, _) => Self::Object(target),
+        }
+    }
 }
 
 #[derive(Debug, Default)]
@@ -49,7 +63,7 @@ impl Index {
                         .entry((object.kind, target.clone()))
                         .or_default()
                         .insert(reference.key.clone());
-                    changed.push(Lookup::Linked(object.kind, target));
+                    changed.push(Lookup::of_link(object.kind, target));
                 }
                 self.objects.entry(object.kind).or_default().insert(reference.key.clone(), object);
                 changed.push(Lookup::Object(reference));
@@ -85,7 +99,7 @@ impl Index {
                     self.links.remove(&link);
                 }
             }
-            Lookup::Linked(link.0, link.1)
+            Lookup::of_link(link.0, link.1)
         };
         object.links().into_iter().map(unlink).collect()
     }
@@ -119,6 +133,11 @@ impl Index {
         let objects = self.objects.get(&kind);
         let keys = self.links.get(&(kind, target.clone())).into_iter().flatten();
         keys.filter_map(move |key| objects?.get(key).map(Box::as_ref))
+    }
+
+    /// Berth's own policies, of any kind, that link to `target`.
+    pub fn policies<'a>(&'a self, target: &ObjectRef) -> impl Iterator<Item = &'a Object> + use<'a> {
+        policy::KINDS.map(|kind| self.linked_objects(kind, target)).into_iter().flatten()
     }
 
     /// Whether it is known if the object exists. An on-demand one is unknown until it has been fetched.

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 
 use super::{Index, Lookup};
 use crate::{
-    api::{Kind, Object, ObjectRef, Typed, View},
+    api::{Kind, Object, ObjectRef, Typed, View, policy},
     key::ObjectKey,
 };
 
@@ -45,6 +45,24 @@ impl<'a> Reader<'a> {
     ) -> impl Iterator<Item = &'a Object> + use<'a> {
         self.lookups.borrow_mut().push(Lookup::Linked(kind, target.clone()));
         self.index.linked_objects(kind, target)
+    }
+
+    /// Berth's own policies, of any kind, that name `target`.
+    pub fn policies(&self, target: &ObjectRef) -> impl Iterator<Item = &'a Object> + use<'a> {
+        self.lookups.borrow_mut().push(Lookup::Object(target.clone()));
+        self.index.policies(target)
+    }
+
+    /// Those that select by label in the namespace of `object`.
+    pub fn selectors(&self, object: &ObjectKey) -> impl Iterator<Item = &'a Object> + use<'a> {
+        let namespace = policy::namespace(object);
+        self.lookups.borrow_mut().push(Lookup::Selectors(namespace.clone()));
+        self.index.policies(&namespace)
+    }
+
+    /// Takes over the lookups of a fork.
+    pub fn join(&self, fork: Self) {
+        self.lookups.borrow_mut().extend(fork.lookups.into_inner());
     }
 
     /// A reader of the same index whose lookups are noted apart.

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{Backend, Weighted};
+use super::{Backend, Weighted, policy::Policies};
 
 /// Fractions are in millionths.
 pub const WHOLE: u32 = 1_000_000;
@@ -74,6 +74,8 @@ pub struct Regex {
 pub struct Rule {
     /// Its own name, or else its position. It names no resource.
     pub name: String,
+    /// In `spec.rules`.
+    pub position: usize,
     pub grpc: bool,
     pub filters: Filters,
     /// With none, and no redirect, the rule answers with an error.
@@ -81,6 +83,7 @@ pub struct Rule {
     pub request_timeout: Option<Duration>,
     pub backend_timeout: Option<Duration>,
     pub retry: Option<Box<Retry>>,
+    pub policies: Policies,
 }
 
 #[derive(Debug, Clone, PartialEq)]

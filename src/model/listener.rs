@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Hostname, Route};
+use super::{Hostname, Route, policy::Policies};
 use crate::{api::certificate::KeyPair, key::ObjectKey};
 
 #[derive(Debug, Clone, PartialEq)]
@@ -11,6 +11,8 @@ pub struct Listener {
     pub protocol: Protocol,
     /// Oldest first.
     pub routes: Vec<Arc<Route>>,
+    /// What a route without policies of its own has here.
+    pub policies: Policies,
 }
 
 #[derive(Debug, Clone, PartialEq)]

@@ -8,7 +8,10 @@ pub mod hostname;
 pub mod hosts;
 pub mod http;
 mod listener;
+pub mod policy;
 mod route;
+pub mod security;
+pub mod traffic;
 
 use std::collections::BTreeMap;
 

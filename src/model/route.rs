@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Backend, Hostname, Weighted, http};
+use super::{Backend, Hostname, Weighted, http, policy::Policies};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Route {
@@ -11,8 +11,10 @@ pub struct Route {
     /// At least one, as the route has them: they are not yet narrowed to a listener's.
     pub hostnames: Vec<Hostname>,
     pub rules: Rules,
-    /// Every backend that the rules name.
+    /// Every backend that the rules and their policies name.
     pub backends: Vec<Arc<Backend>>,
+    /// Of [`Rules::Stream`]. Every other rule has its own.
+    pub policies: Policies,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -25,14 +27,20 @@ pub enum Rules {
 
 impl Route {
     pub fn new(name: String, hostnames: Vec<Hostname>, rules: Rules) -> Self {
-        let mut backends: Vec<Arc<Backend>> = match &rules {
+        let backends = match &rules {
             Rules::Http(entries) => entries.iter().flat_map(|entry| entry.rule.backends()).cloned().collect(),
             Rules::Stream(shares) => shares.iter().filter_map(|share| share.backend.clone()).collect(),
         };
-        backends.sort_by(|a, b| a.name.cmp(&b.name));
-        backends.dedup_by(|a, b| a.name == b.name);
-        backends.shrink_to_fit();
-        Self { name, hostnames, rules, backends }
+        Self { name, hostnames, rules, backends: Vec::new(), policies: Policies::default() }
+            .with_backends(backends)
+    }
+
+    pub fn with_backends(mut self, more: Vec<Arc<Backend>>) -> Self {
+        self.backends.extend(more);
+        self.backends.sort_by(|a, b| a.name.cmp(&b.name));
+        self.backends.dedup_by(|a, b| a.name == b.name);
+        self.backends.shrink_to_fit();
+        self
     }
 
     pub fn entries(&self) -> &[http::Entry] {

@@ -3,18 +3,20 @@
 use std::{
     cmp::Ordering,
     collections::{BTreeMap, HashMap},
+    sync::Arc,
 };
 
 use super::{
-    Attachment, PolicyVerdict, ResolvedRoute, RouteMemo, RouteVerdict, Settings,
-    budget::{Budget, Place},
+    Attachment, PolicyVerdict, ResolvedRoute, RouteVerdict,
+    budget::{Budget, Place, Size},
     listener::Listener,
     members::Member,
+    policy::Engine,
 };
 use crate::{
     api::{Meta, Object, ObjectRef, reference::ParentRef, route},
     index::Reader,
-    model::Protocol,
+    model::{Protocol, Route},
 };
 
 #[derive(Default)]
@@ -36,13 +38,14 @@ pub fn by_age(a: &Meta, b: &Meta) -> Ordering {
 }
 
 /// Routes are taken oldest first, so it is the newest that a limit refuses.
-pub fn attach(
-    reader: &Reader,
-    settings: &Settings,
-    memo: &mut RouteMemo,
-    members: &mut [Member],
-    budget: &mut Budget,
-) -> Attached {
+pub fn attach(mut engine: Engine, members: &mut [Member], budget: &mut Budget) -> Attached {
+    let (reader, settings) = (engine.reader, engine.settings);
+    let inherited = engine.inherited(members);
+    let listeners = members.iter_mut().flat_map(|member| &mut member.listeners);
+    listeners
+        .zip(inherited.iter().flatten())
+        .for_each(|(listener, each)| listener.policies = each.policies());
+
     let mut objects: Vec<&Object> = Vec::new();
     for member in members.iter() {
         objects.extend(route::KINDS.iter().flat_map(|kind| reader.linked_objects(*kind, &member.reference)));
@@ -56,7 +59,7 @@ pub fn attach(
     let mut places = Vec::new();
     for object in objects {
         let Some(spec) = object.body.route() else { continue };
-        let route = memo.get(reader, settings, object, spec);
+        let route = engine.memo.get(reader, settings, object, spec);
         places.clear();
         let mut parents = Vec::with_capacity(1);
         for (position, (parent, target)) in spec.parent_refs.iter().zip(&route.parents).enumerate() {
@@ -66,17 +69,35 @@ pub fn attach(
         }
         places.sort_unstable();
         places.dedup();
-        match budget.admit_route(&route, &places, members) {
+        let on = |at: &Place| {
+            (model(&route, &members[at.member].listeners[at.listener]), &inherited[at.member][at.listener])
+        };
+        let dressed = engine.dress(object, &route, places.iter().map(on));
+        let size = Size::covering(dressed.iter().map(|each| &*each.size));
+        let admitted = budget.admit_route(&route, size.as_ref().unwrap_or(&route.size), &places, members);
+        engine.settle(admitted.is_ok());
+        match admitted {
             Ok(()) => {
-                for place in &places {
-                    add(&mut members[place.member].listeners[place.listener], &route, &mut attached);
+                for (position, place) in places.iter().enumerate() {
+                    let listener = &mut members[place.member].listeners[place.listener];
+                    let model = dressed.get(position).map_or(model(&route, listener), |each| &each.route);
+                    add(listener, &route, model, &mut attached);
                 }
             }
             Err(refusal) => parents.iter_mut().for_each(|(_, outcome)| *outcome = refusal.min(*outcome)),
         }
         attached.routes.insert(route.reference.clone(), RouteVerdict { route, parents });
     }
+    attached.waiting |= engine.finish(&mut attached.policies);
     attached
+}
+
+/// Without policies.
+fn model<'r>(route: &'r ResolvedRoute, listener: &Listener) -> &'r Arc<Route> {
+    match (&listener.protocol, &route.reencrypted) {
+        (Protocol::TlsTerminate(_), Some(reencrypted)) => reencrypted,
+        _ => &route.model,
+    }
 }
 
 /// Adds the listeners that take the route through one of its parent references to `places`.
@@ -117,12 +138,8 @@ fn select(
 }
 
 /// A route with no valid rule is not counted, but its matches still answer with an error.
-fn add(listener: &mut Listener, route: &ResolvedRoute, attached: &mut Attached) {
+fn add(listener: &mut Listener, route: &ResolvedRoute, model: &Arc<Route>, attached: &mut Attached) {
     listener.verdict.attached_routes += usize::from(route.usable);
-    let model = match (&listener.protocol, &route.reencrypted) {
-        (Protocol::TlsTerminate(_), Some(reencrypted)) => reencrypted,
-        _ => &route.model,
-    };
     if listener.verdict.served {
         listener.routes.push(model.clone());
     }

@@ -62,7 +62,7 @@ impl<'r, 'a> Backends<'r, 'a> {
         self.resolve(reference).map_err(|fault| self.unresolved.push(fault.at(field))).ok().map(Arc::new)
     }
 
-    fn resolve(&mut self, reference: &Reference) -> Result<Backend, Fault> {
+    pub fn resolve(&mut self, reference: &Reference) -> Result<Backend, Fault> {
         let object = follow(self.reader, self.route, reference, &SERVICE)?;
         let service: View<Service> = object.view().expect("only a Service was expected");
         let number = (reference.port.ok_or_else(|| Fault::unsupported("is required for a Service")))
@@ -101,7 +101,13 @@ impl<'r, 'a> Backends<'r, 'a> {
             BackendProtocol::Tcp => "tcp",
             BackendProtocol::Udp => "udp",
         };
-        Ok(Backend { name: format!("{scheme}/{}/{number}", service.meta.key).into(), protocol, target, tls })
+        Ok(Backend {
+            name: format!("{scheme}/{}/{number}", service.meta.key).into(),
+            protocol,
+            target,
+            tls,
+            traffic: None,
+        })
     }
 
     fn port(&self, service: View<'a, Service>, number: u16) -> Result<&'a service::ServicePort, Fault> {

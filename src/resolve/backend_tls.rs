@@ -32,7 +32,8 @@ pub fn of(
         reader.linked::<BackendTlsPolicy>(&ObjectRef::new(Kind::Service, key.clone())).collect();
     policies.sort_by(|a, b| by_age(a.meta, b.meta));
     let mut tell = |policy: View<BackendTlsPolicy>, refusal, unresolved| {
-        let verdict = PolicyVerdict { generation: policy.meta.generation, refusal, unresolved };
+        let verdict =
+            PolicyVerdict { generation: policy.meta.generation, refusal, unresolved, ..Default::default() };
         verdict.merge_into(&reference(policy), verdicts);
     };
 

@@ -81,6 +81,7 @@ impl Budget {
     pub fn admit_route(
         &mut self,
         route: &ResolvedRoute,
+        size: &Size,
         places: &[Place],
         members: &[Member],
     ) -> Result<(), Attachment> {
@@ -90,9 +91,9 @@ impl Budget {
         if self.routes >= self.limits.routes_per_gateway {
             return Err(Attachment::TooManyRoutes { limit: self.limits.routes_per_gateway });
         }
-        let bytes = self.count(route, places, members, 1);
-        if !self.spend(bytes, &route.size.shared) {
-            self.count(route, places, members, -1);
+        let bytes = self.count(route, size, places, members, 1);
+        if !self.spend(bytes, &size.shared) {
+            self.count(route, size, places, members, -1);
             return Err(Attachment::TooLarge { limit: self.limits.config_bytes_per_gateway });
         }
         self.routes += 1;
@@ -111,14 +112,21 @@ impl Budget {
     }
 
     /// Adds the route to its listeners' hostnames and returns the cost, or with a `sign` of -1 undoes that.
-    fn count(&mut self, route: &ResolvedRoute, places: &[Place], members: &[Member], sign: isize) -> usize {
+    fn count(
+        &mut self,
+        route: &ResolvedRoute,
+        size: &Size,
+        places: &[Place],
+        members: &[Member],
+        sign: isize,
+    ) -> usize {
         let mut bytes = 0;
         for place in places {
             let listener = &members[place.member].listeners[place.listener];
             let hosts = self.hosts.entry(*place).or_default();
             for hostname in &route.model.hostnames {
                 if let Some(table) = listener.hostname.intersect(hostname) {
-                    bytes += hosts.count(hostname, table, route.size.each_copy, sign);
+                    bytes += hosts.count(hostname, table, size.each_copy, sign);
                 }
             }
         }
@@ -184,7 +192,16 @@ impl Size {
         let clusters = route.backends.iter().map(|backend| (backend.name.clone(), CLUSTER));
         let trusts = route.backends.iter().filter_map(|backend| backend.tls.as_ref()?.trust.as_ref());
         let trusts = trusts.map(|trust| (trust.name.as_str().into(), trust.pem.len()));
-        Self { each_copy, shared: clusters.chain(trusts).collect() }
+        Self { each_copy: each_copy + route.policies.size(), shared: clusters.chain(trusts).collect() }
+    }
+
+    /// Of a route whose policies differ among its listeners. `None` for no sizes.
+    pub fn covering<'a>(sizes: impl Iterator<Item = &'a Self> + Clone) -> Option<Self> {
+        let each_copy = sizes.clone().map(|size| size.each_copy).max()?;
+        let mut shared: Vec<_> = sizes.flat_map(|size| &size.shared).cloned().collect();
+        shared.sort_unstable();
+        shared.dedup();
+        Some(Self { each_copy, shared })
     }
 }
 
@@ -196,7 +213,13 @@ fn entry(route: &Route, entry: &Entry) -> usize {
     };
     let values = matcher.headers.iter().chain(&matcher.query).map(|(name, value)| name.len() + text(value));
     let retry = rule.retry.as_ref().map_or(0, |retry| 4 * ITEM + 2 * retry.codes.len());
-    let common = ENTRY + route.name.len() + rule.name.len() + path + values.sum::<usize>() + retry;
+    let common = ENTRY
+        + route.name.len()
+        + rule.name.len()
+        + path
+        + values.sum::<usize>()
+        + retry
+        + rule.policies.size();
     let backends: usize = rule.destinations.iter().map(|each| backend(each.share.backend.as_deref())).sum();
     let with = |filters: &Filters| {
         let strips_prefix =

@@ -10,6 +10,7 @@ use super::{
     listener::port_of,
     members::{Member, members},
     namespaces::Admission,
+    policy::Engine,
 };
 use crate::{
     api::{
@@ -59,10 +60,11 @@ pub fn gateway(reader: &Reader, request: &Request, memo: &mut RouteMemo) -> Opti
         .at("spec.allowedListeners.namespaces");
     let mut members = members(reader, gateway, admission.as_ref().unwrap_or(&Admission::None));
     conflict::refuse_conflicts(&mut members);
+    let mut engine = Engine::new(reader, settings, memo);
     let mut budget = Budget::new(in_force.limits);
     members.iter_mut().flat_map(|member| &mut member.listeners).for_each(|each| budget.admit_listener(each));
     conflict::mark_overlaps(&mut members);
-    let attached = attachment::attach(reader, settings, memo, &mut members, &mut budget);
+    let attached = attachment::attach(engine, &mut members, &mut budget);
 
     let client_certificate = client_certificate(reader, gateway);
     let options = options(reader, &in_force, client_certificate.clone().ok().flatten());
@@ -196,6 +198,7 @@ fn ports(members: &mut [Member]) -> BTreeMap<ListenerPort, Vec<model::Listener>>
                 hostname: listener.hostname.clone(),
                 protocol: listener.protocol.clone(),
                 routes: std::mem::take(&mut listener.routes),
+                policies: std::mem::take(&mut listener.policies),
             });
         }
     }

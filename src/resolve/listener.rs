@@ -16,7 +16,7 @@ use crate::{
     },
     index::Reader,
     key::ListenerPort,
-    model::{ClientValidation, Hostname, Protocol, Route, Termination},
+    model::{ClientValidation, Hostname, Protocol, Route, Termination, policy::Policies},
 };
 
 /// Listeners of one family can share a port.
@@ -35,6 +35,7 @@ pub struct Listener {
     pub admission: Admission,
     pub protocol: Protocol,
     pub routes: Vec<Arc<Route>>,
+    pub policies: Policies,
     pub verdict: ListenerVerdict,
     /// Its field in its owner.
     pub field: String,
@@ -74,6 +75,7 @@ impl<'r, 'a> Checker<'r, 'a> {
             admission: Admission::None,
             protocol: Protocol::Closed,
             routes: Vec::new(),
+            policies: Policies::default(),
             field: format!("spec.listeners[{position}]"),
             verdict: ListenerVerdict {
                 name: spec.name.clone(),

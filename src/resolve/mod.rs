@@ -20,10 +20,13 @@ mod listener;
 mod matches;
 mod members;
 mod namespaces;
+mod policy;
 mod regex;
 mod retry;
 mod route;
 mod rule;
+mod security;
+mod traffic;
 mod values;
 mod verdict;
 
@@ -31,6 +34,7 @@ use std::sync::Arc;
 
 pub use fault::{Fault, Reason};
 pub(crate) use gateway::{failed, gateway, internal_error};
+pub(crate) use policy::missing_targets;
 pub use route::{ResolvedRoute, RouteMemo};
 pub use verdict::{
     Attachment, GatewayVerdict, ListenerSetVerdict, ListenerVerdict, PolicyVerdict, Resolved, RouteVerdict,

@@ -7,6 +7,7 @@ use super::{
     backend::Backends,
     budget::Size,
     fault::{At, Fault, each},
+    policy::{self, Wardrobe},
     rule, values,
 };
 use crate::{
@@ -34,26 +35,37 @@ pub struct ResolvedRoute {
     /// A TLSRoute's model where the listener ends TLS, and so its backends' TLS policies apply.
     pub(super) reencrypted: Option<Arc<model::Route>>,
     pub(super) policies: Vec<(ObjectRef, PolicyVerdict)>,
+    /// The policies of Berth's own kinds that name it.
+    pub(super) named_by: Vec<ObjectRef>,
     pub(super) size: Size,
     pub(super) waiting: bool,
 }
 
-/// The routes that have been resolved, until their owner forgets them.
+/// The routes and policies that have been resolved, until their owner forgets them.
 #[derive(Debug, Default)]
 pub struct RouteMemo {
     held: HashMap<ObjectRef, Arc<ResolvedRoute>>,
     fresh: Vec<(ObjectRef, Vec<Lookup>)>,
+    wardrobes: HashMap<ObjectRef, Wardrobe>,
+    pub(super) policies: policy::Memo,
 }
 
 impl RouteMemo {
-    /// Must be called when the answer to one of the route's lookups changes.
-    pub fn forget(&mut self, route: &ObjectRef) {
-        self.held.remove(route);
+    /// Must be called when the answer to one of the object's lookups changes.
+    pub fn forget(&mut self, object: &ObjectRef) {
+        self.held.remove(object);
+        self.wardrobes.remove(object);
+        self.policies.forget(object);
     }
 
-    /// The routes resolved since the last call, with their lookups.
+    /// Those resolved since the last call, with their lookups.
     pub fn take_fresh(&mut self) -> Vec<(ObjectRef, Vec<Lookup>)> {
+        self.fresh.append(&mut self.policies.fresh);
         std::mem::take(&mut self.fresh)
+    }
+
+    pub(super) fn wardrobe(&mut self, route: &ObjectRef) -> &mut Wardrobe {
+        self.wardrobes.entry(route.clone()).or_default()
     }
 
     pub(super) fn get(
@@ -125,6 +137,7 @@ fn resolve(reader: &Reader, settings: &Settings, object: &Object, spec: &Route) 
         model: plain,
         reencrypted,
         policies: backends.policies.into_iter().collect(),
+        named_by: reader.policies(&reference).map(Object::reference).collect(),
         waiting: reader.is_waiting(),
         reference,
     }

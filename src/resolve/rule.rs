@@ -35,7 +35,7 @@ pub fn entries(rules: &[Rule], backends: &mut Backends, invalid: &mut Vec<Fault>
         let checked = fault.map_or(checked, Err).map_err(|fault| invalid.push(fault.at(&field)));
         let name = rule.name.clone().filter(|name| crate::key::is_object_name(name));
         let name = name.unwrap_or_else(|| position.to_string());
-        let rule = Arc::new(http::Rule { name, grpc, ..checked.unwrap_or_default() });
+        let rule = Arc::new(http::Rule { name, position, grpc, ..checked.unwrap_or_default() });
         entries.extend(matchers.into_iter().map(|(matcher, rank)| Entry {
             matcher,
             rank,

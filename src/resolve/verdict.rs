@@ -107,12 +107,16 @@ pub enum Attachment {
 }
 
 /// What a policy of any kind is told about one Gateway, its ancestor.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct PolicyVerdict {
     pub generation: i64,
     /// Why it is not accepted.
     pub refusal: Option<Fault>,
     pub unresolved: Vec<Fault>,
+    /// It is in force at some target, whatever was refused at another.
+    pub applies: bool,
+    /// The more specific policies of its kind that replace it, or change it by a merge.
+    pub overridden_by: BTreeSet<ObjectKey>,
 }
 
 impl PolicyVerdict {

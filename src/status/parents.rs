@@ -41,13 +41,27 @@ pub fn route(subject: &Subject, parents: Vec<(ParentRef, Standing<(&ResolvedRout
 pub fn policy(subject: &Subject, ancestors: Vec<(ParentRef, Standing<&PolicyVerdict>)>) -> Value {
     merge(subject, &ANCESTORS, ancestors, |conditions, verdict| {
         conditions.set(&match &verdict.refusal {
+            Some(fault) if verdict.applies => {
+                let message = format!("{fault}. The policy still applies wherever else it can");
+                Condition { message, ..fault.denies("Accepted") }
+            }
             Some(fault) => fault.denies("Accepted"),
             None => Condition::new("Accepted", true, "Accepted", "The policy is accepted"),
         });
+        conditions.put("Overridden", overridden(verdict).as_ref());
         // The references of a policy that was refused for another cause were not followed.
         let followed = verdict.refusal.is_none() || !verdict.unresolved.is_empty();
         conditions.put("ResolvedRefs", followed.then(|| Fault::resolved_refs(&verdict.unresolved)).as_ref());
     })
+}
+
+fn overridden(verdict: &PolicyVerdict) -> Option<Condition> {
+    const SHOWN: usize = 16;
+    let all = &verdict.overridden_by;
+    let mut names: Vec<_> = all.iter().take(SHOWN).map(ToString::to_string).collect();
+    names.extend((all.len() > SHOWN).then(|| format!("and {} more", all.len() - SHOWN)));
+    let message = format!("More specific policies override it at their targets: {}", names.join(", "));
+    (!all.is_empty()).then(|| Condition::new("Overridden", true, "Overridden", message))
 }
 
 fn accepted(route: &ResolvedRoute, attachment: Attachment) -> Condition {

@@ -103,6 +103,11 @@ impl Translator {
             None => {}
         }
 
+        if !changed.is_empty() && subject.kind.keeps_status() {
+            // Their target may have come or gone.
+            effects.statuses.extend(self.index.policies(&subject).map(|policy| policy.reference()));
+        }
+
         let mut stale: BTreeSet<ObjectRef> =
             changed.iter().flat_map(|lookup| self.dependents.of(lookup)).cloned().collect();
         if !changed.is_empty() && matches!(subject.kind, Kind::Gateway | Kind::GatewayClass) {

@@ -62,7 +62,7 @@ impl Translator {
         effects
     }
 
-    /// The routes that name a Gateway or its ListenerSets. If it turns out not to be this controller's,
+    /// The routes that name a Gateway or its ListenerSets, and the policies that name any of these. If it turns out not to be this controller's,
     /// they may still have entries from when it was.
     fn children(&self, gateway: &ObjectKey) -> Vec<ObjectRef> {
         let gateway = ObjectRef::new(Kind::Gateway, gateway.clone());
@@ -73,7 +73,10 @@ impl Translator {
         let mut children = Vec::new();
         for parent in sets.chain([gateway.clone()]) {
             let routes = route::KINDS.iter().flat_map(|kind| self.index.linked_objects(*kind, &parent));
-            children.extend(routes.map(|route| route.reference()));
+            for object in routes.map(|route| route.reference()).chain([parent.clone()]) {
+                children.extend(self.index.policies(&object).map(|policy| policy.reference()));
+                children.extend((object != parent).then_some(object));
+            }
         }
         children
     }

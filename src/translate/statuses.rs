@@ -168,7 +168,8 @@ impl Translator {
         status::route(subject, parents.collect())
     }
 
-    /// Every kind of policy has the Gateways under which it takes effect as its ancestors.
+    /// Every kind of policy has the Gateways under which it takes effect as its ancestors. A target that does
+    /// not exist leads to none, and stands for itself.
     fn policy_status(&self, subject: &Subject) -> Value {
         let (meta, reference) = (&subject.object.meta, subject.object.reference());
         let mut gateways = self.judges.get(&reference).cloned().unwrap_or_default();
@@ -176,6 +177,10 @@ impl Translator {
         let written = written
             .filter_map(|entry| serde_json::from_value::<ParentRef>(entry["ancestorRef"].clone()).ok());
         gateways.extend(written.filter_map(|ancestor| Some(ancestor.target(&meta.key.namespace)?.key)));
+        let missing = resolve::missing_targets(&self.index, subject.object);
+        gateways.retain(|gateway| {
+            !missing.iter().any(|(target, _)| target.kind == Kind::Gateway && target.key == *gateway)
+        });
         let standing = |gateway: &ObjectKey| {
             let Standing::Known(resolved) = self.standing(gateway)? else { return Some(Standing::Unknown) };
             let verdict = resolved.policies.get(&reference)?;
@@ -185,8 +190,12 @@ impl Translator {
                 Standing::Unknown
             })
         };
-        let ancestors =
-            gateways.iter().filter_map(|gateway| Some((ParentRef::to_gateway(gateway), standing(gateway)?)));
-        status::policy(subject, ancestors.collect())
+        let ancestors = gateways
+            .iter()
+            .filter_map(|gateway| Some((ParentRef::to(Kind::Gateway, gateway), standing(gateway)?)));
+        let missing = missing
+            .iter()
+            .map(|(target, verdict)| (ParentRef::to(target.kind, &target.key), Standing::Known(verdict)));
+        status::policy(subject, missing.chain(ancestors).collect())
     }
 }

@@ -3,27 +3,6 @@
 //! The CRD is generated from these types, and their comments are its descriptions. Every field is
 //! optional and the schema has no defaults, since a default would override the class's value in a merge.
 
-/// Declares an object of the schema, all of whose fields are optional.
-macro_rules! section {
-    ($(#[$meta:meta])* $name:ident { $($(#[$field_meta:meta])* $field:ident: $type:ty,)* }) => {
-        #[derive(Debug, Clone, Default, PartialEq, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
-        #[serde(rename_all = "camelCase")]
-        $(#[$meta])*
-        pub struct $name {
-            $($(#[$field_meta])* #[serde(skip_serializing_if = "Option::is_none")] pub $field: Option<$type>,)*
-        }
-    };
-}
-
-/// Declares a closed set of words.
-macro_rules! words {
-    ($(#[$meta:meta])* $name:ident { $($word:ident),* $(,)? }) => {
-        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
-        $(#[$meta])*
-        pub enum $name { $($word),* }
-    };
-}
-
 mod kubernetes;
 mod telemetry;
 
@@ -34,9 +13,7 @@ pub use kubernetes::*;
 use serde_json::Value;
 pub use telemetry::*;
 
-use super::{DecodeError, Spec, field};
-
-const DURATION: &str = "^([0-9]{1,5}(h|m|s|ms)){1,4}$";
+use super::{DecodeError, Spec, field, schema::DURATION};
 
 /// The spec is shared with the parameters of every Gateway that uses it unchanged.
 #[derive(Debug, Clone, Default, PartialEq)]

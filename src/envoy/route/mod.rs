@@ -11,6 +11,7 @@ use std::ops::Range;
 use envoy_types::pb::envoy::config::route::v3::{self as pb, DirectResponseAction, route::Action};
 
 use super::{
+    policy::{HOOKS, RouteSite},
     proto,
     scope::{Scope, stat_name},
 };
@@ -69,6 +70,9 @@ pub fn routes(scope: Scope, origin: Origin, route: &Route, entry: &Entry) -> Vec
                 ..Default::default()
             });
         }
+    }
+    if !entry.rule.policies.is_empty() {
+        HOOKS.iter().for_each(|hooks| hooks.routes(scope, &RouteSite { route, entry }, &mut routes));
     }
     routes
 }

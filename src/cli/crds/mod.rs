@@ -1,5 +1,7 @@
 //! `berth crds`: the Rust types in, their CustomResourceDefinitions out. `crds/` holds the same text.
 
+mod policy;
+
 use std::{fs, io::Write, path::PathBuf};
 
 use anyhow::{Context, anyhow};
@@ -73,9 +75,7 @@ fn files() -> anyhow::Result<Vec<(String, String)>> {
 }
 
 fn definition<Spec: JsonSchema>(kind: Kind, short_name: &str, columns: &[(&str, &str)]) -> Value {
-    let mut root = schemars::schema_for!(Spec).to_value();
-    let types = root["$defs"].take();
-    let spec = structural(&root, &types, true);
+    let spec = schema::<Spec>();
     let columns =
         columns.iter().map(|(name, path)| json!({"name": name, "type": "string", "jsonPath": path}));
     let age = json!({"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"});
@@ -108,6 +108,12 @@ fn definition<Spec: JsonSchema>(kind: Kind, short_name: &str, columns: &[(&str, 
             }],
         },
     })
+}
+
+fn schema<T: JsonSchema>() -> Value {
+    let mut root = schemars::schema_for!(T).to_value();
+    let types = root["$defs"].take();
+    structural(&root, &types, true)
 }
 
 /// The schema as Kubernetes wants it: with no references and no null types. Kubernetes' own types lose their

@@ -1,0 +1,159 @@
+//! The fields that say where a policy applies.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement};
+use kube::core::Selector;
+
+use super::{Policy, Target};
+use crate::{
+    api::{DecodeError, Kind, ObjectRef},
+    key::ObjectKey,
+};
+
+section! {
+    Head {
+        /// One object in this namespace, or one of its listeners or rules. Use targetRefs for several.
+        target_ref: TargetRef,
+        /// Objects in this namespace, or listeners or rules of theirs.
+        #[schemars(length(max = 64))]
+        target_refs: Vec<TargetRef>,
+        /// Picks objects in this namespace by their labels.
+        #[schemars(length(max = 16))]
+        target_selectors: Vec<TargetSelector>,
+        /// Merges this policy over the next less specific one, which it would otherwise replace whole.
+        merge_type: MergeType,
+        /// Applies this policy as well as any more specific one, so that no route's policy can drop it.
+        enforced: bool,
+    }
+}
+
+words!(MergeType {
+    StrategicMerge,
+    #[serde(rename = "JSONMerge")]
+    JsonMerge
+});
+
+section! {
+    #[schemars(extend("required" = ["group", "kind", "name"]))]
+    TargetRef {
+        /// Always gateway.networking.k8s.io.
+        #[schemars(length(max = 253))]
+        group: String,
+        /// The target's kind.
+        #[schemars(length(max = 63))]
+        kind: String,
+        /// The target's name.
+        #[schemars(length(min = 1, max = 253))]
+        name: String,
+        /// The name of one of the target's listeners or rules.
+        #[schemars(length(min = 1, max = 253))]
+        section_name: String,
+    }
+}
+
+section! {
+    #[schemars(extend("required" = ["kind"]))]
+    TargetSelector {
+        /// Always gateway.networking.k8s.io, which is the default.
+        #[schemars(length(max = 253))]
+        group: String,
+        /// The targets' kind.
+        #[schemars(length(max = 63))]
+        kind: String,
+        /// Labels that a target must have.
+        #[schemars(extend("maxProperties" = 64))]
+        match_labels: BTreeMap<String, String>,
+        /// Conditions that a target's labels must all meet.
+        #[schemars(length(max = 64))]
+        match_expressions: Vec<Requirement>,
+    }
+}
+
+section! {
+    #[schemars(extend("required" = ["key", "operator"], "x-kubernetes-validations" = [{
+        "rule": "(self.operator in ['In', 'NotIn']) == (has(self.values) && self.values.size() > 0)",
+        "message": "values is required for In and NotIn, and not allowed for Exists and DoesNotExist",
+    }]))]
+    Requirement {
+        /// The label.
+        #[schemars(length(max = 317))]
+        key: String,
+        /// How the label is compared.
+        #[schemars(extend("enum" = ["In", "NotIn", "Exists", "DoesNotExist"]))]
+        operator: String,
+        /// The values for In and NotIn.
+        #[schemars(length(max = 64), inner(length(max = 63)))]
+        values: Vec<String>,
+    }
+}
+
+impl Head {
+    /// Those of its fields that a kind of policy has.
+    pub fn fields(policy: Kind) -> impl Iterator<Item = &'static str> {
+        let common = ["targetRef", "targetRefs", "targetSelectors", "mergeType"];
+        common.into_iter().chain((policy == Kind::SecurityPolicy).then_some("enforced"))
+    }
+}
+
+/// What a kind of policy can be attached to.
+pub fn target_kinds(policy: Kind) -> &'static [Kind] {
+    use Kind::*;
+    match policy {
+        ClientTrafficPolicy => &[Gateway, ListenerSet],
+        _ => &[Gateway, ListenerSet, HttpRoute, GrpcRoute, TlsRoute, TcpRoute, UdpRoute],
+    }
+}
+
+/// Adds all that can be understood of `head` to `policy`, and returns the first thing that cannot.
+pub(super) fn read(kind: Kind, namespace: &str, head: Head, policy: &mut Policy) -> Result<(), DecodeError> {
+    policy.merge = policy.merge.or(head.merge_type);
+    policy.enforced |= head.enforced == Some(true);
+    let mut result = Ok(());
+    let mut note = |field: String, added: Result<(), String>| {
+        if let (Ok(()), Err(cause)) = (&result, added) {
+            result = Err(DecodeError { field, cause });
+        }
+    };
+    let listed = head.target_refs.into_iter().flatten().enumerate();
+    let listed = listed.map(|(at, target)| (format!("spec.targetRefs[{at}]"), target));
+    for (field, target) in
+        head.target_ref.map(|target| ("spec.targetRef".into(), target)).into_iter().chain(listed)
+    {
+        let key = ObjectKey::new(namespace, target.name.unwrap_or_default());
+        let object = target_kind(kind, target.group, target.kind).map(|kind| ObjectRef::new(kind, key));
+        note(
+            field,
+            object.map(|object| policy.targets.push(Target { object, section: target.section_name })),
+        );
+    }
+    for (at, selector) in head.target_selectors.into_iter().flatten().enumerate() {
+        note(format!("spec.targetSelectors[{at}]"), add_selector(kind, selector, policy));
+    }
+    result
+}
+
+/// A selector whose expressions are invalid selects by its labels alone, so that it misses nothing.
+fn add_selector(kind: Kind, selector: TargetSelector, policy: &mut Policy) -> Result<(), String> {
+    let kind = target_kind(kind, selector.group, selector.kind)?;
+    let requirement = |each: Requirement| LabelSelectorRequirement {
+        key: each.key.unwrap_or_default(),
+        operator: each.operator.unwrap_or_default(),
+        values: each.values.filter(|values| !values.is_empty()),
+    };
+    let whole = Selector::try_from(LabelSelector {
+        match_labels: selector.match_labels.clone(),
+        match_expressions: Some(selector.match_expressions.into_iter().flatten().map(requirement).collect()),
+    });
+    let result = whole.as_ref().map(drop).map_err(ToString::to_string);
+    policy
+        .selectors
+        .push((kind, whole.unwrap_or_else(|_| selector.match_labels.into_iter().flatten().collect())));
+    result
+}
+
+fn target_kind(policy: Kind, group: Option<String>, name: Option<String>) -> Result<Kind, String> {
+    let (group, name) = (group.as_deref().unwrap_or(Kind::Gateway.group()), name.unwrap_or_default());
+    let kind = target_kinds(policy).iter().find(|kind| kind.is(group, &name));
+    kind.copied().ok_or_else(|| format!("a {} cannot target this group and kind", policy.name()))
+}

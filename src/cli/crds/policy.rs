@@ -1,0 +1,125 @@
+//! A kind of policy's own fields in; its definition, with the targets and status that every policy has, out.
+
+use schemars::JsonSchema;
+use serde_json::{Value, json};
+
+use super::{definition, schema};
+use crate::api::{
+    Kind,
+    policy::{Head, target_kinds},
+};
+
+pub fn policy_definition<Spec: JsonSchema>(kind: Kind, short_name: &str) -> Value {
+    let column = |field| format!(".status.ancestors[0].conditions[?(@.type==\"Accepted\")].{field}");
+    let columns = [("Accepted", &*column("status")), ("Reason", &*column("reason"))];
+    let mut definition = definition::<Spec>(kind, short_name, &columns);
+    let version = &mut definition["spec"]["versions"][0];
+    version["subresources"] = json!({"status": {}});
+    let root = &mut version["schema"]["openAPIV3Schema"];
+    root["required"] = json!(["spec"]);
+    root["properties"]["status"] = status();
+    let spec = &mut root["properties"]["spec"];
+    add_head(kind, spec);
+    if kind == Kind::SecurityPolicy {
+        keep_unknown_fields(spec);
+    }
+    definition
+}
+
+fn add_head(kind: Kind, spec: &mut Value) {
+    const RULES: &str = "x-kubernetes-validations";
+    let mut head = schema::<Head>()["properties"].take();
+    let kinds: Vec<_> = target_kinds(kind).iter().map(|kind| kind.name()).collect();
+    let group = Kind::Gateway.group();
+    let rules = json!([
+        {"rule": format!("!has(self.group) || self.group == '{group}'"), "message": format!("group must be {group}")},
+        {
+            "rule": format!("self.kind in ['{}']", kinds.join("', '")),
+            "message": format!("kind must be one of {}", kinds.join(", ")),
+        },
+    ]);
+    head["targetRef"][RULES] = rules.clone();
+    head["targetRefs"]["items"][RULES] = rules.clone();
+    head["targetSelectors"]["items"][RULES] = rules;
+    for name in Head::fields(kind) {
+        spec["properties"][name] = head[name].take();
+    }
+
+    let some = |list| format!("(has(self.{list}) && self.{list}.size() > 0)");
+    let mut rules = vec![
+        json!({
+            "rule": format!("has(self.targetRef) || {} || {}", some("targetRefs"), some("targetSelectors")),
+            "message": "one of targetRef, targetRefs and targetSelectors is required",
+        }),
+        json!({
+            "rule": "!(has(self.targetRef) && has(self.targetRefs))",
+            "message": "targetRef and targetRefs cannot both be set",
+        }),
+    ];
+    if kind == Kind::SecurityPolicy {
+        let parent = "kind in ['Gateway', 'ListenerSet']";
+        let all = |list| format!("(!has(self.{list}) || self.{list}.all(target, target.{parent}))");
+        let (refs, selectors) = (all("targetRefs"), all("targetSelectors"));
+        let parents = format!("(!has(self.targetRef) || self.targetRef.{parent}) && {refs} && {selectors}");
+        rules.push(json!({
+            "rule": format!("!has(self.enforced) || !self.enforced || ({parents})"),
+            "message": "enforced cannot be set on a policy that targets a route",
+        }));
+    }
+    rules.extend(spec[RULES].as_array().into_iter().flatten().cloned());
+    spec[RULES] = rules.into();
+}
+
+/// Were a field that Berth lacks pruned, the routes that it should guard would be open, and nothing would say so.
+fn keep_unknown_fields(schema: &mut Value) {
+    if schema["type"] == "object" && schema.get("additionalProperties").is_none() {
+        schema["x-kubernetes-preserve-unknown-fields"] = true.into();
+    }
+    for (key, inner) in schema.as_object_mut().into_iter().flatten() {
+        match (key.as_str(), inner) {
+            ("properties", Value::Object(fields)) => fields.values_mut().for_each(keep_unknown_fields),
+            ("items" | "additionalProperties", inner) => keep_unknown_fields(inner),
+            _ => {}
+        }
+    }
+}
+
+/// Gateway API's `PolicyStatus`.
+fn status() -> Value {
+    let text = json!({"type": "string"});
+    let reference = json!({
+        "type": "object",
+        "description": "A Gateway under which the policy has a target, or a target that does not exist.",
+        "required": ["name"],
+        "properties": {"group": text, "kind": text, "namespace": text, "name": text, "sectionName": text},
+    });
+    let condition = json!({
+        "type": "object",
+        "required": ["type", "status", "reason", "message", "lastTransitionTime"],
+        "properties": {
+            "type": text,
+            "status": {"type": "string", "enum": ["True", "False", "Unknown"]},
+            "reason": text,
+            "message": {"type": "string", "maxLength": 32768},
+            "observedGeneration": {"type": "integer", "format": "int64"},
+            "lastTransitionTime": {"type": "string", "format": "date-time"},
+        },
+    });
+    let conditions = json!({
+        "type": "array",
+        "maxItems": 8,
+        "x-kubernetes-list-type": "map",
+        "x-kubernetes-list-map-keys": ["type"],
+        "items": condition,
+    });
+    let ancestor = json!({
+        "type": "object",
+        "required": ["ancestorRef", "controllerName"],
+        "properties": {"ancestorRef": reference, "controllerName": text, "conditions": conditions},
+    });
+    json!({
+        "type": "object",
+        "description": "What became of the policy under each Gateway.",
+        "properties": {"ancestors": {"type": "array", "maxItems": 16, "items": ancestor}},
+    })
+}

@@ -1,0 +1,5 @@
+//! A BackendTrafficPolicy's model in; its part of Envoy's resources out.
+
+pub struct Encoder;
+
+impl super::policy::Hooks for Encoder {}

@@ -1,0 +1,4 @@
+//! What a BackendTrafficPolicy asks for.
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Traffic {}
