@@ -189,7 +189,9 @@ pub async fn start(settings: Settings, inputs: Inputs) -> Result<Replica, Error>
         member,
         serving: watch::Sender::new(false),
     };
-    let (members, serving) = (judge.members.subscribe(), judge.serving.subscribe());
+    let (mut members, serving) = (judge.members.subscribe(), judge.serving.subscribe());
+    // A lone replica's members never change, and a reader that follows changes must still learn of them.
+    members.mark_changed();
     let listener = listener::Listener::new(&settings, tls, ads, door.clone(), inbox);
 
     let mut tasks = JoinSet::new();
