@@ -25,8 +25,6 @@ use crate::{
 
 const LEADER_LEASE: &str = "berth-leader";
 const MEMBER_LABEL: &str = "berth.dev/member";
-/// How long replicas may take to stop after `helm uninstall` has returned.
-const PATIENCE: Duration = Duration::from_secs(30);
 
 /// Clear Berth's finalizers once it has been removed, and keep or delete what it created
 #[derive(Debug, clap::Args)]
@@ -47,6 +45,9 @@ pub struct Args {
     /// The kubeconfig context to use [default: the current one]
     #[arg(long)]
     context: Option<String>,
+    /// How long to wait for replicas that are still stopping
+    #[arg(long, default_value = "60s", value_parser = humantime::parse_duration)]
+    wait: Duration,
     /// Print what would be done, and do nothing
     #[arg(long)]
     dry_run: bool,
@@ -119,7 +120,7 @@ impl Cleaner {
     /// A running Berth would put everything back. It is gone once no Lease of its has been renewed for a term.
     async fn await_departure(&self) -> anyhow::Result<()> {
         let (leases, namespace) = (ApiResource::erase::<Lease>(&()), self.args.namespace.as_str());
-        let deadline = Instant::now() + PATIENCE;
+        let start = Instant::now();
         let mut before = Vec::new();
         loop {
             let members = self.list(&leases, Some(namespace), MEMBER_LABEL).await?;
@@ -127,14 +128,14 @@ impl Cleaner {
             if versions == before {
                 return Ok(());
             }
-            if !before.is_empty() && Instant::now() > deadline {
+            if !before.is_empty() && start.elapsed() > self.args.wait {
                 bail!(
                     "Berth is still running in namespace {namespace}; remove it first, with `helm uninstall`"
                 );
             }
             let term =
                 members.iter().filter_map(|lease| lease.data["spec"]["leaseDurationSeconds"].as_u64()).max();
-            sleep(Duration::from_secs(term.unwrap_or(0)).min(PATIENCE)).await;
+            sleep(Duration::from_secs(term.unwrap_or(0))).await;
             before = versions;
         }
     }

@@ -1,3 +1,5 @@
 //! Berth against a real API server and real Envoys, in the test bed. `docs/testing.md` says how to run these.
 
+mod fleets;
+mod parameters;
 mod test_bed;

@@ -1,0 +1,7 @@
+//! The chart on a cluster with a kubelet. `./dev test cluster` runs these on the node, one at a time.
+
+mod addresses;
+mod cluster;
+mod disruption;
+mod placement;
+mod removal;
