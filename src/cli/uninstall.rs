@@ -19,12 +19,10 @@ use crate::{
     api::{Kind, condition, kept_parameters},
     client::{self, describe, has_code},
     key::ObjectKey,
+    lease::{LEADER_LEASE, MEMBER_LABEL},
     names, pki,
     provision::fleets::{Part, owner_of},
 };
-
-const LEADER_LEASE: &str = "berth-leader";
-const MEMBER_LABEL: &str = "berth.dev/member";
 
 /// Clear Berth's finalizers once it has been removed, and keep or delete what it created
 #[derive(Debug, clap::Args)]

@@ -126,8 +126,11 @@ fn guarded(class: &Parameters, own: &EnvoyProxySpec) -> Vec<(String, Permission)
         ("pod.affinity", pod.affinity.is_some() && inherited.affinity.is_some(), Scheduling),
     ];
     let kubernetes = effective::kubernetes(own).cloned().unwrap_or_default();
+    let service = kubernetes.envoy_service.unwrap_or_default();
+    // A balancer may pick its pool of addresses by a Service's labels.
+    let relabels_service = overrides(&service.labels, &class.service().labels);
     let patches = [
-        ("envoyService", kubernetes.envoy_service.and_then(|service| service.patch)),
+        ("envoyService", service.patch),
         ("envoyHpa", kubernetes.envoy_hpa.and_then(|hpa| hpa.patch)),
         ("envoyPDB", kubernetes.envoy_pdb.and_then(|pdb| pdb.patch)),
     ];
@@ -140,6 +143,7 @@ fn guarded(class: &Parameters, own: &EnvoyProxySpec) -> Vec<(String, Permission)
                 .filter(|(_, patch)| patch.is_some())
                 .map(|(name, _)| (format!("{KUBERNETES}.{name}.patch"), Patches)),
         )
+        .chain(relabels_service.then(|| (format!("{KUBERNETES}.envoyService.labels"), Patches)))
         .chain(writes_files.then(|| ("spec.telemetry.accessLog.settings.sinks".to_owned(), Volumes)))
         .collect()
 }

@@ -154,6 +154,7 @@ fn each_guarded_setting_needs_its_permission_and_no_other() {
         (kubernetes(json!({"envoyHpa": patch})), "envoyHpa.patch", "Patches"),
         (kubernetes(json!({"envoyPDB": patch})), "envoyPDB.patch", "Patches"),
         (pod(json!({"labels": {"egress": "open"}})), "pod.labels", "Patches"),
+        (service(json!({"labels": {"pool": "public"}})), "envoyService.labels", "Patches"),
         (pod(json!({"volumes": [{"name": "v", "hostPath": {"path": "/"}}]})), "pod.volumes", "Volumes"),
         (
             container(json!({"volumeMounts": [{"name": "v", "mountPath": "/v"}]})),
@@ -190,9 +191,10 @@ fn each_guarded_setting_needs_its_permission_and_no_other() {
         (pod(json!({"nodeSelector": {"pool": "system"}})), "pod.nodeSelector", "Scheduling"),
         (pod(json!({"affinity": {}})), "pod.affinity", "Scheduling"),
     ];
-    let class = pod(
+    let mut class = pod(
         json!({"nodeSelector": {"pool": "edge"}, "affinity": {"nodeAffinity": {}}, "labels": {"egress": "closed"}}),
     );
+    json_patch::merge(&mut class, &service(json!({"labels": {"pool": "private"}})));
     for (tenant, field, permission) in &cases {
         let others: std::collections::BTreeSet<_> =
             cases.iter().map(|case| case.2).filter(|other| other != permission).collect();

@@ -35,7 +35,7 @@ async fn assert_every_envoy_follows(cluster: &Cluster, host: &str) {
     cluster.apply(route).await;
     let port = cluster.target_port("team/shared", 80).await;
     for pod in cluster.pods_where("berth-0", 2, |_| true).await {
-        let address: std::net::IpAddr = text(&pod["status"]["podIP"]).parse().unwrap();
+        let address: std::net::IpAddr = text(&pod["status"]["podIP"]).parse().expect("an IP");
         Request::to((address, port)).host(host).reaches(&key).await;
     }
 }

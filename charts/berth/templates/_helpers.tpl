@@ -36,7 +36,10 @@ terminationMessagePolicy: FallbackToLogsOnError
 {{/* What the leader writes wherever a fleet lives. */}}
 {{- define "berth.fleetRules" -}}
 - apiGroups: [""]
-  resources: [services, secrets, serviceaccounts]
+  resources: [services]
+  verbs: [create, update, patch, delete]
+- apiGroups: [""]
+  resources: [secrets, serviceaccounts]
   verbs: [create, patch, delete]
 - apiGroups: [""]
   resources: [pods/eviction]

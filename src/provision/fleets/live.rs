@@ -38,6 +38,17 @@ impl Part {
         Self::Budget,
     ];
 
+    pub(super) fn kind(self) -> &'static str {
+        match self {
+            Self::Secret => "Secret",
+            Self::ServiceAccount => "ServiceAccount",
+            Self::Deployment => "Deployment",
+            Self::DaemonSet => "DaemonSet",
+            Self::Autoscaler => "HorizontalPodAutoscaler",
+            Self::Budget => "PodDisruptionBudget",
+        }
+    }
+
     pub fn resource(self) -> ApiResource {
         match self {
             Self::Secret => ApiResource::erase::<Secret>(&()),

@@ -113,7 +113,8 @@ fn has_taken_over(live: &Live, new: Part, old: Part) -> bool {
         && on_host(&predecessor)
         && pods().any(|pod| pod.unschedulable)
         && pods().all(|pod| pod.ready || pod.unschedulable);
-    is_blocked || rollout::is_settled(&successor) && pods().any(|pod| pod.ready)
+    let is_serving = rollout::is_settled(&successor) && pods().any(|pod| pod.ready);
+    is_blocked || is_serving || successor["spec"]["replicas"] == 0
 }
 
 fn envoy_image(workload: &mut Value) -> Option<&mut Value> {

@@ -84,9 +84,8 @@ pub async fn run(
     let Context { client, namespace, controller_name, settings, term, mut authority } = context;
     let install = Arc::new(Install { namespace, controller: controller_name, settings });
     let (_watches, mut changes) = watches::start(&client, &install);
-    let writes = opentelemetry::global::meter("berth").u64_counter("berth_kubernetes_writes").build();
     let mut this = Reconciler {
-        writer: Writer { client, install, term, writes },
+        writer: Writer { client, install, term },
         authority: authority.borrow_and_update().clone(),
         states,
         fleets: BTreeMap::new(),

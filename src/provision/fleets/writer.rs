@@ -6,7 +6,6 @@ use kube::{
     Api,
     api::{DeleteParams, DynamicObject, Patch, PatchParams, PostParams, Preconditions},
 };
-use opentelemetry::{KeyValue, metrics::Counter};
 use serde_json::{Value, json};
 
 use super::{
@@ -21,6 +20,7 @@ use crate::{
     lease::Term,
     names,
     provision::manifest::Manifest,
+    telemetry::metrics::count_write,
 };
 
 #[derive(Clone)]
@@ -28,7 +28,6 @@ pub(super) struct Writer {
     pub client: kube::Client,
     pub install: Arc<Install>,
     pub term: Term,
-    pub writes: Counter<u64>,
 }
 
 pub(super) enum Done {
@@ -73,11 +72,11 @@ impl Writer {
     }
 
     /// To be called last before a write is sent.
-    fn begin(&self, kind: String) -> Result<(), Failure> {
+    fn begin(&self, kind: &'static str) -> Result<(), Failure> {
         if !self.term.holds() {
             return Err(Failure::Overtaken);
         }
-        self.writes.add(1, &[KeyValue::new("kind", kind)]);
+        count_write(kind);
         Ok(())
     }
 
@@ -106,7 +105,7 @@ impl Writer {
         if let Some(version) = version {
             body["metadata"]["resourceVersion"] = Value::String(version.into());
         }
-        self.begin(part.resource().kind)?;
+        self.begin(part.kind())?;
         let applied =
             api.patch(&name, &PatchParams::apply(names::FIELD_MANAGER).force(), &Patch::Apply(body)).await;
         let applied = applied.map_err(|error| failure("apply", &what, &error))?;
@@ -117,7 +116,7 @@ impl Writer {
     async fn delete(&self, fleet: &FleetId, part: Part, uid: Box<str>) -> Result<Done, Failure> {
         let (api, name, what) = self.place(fleet, part);
         let only = Preconditions { uid: Some(uid.to_string()), resource_version: None };
-        self.begin(part.resource().kind)?;
+        self.begin(part.kind())?;
         match api.delete(&name, &DeleteParams::background().preconditions(only)).await {
             Err(error) if !has_code(&error, 404) => return Err(failure("delete", &what, &error)),
             _ => tracing::info!(%fleet, "deleted {what}"),
@@ -135,7 +134,7 @@ impl Writer {
             "metadata": {"name": pod},
             "deleteOptions": {"preconditions": {"uid": uid}},
         });
-        self.begin("Pod".to_owned())?;
+        self.begin("Pod")?;
         match pods.create_subresource::<_, Value>("eviction", pod, &PostParams::default(), &eviction).await {
             Err(error) if !has_code(&error, 404) => {
                 Err(failure("evict", &format!("pod {namespace}/{pod}"), &error))
