@@ -55,6 +55,13 @@ async fn count_becomes(bed: &Bed, kinds: &[&str], count: usize) {
     .await;
 }
 
+/// Plays the balancer, so that the Envoys are all that a Gateway waits for, and waits for it to say why.
+async fn blames(bed: &Bed, gateway: &str, cause: &str) {
+    let granted = json!({"loadBalancer": {"ingress": [{"ip": "192.0.2.1"}]}});
+    bed.patch_status("Service", &key_of(&bed.service(gateway).await), granted).await;
+    bed.until("Gateway", gateway, cause, |now| now["status"].to_string().contains(cause)).await;
+}
+
 /// Sets every field that the API server rewrites or leaves out.
 fn everything(mode: &str) -> Value {
     let patch = |value: Value| json!({"value": value});
@@ -145,7 +152,7 @@ fn drift_is_repaired_the_fields_of_others_are_left_and_a_new_leader_writes_nothi
         // A value that only the API server can judge.
         let bad = json!({"envoyDeployment": {"pod": {"priorityClassName": "Not A Name"}}});
         bed.patch("EnvoyProxy", &format!("{NAMESPACE}/berth"), json!({"spec": {"provider": {"kubernetes": bad}}})).await;
-        bed.until("Gateway", "team/web", "the cause", |gateway| gateway["status"].to_string().contains("priorityClassName")).await;
+        blames(bed, "team/web", "spec.template.spec.priorityClassName: Invalid value").await;
     });
 }
 
@@ -194,9 +201,7 @@ fn any_gateway_name_gets_its_own_labelled_objects_and_nothing_foreign_is_adopted
         marks["berth.dev/controller"] = "example.com/other".into();
         foreign.push(bed.apply(account(&json!("other"), &marks)).await);
         bed.apply(gateway("team/b.c", "own", &[80])).await;
-        let says =
-            |gateway: &Value| gateway["status"].to_string().contains("exists, and Berth did not create it");
-        bed.until("Gateway", "team/b.c", "the cause", says).await;
+        blames(bed, "team/b.c", "exists, and Berth did not create it").await;
         bed.delete("Gateway", "team/b.c").await;
         count_becomes(bed, &["Secret", "Service"], 0).await;
         bed.at_rest().await;
