@@ -18,13 +18,14 @@ use envoy_types::pb::{
         },
         r#type::matcher::v3::{StringMatcher, string_matcher::MatchPattern},
     },
-    google::protobuf::{Any, BoolValue, value::Kind},
+    google::protobuf::{BoolValue, value::Kind},
 };
-use prost::{Message, Name};
+use prost::Message;
 
 use super::{
     Resource, ResourceKind,
     bootstrap::{DUAL_STACK_KEY, READY_PATH, READY_PORT},
+    canonical::pack,
 };
 
 /// It has no slash, so it is no Gateway's.
@@ -92,8 +93,4 @@ pub fn listener(options: Options) -> Resource {
         ..Default::default()
     };
     Resource::new(ResourceKind::Listener, NAME, listener.encode_to_vec())
-}
-
-fn pack<M: Name>(message: &M) -> Any {
-    Any { type_url: format!("type.googleapis.com/{}", M::full_name()), value: message.encode_to_vec() }
 }

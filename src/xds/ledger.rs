@@ -15,9 +15,9 @@ use envoy_types::pb::envoy::config::route::v3::RouteConfiguration;
 use prost::Message;
 
 use super::{
-    outbox::Outbox,
+    outbox::{Outbox, Response},
     published::{Entry, prefix_of},
-    refusal::{Refusal, disguise},
+    refusal::{Refusal, blamed_cluster, disguise},
     slot::{Debt, Held, Slot, Standing},
 };
 use crate::envoy::{
@@ -46,6 +46,7 @@ pub struct Ledger {
     pub outbox: Outbox,
     /// For each kind, the bytes of names that are in no configuration.
     allowance: usize,
+    denied: usize,
     salt: u64,
 }
 
@@ -58,7 +59,7 @@ pub struct Answered {
 
 impl Ledger {
     pub fn new(allowance: usize, salt: u64) -> Self {
-        Self { tables: Default::default(), outbox: Outbox::default(), allowance, salt }
+        Self { tables: Default::default(), outbox: Outbox::default(), allowance, denied: 0, salt }
     }
 
     pub fn is_open(&self, kind: ResourceKind) -> bool {
@@ -127,6 +128,13 @@ impl Ledger {
         }
     }
 
+    /// Trees that were filled in order are half empty, and these are most of a stream's memory.
+    pub fn compact(&mut self) {
+        for table in &mut self.tables {
+            table.slots = std::mem::take(&mut table.slots).into_iter().collect();
+        }
+    }
+
     /// Withdraws a listener or a cluster.
     pub fn remove(&mut self, kind: ResourceKind, name: Arc<str>) {
         self.forget(kind, &name);
@@ -152,6 +160,14 @@ impl Ledger {
             self.outbox.send(Resource::new(Routes, name, empty.encode_to_vec()), false);
         } else {
             self.outbox.remove(kind, name);
+        }
+    }
+
+    /// [`Ledger::deny`] for a name that got no slot. Such answers have an allowance too, for the whole stream.
+    pub fn deny_in_passing(&mut self, kind: ResourceKind, name: &str) {
+        self.denied = self.denied.saturating_add(name.len() + SLOT_COST);
+        if self.denied <= self.allowance {
+            self.deny(kind, name.into());
         }
     }
 
@@ -194,6 +210,18 @@ impl Ledger {
         true
     }
 
+    pub fn take_responses(&mut self) -> Vec<Response> {
+        let responses = self.outbox.take();
+        for response in &responses {
+            if let [only] = &response.resources[..]
+                && let Some(slot) = self.slot_mut(only.kind, &only.name)
+            {
+                slot.alone = true;
+            }
+        }
+        responses
+    }
+
     /// Takes an ACK, or with `error` a NACK. A nonce that is not in flight changes nothing.
     pub fn answer(
         &mut self,
@@ -214,12 +242,14 @@ impl Ledger {
             let Some(slot) = table.slots.get_mut(&name) else { continue };
             let Some((_, version)) = slot.sent.take() else { continue };
             let routine = error.is_none() && slot.debt == Debt::Paid && !slot.suspect;
+            let own_error =
+                error.and_then(|text| if slot.alone { Some(text) } else { blamed_cluster(text, &name) });
             if slot.debt == Debt::InFlight {
-                slot.debt = if error.is_some() && !slot.alone { Debt::Due } else { Debt::Paid };
+                slot.debt = if error.is_some() && own_error.is_none() { Debt::Due } else { Debt::Paid };
             }
-            if let Some(text) = error {
+            if error.is_some() {
                 (slot.held, slot.suspect) = (Held::Unknown, true);
-                if slot.alone {
+                if let Some(text) = own_error {
                     slot.refusal =
                         Some(Refusal::new(kind, version, text, slot.refusal.as_deref(), now).into());
                 }

@@ -16,7 +16,7 @@ const CREDENTIAL_SIGNS: [&str; 4] = ["basic auth", "credential key", "apikeyauth
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LAST_RETRY: Duration = Duration::from_secs(30);
 
-/// One Envoy's rejection of a resource that was alone in its response.
+/// One Envoy's rejection of one resource.
 pub struct Refusal {
     pub version: Version,
     pub cause: String,
@@ -48,6 +48,17 @@ impl Refusal {
     }
 }
 
+/// The cause, if a NACK of several clusters blames this one first.
+///
+/// Sending it again alone may not bring a second NACK: a cluster that fails late stays warming, and is then
+/// taken as unchanged. Only the first name is trusted, since a tenant's text may follow it, and so may
+/// another tenant's cause.
+pub fn blamed_cluster<'a>(text: &'a str, name: &str) -> Option<&'a str> {
+    let causes =
+        text.strip_prefix("Error adding/updating cluster(s) ")?.strip_prefix(name)?.strip_prefix(": ")?;
+    causes.split(", ").next()
+}
+
 fn is_failed_bind(text: &str) -> bool {
     ["cannot bind", "cannot listen", "has duplicate address"].iter().any(|sign| text.contains(sign))
 }
@@ -65,6 +76,11 @@ fn cause(kind: ResourceKind, text: &str) -> String {
         Some(at) => &text[at..],
         None if text.contains("goo.gle/") => "a field is outside the range that Envoy allows",
         None => text,
+    };
+    // The same cause must read the same however it was found.
+    let reason = match reason.strip_prefix("Error adding/updating ") {
+        Some(named) => named.split_once(": ").map_or(named, |(_, cause)| cause),
+        None => reason,
     };
     let line = reason.lines().next().unwrap_or_default();
     line.chars().take(MAX_CAUSE).map(|c| if c.is_control() { ' ' } else { c }).collect()

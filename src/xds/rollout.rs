@@ -24,6 +24,8 @@ use crate::{
 
 /// How long to wait for something that is nearly always prompt, where going on without it is safe.
 pub const PATIENCE: Duration = Duration::from_millis(500);
+/// How many rejections of each kind are reported. No Gateway has more listeners than this.
+const MAX_REJECTIONS: usize = 64;
 
 #[derive(Default)]
 pub struct Rollout {
@@ -80,6 +82,16 @@ impl Rollout {
     pub fn is_over(&self, step: &Step) -> bool {
         let left = |kind| step.ledger.slots(kind, step.prefix).next().is_some();
         self.latest.is_none() && !ResourceKind::ALL.into_iter().any(left)
+    }
+
+    /// Traffic may be sent to any of the Gateway's ports once the Envoy is ready. Edits behind a port that is
+    /// accepted do not count, or one busy tenant could keep an Envoy from ever being so.
+    pub fn holds_back_readiness(&self) -> bool {
+        let Some(latest) = &self.latest else { return false };
+        let Some(acceptance) = &self.acceptance else { return true };
+        let mut ports =
+            latest.of_kind(Listener).iter().filter_map(|listener| latest.ports.get(&listener.name));
+        acceptance.rejections.is_empty() && ports.any(|port| !acceptance.ports.contains(port))
     }
 
     /// The newest endpoints, even while an older configuration is being rolled out.
@@ -197,13 +209,14 @@ impl Rollout {
     }
 
     fn assess(&mut self, target: &Published, standings: &[Standing], complete: bool, step: &Step) {
-        let slots = |kind| step.ledger.slots(kind, step.prefix).map(move |(name, slot)| (kind, name, slot));
-        let rejections: Vec<_> = (ResourceKind::ALL.into_iter().flat_map(slots))
-            .filter_map(|(kind, name, slot)| {
+        let rejections = |kind| {
+            let rejections = step.ledger.slots(kind, step.prefix).filter_map(move |(name, slot)| {
                 let cause = slot.refusal.as_ref()?.cause.clone();
                 target.get(kind, name).map(|_| Rejection { kind, name: name.clone(), cause })
-            })
-            .collect();
+            });
+            rejections.take(MAX_REJECTIONS)
+        };
+        let rejections: Vec<_> = ResourceKind::ALL.into_iter().flat_map(rejections).collect();
         let before = self.acceptance.get_or_insert_default();
         if rejections != before.rejections {
             if let Some(until) = self.quiet_until.filter(|until| step.now < *until) {

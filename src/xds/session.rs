@@ -56,7 +56,7 @@ pub struct Session {
     node: NodeId,
     settings: Arc<Settings>,
     ledger: Ledger,
-    rollouts: HashMap<Prefix, Rollout>,
+    rollouts: HashMap<Prefix, Box<Rollout>>,
     dirty: BTreeSet<Prefix>,
     fresh_endpoints: BTreeSet<Arc<str>>,
     timers: BTreeSet<(Instant, Prefix)>,
@@ -70,7 +70,7 @@ pub struct Session {
     doubts: VecDeque<Prefix>,
     asking: bool,
     ask_at: Option<Instant>,
-    /// Until the Envoy is ready: the Gateways that it has not yet answered whole.
+    /// Until the Envoy is ready: the Gateways that hold that back.
     unsettled: BTreeSet<Prefix>,
     readiness: readiness::Options,
     readiness_retry: Option<Instant>,
@@ -223,7 +223,7 @@ impl Session {
                 slot.debt = Debt::Due;
             }
         } else if held.is_none() {
-            self.ledger.deny(kind, name.into());
+            self.ledger.deny_in_passing(kind, name);
         }
     }
 
@@ -247,7 +247,7 @@ impl Session {
             return false;
         }
         if rollout.is_none() {
-            self.rollouts.insert(prefix.into(), Rollout::default());
+            self.rollouts.insert(prefix.into(), Box::default());
         }
         self.touch(name);
         true
@@ -278,10 +278,11 @@ impl Session {
         }
         if !self.ready && self.offer_readiness(now) {
             self.ready = true;
+            self.ledger.compact();
             turn.reports.push(Report::Connected { node: self.node.clone(), ready: true });
         }
         turn.confirm = self.next_question(now);
-        turn.responses = self.ledger.outbox.take();
+        turn.responses = self.ledger.take_responses();
         turn
     }
 
@@ -305,7 +306,7 @@ impl Session {
         if rollout.doubted && !doubted {
             self.doubts.push_back(prefix.clone());
         }
-        if !self.ready && rollout.latest.is_some() && rollout.acceptance.is_none() {
+        if !self.ready && rollout.holds_back_readiness() {
             self.unsettled.insert(prefix.clone());
         } else {
             self.unsettled.remove(&prefix);
