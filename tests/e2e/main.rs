@@ -2,4 +2,6 @@
 
 mod fleets;
 mod parameters;
+mod ads;
+mod backstop;
 mod test_bed;

@@ -1,0 +1,261 @@
+//! Stands in for the rest of a replica: it publishes sites, keeps reports, and records both ends of each stream.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex, MutexGuard},
+};
+
+use berth::{
+    envoy::{
+        ResourceKind,
+        bootstrap::{self, Bootstrap, NODE_HEADER},
+    },
+    fleet::NodeId,
+    key::ObjectKey,
+    report::{Acceptance, Report},
+    xds::{Ads, Demand, FleetSink, Settings, Update},
+};
+use berth_testbed::{Bed, Context, Envoy, ensure, eventually};
+use envoy_types::pb::envoy::service::discovery::v3::{
+    DeltaDiscoveryRequest, DeltaDiscoveryResponse, DiscoveryRequest, DiscoveryResponse,
+    aggregated_discovery_service_server::{AggregatedDiscoveryService, AggregatedDiscoveryServiceServer},
+};
+use futures::{StreamExt, TryStreamExt, future::ready, stream::BoxStream};
+use tokio::sync::{mpsc, oneshot};
+use tokio_util::sync::CancellationToken;
+use tonic::{Request, Response, Status, Streaming};
+
+use super::site::Site;
+
+pub type Messages<T> = BoxStream<'static, Result<T, Status>>;
+
+const PORT: u16 = 18000;
+
+#[derive(Clone)]
+pub struct Plane {
+    settings: Settings,
+    state: Arc<Mutex<State>>,
+}
+
+/// Everything but the sites is forgotten in a failover.
+#[derive(Default)]
+pub struct State {
+    pub sites: BTreeMap<ObjectKey, Site>,
+    pub reports: Vec<Report>,
+    pub requests: Vec<DeltaDiscoveryRequest>,
+    /// The kind and name of each resource sent.
+    pub sent: Vec<(ResourceKind, String)>,
+    pub questions: Vec<(ObjectKey, oneshot::Sender<bool>)>,
+    pub sinks: Vec<FleetSink>,
+    /// Endpoints of this name are lost on the way, which keeps their cluster warming.
+    pub lost: Option<String>,
+    ads: Option<Ads>,
+    ended: CancellationToken,
+}
+
+pub fn kind_of(type_url: &str) -> ResourceKind {
+    ResourceKind::ALL.into_iter().find(|kind| kind.type_url() == type_url).unwrap()
+}
+
+impl State {
+    pub fn requests_for(&self, kind: ResourceKind) -> impl Iterator<Item = &DeltaDiscoveryRequest> {
+        self.requests.iter().filter(move |request| request.type_url == kind.type_url())
+    }
+
+    pub fn nacks(&self) -> usize {
+        self.requests.iter().filter(|request| request.error_detail.is_some()).count()
+    }
+
+    pub fn acceptance(&self, pod: &str, site: &Site) -> Option<Acceptance> {
+        self.reports.iter().rev().find_map(|report| match report {
+            Report::Gateway { node, gateway, acceptance }
+                if *node.pod == *pod && *gateway == site.gateway =>
+            {
+                Some(acceptance.clone())
+            }
+            _ => None,
+        })?
+    }
+
+    pub fn is_ready(&self, pod: &str) -> bool {
+        let says_so =
+            |report: &Report| matches!(report, Report::Connected { node, ready: true } if *node.pod == *pod);
+        self.reports.iter().any(says_so)
+    }
+
+    fn meet(&mut self, demand: Demand) {
+        match demand {
+            Demand::Build(sink) => {
+                let gateways =
+                    self.sites.iter().map(|(key, site)| (key.clone(), Some(site.config()))).collect();
+                sink.publish(Update { gateways, ..Update::default() });
+                self.sinks.push(sink);
+            }
+            Demand::Drop(fleet) => self.sinks.retain(|sink| *sink.fleet() != fleet),
+            Demand::Confirm { gateway, reply } => self.questions.push((gateway, reply)),
+        }
+    }
+}
+
+impl Plane {
+    pub fn new(settings: Settings, sites: &[&Site]) -> Self {
+        let plane = Self { settings, state: Arc::default() };
+        sites.iter().for_each(|site| plane.publish(site));
+        plane.fail_over();
+        plane
+    }
+
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap()
+    }
+
+    /// Ends every stream, and goes on as a replica that has never met an Envoy.
+    pub fn fail_over(&self) {
+        let ((demand, mut demands), (report, mut reports)) =
+            (mpsc::unbounded_channel(), mpsc::unbounded_channel());
+        let ads = Some(Ads::new(self.settings.clone(), "replica".into(), demand, report));
+        let mut state = self.state();
+        state.ended.cancel();
+        *state = State { sites: std::mem::take(&mut state.sites), ads, ..State::default() };
+        let (plane, ended) = (self.clone(), state.ended.clone());
+        tokio::spawn(async move {
+            loop {
+                let (demand, report) = tokio::select! {
+                    Some(demand) = demands.recv() => (Some(demand), None),
+                    Some(report) = reports.recv() => (None, Some(report)),
+                    else => return,
+                };
+                let mut state = plane.state();
+                if !ended.is_cancelled() {
+                    demand.into_iter().for_each(|demand| state.meet(demand));
+                    state.reports.extend(report);
+                }
+            }
+        });
+    }
+
+    fn update(&self, gateway: &ObjectKey, site: Option<&Site>, update: impl Fn() -> Update) {
+        let mut state = self.state();
+        state.sites.remove(gateway);
+        state.sites.extend(site.map(|site| (gateway.clone(), site.clone())));
+        state.sinks.iter().for_each(|sink| sink.publish(update()));
+    }
+
+    pub fn publish(&self, site: &Site) {
+        let gateways = || vec![(site.gateway.clone(), Some(site.config()))];
+        self.update(&site.gateway, Some(site), || Update { gateways: gateways(), ..Update::default() });
+    }
+
+    pub fn publish_endpoints(&self, site: &Site) {
+        let endpoints = || vec![(site.gateway.clone(), site.resource(ResourceKind::Endpoints).unwrap())];
+        self.update(&site.gateway, Some(site), || Update { endpoints: endpoints(), ..Update::default() });
+    }
+
+    pub fn withdraw(&self, site: &Site) {
+        let gateways = || vec![(site.gateway.clone(), None)];
+        self.update(&site.gateway, None, || Update { gateways: gateways(), ..Update::default() });
+    }
+
+    pub fn serve(
+        &self,
+        node: NodeId,
+        requests: Messages<DeltaDiscoveryRequest>,
+    ) -> Messages<DeltaDiscoveryResponse> {
+        let (ads, ended) = {
+            let state = self.state();
+            (state.ads.clone().unwrap(), state.ended.clone())
+        };
+        let (plane, mine) = (self.clone(), ended.clone());
+        let requests = requests.inspect_ok(move |request| {
+            plane.state().requests.extend((!mine.is_cancelled()).then(|| request.clone()));
+        });
+        let (plane, mine) = (self.clone(), ended.clone());
+        let responses = ads.serve(node, requests.boxed()).try_filter(move |response| {
+            let (mut state, kind) = (plane.state(), kind_of(&response.type_url));
+            let names: Vec<_> = response.resources.iter().map(|resource| resource.name.clone()).collect();
+            let lost = kind == ResourceKind::Endpoints
+                && state.lost.as_ref().is_some_and(|name| names.contains(name));
+            if !mine.is_cancelled() {
+                state.sent.extend(names.into_iter().map(|name| (kind, name)));
+            }
+            ready(!lost && !mine.is_cancelled())
+        });
+        responses.take_until(ended.cancelled_owned()).boxed()
+    }
+
+    /// Serves the bed's Envoys, without TLS.
+    pub async fn listen(self, bed: &Bed) -> Self {
+        let socket = tokio::net::TcpListener::bind((bed.ip(), PORT)).await.unwrap();
+        let incoming = tonic::transport::server::TcpIncoming::from(socket).with_nodelay(Some(true));
+        let service = AggregatedDiscoveryServiceServer::new(self.clone());
+        tokio::spawn(tonic::transport::Server::builder().serve_with_incoming(service, incoming));
+        self
+    }
+
+    pub async fn until(&self, what: &str, holds: impl Fn(&State) -> bool) {
+        eventually(what, async || {
+            let state = self.state();
+            ensure!(holds(&state), "sent {:?}, and reported {:#?}", state.sent, state.reports);
+            Ok(())
+        })
+        .await;
+    }
+
+    /// Waits for the report that the site is accepted whole.
+    pub async fn accepted(&self, envoy: &Envoy, site: &Site) {
+        let whole = Acceptance { stamp: Some(site.stamp), ports: vec![site.port], rejections: Vec::new() };
+        let what = format!("{} to be accepted", site.gateway);
+        self.until(&what, |state| state.acceptance(&envoy.name, site).as_ref() == Some(&whole)).await;
+    }
+
+    /// Waits for the report that this resource alone is rejected, and gives the cause.
+    pub async fn rejected(&self, envoy: &Envoy, site: &Site, kind: ResourceKind) -> String {
+        eventually(&format!("{}'s {kind:?} to be rejected", site.gateway), async || {
+            let acceptance = self.state().acceptance(&envoy.name, site).context("no report")?;
+            let [rejection] = &acceptance.rejections[..] else { berth_testbed::bail!("{acceptance:?}") };
+            ensure!((rejection.kind, &*rejection.name) == (kind, &site.name(kind)), "{acceptance:?}");
+            Ok(rejection.cause.clone())
+        })
+        .await
+    }
+}
+
+/// Starts an Envoy from Berth's own bootstrap, less its TLS.
+pub async fn start(bed: &Bed, envoy: &Envoy, adjust: impl FnOnce(&mut Bootstrap)) {
+    let (pod, replicas) = (Some(envoy.name.as_str().into()), vec![(bed.ip().to_string(), PORT)]);
+    let mut settings = Bootstrap::new("berth:0".parse().unwrap(), pod, replicas, envoy.directory());
+    // A busy machine must not end a stream behind the test's back.
+    settings.timers.ping_timeout *= 30;
+    adjust(&mut settings);
+    let mut rendered = bootstrap::render(&settings);
+    rendered["static_resources"]["clusters"][0].as_object_mut().unwrap().remove("transport_socket");
+    envoy.start(&rendered, &[]).await;
+}
+
+pub async fn ready_envoy(bed: &Bed) -> Envoy {
+    let envoy = bed.add_envoy();
+    start(bed, &envoy, |_| {}).await;
+    envoy.ready().await;
+    envoy
+}
+
+#[tonic::async_trait]
+impl AggregatedDiscoveryService for Plane {
+    type StreamAggregatedResourcesStream = Messages<DiscoveryResponse>;
+    type DeltaAggregatedResourcesStream = Messages<DeltaDiscoveryResponse>;
+
+    async fn stream_aggregated_resources(
+        &self,
+        _: Request<Streaming<DiscoveryRequest>>,
+    ) -> Result<Response<Messages<DiscoveryResponse>>, Status> {
+        Err(Status::unimplemented("delta alone"))
+    }
+
+    async fn delta_aggregated_resources(
+        &self,
+        request: Request<Streaming<DeltaDiscoveryRequest>>,
+    ) -> Result<Response<Messages<DeltaDiscoveryResponse>>, Status> {
+        let node = request.metadata().get(NODE_HEADER).unwrap().to_str().unwrap().parse().unwrap();
+        Ok(Response::new(self.serve(node, request.into_inner().boxed())))
+    }
+}
