@@ -48,6 +48,8 @@ pub struct Translator {
     judges: HashMap<ObjectRef, BTreeSet<ObjectKey>>,
     /// The statuses to check once a Gateway stops waiting.
     deferred: HashMap<ObjectKey, BTreeSet<ObjectRef>>,
+    /// The Gateways that each policy's status names, whether or not they still have a verdict on it.
+    ancestors: Dependents,
     followed: HashSet<ObjectRef>,
     built: HashMap<ObjectKey, building::Built>,
     /// The built Gateways that have each Service's endpoints.
@@ -67,6 +69,7 @@ impl Translator {
             unresolved: HashSet::new(),
             judges: HashMap::new(),
             deferred: HashMap::new(),
+            ancestors: Dependents::default(),
             followed: HashSet::new(),
             built: HashMap::new(),
             feeds: HashMap::new(),
@@ -90,6 +93,7 @@ impl Translator {
             return effects;
         }
         let changed = self.index.apply(change);
+        self.note_ancestors(&subject);
         match self.index.object(subject.kind, &subject.key) {
             Some(object) => {
                 if let (Body::Undecodable(error), false) = (&object.body, changed.is_empty()) {

@@ -51,6 +51,10 @@ impl Translator {
                 // Any of them may have been passed over while the Gateway waited.
                 changed.extend(deferred.into_iter().chain(changed_verdicts(gateway, None, new.as_ref())));
             }
+            if old.as_ref().is_none_or(|old| old.waiting) {
+                let ancestor = Lookup::Object(ObjectRef::new(Kind::Gateway, gateway.clone()));
+                changed.extend(self.ancestors.of(&ancestor).cloned());
+            }
             if old.is_none() && new.is_none() {
                 changed.extend(self.children(gateway));
             }
@@ -62,8 +66,8 @@ impl Translator {
         effects
     }
 
-    /// The routes that name a Gateway or its ListenerSets, and the policies that name any of these. If it turns out not to be this controller's,
-    /// they may still have entries from when it was.
+    /// The routes that name a Gateway or its ListenerSets, and the policies that name any of these. If it
+    /// turns out not to be this controller's, they may still have entries from when it was.
     fn children(&self, gateway: &ObjectKey) -> Vec<ObjectRef> {
         let gateway = ObjectRef::new(Kind::Gateway, gateway.clone());
         let sets = self

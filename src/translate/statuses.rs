@@ -1,13 +1,19 @@
 //! The status that each object should have, from the verdicts and what the leader has delivered.
 
+use std::collections::BTreeSet;
+
 use serde_json::Value;
 
 use super::{Effects, Resolved, Translator};
 use crate::{
     api::{
-        Body, Kind, ObjectRef, class::GatewayClass, listener_set::ListenerSet, reference::ParentRef,
-        route::Route,
+        Body, Kind, ObjectRef,
+        class::GatewayClass,
+        listener_set::ListenerSet,
+        reference::ParentRef,
+        route::{self, Route},
     },
+    index::Lookup,
     key::ObjectKey,
     parameters, resolve,
     status::{self, Delivery, Standing, Subject},
@@ -168,15 +174,23 @@ impl Translator {
         status::route(subject, parents.collect())
     }
 
+    pub(super) fn note_ancestors(&mut self, subject: &ObjectRef) {
+        let other = matches!(subject.kind, Kind::GatewayClass | Kind::Gateway | Kind::ListenerSet);
+        if other || route::KINDS.contains(&subject.kind) || !subject.kind.keeps_status() {
+            return;
+        }
+        let status =
+            self.index.object(subject.kind, &subject.key).map(|policy| policy.status()).unwrap_or_default();
+        let ancestors: BTreeSet<_> = written_ancestors(&status, &subject.key).map(Lookup::Object).collect();
+        self.ancestors.set(subject, ancestors.into_iter().collect());
+    }
+
     /// Every kind of policy has the Gateways under which it takes effect as its ancestors. A target that does
     /// not exist leads to none, and stands for itself.
     fn policy_status(&self, subject: &Subject) -> Value {
         let (meta, reference) = (&subject.object.meta, subject.object.reference());
         let mut gateways = self.judges.get(&reference).cloned().unwrap_or_default();
-        let written = subject.status["ancestors"].as_array().into_iter().flatten();
-        let written = written
-            .filter_map(|entry| serde_json::from_value::<ParentRef>(entry["ancestorRef"].clone()).ok());
-        gateways.extend(written.filter_map(|ancestor| Some(ancestor.target(&meta.key.namespace)?.key)));
+        gateways.extend(written_ancestors(&subject.status, &meta.key).map(|ancestor| ancestor.key));
         let missing = resolve::missing_targets(&self.index, subject.object);
         gateways.retain(|gateway| {
             !missing.iter().any(|(target, _)| target.kind == Kind::Gateway && target.key == *gateway)
@@ -198,4 +212,12 @@ impl Translator {
             .map(|(target, verdict)| (ParentRef::to(target.kind, &target.key), Standing::Known(verdict)));
         status::policy(subject, missing.chain(ancestors).collect())
     }
+}
+
+/// The Gateways that a policy's status names.
+fn written_ancestors(status: &Value, policy: &ObjectKey) -> impl Iterator<Item = ObjectRef> {
+    status["ancestors"].as_array().into_iter().flatten().filter_map(|entry| {
+        let ancestor = serde_json::from_value::<ParentRef>(entry["ancestorRef"].clone()).ok()?;
+        ancestor.target(&policy.namespace).filter(|ancestor| ancestor.kind == Kind::Gateway)
+    })
 }

@@ -1,0 +1,111 @@
+# Status
+Gateway a/web:
+  conditions: {Accepted: true, Programmed: true, ResolvedRefs: true}
+  listeners:
+    - attachedRoutes: 1
+      conditions: {Accepted: true, Programmed: true, ResolvedRefs: true}
+      name: http
+      supportedKinds: [HTTPRoute, GRPCRoute]
+HTTPRoute a/app:
+  parents:
+    - conditions:
+        Accepted: true
+        ResolvedRefs: "False RefNotPermitted: spec.rules[0].backendRefs[3]: no ReferenceGrant lets a HTTPRoute in namespace a refer to Service b/private; spec.rules[0].backendRefs[4]: Service a/missing does not exist"
+      parentRef: {kind: Gateway, name: web}
+--- # Listener
+address: {socket_address: {address: "0.0.0.0", port_value: 10080}}
+filter_chains:
+  - filters:
+      - name: envoy.filters.network.connection_limit
+        typed_config:
+          "@type": filters.network.connection_limit.v3.ConnectionLimit
+          max_connections: "100000"
+          stat_prefix: a/web/tcp/80
+      - name: envoy.filters.network.http_connection_manager
+        typed_config:
+          "@type": filters.network.http_connection_manager.v3.HttpConnectionManager
+          http2_protocol_options:
+            initial_connection_window_size: 1048576
+            initial_stream_window_size: 65536
+            max_concurrent_streams: 100
+          http_filters:
+            - {name: envoy.filters.http.cors, typed_config: {"@type": filters.http.cors.v3.Cors}}
+            - name: envoy.filters.http.router
+              typed_config: {"@type": filters.http.router.v3.Router, suppress_envoy_headers: true}
+          merge_slashes: true
+          normalize_path: true
+          path_with_escaped_slashes_action: UNESCAPE_AND_REDIRECT
+          rds: {config_source: {ads: {}, initial_fetch_timeout: "0s", resource_api_version: V3}, route_config_name: a/web/http/80}
+          request_headers_timeout: "60s"
+          server_header_transformation: PASS_THROUGH
+          stat_prefix: a/web/tcp/80
+          upgrade_configs: [{upgrade_type: websocket}]
+          use_remote_address: true
+name: a/web/tcp/80
+per_connection_buffer_limit_bytes: 32768
+stat_prefix: a/web/tcp/80
+--- # Routes
+ignore_port_in_host_matching: true
+name: a/web/http/80
+virtual_hosts:
+  - domains: ["*"]
+    name: "a/web/80/*"
+    routes:
+      - match: {prefix: /}
+        name: httproute/a/app/rule/0
+        route:
+          cluster_not_found_response_code: INTERNAL_SERVER_ERROR
+          timeout: "0s"
+          weighted_clusters:
+            clusters:
+              - {name: a/web/http/a/app/80, weight: 5}
+              - {name: a/web/http2/b/granted/80, weight: 1}
+              - {name: a/web/invalid, weight: 1}
+              - {name: a/web/invalid, weight: 1}
+              - {name: a/web/http/a/outside/443, weight: 1}
+--- # Cluster
+circuit_breakers: {thresholds: [{max_connections: 100000, max_pending_requests: 100000, max_requests: 100000, max_retries: 1024}]}
+connect_timeout: "10s"
+eds_cluster_config: {eds_config: {ads: {}, initial_fetch_timeout: "0s", resource_api_version: V3}}
+lb_policy: LEAST_REQUEST
+name: a/web/http/a/app/80
+per_connection_buffer_limit_bytes: 32768
+type: EDS
+--- # Endpoints
+cluster_name: a/web/http/a/app/80
+endpoints:
+  - lb_endpoints:
+      - {endpoint: {address: {socket_address: {address: "192.0.2.1", port_value: 8080}}}}
+      - {endpoint: {address: {socket_address: {address: "192.0.2.2", port_value: 8080}}}}
+--- # Cluster
+circuit_breakers: {thresholds: [{max_connections: 100000, max_pending_requests: 100000, max_requests: 100000, max_retries: 1024}]}
+cluster_type:
+  name: envoy.cluster.dns
+  typed_config: {"@type": clusters.dns.v3.DnsCluster, dns_lookup_family: V4_PREFERRED, respect_dns_ttl: true}
+connect_timeout: "10s"
+lb_policy: LEAST_REQUEST
+load_assignment:
+  cluster_name: a/web/http/a/outside/443
+  endpoints: [{lb_endpoints: [{endpoint: {address: {socket_address: {address: example.org, port_value: 443}}}}]}]
+name: a/web/http/a/outside/443
+per_connection_buffer_limit_bytes: 32768
+wait_for_warm_on_init: false
+--- # Cluster
+circuit_breakers: {thresholds: [{max_connections: 100000, max_pending_requests: 100000, max_requests: 100000, max_retries: 1024}]}
+connect_timeout: "10s"
+eds_cluster_config: {eds_config: {ads: {}, initial_fetch_timeout: "0s", resource_api_version: V3}}
+lb_policy: LEAST_REQUEST
+name: a/web/http2/b/granted/80
+per_connection_buffer_limit_bytes: 32768
+type: EDS
+typed_extension_protocol_options:
+  envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
+    "@type": upstreams.http.v3.HttpProtocolOptions
+    explicit_http_config:
+      http2_protocol_options:
+        initial_connection_window_size: 1048576
+        initial_stream_window_size: 65536
+        max_concurrent_streams: 100
+--- # Endpoints
+cluster_name: a/web/http2/b/granted/80
+endpoints: [{lb_endpoints: [{endpoint: {address: {socket_address: {address: "2001:db8::2", port_value: 3000}}}}]}]

@@ -1,0 +1,121 @@
+# Status
+Gateway a/web:
+  conditions: {Accepted: true, Programmed: true, ResolvedRefs: true}
+  listeners:
+    - attachedRoutes: 1
+      conditions: {Accepted: true, Programmed: true, ResolvedRefs: true}
+      name: http
+      supportedKinds: [HTTPRoute, GRPCRoute]
+GRPCRoute a/app:
+  parents:
+    - conditions:
+        Accepted: true
+        ResolvedRefs: "False InvalidBackendTLS: spec.rules[1].backendRefs[0]: BackendTLSPolicy a/whole-service is not valid"
+      parentRef: {kind: Gateway, name: web}
+BackendTLSPolicy a/newer:
+  ancestors:
+    - ancestorRef: {kind: Gateway, name: web, namespace: a}
+      conditions:
+        Accepted: "False Conflicted: spec.targetRefs: BackendTLSPolicy a/older has the same target in Service a/app, and takes precedence"
+BackendTLSPolicy a/older:
+  ancestors: [{ancestorRef: {kind: Gateway, name: web, namespace: a}, conditions: {Accepted: true, ResolvedRefs: true}}]
+BackendTLSPolicy a/whole-service:
+  ancestors:
+    - ancestorRef: {kind: Gateway, name: web, namespace: a}
+      conditions:
+        Accepted: "False NoValidCACertificate: spec.validation: has no valid CA certificate"
+        ResolvedRefs: "False InvalidCACertificateRef: spec.validation.caCertificateRefs[0]: ConfigMap a/missing does not exist"
+--- # Listener
+address: {socket_address: {address: "0.0.0.0", port_value: 10080}}
+filter_chains:
+  - filters:
+      - name: envoy.filters.network.connection_limit
+        typed_config:
+          "@type": filters.network.connection_limit.v3.ConnectionLimit
+          max_connections: "100000"
+          stat_prefix: a/web/tcp/80
+      - name: envoy.filters.network.http_connection_manager
+        typed_config:
+          "@type": filters.network.http_connection_manager.v3.HttpConnectionManager
+          http2_protocol_options:
+            initial_connection_window_size: 1048576
+            initial_stream_window_size: 65536
+            max_concurrent_streams: 100
+          http_filters:
+            - {name: envoy.filters.http.cors, typed_config: {"@type": filters.http.cors.v3.Cors}}
+            - name: envoy.filters.http.router
+              typed_config: {"@type": filters.http.router.v3.Router, suppress_envoy_headers: true}
+          merge_slashes: true
+          normalize_path: true
+          path_with_escaped_slashes_action: UNESCAPE_AND_REDIRECT
+          rds: {config_source: {ads: {}, initial_fetch_timeout: "0s", resource_api_version: V3}, route_config_name: a/web/http/80}
+          request_headers_timeout: "60s"
+          server_header_transformation: PASS_THROUGH
+          stat_prefix: a/web/tcp/80
+          upgrade_configs: [{upgrade_type: websocket}]
+          use_remote_address: true
+name: a/web/tcp/80
+per_connection_buffer_limit_bytes: 32768
+stat_prefix: a/web/tcp/80
+--- # Routes
+ignore_port_in_host_matching: true
+name: a/web/http/80
+virtual_hosts:
+  - domains: ["*"]
+    name: "a/web/80/*"
+    routes:
+      - match:
+          headers: [{name: content-type, string_match: {prefix: application/grpc}}]
+          safe_regex: {regex: "/(?:shop\\.v\\d\\..*)/[^/]+"}
+        name: grpcroute/a/app/rule/regex
+        route: {cluster: a/web/http2/a/app/443, timeout: "0s"}
+      - match: {headers: [{name: content-type, string_match: {prefix: application/grpc}}], path_separated_prefix: /shop.Cart}
+        name: grpcroute/a/app/rule/service
+        route: {cluster: a/web/http2/a/app/443, timeout: "0s"}
+      - match: {headers: [{name: content-type, string_match: {prefix: application/grpc}}], safe_regex: {regex: "/[^/]+/Get"}}
+        name: grpcroute/a/app/rule/method
+        route: {cluster: a/web/invalid, timeout: "0s"}
+      - direct_response: {status: 503}
+        match: {headers: [{name: content-type, string_match: {prefix: application/grpc}}], prefix: /}
+        name: grpcroute/a/app/rule/nowhere
+--- # Cluster
+circuit_breakers: {thresholds: [{max_connections: 100000, max_pending_requests: 100000, max_requests: 100000, max_retries: 1024}]}
+connect_timeout: "10s"
+eds_cluster_config: {eds_config: {ads: {}, initial_fetch_timeout: "0s", resource_api_version: V3}}
+lb_policy: LEAST_REQUEST
+name: a/web/http2/a/app/443
+per_connection_buffer_limit_bytes: 32768
+transport_socket:
+  name: envoy.transport_sockets.tls
+  typed_config:
+    "@type": transport_sockets.tls.v3.UpstreamTlsContext
+    common_tls_context:
+      combined_validation_context:
+        default_validation_context:
+          match_typed_subject_alt_names:
+            - {matcher: {exact: "spiffe://example.com/app"}, san_type: URI}
+            - {matcher: {suffix: ".example.com"}, san_type: DNS}
+        validation_context_sds_secret_config:
+          name: a/web/backend-ca/a/older
+          sds_config: {ads: {}, initial_fetch_timeout: "0s", resource_api_version: V3}
+      tls_certificate_sds_secret_configs:
+        - {name: a/web/certificate/a/tls, sds_config: {ads: {}, initial_fetch_timeout: "0s", resource_api_version: V3}}
+      tls_params: {tls_maximum_protocol_version: TLSv1_3, tls_minimum_protocol_version: TLSv1_2}
+    sni: app.example.com
+type: EDS
+typed_extension_protocol_options:
+  envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
+    "@type": upstreams.http.v3.HttpProtocolOptions
+    explicit_http_config:
+      http2_protocol_options:
+        initial_connection_window_size: 1048576
+        initial_stream_window_size: 65536
+        max_concurrent_streams: 100
+--- # Endpoints
+cluster_name: a/web/http2/a/app/443
+--- # Secret
+name: a/web/backend-ca/a/older
+validation_context: {trusted_ca: {inline_string: "(certificates: 1)"}}
+--- # Secret
+name: a/web/certificate/a/tls
+tls_certificate: {certificate_chain: {inline_string: "(certificates: 1)"}, private_key: {inline_string: "(a private key)"}}

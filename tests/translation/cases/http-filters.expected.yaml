@@ -1,0 +1,115 @@
+# Status
+Gateway a/web:
+  conditions: {Accepted: true, Programmed: true, ResolvedRefs: true}
+  listeners:
+    - attachedRoutes: 1
+      conditions: {Accepted: true, Programmed: true, ResolvedRefs: true}
+      name: http
+      supportedKinds: [HTTPRoute, GRPCRoute]
+HTTPRoute a/filters: {parents: [{conditions: {Accepted: true, ResolvedRefs: true}, parentRef: {kind: Gateway, name: web}}]}
+--- # Listener
+address: {socket_address: {address: "0.0.0.0", port_value: 18080}}
+filter_chains:
+  - filters:
+      - name: envoy.filters.network.connection_limit
+        typed_config:
+          "@type": filters.network.connection_limit.v3.ConnectionLimit
+          max_connections: "100000"
+          stat_prefix: a/web/tcp/8080
+      - name: envoy.filters.network.http_connection_manager
+        typed_config:
+          "@type": filters.network.http_connection_manager.v3.HttpConnectionManager
+          http2_protocol_options:
+            initial_connection_window_size: 1048576
+            initial_stream_window_size: 65536
+            max_concurrent_streams: 100
+          http_filters:
+            - {name: envoy.filters.http.cors, typed_config: {"@type": filters.http.cors.v3.Cors}}
+            - name: envoy.filters.http.router
+              typed_config: {"@type": filters.http.router.v3.Router, suppress_envoy_headers: true}
+          merge_slashes: true
+          normalize_path: true
+          path_with_escaped_slashes_action: UNESCAPE_AND_REDIRECT
+          rds:
+            config_source: {ads: {}, initial_fetch_timeout: "0s", resource_api_version: V3}
+            route_config_name: a/web/http/8080
+          request_headers_timeout: "60s"
+          server_header_transformation: PASS_THROUGH
+          stat_prefix: a/web/tcp/8080
+          upgrade_configs: [{upgrade_type: websocket}]
+          use_remote_address: true
+name: a/web/tcp/8080
+per_connection_buffer_limit_bytes: 32768
+stat_prefix: a/web/tcp/8080
+--- # Routes
+ignore_port_in_host_matching: true
+name: a/web/http/8080
+virtual_hosts:
+  - domains: ["*"]
+    name: "a/web/8080/*"
+    routes:
+      - match: {path_separated_prefix: /headers}
+        name: httproute/a/filters/rule/headers
+        request_headers_to_add:
+          - {append_action: OVERWRITE_IF_EXISTS_OR_ADD, header: {key: x-set, value: "100%%"}}
+          - {header: {key: x-add, value: a}}
+        request_headers_to_remove: [x-gone]
+        response_headers_to_add: [{append_action: OVERWRITE_IF_EXISTS_OR_ADD, header: {key: server, value: shop}}]
+        route: {cluster: a/web/http/a/app/80, timeout: "0s"}
+        typed_per_filter_config:
+          envoy.filters.http.cors:
+            "@type": filters.http.cors.v3.CorsPolicy
+            allow_credentials: true
+            allow_methods: "GET, PUT"
+            allow_origin_string_match: [{safe_regex: {regex: "https://[^/:]+\\.a\\.org"}}, {exact: "http://b.org:8080"}]
+            forward_not_matching_preflights: false
+            max_age: "5"
+      - match: {path_separated_prefix: /retry}
+        name: httproute/a/filters/rule/retry
+        route:
+          cluster: a/web/http/a/app/80
+          regex_rewrite: {pattern: {regex: "^.*$"}, substitution: "/\\\\1"}
+          retry_policy:
+            host_selection_retry_max_attempts: "5"
+            num_retries: 2
+            per_try_timeout: "2s"
+            retriable_status_codes: [503]
+            retry_back_off: {base_interval: "0.100s"}
+            retry_host_predicate:
+              - name: envoy.retry_host_predicates.previous_hosts
+                typed_config: {"@type": retry.host.previous_hosts.v3.PreviousHostsPredicate}
+            retry_on: "connect-failure,refused-stream,reset-before-request,unavailable,retriable-status-codes,reset"
+          timeout: "10s"
+      - match: {prefix: "/a.b+/"}
+        name: httproute/a/filters/rule/strip
+        route: {cluster: a/web/http/a/app/80, host_rewrite_literal: inner.org, prefix_rewrite: /, timeout: "2s"}
+      - match: {path: "/a.b+"}
+        name: httproute/a/filters/rule/strip
+        route: {cluster: a/web/http/a/app/80, host_rewrite_literal: inner.org, prefix_rewrite: /, timeout: "2s"}
+      - match: {path_separated_prefix: /old}
+        name: httproute/a/filters/rule/redirect
+        redirect: {host_redirect: new.org, port_redirect: 8080, prefix_rewrite: /new, response_code: PERMANENT_REDIRECT}
+      - match: {prefix: /, runtime_fraction: {default_value: {denominator: MILLION, numerator: 250000}}}
+        name: httproute/a/filters/rule/each-backend
+        request_headers_to_add: [{header: {key: x-from, value: rule}}]
+        route: {cluster: a/web/http/a/app/80, timeout: "0s"}
+      - match: {prefix: /}
+        name: httproute/a/filters/rule/each-backend
+        request_headers_to_add: [{append_action: OVERWRITE_IF_EXISTS_OR_ADD, header: {key: x-from, value: backend}}]
+        route:
+          cluster: a/web/http/a/app/80
+          request_mirror_policies:
+            - cluster: a/web/http/a/app/80
+              disable_shadow_host_suffix_append: true
+              runtime_fraction: {default_value: {denominator: MILLION, numerator: 400000}}
+          timeout: "0s"
+--- # Cluster
+circuit_breakers: {thresholds: [{max_connections: 100000, max_pending_requests: 100000, max_requests: 100000, max_retries: 1024}]}
+connect_timeout: "10s"
+eds_cluster_config: {eds_config: {ads: {}, initial_fetch_timeout: "0s", resource_api_version: V3}}
+lb_policy: LEAST_REQUEST
+name: a/web/http/a/app/80
+per_connection_buffer_limit_bytes: 32768
+type: EDS
+--- # Endpoints
+cluster_name: a/web/http/a/app/80

@@ -1,0 +1,95 @@
+# Status
+Gateway a/web:
+  conditions: {Accepted: true, Programmed: true, ResolvedRefs: true}
+  listeners:
+    - attachedRoutes: 3
+      conditions: {Accepted: true, Programmed: true, ResolvedRefs: true}
+      name: any
+      supportedKinds: [HTTPRoute, GRPCRoute]
+    - attachedRoutes: 0
+      conditions: {Accepted: true, Programmed: true, ResolvedRefs: true}
+      name: isolated
+      supportedKinds: [HTTPRoute, GRPCRoute]
+HTTPRoute a/catch-all:
+  parents: [{conditions: {Accepted: true, ResolvedRefs: true}, parentRef: {kind: Gateway, name: web, sectionName: any}}]
+HTTPRoute a/newer:
+  parents: [{conditions: {Accepted: true, ResolvedRefs: true}, parentRef: {kind: Gateway, name: web, sectionName: any}}]
+HTTPRoute a/older:
+  parents: [{conditions: {Accepted: true, ResolvedRefs: true}, parentRef: {kind: Gateway, name: web, sectionName: any}}]
+--- # Listener
+address: {socket_address: {address: "0.0.0.0", port_value: 10080}}
+filter_chains:
+  - filters:
+      - name: envoy.filters.network.connection_limit
+        typed_config:
+          "@type": filters.network.connection_limit.v3.ConnectionLimit
+          max_connections: "100000"
+          stat_prefix: a/web/tcp/80
+      - name: envoy.filters.network.http_connection_manager
+        typed_config:
+          "@type": filters.network.http_connection_manager.v3.HttpConnectionManager
+          http2_protocol_options:
+            initial_connection_window_size: 1048576
+            initial_stream_window_size: 65536
+            max_concurrent_streams: 100
+          http_filters:
+            - {name: envoy.filters.http.cors, typed_config: {"@type": filters.http.cors.v3.Cors}}
+            - name: envoy.filters.http.router
+              typed_config: {"@type": filters.http.router.v3.Router, suppress_envoy_headers: true}
+          merge_slashes: true
+          normalize_path: true
+          path_with_escaped_slashes_action: UNESCAPE_AND_REDIRECT
+          rds: {config_source: {ads: {}, initial_fetch_timeout: "0s", resource_api_version: V3}, route_config_name: a/web/http/80}
+          request_headers_timeout: "60s"
+          server_header_transformation: PASS_THROUGH
+          stat_prefix: a/web/tcp/80
+          upgrade_configs: [{upgrade_type: websocket}]
+          use_remote_address: true
+name: a/web/tcp/80
+per_connection_buffer_limit_bytes: 32768
+stat_prefix: a/web/tcp/80
+--- # Routes
+ignore_port_in_host_matching: true
+name: a/web/http/80
+virtual_hosts:
+  - domains: ["*"]
+    name: "a/web/80/*"
+    routes:
+      - {match: {path: /everywhere}, name: httproute/a/catch-all/rule/0, route: {cluster: a/web/http/a/app/80, timeout: "0s"}}
+  - domains: [shop.example.com]
+    name: a/web/80/shop_example_com
+    routes:
+      - {match: {path: /}, name: httproute/a/newer/rule/exact, route: {cluster: a/web/http/a/app/80, timeout: "0s"}}
+      - match: {safe_regex: {regex: "/\\d+"}}
+        name: httproute/a/newer/rule/regex
+        route: {cluster: a/web/http/a/app/80, timeout: "0s"}
+      - match: {path_separated_prefix: /a/b}
+        name: httproute/a/newer/rule/long
+        route: {cluster: a/web/http/a/app/80, timeout: "0s"}
+      - match: {headers: [{name: ":method", string_match: {exact: GET}}], path_separated_prefix: /a}
+        name: httproute/a/older/rule/method
+        route: {cluster: a/web/http/a/app/80, timeout: "0s"}
+      - match: {headers: [{name: x-a, string_match: {exact: "1"}}], path_separated_prefix: /a}
+        name: httproute/a/older/rule/header
+        route: {cluster: a/web/http/a/app/80, timeout: "0s"}
+      - match: {path_separated_prefix: /a, query_parameters: [{name: q, string_match: {exact: "1"}}]}
+        name: httproute/a/older/rule/query
+        route: {cluster: a/web/http/a/app/80, timeout: "0s"}
+      - match: {path_separated_prefix: /a}
+        name: httproute/a/older/rule/short
+        route: {cluster: a/web/http/a/app/80, timeout: "0s"}
+      - match: {path_separated_prefix: /a}
+        name: httproute/a/newer/rule/tie
+        route: {cluster: a/web/http/a/app/80, timeout: "0s"}
+      - {match: {path: /everywhere}, name: httproute/a/catch-all/rule/0, route: {cluster: a/web/http/a/app/80, timeout: "0s"}}
+  - {domains: [isolated.example.com], name: a/web/80/isolated_example_com}
+--- # Cluster
+circuit_breakers: {thresholds: [{max_connections: 100000, max_pending_requests: 100000, max_requests: 100000, max_retries: 1024}]}
+connect_timeout: "10s"
+eds_cluster_config: {eds_config: {ads: {}, initial_fetch_timeout: "0s", resource_api_version: V3}}
+lb_policy: LEAST_REQUEST
+name: a/web/http/a/app/80
+per_connection_buffer_limit_bytes: 32768
+type: EDS
+--- # Endpoints
+cluster_name: a/web/http/a/app/80

@@ -1,0 +1,162 @@
+# Status
+Gateway a/web:
+  conditions:
+    Accepted: "True ListenersNotValid: Listeners that are not valid: pending"
+    Programmed: true
+    ResolvedRefs: "False ListenersNotResolved: Listeners with references that are not resolved: shop, pending"
+  listeners:
+    - attachedRoutes: 1
+      conditions:
+        Accepted: true
+        OverlappingTLSConfig: "True OverlappingHostnames: Another listener on this port matches some of its names; a request on the wrong connection gets 421"
+        Programmed: true
+        ResolvedRefs: true
+      name: wildcard
+      supportedKinds: [HTTPRoute, GRPCRoute]
+    - attachedRoutes: 1
+      conditions:
+        Accepted: true
+        OverlappingTLSConfig: "True OverlappingHostnames: Another listener on this port matches some of its names; a request on the wrong connection gets 421"
+        Programmed: true
+        ResolvedRefs: "False InvalidCertificateRef: spec.listeners[1].tls.certificateRefs[1]: Secret a/missing does not exist"
+      name: shop
+      supportedKinds: [HTTPRoute, GRPCRoute]
+    - attachedRoutes: 1
+      conditions:
+        Accepted: true
+        Programmed: "False Invalid: spec.listeners[2].tls.certificateRefs[0]: Secret a/missing does not exist"
+        ResolvedRefs: "False InvalidCertificateRef: spec.listeners[2].tls.certificateRefs[0]: Secret a/missing does not exist"
+      name: pending
+      supportedKinds: [HTTPRoute, GRPCRoute]
+HTTPRoute a/away: {parents: [{conditions: {Accepted: true, ResolvedRefs: true}, parentRef: {kind: Gateway, name: web}}]}
+--- # Listener
+address: {socket_address: {address: "0.0.0.0", port_value: 10443}}
+filter_chains:
+  - filter_chain_match: {server_names: ["*.example.com"]}
+    filters:
+      - name: envoy.filters.network.connection_limit
+        typed_config:
+          "@type": filters.network.connection_limit.v3.ConnectionLimit
+          max_connections: "100000"
+          stat_prefix: a/web/tcp/443
+      - name: envoy.filters.network.http_connection_manager
+        typed_config:
+          "@type": filters.network.http_connection_manager.v3.HttpConnectionManager
+          forward_client_cert_details: SANITIZE_SET
+          http2_protocol_options:
+            initial_connection_window_size: 1048576
+            initial_stream_window_size: 65536
+            max_concurrent_streams: 100
+          http_filters:
+            - {name: envoy.filters.http.cors, typed_config: {"@type": filters.http.cors.v3.Cors}}
+            - name: envoy.filters.http.router
+              typed_config: {"@type": filters.http.router.v3.Router, suppress_envoy_headers: true}
+          merge_slashes: true
+          normalize_path: true
+          path_with_escaped_slashes_action: UNESCAPE_AND_REDIRECT
+          rds:
+            config_source: {ads: {}, initial_fetch_timeout: "0s", resource_api_version: V3}
+            route_config_name: "a/web/https/443/*.example.com"
+          request_headers_timeout: "60s"
+          server_header_transformation: PASS_THROUGH
+          set_current_client_cert_details: {cert: true, dns: true, subject: true, uri: true}
+          stat_prefix: a/web/tcp/443
+          upgrade_configs: [{upgrade_type: websocket}]
+          use_remote_address: true
+    name: "*.example.com"
+    transport_socket:
+      name: envoy.transport_sockets.tls
+      typed_config:
+        "@type": transport_sockets.tls.v3.DownstreamTlsContext
+        common_tls_context:
+          alpn_protocols: [h2, http/1.1]
+          combined_validation_context:
+            default_validation_context: {}
+            validation_context_sds_secret_config:
+              name: a/web/client-ca/443
+              sds_config: {ads: {}, initial_fetch_timeout: "0s", resource_api_version: V3}
+          tls_certificate_sds_secret_configs:
+            - {name: a/web/certificate/a/tls, sds_config: {ads: {}, initial_fetch_timeout: "0s", resource_api_version: V3}}
+          tls_params: {tls_maximum_protocol_version: TLSv1_3, tls_minimum_protocol_version: TLSv1_2}
+        require_client_certificate: true
+    transport_socket_connect_timeout: "15s"
+  - {filter_chain_match: {server_names: [new.example.com]}, name: new.example.com}
+  - filter_chain_match: {server_names: [shop.example.com]}
+    filters:
+      - name: envoy.filters.network.connection_limit
+        typed_config:
+          "@type": filters.network.connection_limit.v3.ConnectionLimit
+          max_connections: "100000"
+          stat_prefix: a/web/tcp/443
+      - name: envoy.filters.network.http_connection_manager
+        typed_config:
+          "@type": filters.network.http_connection_manager.v3.HttpConnectionManager
+          forward_client_cert_details: SANITIZE_SET
+          http2_protocol_options:
+            initial_connection_window_size: 1048576
+            initial_stream_window_size: 65536
+            max_concurrent_streams: 100
+          http_filters:
+            - {name: envoy.filters.http.cors, typed_config: {"@type": filters.http.cors.v3.Cors}}
+            - name: envoy.filters.http.router
+              typed_config: {"@type": filters.http.router.v3.Router, suppress_envoy_headers: true}
+          merge_slashes: true
+          normalize_path: true
+          path_with_escaped_slashes_action: UNESCAPE_AND_REDIRECT
+          rds:
+            config_source: {ads: {}, initial_fetch_timeout: "0s", resource_api_version: V3}
+            route_config_name: a/web/https/443/shop.example.com
+          request_headers_timeout: "60s"
+          server_header_transformation: PASS_THROUGH
+          set_current_client_cert_details: {cert: true, dns: true, subject: true, uri: true}
+          stat_prefix: a/web/tcp/443
+          upgrade_configs: [{upgrade_type: websocket}]
+          use_remote_address: true
+    name: shop.example.com
+    transport_socket:
+      name: envoy.transport_sockets.tls
+      typed_config:
+        "@type": transport_sockets.tls.v3.DownstreamTlsContext
+        common_tls_context:
+          alpn_protocols: [h2, http/1.1]
+          combined_validation_context:
+            default_validation_context: {}
+            validation_context_sds_secret_config:
+              name: a/web/client-ca/443
+              sds_config: {ads: {}, initial_fetch_timeout: "0s", resource_api_version: V3}
+          tls_certificate_sds_secret_configs:
+            - {name: a/web/certificate/a/tls, sds_config: {ads: {}, initial_fetch_timeout: "0s", resource_api_version: V3}}
+          tls_params: {tls_maximum_protocol_version: TLSv1_3, tls_minimum_protocol_version: TLSv1_2}
+        require_client_certificate: true
+    transport_socket_connect_timeout: "15s"
+listener_filters:
+  - {name: envoy.filters.listener.tls_inspector, typed_config: {"@type": filters.listener.tls_inspector.v3.TlsInspector}}
+name: a/web/tcp/443
+per_connection_buffer_limit_bytes: 32768
+stat_prefix: a/web/tcp/443
+--- # Routes
+ignore_port_in_host_matching: true
+name: "a/web/https/443/*.example.com"
+virtual_hosts:
+  - domains: ["*.example.com"]
+    name: "a/web/443/*_example_com"
+    routes: [{match: {prefix: /}, name: httproute/a/away/rule/0, redirect: {host_redirect: example.org, response_code: FOUND}}]
+  - domains: [new.example.com, shop.example.com]
+    name: a/web/443/_misdirected
+    routes: [{direct_response: {status: 421}, match: {prefix: /}, name: misdirected}]
+--- # Routes
+ignore_port_in_host_matching: true
+name: a/web/https/443/shop.example.com
+virtual_hosts:
+  - domains: [shop.example.com]
+    name: a/web/443/shop_example_com
+    routes: [{match: {prefix: /}, name: httproute/a/away/rule/0, redirect: {host_redirect: example.org, response_code: FOUND}}]
+  - domains: ["*.example.com", new.example.com]
+    name: a/web/443/_misdirected
+    routes: [{direct_response: {status: 421}, match: {prefix: /}, name: misdirected}]
+--- # Secret
+name: a/web/certificate/a/tls
+tls_certificate: {certificate_chain: {inline_string: "(certificates: 1)"}, private_key: {inline_string: "(a private key)"}}
+--- # Secret
+name: a/web/client-ca/443
+validation_context: {trusted_ca: {inline_string: "(certificates: 1)"}}

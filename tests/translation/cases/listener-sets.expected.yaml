@@ -1,0 +1,110 @@
+# Status
+Gateway a/web:
+  attachedListenerSets: 1
+  conditions: {Accepted: "True ListenersNotValid: Listeners that are not valid: http, tcp", Programmed: true, ResolvedRefs: true}
+  listeners:
+    - attachedRoutes: 0
+      conditions: {Accepted: true, Programmed: true, ResolvedRefs: true}
+      name: own
+      supportedKinds: [HTTPRoute, GRPCRoute]
+    - attachedRoutes: 0
+      conditions:
+        Accepted: "False ProtocolConflict: spec.listeners[1]: another listener uses port TCP/81 for a protocol that cannot share it"
+        Conflicted: "True ProtocolConflict: spec.listeners[1]: another listener uses port TCP/81 for a protocol that cannot share it"
+        Programmed: "False ProtocolConflict: spec.listeners[1]: another listener uses port TCP/81 for a protocol that cannot share it"
+        ResolvedRefs: true
+      name: http
+      supportedKinds: [HTTPRoute, GRPCRoute]
+    - attachedRoutes: 0
+      conditions:
+        Accepted: "False ProtocolConflict: spec.listeners[2]: another listener uses port TCP/81 for a protocol that cannot share it"
+        Conflicted: "True ProtocolConflict: spec.listeners[2]: another listener uses port TCP/81 for a protocol that cannot share it"
+        Programmed: "False ProtocolConflict: spec.listeners[2]: another listener uses port TCP/81 for a protocol that cannot share it"
+        ResolvedRefs: true
+      name: tcp
+      supportedKinds: [TCPRoute]
+ListenerSet b/newer:
+  conditions:
+    Accepted: "False ListenersNotValid: Listeners that are not valid: shop"
+    Programmed: "False ListenersNotValid: Listeners that are not valid: shop"
+  listeners:
+    - attachedRoutes: 0
+      conditions:
+        Accepted: "False HostnameConflict: spec.listeners[0]: a listener that takes precedence has hostname shop.org on port TCP/80"
+        Conflicted: "True HostnameConflict: spec.listeners[0]: a listener that takes precedence has hostname shop.org on port TCP/80"
+        Programmed: "False HostnameConflict: spec.listeners[0]: a listener that takes precedence has hostname shop.org on port TCP/80"
+        ResolvedRefs: true
+      name: shop
+      supportedKinds: [HTTPRoute, GRPCRoute]
+ListenerSet b/older:
+  conditions: {Accepted: "True ListenersNotValid: Listeners that are not valid: tcp", Programmed: true}
+  listeners:
+    - attachedRoutes: 0
+      conditions:
+        Accepted: "False ProtocolConflict: spec.listeners[0]: a listener that takes precedence uses port TCP/80 for a protocol that cannot share it"
+        Conflicted: "True ProtocolConflict: spec.listeners[0]: a listener that takes precedence uses port TCP/80 for a protocol that cannot share it"
+        Programmed: "False ProtocolConflict: spec.listeners[0]: a listener that takes precedence uses port TCP/80 for a protocol that cannot share it"
+        ResolvedRefs: true
+      name: tcp
+      supportedKinds: [TCPRoute]
+    - attachedRoutes: 1
+      conditions:
+        Accepted: true
+        Programmed: true
+        ResolvedRefs: "False InvalidRouteKinds: spec.listeners[1].allowedRoutes.kinds[1]: \"TCPRoute\" is not supported on protocol HTTP"
+      name: shop
+      supportedKinds: [HTTPRoute]
+ListenerSet c/stranger:
+  conditions:
+    Accepted: "False NotAllowed: The Gateway's spec.allowedListeners does not admit this namespace"
+    Programmed: "False NotAllowed: The Gateway's spec.allowedListeners does not admit this namespace"
+  listeners: []
+HTTPRoute b/shop:
+  parents:
+    - {conditions: {Accepted: true, ResolvedRefs: true}, parentRef: {kind: ListenerSet, name: older}}
+    - conditions: {Accepted: "False NoMatchingParent: The ListenerSet is not allowed by its Gateway", ResolvedRefs: true}
+      parentRef: {kind: ListenerSet, name: stranger, namespace: c}
+    - conditions: {Accepted: "False NotAllowedByListeners: No listener allows routes from this namespace", ResolvedRefs: true}
+      parentRef: {kind: Gateway, name: web, namespace: a, sectionName: own}
+    - conditions: {Accepted: "False NoMatchingParent: No listener has this sectionName and port", ResolvedRefs: true}
+      parentRef: {kind: Gateway, name: web, namespace: a, sectionName: shop}
+--- # Listener
+address: {socket_address: {address: "0.0.0.0", port_value: 10080}}
+filter_chains:
+  - filters:
+      - name: envoy.filters.network.connection_limit
+        typed_config:
+          "@type": filters.network.connection_limit.v3.ConnectionLimit
+          max_connections: "100000"
+          stat_prefix: a/web/tcp/80
+      - name: envoy.filters.network.http_connection_manager
+        typed_config:
+          "@type": filters.network.http_connection_manager.v3.HttpConnectionManager
+          http2_protocol_options:
+            initial_connection_window_size: 1048576
+            initial_stream_window_size: 65536
+            max_concurrent_streams: 100
+          http_filters:
+            - {name: envoy.filters.http.cors, typed_config: {"@type": filters.http.cors.v3.Cors}}
+            - name: envoy.filters.http.router
+              typed_config: {"@type": filters.http.router.v3.Router, suppress_envoy_headers: true}
+          merge_slashes: true
+          normalize_path: true
+          path_with_escaped_slashes_action: UNESCAPE_AND_REDIRECT
+          rds: {config_source: {ads: {}, initial_fetch_timeout: "0s", resource_api_version: V3}, route_config_name: a/web/http/80}
+          request_headers_timeout: "60s"
+          server_header_transformation: PASS_THROUGH
+          stat_prefix: a/web/tcp/80
+          upgrade_configs: [{upgrade_type: websocket}]
+          use_remote_address: true
+name: a/web/tcp/80
+per_connection_buffer_limit_bytes: 32768
+stat_prefix: a/web/tcp/80
+--- # Routes
+ignore_port_in_host_matching: true
+name: a/web/http/80
+virtual_hosts:
+  - {domains: [own.org], name: a/web/80/own_org}
+  - domains: [shop.org]
+    name: a/web/80/shop_org
+    routes: [{direct_response: {status: 500}, match: {prefix: /}, name: httproute/b/shop/rule/0}]

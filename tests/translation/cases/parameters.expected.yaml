@@ -1,0 +1,95 @@
+# Status
+Gateway a/example.com:
+  conditions: {Accepted: true, Programmed: true, ResolvedRefs: true}
+  listeners:
+    - attachedRoutes: 1
+      conditions: {Accepted: true, Programmed: true, ResolvedRefs: true}
+      name: http
+      supportedKinds: [HTTPRoute, GRPCRoute]
+HTTPRoute a/app: {parents: [{conditions: {Accepted: true, ResolvedRefs: true}, parentRef: {kind: Gateway, name: example.com}}]}
+--- # Listener
+address: {socket_address: {address: "::", ipv4_compat: true, port_value: 10080}}
+enable_reuse_port: false
+filter_chains:
+  - filters:
+      - name: envoy.filters.network.connection_limit
+        typed_config:
+          "@type": filters.network.connection_limit.v3.ConnectionLimit
+          max_connections: "500"
+          stat_prefix: a/example_com/tcp/80
+      - name: envoy.filters.network.http_connection_manager
+        typed_config:
+          "@type": filters.network.http_connection_manager.v3.HttpConnectionManager
+          access_log:
+            - name: envoy.access_loggers.stdout
+              typed_config:
+                "@type": access_loggers.stream.v3.StdoutAccessLog
+                log_format:
+                  json_format:
+                    authority: "%REQ(:AUTHORITY)%"
+                    bytes_received: "%BYTES_RECEIVED%"
+                    bytes_sent: "%BYTES_SENT%"
+                    downstream_remote_address: "%DOWNSTREAM_REMOTE_ADDRESS%"
+                    duration: "%DURATION%"
+                    gateway_name: example.com
+                    gateway_namespace: a
+                    listener_port: TCP/80
+                    method: "%REQ(:METHOD)%"
+                    path: "%PATH(NQ:ORIG_OR_PATH)%"
+                    protocol: "%PROTOCOL%"
+                    request_id: "%REQ(X-REQUEST-ID)%"
+                    requested_server_name: "%REQUESTED_SERVER_NAME%"
+                    response_code: "%RESPONSE_CODE%"
+                    response_code_details: "%RESPONSE_CODE_DETAILS%"
+                    response_flags: "%RESPONSE_FLAGS%"
+                    route_name: "%ROUTE_NAME%"
+                    start_time: "%START_TIME%"
+                    upstream_cluster: "%UPSTREAM_CLUSTER%"
+                    upstream_host: "%UPSTREAM_HOST%"
+                    upstream_transport_failure_reason: "%UPSTREAM_TRANSPORT_FAILURE_REASON%"
+                    user_agent: "%REQ(USER-AGENT)%"
+                    x_forwarded_for: "%REQ(X-FORWARDED-FOR)%"
+          http2_protocol_options:
+            initial_connection_window_size: 1048576
+            initial_stream_window_size: 65536
+            max_concurrent_streams: 100
+          http_filters:
+            - {name: envoy.filters.http.cors, typed_config: {"@type": filters.http.cors.v3.Cors}}
+            - name: envoy.filters.http.router
+              typed_config: {"@type": filters.http.router.v3.Router, suppress_envoy_headers: true}
+          merge_slashes: true
+          normalize_path: true
+          path_with_escaped_slashes_action: UNESCAPE_AND_REDIRECT
+          rds:
+            config_source: {ads: {}, initial_fetch_timeout: "0s", resource_api_version: V3}
+            route_config_name: a/example.com/http/80
+          request_headers_timeout: "60s"
+          server_header_transformation: PASS_THROUGH
+          stat_prefix: a/example_com/tcp/80
+          upgrade_configs: [{upgrade_type: websocket}]
+          use_remote_address: true
+name: a/example.com/tcp/80
+per_connection_buffer_limit_bytes: 32768
+stat_prefix: a/example_com/tcp/80
+--- # Routes
+ignore_port_in_host_matching: true
+name: a/example.com/http/80
+virtual_hosts:
+  - domains: ["*"]
+    name: "a/example_com/80/*"
+    routes:
+      - match: {prefix: /}
+        name: httproute/a/app/rule/0
+        route: {cluster: a/example.com/http/a/app/80, timeout: "0s"}
+        stat_prefix: httproute/a/app/rule/0
+--- # Cluster
+alt_stat_name: a/example_com/http/a/app/80
+circuit_breakers: {thresholds: [{max_connections: 500, max_pending_requests: 500, max_requests: 500, max_retries: 1024}]}
+connect_timeout: "10s"
+eds_cluster_config: {eds_config: {ads: {}, initial_fetch_timeout: "0s", resource_api_version: V3}}
+lb_policy: LEAST_REQUEST
+name: a/example.com/http/a/app/80
+per_connection_buffer_limit_bytes: 32768
+type: EDS
+--- # Endpoints
+cluster_name: a/example.com/http/a/app/80

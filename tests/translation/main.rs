@@ -1,0 +1,15 @@
+//! Translation alone: manifests in, status and Envoy resources out, with no API server and no Envoy.
+
+// Clippy exempts only the bodies of tests, and not the functions that they share.
+#![allow(clippy::unwrap_used)]
+
+mod certificates;
+mod cluster;
+mod generate;
+mod golden;
+mod incremental;
+mod limits;
+mod print;
+mod purity;
+mod refusals;
+mod status;
