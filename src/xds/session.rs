@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     envoy::{
-        ResourceKind::{self, Cluster, Endpoints, Listener},
+        ResourceKind::{self, Cluster, Endpoints, Filter, Listener},
         readiness,
     },
     fleet::{FleetId, NodeId},
@@ -219,7 +219,9 @@ impl Session {
         {
             slot.held = held.unwrap_or_default();
             slot.inherited = first && self.resumed;
-            if held.is_none() || warming {
+            // No listener warms for a filter, so a reconnecting Envoy is not told again that one does not exist.
+            let told = kind == Filter && slot.inherited;
+            if (held.is_none() && !told) || warming {
                 slot.debt = Debt::Due;
             }
         } else if held.is_none() {

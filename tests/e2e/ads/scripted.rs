@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use berth::{
-    envoy::ResourceKind::{Cluster, Endpoints, Listener, Routes},
+    envoy::ResourceKind::{Cluster, Endpoints, Filter, Listener, Routes},
     report::Report,
     xds::Settings,
 };
@@ -273,4 +273,19 @@ async fn readiness_waits_for_a_port_that_is_added_during_the_sync() {
     let state = plane.state();
     assert_eq!(state.sent.last().unwrap().1, "berth_ready");
     assert_eq!(state.acceptance("envoy", &early).unwrap().ports, [10002]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_filter_that_does_not_exist_is_denied_but_not_again_after_a_reconnect() {
+    let plane = Plane::new(Settings::default(), &[]);
+    let mut wire = Wire::open(&plane, "berth:0/envoy");
+    wire.send(Cluster, holding(["a/web/one".into()]));
+    for (name, denied) in [("a/web/inherited", false), ("a/web/new", true)] {
+        wire.send(
+            Filter,
+            DeltaDiscoveryRequest { resource_names_subscribe: vec![name.into()], ..Default::default() },
+        );
+        let removed = wire.next().await.map(|response| response.removed_resources);
+        assert_eq!(removed, denied.then(|| vec![name.to_owned()]));
+    }
 }
