@@ -23,7 +23,7 @@ pub(crate) type Reply = Response<UnsyncBoxBody<Bytes, BoxError>>;
 pub(crate) type Stack = BoxService<Request<Body>, Reply, BoxError>;
 
 #[derive(Debug, thiserror::Error)]
-#[error("the API server did not answer within {}", humantime::format_duration(*.0))]
+#[error("no answer within {}", humantime::format_duration(*.0))]
 struct Overdue(Duration);
 
 /// A call must end within the deadline, its body included. A watch must only begin within it: whoever
@@ -78,18 +78,23 @@ where
     }
 }
 
+/// How [`describe`] begins when no answer came, whatever the call was.
+const UNREACHABLE: &str = "the API server is unreachable";
+
 /// An error with its causes on one line, since kube's own text often stops short of the useful one.
 pub fn describe(error: &(dyn std::error::Error + 'static)) -> String {
-    if let Some(kube::Error::Api(status)) = error.downcast_ref() {
-        return format!("{} ({})", status.message, status.code);
-    }
-    let mut text = error.to_string();
-    for cause in std::iter::successors(error.source(), |cause| cause.source()).map(ToString::to_string) {
-        if !text.contains(&cause) {
-            text = format!("{text}: {cause}");
+    let chain = || std::iter::successors(Some(error), |cause| cause.source());
+    match chain().find_map(|cause| cause.downcast_ref()) {
+        Some(kube::Error::Api(status)) => format!("{} ({})", status.message, status.code),
+        Some(kube::Error::Service(_) | kube::Error::HyperError(_)) => {
+            format!("{UNREACHABLE}: {}", chain().last().unwrap_or(error))
         }
+        _ => chain().map(ToString::to_string).fold(String::new(), |text, cause| match &*text {
+            "" => cause,
+            _ if text.contains(&cause) => text,
+            _ => format!("{text}: {cause}"),
+        }),
     }
-    text
 }
 
 /// Whether the API server answered with this HTTP status.
@@ -136,7 +141,7 @@ mod tests {
     #[tokio::test]
     async fn a_call_whose_body_never_ends_fails_at_the_deadline() {
         let error = server(ENDLESS).await.0.get("a").await.unwrap_err();
-        assert!(describe(&error).contains("did not answer within 1s"), "{error}");
+        assert_eq!(describe(&error), "the API server is unreachable: no answer within 1s");
     }
 
     #[tokio::test]

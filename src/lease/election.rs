@@ -68,7 +68,8 @@ impl Election {
             if let Some(leases) = &*self.leases.borrow_and_update() {
                 let sighting = leases.get(LEADER_LEASE).map(|lease| Sighting::of(lease)).unwrap_or_default();
                 if watched.replace(sighting.clone()).as_ref() != Some(&sighting) {
-                    if self.tenure.holds() && sighting.holder.as_ref() != Some(&self.identity) {
+                    // A leader must look into it, and a follower's pause after a lost race must not delay it.
+                    if sighting.holder.as_ref() != Some(&self.identity) {
                         next_call = Instant::now();
                     }
                     observed =

@@ -59,6 +59,8 @@ pub enum Claim {
 #[derive(Default)]
 struct Fence {
     lapsed: Option<Sighting>,
+    /// Stands in for the next read.
+    assumed: Option<Lease>,
     read: Option<Sighting>,
 }
 
@@ -68,6 +70,8 @@ struct SharedFence(Arc<Mutex<Fence>>);
 pub struct Lock {
     library: LeaseLock,
     fence: SharedFence,
+    /// What the last claim wrote, if it won.
+    written: Option<Lease>,
 }
 
 impl Lock {
@@ -78,16 +82,32 @@ impl Lock {
         let fenced = tower::service_fn(move |request| shared.clone().pass(client.clone(), request));
         let params =
             LeaseLockParams { lease_name: LEADER_LEASE.into(), holder_id: holder.into(), lease_ttl: term };
-        Self { library: LeaseLock::new(kube::Client::new(fenced, namespace), namespace, params), fence }
+        let library = LeaseLock::new(kube::Client::new(fenced, namespace), namespace, params);
+        Self { library, fence, written: None }
     }
 
     /// Renews the Lease if it is this holder's. Takes it if it has no holder, or still is `lapsed`.
     pub async fn claim(&mut self, lapsed: Option<Sighting>) -> Result<Claim, String> {
-        *self.fence.lock() = Fence { lapsed, read: None };
+        // A renewal needs no read, for its write fails if the Lease has changed. One call in place of two doubles
+        // how slow the API server may be before a term runs out.
+        if let Some(written) = self.written.take() {
+            match self.try_claim(None, Some(written)).await? {
+                Claim::Overtaken => {}
+                claim => return Ok(claim),
+            }
+        }
+        self.try_claim(lapsed, None).await
+    }
+
+    async fn try_claim(&mut self, lapsed: Option<Sighting>, assumed: Option<Lease>) -> Result<Claim, String> {
+        *self.fence.lock() = Fence { lapsed, assumed, read: None };
         let result = self.library.try_acquire_or_renew().await;
-        let Fence { lapsed, read } = std::mem::take(&mut *self.fence.lock());
+        let Fence { lapsed, read, .. } = std::mem::take(&mut *self.fence.lock());
         match result {
-            Ok(LeaseLockResult::Acquired(_)) => Ok(Claim::Won),
+            Ok(LeaseLockResult::Acquired(lease)) => {
+                self.written = Some(lease);
+                Ok(Claim::Won)
+            }
             Ok(LeaseLockResult::NotAcquired(_)) => Ok(Claim::Refused(read.unwrap_or_default())),
             Err(Error::CreateLease(_)) if lapsed != read => Ok(Claim::Refused(Sighting::default())),
             Err(Error::CreateLease(error)) if has_code(&error, 409) => Ok(Claim::Overtaken),
@@ -100,9 +120,9 @@ impl Lock {
 
     /// Clears the holder, if it is this one.
     pub async fn release(&mut self) -> Result<(), String> {
-        // A renewal that was given up on may land in between, once.
-        for _ in 0..2 {
-            *self.fence.lock() = Fence::default();
+        // A renewal that was given up on may land in between.
+        for _ in 0..3 {
+            *self.fence.lock() = Fence { assumed: self.written.take(), ..Fence::default() };
             match self.library.step_down().await {
                 Err(Error::ReleaseLease(error)) if overtaken(&error) => {}
                 Err(Error::GetLease(error)) if has_code(&error, 404) => break,
@@ -138,7 +158,13 @@ impl SharedFence {
 
     async fn pass(self, client: kube::Client, request: Request<Body>) -> Result<Response<Body>, BoxError> {
         match *request.method() {
-            Method::GET => self.present(client.send(request).await?).await,
+            Method::GET => {
+                let assumed = self.lock().assumed.take();
+                match assumed {
+                    Some(lease) => self.present(lease),
+                    None => self.read(client.send(request).await?).await,
+                }
+            }
             Method::PATCH => {
                 let version = self.lock().read.as_ref().and_then(|read| read.version.clone());
                 let (head, body) = request.into_parts();
@@ -155,14 +181,17 @@ impl SharedFence {
         }
     }
 
-    async fn present(self, response: Response<Body>) -> Result<Response<Body>, BoxError> {
+    async fn read(self, response: Response<Body>) -> Result<Response<Body>, BoxError> {
         if response.status() == StatusCode::NOT_FOUND {
             self.lock().read = Some(Sighting::default());
         }
         if !response.status().is_success() {
             return Ok(response);
         }
-        let lease: Lease = serde_json::from_slice(&response.into_body().collect_bytes().await?)?;
+        self.present(serde_json::from_slice(&response.into_body().collect_bytes().await?)?)
+    }
+
+    fn present(&self, lease: Lease) -> Result<Response<Body>, BoxError> {
         let read = Sighting::of(&lease);
         let free = read.holder.is_none() || self.lock().lapsed.as_ref() == Some(&read);
         let transitions = lease.spec.and_then(|spec| spec.lease_transitions).unwrap_or_default();

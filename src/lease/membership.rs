@@ -13,7 +13,7 @@ use kube::{
 use tokio::{sync::watch, time::Instant};
 use tokio_util::sync::CancellationToken;
 
-use super::{Member, Roster, Settings, Term, member::lease_name, roster::Liveness, term::Tenure};
+use super::{Member, Roster, Settings, Standing, Term, member::lease_name, roster::Liveness, term::Tenure};
 use crate::{
     client::{Objects, Trouble, describe, has_code},
     names::FIELD_MANAGER,
@@ -72,8 +72,12 @@ impl Membership {
             sent.borrow_mut().truncate(IN_FLIGHT);
             sent.borrow_mut().push_front((stamp, started));
             let renewed = MicroTime(Timestamp::from_microsecond(stamp).unwrap_or_default());
-            let lease =
-                member.borrow_and_update().to_lease(&self.identity, self.settings.lease_term, renewed);
+            let mut claimed = member.borrow_and_update().clone();
+            // After a pause this runs before the replica has judged itself anew.
+            if claimed.standing == Standing::Serving && !self.tenure.holds() {
+                claimed.standing = Standing::Stale;
+            }
+            let lease = claimed.to_lease(&self.identity, self.settings.lease_term, renewed);
             let params = PatchParams::apply(FIELD_MANAGER).force();
             let next = match self.api.patch(&name, &params, &Patch::Apply(lease)).await {
                 Ok(_) => {

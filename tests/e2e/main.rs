@@ -4,4 +4,5 @@ mod fleets;
 mod parameters;
 mod ads;
 mod backstop;
+mod replicas;
 mod test_bed;
