@@ -55,8 +55,9 @@ impl Template {
     /// leaves the EndpointSlices of a Service that loses its selector as they were.
     pub fn render(&self, exposure: &Exposure, targets: &Targets, has_selector: bool) -> Manifest {
         let options = self.parameters.service();
-        let mut labels = options.labels.unwrap_or_default();
-        labels.extend(self.infrastructure.labels.clone());
+        // A balancer may choose its pool by label, so the class has the last word.
+        let mut labels = self.infrastructure.labels.clone();
+        labels.extend(options.labels.unwrap_or_default());
         labels.extend(names::labels(&exposure.fleet, &exposure.class, Some(&self.gateway)));
         let mut annotations = options.annotations.unwrap_or_default();
         annotations.extend(self.infrastructure.annotations.clone());

@@ -1,8 +1,10 @@
 //! Berth against a real API server and real Envoys, in the test bed. `docs/testing.md` says how to run these.
 
-mod fleets;
-mod parameters;
 mod ads;
 mod backstop;
 mod replicas;
+mod fleets;
+mod isolation;
+mod parameters;
+mod services;
 mod test_bed;

@@ -8,6 +8,7 @@ mod fleets;
 mod gateway;
 mod programmed;
 mod store;
+mod subject;
 mod writes;
 
 use std::{

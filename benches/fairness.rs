@@ -1,0 +1,152 @@
+//! How long one tenant's route change takes to reach Envoy and its status while another tenant churns.
+//!
+//! Quiet and busy rounds alternate, so that a slow spell of the machine falls on both. A change's clock
+//! starts at the API server's reply.
+
+use std::time::{Duration, Instant};
+
+use berth_testbed::{Bed, Envoy, Value, http_route, json};
+use futures::StreamExt;
+use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind, WatchEvent, WatchParams};
+use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
+
+const EDITS_PER_SECOND: u32 = 100;
+const NOISY_ROUTES: usize = 100;
+const ROUNDS: usize = 5;
+const CHANGES_PER_ROUND: usize = 20;
+const BETWEEN_CHANGES: Duration = Duration::from_millis(150);
+const POLL: Duration = Duration::from_millis(1);
+const PATIENCE: Duration = Duration::from_secs(30);
+
+fn rules(path: &str, mark: usize) -> Value {
+    let set = json!({"set": [{"name": "mark", "value": mark.to_string()}]});
+    json!({"spec": {"rules": [{
+        "matches": [{"path": {"value": path}}],
+        "filters": [{"type": "RequestHeaderModifier", "requestHeaderModifier": set}],
+        "backendRefs": [{"name": "web", "port": 80}],
+    }]}})
+}
+
+#[derive(Default)]
+struct Samples {
+    served: Vec<Duration>,
+    status: Vec<Duration>,
+    noisy_edits: usize,
+    elapsed: Duration,
+}
+
+struct Quiet<'a> {
+    bed: &'a Bed,
+    envoy: Envoy,
+    port: u16,
+    marks: usize,
+}
+
+impl Quiet<'_> {
+    async fn round(&mut self, samples: &mut Samples) {
+        let kind =
+            ApiResource::from_gvk(&GroupVersionKind::gvk("gateway.networking.k8s.io", "v1", "HTTPRoute"));
+        let routes: Api<DynamicObject> = Api::namespaced_with(self.bed.client(), "quiet", &kind);
+        let mut events = routes.watch(&WatchParams::default(), "0").await.expect("a watch").boxed();
+        let request = self.envoy.request(self.port);
+        let mut connection = request.connect().await.expect("a connection to Envoy");
+        for _ in 0..CHANGES_PER_ROUND {
+            sleep(BETWEEN_CHANGES).await;
+            self.marks += 1;
+            let route = self.bed.patch("HTTPRoute", "quiet/web", rules("/", self.marks)).await;
+            let (start, mark) = (Instant::now(), self.marks.to_string());
+            let served = async {
+                loop {
+                    let echo = connection
+                        .send(&request)
+                        .await
+                        .and_then(|it| it.echo())
+                        .expect("the backend's answer");
+                    if echo.headers.get("mark") == Some(&mark) {
+                        return start.elapsed();
+                    }
+                    sleep(POLL).await;
+                }
+            };
+            let status = async {
+                loop {
+                    if let WatchEvent::Modified(seen) =
+                        events.next().await.expect("an event").expect("an event")
+                        && seen.data["status"]["parents"][0]["conditions"][0]["observedGeneration"]
+                            == route["metadata"]["generation"]
+                    {
+                        return start.elapsed();
+                    }
+                }
+            };
+            let (served, status) =
+                timeout(PATIENCE, async { tokio::join!(served, status) }).await.expect("the change");
+            samples.served.push(served);
+            samples.status.push(status);
+        }
+    }
+}
+
+/// Edits at a fixed rate until it is dropped, without waiting for one edit before it sends the next.
+async fn churn(bed: &Bed, done: &mut usize) {
+    let mut ticks = interval(Duration::from_secs(1) / EDITS_PER_SECOND);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Burst);
+    let first = *done;
+    let edit = async |n: usize| {
+        let route = n % NOISY_ROUTES;
+        bed.patch("HTTPRoute", &format!("noisy/r{route}"), rules(&format!("/{route}"), n)).await;
+    };
+    let ticks = tokio_stream::wrappers::IntervalStream::new(ticks).enumerate();
+    let mut edits = std::pin::pin!(ticks.map(|(n, _)| edit(first + n)).buffer_unordered(NOISY_ROUTES / 2));
+    while edits.next().await.is_some() {
+        *done += 1;
+    }
+}
+
+fn milliseconds(samples: &mut [Duration], percentile: usize) -> f64 {
+    samples.sort();
+    samples[(samples.len() - 1) * percentile / 100].as_secs_f64() * 1000.0
+}
+
+fn main() {
+    Bed::options().run_main("One tenant's propagation time while another churns", async |bed| {
+        bed.class("berth", json!({})).await;
+        bed.start_replicas(1).await;
+        bed.tenant("quiet/web", "berth").await;
+        bed.tenant("noisy/web", "berth").await;
+        for route in 0..NOISY_ROUTES {
+            bed.apply(http_route(&format!("noisy/r{route}"), "web", "web")).await;
+        }
+        let envoy = bed.start_envoy("berth:0").await;
+        let mut tenant = Quiet { bed, envoy, port: bed.target_port("quiet/web", 80).await, marks: 0 };
+        let (mut quiet, mut busy) = (Samples::default(), Samples::default());
+        for _ in 0..ROUNDS {
+            bed.at_rest().await;
+            tenant.round(&mut quiet).await;
+            let (start, mut edits) = (Instant::now(), busy.noisy_edits);
+            tokio::select! { () = tenant.round(&mut busy) => {}, () = churn(bed, &mut edits) => {} }
+            (busy.noisy_edits, busy.elapsed) = (edits, busy.elapsed + start.elapsed());
+        }
+
+        let rate = busy.noisy_edits as f64 / busy.elapsed.as_secs_f64();
+        println!(
+            "{} changes each; the other namespace made {rate:.0} edits a second\n",
+            ROUNDS * CHANGES_PER_ROUND
+        );
+        println!("{:<28}{:>10}{:>10}{:>8}", "ms", "quiet", "busy", "ratio");
+        let measures = [
+            ("served", &mut quiet.served, &mut busy.served),
+            ("status", &mut quiet.status, &mut busy.status),
+        ];
+        for (name, quiet, busy) in measures {
+            for (statistic, percentile) in [("median", 50), ("90th percentile", 90)] {
+                let (quiet, busy) = (milliseconds(quiet, percentile), milliseconds(busy, percentile));
+                println!(
+                    "{:<28}{quiet:>10.1}{busy:>10.1}{:>8.2}",
+                    format!("{name}, {statistic}"),
+                    busy / quiet
+                );
+            }
+        }
+    });
+}

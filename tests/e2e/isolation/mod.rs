@@ -1,0 +1,9 @@
+//! No tenant can hurt another: whatever one writes, a bystander on the same fleet notices nothing.
+
+mod bad_inputs;
+pub mod bystander;
+mod data;
+mod generated;
+mod limits;
+mod mutation;
+pub mod table;
