@@ -2,9 +2,9 @@
 
 mod ads;
 mod backstop;
-mod replicas;
 mod fleets;
 mod isolation;
 mod parameters;
+mod replicas;
 mod services;
 mod test_bed;
