@@ -3,7 +3,10 @@
 //! Nothing is listed. A watch of the metadata says when an object changes, and a wanted one is then fetched,
 //! so memory does not grow with the objects that nothing refers to.
 
-use std::collections::{BTreeSet, HashSet};
+use std::{
+    collections::{BTreeSet, HashSet},
+    time::Duration,
+};
 
 use futures::{StreamExt, stream::FuturesUnordered};
 use serde_json::Value;
@@ -19,6 +22,7 @@ use crate::{
 };
 
 const FETCHES_AT_ONCE: usize = 16;
+const FETCH_PAUSES: [Duration; 2] = [Duration::from_millis(200), Duration::from_secs(1)];
 
 pub(super) async fn run(watch: Watch, mut interest: mpsc::UnboundedReceiver<(ObjectKey, bool)>) {
     let mut retry = Retry::new(watch.kind);
@@ -55,7 +59,7 @@ async fn follow(
             let Some(key) = due.iter().find(|key| !fetching.contains(*key)).cloned() else { break };
             due.remove(&key);
             fetching.insert(key.clone());
-            fetches.push(async move { (watch.collections.get(watch.kind, &key).await, key) });
+            fetches.push(async move { (fetch(watch, &key).await, key) });
         }
         if !caught_up && fetching.is_empty() {
             caught_up = true;
@@ -81,6 +85,20 @@ async fn follow(
             }
         }
     }
+}
+
+/// A fetch that fails for good makes the replica stale and repeats every other, so a busy API server is
+/// given a moment first.
+async fn fetch(watch: &Watch, key: &ObjectKey) -> Result<Option<Value>, WatchError> {
+    for pause in FETCH_PAUSES {
+        match watch.collections.get(watch.kind, key).await {
+            Err(WatchError::Call(kube::Error::Api(status))) if status.code == 429 || status.code >= 500 => {
+                tokio::time::sleep(pause).await;
+            }
+            answer => return answer,
+        }
+    }
+    watch.collections.get(watch.kind, key).await
 }
 
 fn change_of(watch: &Watch, key: ObjectKey, object: Option<&Value>) -> Change {

@@ -1,5 +1,8 @@
 //! Berth against a real API server and real Envoys, in the test bed. `docs/testing.md` says how to run these.
 
+// Clippy exempts only the bodies of tests, and not the functions that they share.
+#![allow(clippy::unwrap_used)]
+
 mod ads;
 mod backstop;
 mod fleets;

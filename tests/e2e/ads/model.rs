@@ -189,8 +189,8 @@ impl Model {
     }
 
     fn subscribe(&mut self, kind: ResourceKind, name: String) {
-        if !self.held.contains_key(&(kind, name.clone())) {
-            self.held.insert((kind, name.clone()), None);
+        if let std::collections::btree_map::Entry::Vacant(slot) = self.held.entry((kind, name.clone())) {
+            slot.insert(None);
             self.send(
                 kind,
                 DeltaDiscoveryRequest { resource_names_subscribe: vec![name], ..Default::default() },
@@ -237,7 +237,7 @@ async fn no_timing_leaves_a_route_without_its_cluster_and_every_one_ends_in_the_
                     }
                     plane.publish(site);
                 }
-                4 if plane.state().sites.get(&site.gateway).is_some() => {
+                4 if plane.state().sites.contains_key(&site.gateway) => {
                     site.backend.1 = random.u16(1..4);
                     plane.publish_endpoints(site);
                 }
