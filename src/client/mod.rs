@@ -26,6 +26,16 @@ pub(crate) type Stack = BoxService<Request<Body>, Reply, BoxError>;
 #[error("no answer within {}", humantime::format_duration(*.0))]
 struct Overdue(Duration);
 
+#[derive(Debug, thiserror::Error)]
+#[error("the API server is unreachable")]
+struct Unreachable(#[source] BoxError);
+
+/// The HTTP client's own text does not say what it could not connect to.
+fn name_the_server(error: BoxError) -> BoxError {
+    let connecting = error.downcast_ref().is_some_and(hyper_util::client::legacy::Error::is_connect);
+    if connecting { Unreachable(error).into() } else { error }
+}
+
 /// A call must end within the deadline, its body included. A watch must only begin within it: whoever
 /// holds the watch judges its silence.
 pub fn connect(config: kube::Config) -> Result<kube::Client, kube::Error> {
@@ -66,7 +76,7 @@ where
         let watch = request.uri().query().is_some_and(|q| q.split('&').any(|pair| pair == "watch=true"));
         let (call, deadline) = (self.inner.call(request), self.deadline);
         let reply = async move {
-            let (head, body) = call.await?.into_parts();
+            let (head, body) = call.await.map_err(name_the_server)?.into_parts();
             let body = if watch {
                 body.boxed_unsync()
             } else {
