@@ -17,7 +17,14 @@ source "$(dirname "$0")/cluster-control.sh"
 
 NAMESPACE='berth-system'
 KILL_INTERVAL=30
-class=berth test='' keep=false kill=false report='' binary='' values=()
+class=berth test='' keep=false kill=false report='' binary=''
+# The suite has a dozen Gateways at once, and their pods must all fit on one small node.
+dedicated=classes.berth-dedicated.parameters
+values=(
+  --set "$dedicated.provider.kubernetes.envoyDeployment.replicas=1"
+  --set "$dedicated.provider.kubernetes.envoyDeployment.container.resources.requests.cpu=10m"
+  --set "$dedicated.shutdown.minDrainDuration=1s"
+)
 while (($#)); do
   case $1 in
     --class | --test | --report | --binary)

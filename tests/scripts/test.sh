@@ -12,8 +12,19 @@ set -euo pipefail
 source "$(dirname "$0")/cluster-control.sh"
 cd "$ROOT"
 
+check_generated() (
+  local berth fresh directory
+  berth=$(build build --bin berth)
+  fresh=$(mktemp -d)
+  trap 'rm -rf "$fresh"' EXIT
+  "$berth" crds --dir "$fresh"
+  for directory in crds charts/berth/crds; do
+    diff --unified "$directory" "$fresh" || die "$directory is out of date. Run: cargo run -- crds --dir $directory"
+  done
+)
+
 lint() {
-  local berth unformatted
+  local unformatted
   need_rust
   need go shellcheck helm
   cargo fmt --all --check
@@ -23,8 +34,7 @@ lint() {
   [[ -z $unformatted ]] || die "gofmt would change $unformatted"
   conformance_go vet ./...
   cargo clippy --locked --workspace --all-targets -- -D warnings
-  berth=$(build build --bin berth)
-  check_crds "$berth"
+  check_generated
 }
 
 unit() {
