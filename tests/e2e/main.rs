@@ -4,10 +4,15 @@
 #![allow(clippy::unwrap_used)]
 
 mod ads;
+mod adversity;
 mod backstop;
+mod failover;
 mod fleets;
 mod isolation;
 mod parameters;
+mod placement;
+mod records;
 mod replicas;
 mod services;
+mod stable_ports;
 mod test_bed;

@@ -1,11 +1,14 @@
 //! The API server's own record of what the replicas wrote.
 
-use std::fs;
+use std::{
+    fs::File,
+    io::{Read, Seek, SeekFrom},
+};
 
 use anyhow::ensure;
 use serde_json::{Value, json};
 
-use crate::{Bed, api_server::ADMIN, wait::eventually};
+use crate::{Bed, api_server::ADMIN, process::lock, wait::eventually};
 
 /// One attempt by a replica to change something.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -19,6 +22,13 @@ pub struct Write {
     pub key: String,
     /// The HTTP status of the answer.
     pub code: u64,
+}
+
+/// As much of the log as has been read.
+#[derive(Default)]
+pub(crate) struct Audit {
+    offset: u64,
+    writes: Vec<Write>,
 }
 
 pub(crate) fn policy() -> Value {
@@ -35,9 +45,23 @@ impl Bed {
     /// Every write so far, refused ones too, in order. To see those of one step, skip as many as there were
     /// before it.
     pub fn writes(&self) -> Vec<Write> {
-        let log = fs::read_to_string(self.directory().join("audit.log")).unwrap_or_default();
-        let whole_lines = log.split_inclusive('\n').filter(|line| line.ends_with('\n'));
-        whole_lines.map(|line| parse(&serde_json::from_str(line).expect("an audit event is JSON"))).collect()
+        self.read_audit(<[Write]>::to_vec)
+    }
+
+    /// Parses only what is new, since waits call this many times a second.
+    fn read_audit<T>(&self, read: impl FnOnce(&[Write]) -> T) -> T {
+        let mut audit = lock(&self.audit);
+        let mut news = Vec::new();
+        if let Ok(mut log) = File::open(self.directory().join("audit.log")) {
+            log.seek(SeekFrom::Start(audit.offset))
+                .and_then(|_| log.read_to_end(&mut news))
+                .expect("a readable log");
+        }
+        for line in news.split_inclusive(|&byte| byte == b'\n').filter(|line| line.ends_with(b"\n")) {
+            audit.offset += line.len() as u64;
+            audit.writes.push(parse(&serde_json::from_slice(line).expect("an audit event is JSON")));
+        }
+        read(&audit.writes)
     }
 
     /// [`Bed::writes`] less those to Leases, which never cease.
@@ -49,10 +73,11 @@ impl Bed {
     /// something does not happen, this is a clock that stops when Berth gets no CPU.
     pub async fn heartbeats(&self, count: usize) {
         let is_renewal = |write: &&Write| write.key.ends_with("/berth-leader") && write.code == 200;
-        let renewals = || self.writes().iter().filter(is_renewal).count();
+        let renewals = || self.read_audit(|writes| writes.iter().filter(is_renewal).count());
         let goal = renewals() + count;
         eventually(&format!("{count} renewals of the leader's Lease"), async || {
-            ensure!(renewals() >= goal, "{} are missing", goal - renewals());
+            let missing = goal.saturating_sub(renewals());
+            ensure!(missing == 0, "{missing} are missing");
             Ok(())
         })
         .await;

@@ -12,6 +12,7 @@ use std::{
 use crate::{
     Crds, Envoy, Host, NAMESPACE, Objects, Process, Replica,
     api_server::{self, ADMIN, ApiServer},
+    audit::Audit,
     network::{BRIDGE_IP, Network},
     process::lock,
     sandbox, tools,
@@ -25,6 +26,7 @@ pub struct Bed {
     objects: Option<Objects>,
     processes: Mutex<Vec<Arc<Process>>>,
     pub(crate) network: Network,
+    pub(crate) audit: Mutex<Audit>,
     pub(crate) flags: Vec<String>,
     pub(crate) replicas: Mutex<Vec<Replica>>,
     pub(crate) envoys: Mutex<Vec<Envoy>>,
@@ -86,6 +88,7 @@ impl Options {
             network: Network::create().expect("a bridge in the bed's network namespace"),
             flags: self.flags,
             processes: Mutex::default(),
+            audit: Mutex::default(),
             replicas: Mutex::default(),
             envoys: Mutex::default(),
         };

@@ -43,8 +43,7 @@ impl Crds {
     }
 
     pub fn berth() -> Self {
-        let directory = tools::repository().join("crds");
-        if directory.exists() { Self::in_directory(&directory) } else { Self::none() }
+        Self::in_directory(&tools::repository().join("crds"))
     }
 
     pub fn and(mut self, more: Self) -> Self {

@@ -44,13 +44,20 @@ pub struct Load {
     /// Each yields whether it ran until it was stopped.
     flows: JoinSet<bool>,
     stopped: CancellationToken,
+    pause: Option<Duration>,
 }
 
 impl Load {
+    /// With this pause after each request, in place of 4 ms. A long test needs a lighter load.
+    pub fn paced(pause: Duration) -> Self {
+        Self { pause: Some(pause), ..Self::default() }
+    }
+
     /// Starts repeating a request that only these backends may answer. Nothing is retried.
     pub fn add(&mut self, request: Request, backends: &[&str]) {
         let backends: Vec<String> = backends.iter().map(|&backend| backend.to_owned()).collect();
         let (tally, stopped, start) = (self.tally.clone(), self.stopped.clone(), Instant::now());
+        let pause = self.pause.unwrap_or(PAUSE);
         self.flows.spawn(async move {
             let mut connection = None;
             for count in (0..MOST_PER_FLOW).take_while(|_| start.elapsed() < LONGEST) {
@@ -61,7 +68,7 @@ impl Load {
                 count_answer(&mut lock(&tally), answer, &backends, || {
                     format!("{request}, {:.3?} in", start.elapsed())
                 });
-                tokio::time::sleep(PAUSE).await;
+                tokio::time::sleep(pause).await;
             }
             false
         });
