@@ -54,6 +54,17 @@ pub fn inline(text: &str) -> DataSource {
     DataSource { specifier: Some(data_source::Specifier::InlineString(text.into())), ..Default::default() }
 }
 
+/// A header's value as a format that gives exactly that text, and at most twice as long. Left as it is, a
+/// tenant's `%ENVIRONMENT(..)%` would give away Envoy's environment.
+pub fn literal_format(text: &str) -> String {
+    // Envoy rewrites these old operators before it reads any escape, and decodes JSON in their arguments. A
+    // trailer, which is always empty while headers are written, keeps it from seeing them.
+    const OLD_OPERATORS: [&str; 3] = ["%PER_REQUEST_STATE", "%DYNAMIC_METADATA", "%UPSTREAM_METADATA"];
+    OLD_OPERATORS.iter().fold(text.replace('%', "%%"), |format, operator| {
+        format.replace(&format!("{operator}("), &format!("{operator}%TRAILER(a)%("))
+    })
+}
+
 pub fn socket(host: String, port: u16) -> SocketAddress {
     let port_specifier = Some(socket_address::PortSpecifier::PortValue(port.into()));
     SocketAddress { address: host, port_specifier, ..Default::default() }

@@ -1,6 +1,8 @@
 //! A regular expression in; whether RE2, which Envoy uses, takes it, and about how large it is, out.
 //!
 //! Rust's own dialect differs both ways (`\Q`, `a{`, `\C`; `(?x)`, `a**`, `\u`), so this reads RE2's.
+//! Depending on its release, Envoy matches bytes or UTF-8. Only what is valid both ways is taken, at the
+//! larger of the two sizes.
 
 use std::collections::HashSet;
 
@@ -227,9 +229,9 @@ impl<'a> Parser<'a> {
             } else if let Some(named) = self.named_class()? {
                 size += named;
             } else {
-                let low = self.character()?;
+                let low = self.member()?;
                 let is_range = self.rest.len() > 1 && !self.rest.starts_with("-]") && self.eat("-");
-                let high = if is_range { self.character()? } else { low };
+                let high = if is_range { self.member()? } else { low };
                 if high < low {
                     return Err("a range runs backwards");
                 }
@@ -242,6 +244,13 @@ impl<'a> Parser<'a> {
             }
         }
         Ok(size)
+    }
+
+    fn member(&mut self) -> Parsed<char> {
+        if self.rest.starts_with(|c: char| !c.is_ascii()) {
+            return Err("a class holds single bytes, and so no character outside ASCII");
+        }
+        self.character()
     }
 
     fn named_class(&mut self) -> Parsed<Option<usize>> {
@@ -288,7 +297,7 @@ impl<'a> Parser<'a> {
             };
         };
         let digits = digits.filter(|digits| digits.chars().all(|c| c.is_digit(radix))).ok_or(UNKNOWN)?;
-        u32::from_str_radix(digits, radix).ok().and_then(char::from_u32).ok_or(UNKNOWN)
+        u8::from_str_radix(digits, radix).map(char::from).map_err(|_| "an escape must stand for one byte")
     }
 
     fn take(&mut self, bytes: usize) -> Option<&'a str> {
@@ -361,9 +370,10 @@ mod tests {
 
     #[test]
     fn what_is_malformed_is_refused() {
-        for pattern in
-            ["", "(", ")", "[", "[]", "[z-a]", "*", "a|*", "(*)", "\\", r"\x1", r"\x{110000}", "a{3,2}"]
-        {
+        for pattern in [
+            "", "(", ")", "[", "[]", "[z-a]", "*", "a|*", "(*)", "\\", r"\x1", r"\x{100}", r"\777", "[é]",
+            "a{3,2}",
+        ] {
             assert!(check(pattern).is_err(), "{pattern}");
         }
     }

@@ -8,6 +8,7 @@ mod adversity;
 mod backstop;
 mod failover;
 mod fleets;
+mod gateway_api;
 mod isolation;
 mod parameters;
 mod placement;

@@ -4,7 +4,10 @@ use envoy_types::pb::envoy::config::core::v3::{
     HeaderValue, HeaderValueOption, header_value_option::HeaderAppendAction,
 };
 
-use crate::model::http::{HeaderAction, HeaderEdit};
+use crate::{
+    envoy::proto,
+    model::http::{HeaderAction, HeaderEdit},
+};
 
 /// The headers to add, and those to remove.
 pub fn edits(edits: &[HeaderEdit]) -> (Vec<HeaderValueOption>, Vec<String>) {
@@ -24,8 +27,7 @@ pub fn edits(edits: &[HeaderEdit]) -> (Vec<HeaderValueOption>, Vec<String>) {
 }
 
 fn option(name: &str, value: &str, action: HeaderAppendAction) -> HeaderValueOption {
-    // Envoy reads a value as a format, in which `%ENVIRONMENT(..)%` would give away its environment.
-    let header = HeaderValue { key: name.into(), value: value.replace('%', "%%"), ..Default::default() };
+    let header = HeaderValue { key: name.into(), value: proto::literal_format(value), ..Default::default() };
     HeaderValueOption {
         header: Some(header),
         append_action: action.into(),

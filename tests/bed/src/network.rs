@@ -84,6 +84,11 @@ pub struct Host {
 }
 
 impl Host {
+    /// Its other address, if the kernel has IPv6.
+    pub fn ipv6(&self) -> Ipv6Addr {
+        ipv6(self.ip)
+    }
+
     /// Runs `action` on this host. Sockets that it opens and processes that it starts stay there.
     pub fn enter<T: Send>(&self, action: impl FnOnce() -> T + Send) -> T {
         on_own_thread(|| {
