@@ -202,6 +202,9 @@ fn any_gateway_name_gets_its_own_labelled_objects_and_nothing_foreign_is_adopted
         foreign.push(bed.apply(account(&json!("other"), &marks)).await);
         bed.apply(gateway("team/b.c", "own", &[80])).await;
         blames(bed, "team/b.c", "exists, and Berth did not create it").await;
+        let events = bed.list("Event").await;
+        let told: Vec<_> = events.iter().filter(|event| event["reason"] == "ProvisioningFailed").collect();
+        assert!(told.len() == 1 && told[0]["involvedObject"]["name"] == "b.c", "{told:?}");
         bed.delete("Gateway", "team/b.c").await;
         count_becomes(bed, &["Secret", "Service"], 0).await;
         bed.at_rest().await;

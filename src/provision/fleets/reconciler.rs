@@ -328,8 +328,15 @@ impl Reconciler {
             entry.is_writing = true;
             trying = plan.tries.or(trying);
             let (writer, id) = (self.writer.clone(), id.clone());
+            let gateway = entry.want.as_ref().and_then(|want| Some(want.gateway.as_ref()?.0.clone()));
+            let told = entry.refusal.clone();
             self.writing.spawn(async move {
                 let (done, failure) = writer.write(&id, plan.writes).await;
+                if let (Some(gateway), Some(Failure::Refused(cause))) = (gateway, &failure)
+                    && told.as_ref() != Some(cause)
+                {
+                    writer.warn(&gateway, cause).await;
+                }
                 (id, done, failure)
             });
         }

@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
+use k8s_openapi::api::core::v1::{ObjectReference, Pod};
 use kube::{
     Api,
     api::{DeleteParams, DynamicObject, Patch, PatchParams, PostParams, Preconditions},
+    runtime::events::{Event, EventType, Recorder},
 };
 use serde_json::{Value, json};
 
@@ -15,6 +17,7 @@ use super::{
     plan::Write,
 };
 use crate::{
+    api::{Kind, Meta},
     client::{describe, has_code},
     fleet::FleetId,
     lease::Term,
@@ -22,6 +25,9 @@ use crate::{
     provision::manifest::Manifest,
     telemetry::metrics::count_write,
 };
+
+/// The most that an Event's note holds, in bytes.
+const NOTE_LENGTH: usize = 1024;
 
 #[derive(Clone)]
 pub(super) struct Writer {
@@ -62,6 +68,31 @@ impl Writer {
             }
         }
         (done, None)
+    }
+
+    /// Tells a dedicated fleet's owner, who cannot read Berth's log, and whose Gateway may be serving on.
+    pub async fn warn(&self, gateway: &Meta, cause: &str) {
+        let regarding = ObjectReference {
+            api_version: Some(format!("{}/v1", Kind::Gateway.group())),
+            kind: Some(Kind::Gateway.name().to_owned()),
+            namespace: Some(gateway.key.namespace.to_string()),
+            name: Some(gateway.key.name.to_string()),
+            uid: Some(gateway.uid.to_string()),
+            ..Default::default()
+        };
+        let event = Event {
+            type_: EventType::Warning,
+            reason: "ProvisioningFailed".to_owned(),
+            note: Some(cause[..cause.floor_char_boundary(NOTE_LENGTH)].to_owned()),
+            action: "Provision".to_owned(),
+            secondary: None,
+        };
+        let recorder = Recorder::new(self.client.clone(), "berth".into());
+        if self.begin("Event").is_ok()
+            && let Err(error) = recorder.publish(&event, &regarding).await
+        {
+            tracing::debug!(gateway = %gateway.key, cause = describe(&error), "cannot create an Event");
+        }
     }
 
     fn place(&self, fleet: &FleetId, part: Part) -> (Api<DynamicObject>, String, String) {
@@ -126,7 +157,7 @@ impl Writer {
 
     async fn evict(&self, fleet: &FleetId, pod: &str, uid: &str) -> Result<Done, Failure> {
         let namespace = fleet.namespace(&self.install.namespace);
-        let pods: Api<k8s_openapi::api::core::v1::Pod> = Api::namespaced(self.client.clone(), namespace);
+        let pods: Api<Pod> = Api::namespaced(self.client.clone(), namespace);
         // kube's own `evict` misspells `deleteOptions`, and so would drop the precondition.
         let eviction = json!({
             "apiVersion": "policy/v1",
