@@ -1,6 +1,7 @@
 //! The chart on a cluster with a kubelet. `./dev test cluster` runs these on the node, one at a time.
 
 mod addresses;
+mod chart;
 mod cluster;
 mod disruption;
 mod placement;

@@ -116,7 +116,7 @@ return_cluster() {
 }
 
 # load_image REF[,REF...] FILE[:DEST]...
-# The image also gets the shared libraries of each file, and of $LIBRARIES_OF. It runs as $IMAGE_USER or root.
+# The image also gets the shared libraries of each file. It runs as $IMAGE_USER or root.
 load_image() (
   local work file source target entrypoint='' library
   work=$(mktemp -d)
@@ -130,7 +130,7 @@ load_image() (
     entrypoint=${entrypoint:-$target}
     while read -r library; do
       install -D "$library" "$work/root$library"
-    done < <(ldd "$source" ${LIBRARIES_OF:+"$LIBRARIES_OF"} 2>/dev/null | sed -n 's|^\s[^/]*\(/\S*\) (.*|\1|p')
+    done < <(ldd "$source" 2>/dev/null | sed -n 's|^\s[^/]*\(/\S*\) (.*|\1|p')
   done
   tar -C "$work/root" --sort=name --mtime=@0 -cf "$work/layer.tar" .
   jq -n --arg entrypoint "$entrypoint" --arg user "${IMAGE_USER:-}" --argjson arguments "${IMAGE_ARGUMENTS:-[]}" \
@@ -154,8 +154,7 @@ cluster_load() {
   conformance_go build -o "$echo_server" sigs.k8s.io/gateway-api-conformance-images/echo-basic
   BERTH_IMAGE=$BERTH_REPOSITORY:$(sha256sum <"$berth" | cut -c1-12)
   IMAGE_USER=$NONROOT load_image "$BERTH_REPOSITORY:dev,$BERTH_IMAGE" "$berth:/usr/local/bin/berth"
-  # Berth copies itself into Envoy's pods, and only a release build is static.
-  IMAGE_USER=$NONROOT LIBRARIES_OF=$berth load_image "$ENVOY_IMAGE" "$DEV_CACHE/bin/envoy"
+  IMAGE_USER=$NONROOT load_image "$ENVOY_IMAGE" "$DEV_CACHE/bin/envoy"
   load_image "$ECHO_IMAGES" "$echo_server"
   on_node kubectl apply --server-side --force-conflicts -f "$DEV_CACHE/gateway-api/$GATEWAY_API/experimental" >/dev/null
   say "loaded $BERTH_REPOSITORY:dev, $ENVOY_IMAGE, ${ECHO_IMAGES%%,*} and Gateway API $GATEWAY_API"
