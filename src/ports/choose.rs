@@ -84,7 +84,7 @@ impl Chooser<'_> {
             return Ok(FleetId::Dedicated(self.key.clone()));
         }
         let shared = |index| FleetId::Shared { class: class.clone(), index };
-        let seats = |fleet: &FleetId| self.ledger.members(fleet).len();
+        let seats = |fleet: &FleetId| self.ledger.members(fleet).filter(|other| *other != self.key).count();
         let has_room = |fleet: &FleetId| seats(fleet) < self.policy.max_gateways.max(1);
         let last = if self.policy.host_network { 0 } else { u32::MAX };
         // A wish may join a fleet but not start one, or any tenant could have pods of its own.

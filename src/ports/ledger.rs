@@ -200,7 +200,7 @@ impl Ledger {
     }
 
     /// The Gateways that take a seat in a fleet, also those of which only a Service is left.
-    pub fn members(&self, fleet: &FleetId) -> impl ExactSizeIterator<Item = &ObjectKey> + use<'_> {
+    pub fn members(&self, fleet: &FleetId) -> impl Iterator<Item = &ObjectKey> + use<'_> {
         static NONE: BTreeSet<ObjectKey> = BTreeSet::new();
         self.by_fleet.get(fleet).unwrap_or(&NONE).iter()
     }

@@ -40,6 +40,11 @@ struct Attempt {
     retry: Instant,
 }
 
+/// Whether the object is now newer than it was last seen, through this write or another.
+pub fn changed_object(result: &Result<Outcome, WriteError>) -> bool {
+    result.as_ref().map_or_else(WriteError::is_outdated, |outcome| *outcome == Outcome::Done)
+}
+
 #[derive(Default)]
 pub struct Attempts(HashMap<(ObjectRef, Aspect), Attempt>);
 
@@ -66,8 +71,7 @@ impl Attempts {
     ) -> u32 {
         let key = (target.clone(), aspect);
         let earlier = self.0.get(&key).filter(|last| last.basis == basis).map_or(0, |last| last.repeats);
-        let accepted =
-            result.as_ref().map_or_else(WriteError::is_outdated, |outcome| *outcome == Outcome::Done);
+        let accepted = changed_object(result);
         let first = if accepted { WATCH_LAG } else { FIRST_PAUSE };
         let retry = Instant::now() + first.saturating_mul(1 << earlier.min(8)).min(LONGEST_PAUSE);
         // A write that the watch never shows, as when a webhook undoes it, must not hold up the others.

@@ -172,12 +172,16 @@ fn prepare(
         listener_sets: state.translator.resolved(key).and_then(|resolved| resolved.listener_sets.clone()),
         template,
     });
-    // Writing the Service does not rest on the Gateway's version, which the status of a failure changes.
-    let version =
-        gateway.filter(|_| !matches!(step, Step::Expose(_))).map(|gateway| &gateway.meta.resource_version);
-    let basis = digest([&format!("{version:?} {:?} {step:?}", state.ledger.services(key)), content]);
-    let intent = if let Step::Record { record, .. } = &step { record.clone() } else { None };
+    let (version, services) =
+        (gateway.map(|gateway| &gateway.meta.resource_version), state.ledger.services(key));
+    let (basis, intent) = match &step {
+        // Of two records written on one version only the first can land, whatever the second says.
+        Step::Record { record, .. } => (format!("record {version:?}"), record.clone()),
+        // This does not rest on the Gateway's version, which the status of a failure changes.
+        Step::Expose(_) => (format!("{services:?} {content}"), None),
+        _ => (format!("{version:?} {services:?} {step:?}"), None),
+    };
     let controller = state.settings.controller_name.clone();
     let store = ApiStore { writer: writer.clone(), controller, key: key.clone(), planned };
-    Write { basis, intent, send: async move { ports::perform(&step, &store).await }.boxed() }
+    Write { basis: digest([basis]), intent, send: async move { ports::perform(&step, &store).await }.boxed() }
 }

@@ -192,7 +192,8 @@ impl Leader {
             result => debug!(object = %target, ?aspect, ?result, "wrote"),
         }
         if aspect == Aspect::Ports {
-            if !matches!(result, Ok(Outcome::Done)) {
+            // Otherwise the Gateway has changed, perhaps by an earlier try, and the watch will say how.
+            if !attempts::changed_object(&result) {
                 state.ledger.intend(&target.key, None);
             }
             self.gateways.finish(&target.key, &result);

@@ -9,7 +9,7 @@ use super::{
 use crate::{
     key::{ListenerPort, ObjectKey},
     names,
-    ports::{Policy, Refusal},
+    ports::{Policy, Refusal, Step},
 };
 
 const HTTP: ListenerPort = ListenerPort::tcp(80);
@@ -242,6 +242,17 @@ fn full_fleets_overflow_and_a_freed_seat_moves_nobody() {
         fleets(&leader, &["a/2", "a/3", "a/4", "a/5", "a/6"]),
         ["shared:0", "shared:1", "shared:1", "shared:2", "shared:0"]
     );
+}
+
+#[test]
+fn a_gateway_planned_again_before_its_write_is_seen_keeps_its_seat() {
+    let mut leader = Leader::with(Policy { max_gateways: 1, ..policy() });
+    leader.api.borrow_mut().edit(&key("a/web"), |it| it.declared = vec![HTTP]);
+    leader.catch_up();
+    let first = leader.plan(&key("a/web"));
+    let Some(Step::Record { record, .. }) = &first.step else { panic!("{first:?}") };
+    leader.ledger.intend(&key("a/web"), record.clone());
+    assert_eq!(leader.plan(&key("a/web")), first);
 }
 
 #[test]
