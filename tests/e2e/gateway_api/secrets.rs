@@ -70,7 +70,7 @@ fn peak_kibibytes(pid: u32) -> u64 {
     line.trim().trim_end_matches(" kB").parse().unwrap()
 }
 
-/// Together they are 160 MiB, and even their metadata would take twice the margin.
+/// Together they are about 160 MiB, and the margin comes to some 200 bytes for each.
 #[test]
 fn twenty_thousand_unrelated_secrets_do_not_move_peak_memory() {
     const MARGIN: u64 = 4 << 10;
