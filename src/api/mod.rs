@@ -11,6 +11,7 @@ pub mod backend_tls_policy;
 pub mod backend_traffic;
 pub mod certificate;
 pub mod class;
+pub mod client_traffic;
 pub mod condition;
 pub mod endpoint_slice;
 pub mod envoy_proxy;

@@ -20,7 +20,7 @@ use envoy_types::pb::{
 };
 
 use super::{
-    Resource, ResourceKind, canonical, endpoints,
+    Resource, ResourceKind, canonical, client, endpoints,
     policy::HOOKS,
     proto,
     scope::{Scope, stat_name},
@@ -62,6 +62,7 @@ pub fn cluster(scope: Scope, backend: &Backend) -> Resource {
     if backend.traffic.is_some() {
         HOOKS.iter().for_each(|hooks| hooks.cluster(scope, backend, &mut cluster));
     }
+    client::cluster(backend.relay, &mut cluster);
     Resource::new(ResourceKind::Cluster, name, canonical::encode(&cluster))
 }
 

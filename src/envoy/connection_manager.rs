@@ -16,7 +16,7 @@ use envoy_types::pb::{
 };
 
 use super::{
-    access_log, canonical,
+    access_log, canonical, client,
     policy::{self, HOOKS, Stage},
     proto,
     scope::Scope,
@@ -35,7 +35,9 @@ pub fn connection_manager(
     listeners: &[Listener],
     clients: Option<&ClientValidation>,
 ) -> Any {
-    let router = Router { suppress_envoy_headers: true, ..Default::default() };
+    let client = listeners.iter().find_map(|listener| listener.client.as_ref());
+    let suppress_envoy_headers = !client.is_some_and(|client| client.http.headers.envoys_own);
+    let router = Router { suppress_envoy_headers, ..Default::default() };
     let used = policy::used(listeners);
     let mut filters = vec![
         (Stage::Cors, filter(CORS_FILTER, canonical::pack(&Cors::default()))),
@@ -64,7 +66,7 @@ pub fn connection_manager(
     };
     if let Some(clients) = clients {
         // The names in a certificate that may be untrusted are not vouched for.
-        let verified = !clients.optional;
+        let verified = clients.verified;
         manager.forward_client_cert_details = ForwardClientCertDetails::SanitizeSet.into();
         manager.set_current_client_cert_details = Some(SetCurrentClientCertDetails {
             cert: true,
@@ -75,6 +77,7 @@ pub fn connection_manager(
         });
     }
     HOOKS.iter().for_each(|hooks| hooks.connection_manager(scope, &used, &mut manager));
+    client.inspect(|each| client::connection_manager(each, listeners, &mut manager));
     canonical::pack(&manager)
 }
 

@@ -16,7 +16,7 @@ use envoy_types::pb::{
 };
 
 use super::{
-    Resource, ResourceKind, canonical, connection_manager::connection_manager, policy::HOOKS, proto,
+    Resource, ResourceKind, canonical, client, connection_manager::connection_manager, policy::HOOKS, proto,
     scope::Scope, stream, tls,
 };
 use crate::{
@@ -37,19 +37,21 @@ pub fn listener(scope: Scope, port: ListenerPort, container_port: u16, listeners
         address: proto::address(socket(scope, port.transport, container_port)),
         ..Default::default()
     };
-    let chains = Chains { scope, port };
+    let chains = |listener| Chains { scope, port, listener };
     match listeners.iter().find(|each| each.protocol != Protocol::Closed).map(|each| (&each.protocol, each)) {
         Some((Protocol::Udp, only)) => {
             let proxy = stream::udp_proxy(scope, port, only);
             listener.listener_filters = vec![listener_filter("envoy.filters.udp_listener.udp_proxy", proxy)];
             listener.udp_listener_config = Some(Default::default());
         }
-        Some((Protocol::Http, _)) => {
+        Some((Protocol::Http, first)) => {
+            let chains = chains(first);
             listener.filter_chains = vec![
                 chains.with(HTTP, connection_manager(scope, port, scope.routes(port, None), listeners, None)),
             ];
         }
         Some((Protocol::Tcp, only)) => {
+            let chains = chains(only);
             listener.filter_chains = vec![chains.forward(only.routes.first().map(|route| &**route))]
         }
         _ => {
@@ -58,11 +60,11 @@ pub fn listener(scope: Scope, port: ListenerPort, container_port: u16, listeners
                 vec![listener_filter("envoy.filters.listener.tls_inspector", inspector)];
             let owners = Owners::new(listeners);
             listener.filter_chains =
-                listeners.iter().flat_map(|each| chains.by_server_name(&owners, each)).collect();
+                listeners.iter().flat_map(|each| chains(each).by_server_name(&owners)).collect();
         }
     }
     if port.transport == Transport::Tcp {
-        listener.per_connection_buffer_limit_bytes = proto::count(proto::CONNECTION_BUFFER);
+        client::listener(&listeners[0].socket, &mut listener);
         // With SO_REUSEPORT, two Envoys on one host would bind a port without an error and split its traffic.
         // Envoy refuses UDP without it.
         listener.enable_reuse_port = scope.options.host_network.then(|| proto::flag(false)).flatten();
@@ -84,15 +86,17 @@ fn socket(scope: Scope, transport: Transport, port: u16) -> SocketAddress {
 struct Chains<'a> {
     scope: Scope<'a>,
     port: ListenerPort,
+    listener: &'a Listener,
 }
 
 impl Chains<'_> {
     fn with(&self, name: &str, proxy: Any) -> FilterChain {
-        let limit = ConnectionLimit {
+        let mut limit = ConnectionLimit {
             stat_prefix: self.scope.stats(self.port),
             max_connections: Some(UInt64Value { value: self.scope.options.max_connections.into() }),
             ..Default::default()
         };
+        client::connection_limit(self.listener, &mut limit);
         let filters = [("envoy.filters.network.connection_limit", canonical::pack(&limit)), (name, proxy)]
             .map(|(name, config)| Filter {
                 name: name.into(),
@@ -103,8 +107,10 @@ impl Chains<'_> {
 
     fn forward(&self, route: Option<&Route>) -> FilterChain {
         let Some(route) = route else { return FilterChain::default() };
-        let mut chain =
-            self.with("envoy.filters.network.tcp_proxy", stream::tcp_proxy(self.scope, self.port, route));
+        let mut chain = self.with(
+            "envoy.filters.network.tcp_proxy",
+            stream::tcp_proxy(self.scope, self.port, self.listener, route),
+        );
         if !route.policies.is_empty() {
             let filters = HOOKS.iter().flat_map(|hooks| hooks.network_filters(self.scope, self.port, route));
             chain.filters.splice(1..1, filters);
@@ -113,14 +119,17 @@ impl Chains<'_> {
     }
 
     fn terminating(&self, chain: FilterChain, termination: &Termination, protocols: &[&str]) -> FilterChain {
+        let settings = self.listener.client.as_ref().map(|client| &client.tls);
+        let timeout = settings.and_then(|tls| tls.handshake_timeout).map(proto::duration);
         FilterChain {
-            transport_socket: Some(tls::downstream(self.scope, termination, protocols)),
-            transport_socket_connect_timeout: proto::seconds(15),
+            transport_socket: Some(tls::downstream(self.scope, termination, settings, protocols)),
+            transport_socket_connect_timeout: timeout.or(proto::seconds(15)),
             ..chain
         }
     }
 
-    fn by_server_name(&self, owners: &Owners, listener: &Listener) -> Vec<FilterChain> {
+    fn by_server_name(&self, owners: &Owners) -> Vec<FilterChain> {
+        let listener = self.listener;
         if let Protocol::Https(termination) = &listener.protocol {
             let routes = self.scope.routes(self.port, Some(&listener.hostname));
             let manager = connection_manager(
@@ -152,7 +161,7 @@ fn named(hostname: &Hostname, chain: FilterChain) -> FilterChain {
     FilterChain { name: hostname.to_string(), filter_chain_match, ..chain }
 }
 
-fn listener_filter(name: &str, config: Any) -> ListenerFilter {
+pub fn listener_filter(name: &str, config: Any) -> ListenerFilter {
     let config_type = Some(listener_filter::ConfigType::TypedConfig(config));
     ListenerFilter { name: name.into(), config_type, ..Default::default() }
 }

@@ -4,6 +4,7 @@ mod access_log;
 pub mod bootstrap;
 mod builder;
 mod canonical;
+mod client;
 mod cluster;
 mod connection_manager;
 mod endpoints;

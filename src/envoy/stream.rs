@@ -12,13 +12,13 @@ use envoy_types::pb::{
     },
 };
 
-use super::{access_log::access_logs, canonical, policy::HOOKS, scope::Scope};
+use super::{access_log::access_logs, canonical, client, policy::HOOKS, scope::Scope};
 use crate::{
     key::ListenerPort,
     model::{Backend, BackendProtocol, Listener, Route, Target, Weighted},
 };
 
-pub fn tcp_proxy(scope: Scope, port: ListenerPort, route: &Route) -> Any {
+pub fn tcp_proxy(scope: Scope, port: ListenerPort, listener: &Listener, route: &Route) -> Any {
     let cluster = |share: &Weighted| scope.cluster(share.backend.as_deref());
     let specifier = match route.shares() {
         [] => tcp_proxy::ClusterSpecifier::Cluster(scope.cluster(None)),
@@ -39,6 +39,7 @@ pub fn tcp_proxy(scope: Scope, port: ListenerPort, route: &Route) -> Any {
         access_log: access_logs(scope, port, &[("route_name", &route.name)]),
         ..Default::default()
     };
+    listener.client.iter().for_each(|each| client::tcp_proxy(each, &mut proxy));
     if !route.policies.is_empty() {
         HOOKS.iter().for_each(|hooks| hooks.tcp_proxy(scope, route, &mut proxy));
     }
@@ -57,6 +58,7 @@ pub fn udp_pool(port: ListenerPort, listener: &Listener) -> Backend {
         protocol: BackendProtocol::Udp,
         target: Target::Pool(shares.iter().filter_map(member).collect()),
         tls: None,
+        relay: Default::default(),
         traffic: shares.iter().find_map(|share| share.backend.as_ref()?.traffic.clone()),
     }
 }

@@ -7,7 +7,6 @@ use envoy_types::pb::envoy::{
     extensions::transport_sockets::tls::v3::{
         CertificateValidationContext, CommonTlsContext, DownstreamTlsContext, SdsSecretConfig, Secret,
         SubjectAltNameMatcher, TlsCertificate, TlsParameters, UpstreamTlsContext,
-        certificate_validation_context::TrustChainVerification,
         common_tls_context::{CombinedCertificateValidationContext, ValidationContextType},
         secret,
         subject_alt_name_matcher::SanType,
@@ -17,33 +16,29 @@ use envoy_types::pb::envoy::{
 };
 use envoy_types::pb::google::protobuf::Any;
 
-use super::{Resource, ResourceKind, canonical, proto, scope::Scope};
-use crate::model::{AltName, BackendTls, Certificate, Termination, Trust};
+use super::{Resource, ResourceKind, canonical, client, proto, scope::Scope};
+use crate::model::{AltName, BackendTls, Certificate, Termination, Trust, client::Tls};
 
 /// Where the official Envoy images keep the system's authorities.
 const SYSTEM_AUTHORITIES: &str = "/etc/ssl/certs/ca-certificates.crt";
 
-pub fn downstream(scope: Scope, termination: &Termination, protocols: &[&str]) -> TransportSocket {
-    let validation = termination.clients.as_ref().map(|clients| {
-        let verification = match clients.optional {
-            true => TrustChainVerification::AcceptUntrusted,
-            false => TrustChainVerification::VerifyTrustChain,
-        };
-        let rules = CertificateValidationContext {
-            trust_chain_verification: verification.into(),
-            ..Default::default()
-        };
-        trusting(scope, &clients.trust, rules)
-    });
+/// `protocols` is what ALPN offers unless a policy's `settings` say otherwise.
+pub fn downstream(
+    scope: Scope,
+    termination: &Termination,
+    settings: Option<&Tls>,
+    protocols: &[&str],
+) -> TransportSocket {
+    let clients = termination.clients.as_ref();
+    let validation = clients.map(|clients| trusting(scope, &clients.trust, client::validation(clients)));
+    let mut common = CommonTlsContext {
+        alpn_protocols: protocols.iter().map(|name| (*name).to_owned()).collect(),
+        ..common(scope, &termination.certificates, validation)
+    };
+    settings.inspect(|settings| client::handshake(settings, &mut common));
     socket(canonical::pack(&DownstreamTlsContext {
-        common_tls_context: Some(CommonTlsContext {
-            alpn_protocols: protocols.iter().map(|name| (*name).to_owned()).collect(),
-            ..common(scope, &termination.certificates, validation)
-        }),
-        require_client_certificate: termination
-            .clients
-            .as_ref()
-            .and_then(|clients| proto::flag(!clients.optional)),
+        common_tls_context: Some(common),
+        require_client_certificate: clients.and_then(|clients| proto::flag(clients.required)),
         ..Default::default()
     }))
 }

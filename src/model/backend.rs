@@ -2,7 +2,7 @@
 
 use std::{net::IpAddr, sync::Arc};
 
-use super::{Trust, policy::Applied, traffic::Traffic};
+use super::{Trust, client::Relay, policy::Applied, traffic::Traffic};
 use crate::key::ObjectKey;
 
 /// Backends of one name are equal, and share a cluster within a Gateway.
@@ -12,6 +12,8 @@ pub struct Backend {
     pub protocol: BackendProtocol,
     pub target: Target,
     pub tls: Option<BackendTls>,
+    /// What its listener keeps of an HTTP/1 message.
+    pub relay: Relay,
     /// A policy that shapes its cluster.
     pub traffic: Option<Arc<Applied<Traffic>>>,
 }

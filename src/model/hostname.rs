@@ -25,6 +25,10 @@ impl Hostname {
         self.0.is_empty()
     }
 
+    pub fn is_precise(&self) -> bool {
+        !self.is_any() && !self.0.starts_with('.')
+    }
+
     /// Whether every name that matches `other` matches this.
     pub fn covers(&self, other: &Self) -> bool {
         self.is_any() || self == other || (self.0.starts_with('.') && other.0.ends_with(&*self.0))

@@ -2,7 +2,11 @@
 
 use std::sync::Arc;
 
-use super::{Hostname, Route, policy::Policies};
+use super::{
+    Hostname, Route,
+    client::{Client, Socket},
+    policy::{Applied, Policies, TextMatch},
+};
 use crate::{api::certificate::KeyPair, key::ObjectKey};
 
 #[derive(Debug, Clone, PartialEq)]
@@ -13,6 +17,10 @@ pub struct Listener {
     pub routes: Vec<Arc<Route>>,
     /// What a route without policies of its own has here.
     pub policies: Policies,
+    /// The same for all the HTTP listeners of a port.
+    pub client: Option<Arc<Applied<Client>>>,
+    /// The same for all the listeners of a port, whatever their own policies ask for.
+    pub socket: Socket,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -43,8 +51,31 @@ pub struct Certificate {
 #[derive(Debug, Clone, PartialEq)]
 pub struct ClientValidation {
     pub trust: Trust,
-    /// Admit a client whose certificate is missing or untrusted.
-    pub optional: bool,
+    /// A client without a certificate is refused.
+    pub required: bool,
+    /// A client with an untrusted certificate is refused.
+    pub verified: bool,
+    pub accepts_expired: bool,
+    /// If there are any hashes, a certificate must match one. Those of keys are in base64, the others in hex.
+    pub key_hashes: Vec<String>,
+    pub certificate_hashes: Vec<String>,
+    /// If there are any, a certificate must match one.
+    pub alt_names: Vec<(NameKind, TextMatch)>,
+}
+
+impl ClientValidation {
+    pub fn new(trust: Trust, required: bool, verified: bool) -> Self {
+        let (key_hashes, certificate_hashes, alt_names) = Default::default();
+        Self { trust, required, verified, accepts_expired: false, key_hashes, certificate_hashes, alt_names }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum NameKind {
+    Dns,
+    Email,
+    Ip,
+    Uri,
 }
 
 /// Certificate authorities, under a name that outlasts their rotation.

@@ -4,6 +4,7 @@
 //! no endpoints, which change too often to pass through here. Names are relative to the Gateway.
 
 mod backend;
+pub mod client;
 pub mod hostname;
 pub mod hosts;
 pub mod http;
@@ -19,7 +20,7 @@ pub use backend::{
     AltName, Backend, BackendProtocol, BackendTls, ServicePort, Target, Weighted, is_routable,
 };
 pub use hostname::Hostname;
-pub use listener::{Certificate, ClientValidation, Listener, Protocol, Termination, Trust};
+pub use listener::{Certificate, ClientValidation, Listener, NameKind, Protocol, Termination, Trust};
 pub use route::{Route, Rules};
 
 use crate::{key::ListenerPort, parameters::Telemetry};

@@ -75,7 +75,7 @@ pub fn attach(mut engine: Engine, members: &mut [Member], budget: &mut Budget) -
         let dressed = engine.dress(object, &route, places.iter().map(on));
         let size = Size::covering(dressed.iter().map(|each| &*each.size));
         let admitted = budget.admit_route(&route, size.as_ref().unwrap_or(&route.size), &places, members);
-        engine.settle(admitted.is_ok());
+        engine.settle(|_| admitted.is_ok());
         match admitted {
             Ok(()) => {
                 for (position, place) in places.iter().enumerate() {

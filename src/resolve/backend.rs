@@ -106,6 +106,7 @@ impl<'r, 'a> Backends<'r, 'a> {
             protocol,
             target,
             tls,
+            relay: Default::default(),
             traffic: None,
         })
     }

@@ -13,6 +13,7 @@ use super::{
     fault::{Fault, Reason},
     listener::Listener,
     members::Member,
+    policy::Policy,
 };
 use crate::{
     model::{
@@ -28,7 +29,7 @@ const HOST: usize = 160;
 /// A filter chain, which is what a hostname of a TLSRoute becomes.
 const CHAIN: usize = 2048;
 const ENTRY: usize = 160;
-const ITEM: usize = 64;
+pub const ITEM: usize = 64;
 /// What Envoy holds for each instruction of a regular expression.
 const INSTRUCTION: usize = 16;
 
@@ -70,7 +71,9 @@ impl Budget {
             }
             _ => Vec::new(),
         };
-        if listener.claim.is_some() && !self.spend(LISTENER + secrets.len() * ITEM, &secrets) {
+        if listener.claim.is_some()
+            && !self.spend(LISTENER + client(listener) + secrets.len() * ITEM, &secrets)
+        {
             let limit = self.limits.config_bytes_per_gateway;
             let cause = format!("the Gateway's configuration would exceed its limit of {limit} bytes");
             listener.refuse(Fault::new(Reason::TooManyListeners, cause));
@@ -123,10 +126,13 @@ impl Budget {
         let mut bytes = 0;
         for place in places {
             let listener = &members[place.member].listeners[place.listener];
+            // Each hostname of a TLSRoute has a filter chain, with its own copy of the listener's policy.
+            let chain =
+                if matches!(listener.protocol, Protocol::TlsTerminate(_)) { client(listener) } else { 0 };
             let hosts = self.hosts.entry(*place).or_default();
             for hostname in &route.model.hostnames {
                 if let Some(table) = listener.hostname.intersect(hostname) {
-                    bytes += hosts.count(hostname, table, size.each_copy, sign);
+                    bytes += hosts.count(hostname, table, size.each_copy + chain, sign);
                 }
             }
         }
@@ -205,6 +211,10 @@ impl Size {
     }
 }
 
+fn client(listener: &Listener) -> usize {
+    listener.client.as_ref().map_or(0, |client| client.size())
+}
+
 fn entry(route: &Route, entry: &Entry) -> usize {
     let (matcher, rule) = (&entry.matcher, &entry.rule);
     let path = match &matcher.path {
@@ -265,6 +275,6 @@ fn text(text: &Text) -> usize {
     }
 }
 
-fn regex(regex: &Regex) -> usize {
+pub fn regex(regex: &Regex) -> usize {
     regex.pattern.len() + INSTRUCTION * regex.size
 }

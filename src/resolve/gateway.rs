@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use super::{
     GatewayVerdict, ListenerSetVerdict, ListenerVerdict, Request, Resolved, RouteMemo, attachment,
     budget::Budget,
-    certificates, conflict,
+    certificates, client, conflict,
     fault::{At, Fault, Reason, each},
     listener::port_of,
     members::{Member, members},
@@ -61,6 +61,7 @@ pub fn gateway(reader: &Reader, request: &Request, memo: &mut RouteMemo) -> Opti
     let mut members = members(reader, gateway, admission.as_ref().unwrap_or(&Admission::None));
     conflict::refuse_conflicts(&mut members);
     let mut engine = Engine::new(reader, settings, memo);
+    client::apply(&mut engine, &mut members, in_force.host_network);
     let mut budget = Budget::new(in_force.limits);
     members.iter_mut().flat_map(|member| &mut member.listeners).for_each(|each| budget.admit_listener(each));
     conflict::mark_overlaps(&mut members);
@@ -199,6 +200,8 @@ fn ports(members: &mut [Member]) -> BTreeMap<ListenerPort, Vec<model::Listener>>
                 protocol: listener.protocol.clone(),
                 routes: std::mem::take(&mut listener.routes),
                 policies: std::mem::take(&mut listener.policies),
+                client: listener.client.clone(),
+                socket: listener.socket,
             });
         }
     }

@@ -16,7 +16,11 @@ use crate::{
     },
     index::Reader,
     key::ListenerPort,
-    model::{ClientValidation, Hostname, Protocol, Route, Termination, policy::Policies},
+    model::{
+        ClientValidation, Hostname, Protocol, Route, Termination,
+        client::{Client, Socket},
+        policy::{Applied, Policies},
+    },
 };
 
 /// Listeners of one family can share a port.
@@ -36,6 +40,8 @@ pub struct Listener {
     pub protocol: Protocol,
     pub routes: Vec<Arc<Route>>,
     pub policies: Policies,
+    pub client: Option<Arc<Applied<Client>>>,
+    pub socket: Socket,
     pub verdict: ListenerVerdict,
     /// Its field in its owner.
     pub field: String,
@@ -76,6 +82,8 @@ impl<'r, 'a> Checker<'r, 'a> {
             protocol: Protocol::Closed,
             routes: Vec::new(),
             policies: Policies::default(),
+            client: None,
+            socket: Socket::default(),
             field: format!("spec.listeners[{position}]"),
             verdict: ListenerVerdict {
                 name: spec.name.clone(),
@@ -221,7 +229,7 @@ fn clients(reader: &Reader, gateway: View<Gateway>, port: u16) -> Clients {
     );
     let none = || Fault::new(Reason::NoValidCACertificate, "has no valid CA certificate").at(&field);
     (
-        trust.map(|trust| Some(ClientValidation { trust, optional })).ok_or_else(none),
+        trust.map(|trust| Some(ClientValidation::new(trust, !optional, !optional))).ok_or_else(none),
         faults.into_iter().map(|fault| fault.at(&field)).collect(),
     )
 }

@@ -11,6 +11,7 @@ mod backend;
 mod backend_tls;
 mod budget;
 mod certificates;
+mod client;
 mod conflict;
 mod fault;
 mod filter;

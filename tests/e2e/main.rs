@@ -6,10 +6,12 @@
 mod ads;
 mod adversity;
 mod backstop;
+mod client_traffic;
 mod failover;
 mod fleets;
 mod gateway_api;
 mod isolation;
+mod manual;
 mod parameters;
 mod placement;
 mod records;

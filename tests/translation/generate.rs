@@ -104,6 +104,9 @@ impl Generator {
             "UDPRoute",
             "ReferenceGrant",
             "BackendTLSPolicy",
+            "BackendTrafficPolicy",
+            "ClientTrafficPolicy",
+            "SecurityPolicy",
             "Namespace",
             "Service",
             "Service",
@@ -121,6 +124,9 @@ impl Generator {
             "ListenerSet" => json!({"spec": {"parentRef": self.named(), "listeners": self.listeners()}}),
             "ReferenceGrant" => json!({"spec": self.grant()}),
             "BackendTLSPolicy" => json!({"spec": self.backend_tls()}),
+            "BackendTrafficPolicy" | "ClientTrafficPolicy" | "SecurityPolicy" => {
+                json!({"apiVersion": "berth.dev/v1alpha1", "spec": self.policy(kind)})
+            }
             "Namespace" => json!({
                 "apiVersion": "v1",
                 "metadata": {"namespace": null, "name": namespace, "labels": {"open": self.pick(&["yes", "no"])}},
@@ -138,6 +144,9 @@ impl Generator {
             }
             route => json!({"spec": self.route(route)}),
         };
+        if kind == "Gateway" || kind.ends_with("Route") {
+            object["metadata"]["labels"] = json!({"tier": self.maybe(2, &["gold"])});
+        }
         json_patch::merge(&mut object, &body);
         drop_nulls(&mut object);
         object
@@ -198,6 +207,64 @@ impl Generator {
         let names =
             self.sometimes(2, |this| json!([{"type": "Hostname", "hostname": this.pick(&HOSTNAMES)}]));
         json!({"targetRefs": [target], "validation": {"caCertificateRefs": self.authorities(), "hostname": "a.example.com", "subjectAltNames": names}})
+    }
+
+    fn policy(&mut self, kind: &str) -> Value {
+        let kinds = [
+            "Gateway",
+            "Gateway",
+            "ListenerSet",
+            "HTTPRoute",
+            "HTTPRoute",
+            "GRPCRoute",
+            "TLSRoute",
+            "TCPRoute",
+            "UDPRoute",
+        ];
+        let enforced = kind == "SecurityPolicy" && self.rng.u32(..4) == 0;
+        let kinds = if enforced || kind == "ClientTrafficPolicy" { &kinds[..3] } else { &kinds };
+        let mut spec = match kind {
+            "ClientTrafficPolicy" => self.client_traffic(),
+            "BackendTrafficPolicy" => {
+                json!({"tcpKeepalive": self.sometimes(2, |this| json!({"probes": this.rng.u8(1..3)}))})
+            }
+            _ => json!({"enforced": enforced, "oidc": self.sometimes(6, |_| json!({}))}),
+        };
+        spec["targetRefs"] = self.list(1, 3, |this, _| {
+            json!({"group": GATEWAY_API, "kind": this.pick(kinds), "name": this.pick(&NAMES), "sectionName": this.maybe(3, &["l0", "l1"])})
+        });
+        spec["targetSelectors"] =
+            self.sometimes(3, |this| json!([{"kind": this.pick(kinds), "matchLabels": {"tier": "gold"}}]));
+        spec["mergeType"] = self.maybe(2, &["StrategicMerge", "JSONMerge"]);
+        spec
+    }
+
+    fn client_traffic(&mut self) -> Value {
+        let text = |this: &mut Self| json!([{"type": "RegularExpression", "value": this.regex()}]);
+        let edits = |this: &mut Self| json!({this.pick(&["set", "addIfAbsent"]): [{"name": this.pick(&HEADERS[..3]), "value": this.pick(&TEXTS[..7])}]});
+        let durations = ["0s", "1ms", "10s", "99999h99999m"];
+        let validation = self.sometimes(3, |this| {
+            json!({"caCertificateRefs": this.authorities(), "subjectAltNames": this.sometimes(3, |this| json!({"uris": text(this)}))})
+        });
+        let detection = [
+            json!({"xForwardedFor": {"numTrustedHops": 0}}),
+            json!({"xForwardedFor": {"trustedCIDRs": ["0.0.0.0/0", "::/0"]}}),
+            json!({"customHeader": {"name": self.pick(&HEADERS)}}),
+        ];
+        json!({
+            "proxyProtocol": self.sometimes(3, |this| json!({"optional": this.rng.bool()})),
+            "tcpKeepalive": self.sometimes(3, |_| json!({"probes": 127, "idleTime": "9h", "interval": "9h"})),
+            "clientIPDetection": self.maybe(2, &detection),
+            "tls": {"clientValidation": validation, "ciphers": self.sometimes(3, |_| json!(["AES128-SHA", "AES128-SHA"]))},
+            "headers": {"earlyRequestHeaders": self.sometimes(3, edits), "lateResponseHeaders": self.sometimes(3, edits)},
+            "timeout": {"tcp": {"idleTimeout": self.maybe(3, &durations)}, "http": {"idleTimeout": self.maybe(3, &durations[..3])}},
+            "connection": {"connectionLimit": {"maxConnectionDuration": self.maybe(2, &durations[..3])}},
+            "http1": {
+                "enableTrailers": self.maybe(3, &[true]), "ignoredUpgradeTypes": self.sometimes(6, text),
+                "http10": self.sometimes(3, |this| json!({"useDefaultHost": this.rng.bool()})),
+            },
+            "healthCheck": self.sometimes(3, |this| json!({"path": this.pick(&PATHS)})),
+        })
     }
 
     fn service(&mut self) -> Value {
@@ -263,6 +330,7 @@ impl Generator {
         if rule["filters"].to_string().contains("RequestRedirect") {
             rule["backendRefs"] = Value::Null;
         }
+        rule["name"] = self.sometimes(3, |this| format!("l{}", this.rng.u8(..3)).into());
         if !grpc {
             let durations = ["0s", "1ms", "10s", "99999h99999m"];
             rule["timeouts"] = self.sometimes(

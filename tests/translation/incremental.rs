@@ -14,6 +14,8 @@ use crate::{
     generate::Generator,
 };
 
+const POLICY_REASONS: [&str; 3] = ["Accepted", "Conflicted", "TargetNotFound"];
+
 /// `BERTH_SEEDS=5000` makes a longer run.
 fn seeds() -> std::ops::Range<u64> {
     0..std::env::var("BERTH_SEEDS").map_or(24, |count| count.parse().unwrap())
@@ -45,7 +47,7 @@ fn churn(cluster: &mut Cluster, generator: &mut Generator) {
 
 #[test]
 fn any_sequence_of_events_gives_the_bytes_and_status_of_a_build_from_scratch() {
-    let mut kinds = BTreeSet::new();
+    let (mut kinds, mut reasons) = (BTreeSet::new(), BTreeSet::new());
     for seed in seeds() {
         let (mut cluster, mut generator) = (Cluster::new(), Generator::new(seed));
         for round in 0..4 {
@@ -73,6 +75,11 @@ fn any_sequence_of_events_gives_the_bytes_and_status_of_a_build_from_scratch() {
             assert_eq!(cluster.followed, scratch.followed, "{at}");
             for (reference, object) in &cluster.objects {
                 assert_eq!(object["status"], scratch.objects[reference]["status"], "{at}: {reference}");
+                let status = object["status"]["ancestors"].to_string();
+                let told = POLICY_REASONS
+                    .into_iter()
+                    .filter(|reason| status.contains(&format!(r#""reason":"{reason}""#)));
+                reasons.extend(told.map(|reason| (reference.kind, reason)));
             }
             for (key, config) in &cluster.configs {
                 let names: BTreeSet<_> =
@@ -99,6 +106,10 @@ fn any_sequence_of_events_gives_the_bytes_and_status_of_a_build_from_scratch() {
         ResourceKind::Routes,
     ];
     assert!(kinds.is_superset(&expected.into()), "the generator reaches only {kinds:?}");
+    for kind in berth::api::policy::KINDS {
+        let reached = |reason| reasons.contains(&(kind, reason));
+        assert!(POLICY_REASONS.into_iter().all(reached), "the generator reaches only {reasons:?}");
+    }
 }
 
 #[test]

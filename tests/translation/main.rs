@@ -9,6 +9,7 @@ mod generate;
 mod golden;
 mod incremental;
 mod limits;
+mod policies;
 mod print;
 mod purity;
 mod refusals;

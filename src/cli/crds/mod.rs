@@ -11,7 +11,7 @@ use schemars::JsonSchema;
 use serde_json::{Map, Value, json};
 
 use crate::{
-    api::{Kind, envoy_proxy::EnvoyProxySpec},
+    api::{Kind, client_traffic::ClientTrafficSpec, envoy_proxy::EnvoyProxySpec},
     client, names,
 };
 
@@ -54,11 +54,14 @@ async fn apply() -> anyhow::Result<()> {
 }
 
 fn definitions() -> Vec<Value> {
-    vec![definition::<EnvoyProxySpec>(
-        Kind::EnvoyProxy,
-        "bproxy",
-        &[("Mode", ".spec.fleet.mode"), ("Provider", ".spec.provider.type")],
-    )]
+    vec![
+        definition::<EnvoyProxySpec>(
+            Kind::EnvoyProxy,
+            "bproxy",
+            &[("Mode", ".spec.fleet.mode"), ("Provider", ".spec.provider.type")],
+        ),
+        policy::policy_definition::<ClientTrafficSpec>(Kind::ClientTrafficPolicy, "bctp"),
+    ]
 }
 
 /// Each definition's file name and text.

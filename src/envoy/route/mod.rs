@@ -2,7 +2,7 @@
 
 mod cors;
 mod forward;
-mod headers;
+pub mod headers;
 mod matcher;
 mod url;
 

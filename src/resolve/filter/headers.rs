@@ -32,7 +32,7 @@ pub fn apply(edits: &mut Vec<HeaderEdit>, modifier: &HeaderModifier) -> Result<(
     Ok(())
 }
 
-fn edit(header: &Header, action: fn(String) -> HeaderAction) -> Result<HeaderEdit, Fault> {
+pub fn edit(header: &Header, action: fn(String) -> HeaderAction) -> Result<HeaderEdit, Fault> {
     Ok(HeaderEdit {
         name: name(&header.name).at("name")?,
         action: action(values::text(&header.value).at("value")?),

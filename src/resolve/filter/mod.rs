@@ -1,7 +1,7 @@
 //! The filters of a rule or of one of its backends in; their combined effect out.
 
 mod cors;
-mod headers;
+pub mod headers;
 mod mirror;
 mod url;
 

@@ -25,6 +25,7 @@ pub struct Effective<T> {
     pub applied: Result<Arc<Applied<T>>, Fault>,
     /// The most specific policy changes some value that it inherits.
     pub alters: bool,
+    pub unresolved: Vec<Fault>,
     /// Of the BackendTLSPolicies that its backends met.
     pub verdicts: BTreeMap<ObjectRef, PolicyVerdict>,
     pub waiting: bool,
@@ -38,7 +39,7 @@ pub fn resolve<T: Policy>(reader: &Reader, settings: &Settings, chain: &[Claim])
         let joined = if claim.policy.merge == Some(MergeType::StrategicMerge) { T::JOINED } else { &[] };
         alters = merge(&mut merged, &claim.policy.settings, &Rules { whole: T::WHOLE, joined });
     }
-    let mut context = Context { reader, settings, chain, verdicts: BTreeMap::new() };
+    let mut context = Context { reader, settings, unresolved: Vec::new(), chain, verdicts: BTreeMap::new() };
     let flaw = chain.iter().find_map(|claim| claim.policy.flaw.clone());
     let spec =
         flaw.map_or_else(|| strictly::<T::Spec>(&merged), Err).map_err(|error| Fault::undecodable(&error));
@@ -52,7 +53,13 @@ pub fn resolve<T: Policy>(reader: &Reader, settings: &Settings, chain: &[Claim])
             None => fault.because(Reason::Invalid),
         }),
     };
-    Effective { applied, alters, verdicts: context.verdicts, waiting: reader.is_waiting() }
+    Effective {
+        applied,
+        alters,
+        unresolved: context.unresolved,
+        verdicts: context.verdicts,
+        waiting: reader.is_waiting(),
+    }
 }
 
 pub type Shared = Arc<dyn Any + Send + Sync>;

@@ -1,6 +1,7 @@
 //! The walk down one Gateway's levels: at each, what was inherited and the holder in; what is in force out.
 
 use std::{
+    cmp::Reverse,
     collections::{BTreeMap, HashMap},
     rc::Rc,
     sync::Arc,
@@ -16,6 +17,7 @@ use crate::{
     api::{Object, ObjectRef},
     index::Reader,
     model::{
+        client::Relay,
         policy::{Applied, Policies},
         security::Security,
         traffic::Traffic,
@@ -33,6 +35,11 @@ pub struct Link<'a, T> {
 impl<T> Link<'_, T> {
     pub fn policy(&self) -> &ObjectRef {
         &self.chain[0].reference
+    }
+
+    /// The greater of two is the older, or else the first by name.
+    pub fn seniority(&self) -> impl Ord {
+        Reverse((&self.chain[0].meta.created, &self.chain[0].meta.key))
     }
 
     pub fn applied(&self) -> Result<&Arc<Applied<T>>, &Fault> {
@@ -66,11 +73,12 @@ impl<'a, T> Line<'a, T> {
 pub struct Inherited<'a> {
     pub(super) traffic: Line<'a, Traffic>,
     pub(super) security: Line<'a, Security>,
+    pub(super) relay: Relay,
 }
 
 impl Inherited<'_> {
     pub(super) fn is_empty(&self) -> bool {
-        self.traffic.0.is_empty() && self.security.0.is_empty()
+        self.traffic.0.is_empty() && self.security.0.is_empty() && self.relay == Relay::default()
     }
 
     /// Those that are valid.
@@ -109,13 +117,20 @@ impl<'r, 'a> Engine<'r, 'a> {
 
     /// For each member, what each of its listeners passes on.
     pub fn inherited(&mut self, members: &[Member]) -> Vec<Vec<Inherited<'a>>> {
-        let (traffic, security) = (self.listeners(members), self.listeners(members));
-        let pair = |(traffic, security)| Inherited { traffic, security };
-        traffic.into_iter().zip(security).map(|(a, b)| a.into_iter().zip(b).map(pair).collect()).collect()
+        let (traffic, security) = (self.listeners(members).1, self.listeners(members).1);
+        self.settle(|_| true);
+        let of_member = |(member, (traffic, security)): (&Member, (Vec<_>, Vec<_>))| {
+            let clients = member.listeners.iter().map(|listener| listener.client.as_ref());
+            let relays =
+                clients.map(|client| client.map(|client| client.http.http1.relay).unwrap_or_default());
+            let all = traffic.into_iter().zip(security).zip(relays);
+            all.map(|((traffic, security), relay)| Inherited { traffic, security, relay }).collect()
+        };
+        members.iter().zip(traffic.into_iter().zip(security)).map(of_member).collect()
     }
 
-    /// For each member, the policies of one kind on each of its listeners.
-    pub fn listeners<T: Policy>(&mut self, members: &[Member]) -> Vec<Vec<Line<'a, T>>> {
+    /// The policies of one kind on the Gateway, and on each listener of each member. [`Engine::settle`] must follow.
+    pub fn listeners<T: Policy>(&mut self, members: &[Member]) -> (Line<'a, T>, Vec<Vec<Line<'a, T>>>) {
         let mut gateway = Line::default();
         let mut lines = Vec::with_capacity(members.len());
         for (position, member) in members.iter().enumerate() {
@@ -136,8 +151,7 @@ impl<'r, 'a> Engine<'r, 'a> {
                 gateway = whole;
             }
         }
-        self.settle(true);
-        lines
+        (gateway, lines)
     }
 
     /// The policies of any kind that name the target or select it.
@@ -192,6 +206,7 @@ impl<'r, 'a> Engine<'r, 'a> {
             .verdicts
             .iter()
             .for_each(|(policy, verdict)| verdict.merge_into(policy, &mut self.ledger.0));
+        self.ledger.of(holder).unresolved.clone_from(&effective.unresolved);
         match &effective.applied {
             Ok(_) => self.ledger.of(holder).applies = true,
             Err(fault) => self.ledger.refuse(holder, fault.clone()),
@@ -220,9 +235,9 @@ impl<'r, 'a> Engine<'r, 'a> {
         self.ledger.refuse(&link.chain[0], fault);
     }
 
-    /// Records the overrides since the last call, unless the place that they are about is not `served` after all.
-    pub fn settle(&mut self, served: bool) {
-        for (overridden, by) in self.overrides.drain(..).filter(|_| served) {
+    /// Records the overrides since the last call, by those policies that took effect after all.
+    pub fn settle(&mut self, took_effect: impl Fn(&ObjectRef) -> bool) {
+        for (overridden, by) in self.overrides.drain(..).filter(|(_, by)| took_effect(by)) {
             if let Some(verdict) = self.ledger.0.get_mut(&overridden) {
                 verdict.overridden_by.insert(by.key);
             }

@@ -16,7 +16,7 @@ use std::{collections::BTreeMap, fmt::Debug, sync::Arc};
 
 pub use claims::missing_targets;
 pub use effective::Memo;
-pub use engine::{Engine, Inherited, Line};
+pub use engine::{Engine, Inherited, Line, Link};
 pub use routes::Wardrobe;
 use serde::{Serialize, de::DeserializeOwned};
 
@@ -66,6 +66,8 @@ pub trait Policy: Debug + PartialEq + Sized + Send + Sync + 'static {
 pub struct Context<'r, 'a> {
     pub reader: &'r Reader<'a>,
     pub settings: &'r Settings,
+    /// The references that failed without making the policy invalid, by their whole fields.
+    pub unresolved: Vec<Fault>,
     /// The policies that were merged, the most specific first.
     chain: &'r [Claim<'a>],
     /// Of the BackendTLSPolicies that its backends met.

@@ -6,7 +6,8 @@ use super::{Engine, Inherited, Line, Policy, claims::Holders};
 use crate::{
     api::{Kind, Object},
     model::{
-        Backend, Route, Rules, Weighted,
+        Backend, BackendProtocol, Route, Rules, Weighted,
+        client::Relay,
         http::{Entry, Rule},
         policy::Policies,
         security::Security,
@@ -21,6 +22,7 @@ struct Choice {
     policies: Policies,
     /// A policy that fails closed is invalid.
     closed: bool,
+    relay: Relay,
 }
 
 pub struct Dressed {
@@ -89,6 +91,7 @@ impl<'a> Engine<'_, 'a> {
             let whole = Inherited {
                 traffic: self.descend(&inherited.traffic, traffic.of(None)),
                 security: self.descend(&inherited.security, security.of(None)),
+                relay: inherited.relay,
             };
             let choices = match base.rules {
                 _ if !traffic.has_sections() && !security.has_sections() => vec![self.choose(object, &whole)],
@@ -115,6 +118,7 @@ impl<'a> Engine<'_, 'a> {
         let own = Inherited {
             traffic: self.descend(&whole.traffic, names().find_map(|name| traffic.of(Some(name)))),
             security: self.descend(&whole.security, names().find_map(|name| security.of(Some(name)))),
+            relay: whole.relay,
         };
         self.choose(route, &own)
     }
@@ -124,7 +128,7 @@ impl<'a> Engine<'_, 'a> {
         let mut policies = in_force.policies();
         policies.traffic.take_if(|traffic| !fits(&traffic.value, route.kind));
         policies.security.retain(|layer| fits(&layer.value, route.kind));
-        Choice { policies, closed }
+        Choice { policies, closed, relay: in_force.relay }
     }
 
     fn closes<T: Policy>(&mut self, route: &Object, line: &Line<'a, T>) -> bool {
@@ -160,7 +164,7 @@ fn dress(base: &Route, choices: &[Choice]) -> Route {
         Rules::Stream(shares) => {
             let mut shares = if choice(0).closed { Vec::new() } else { shares.clone() };
             policies = choice(0).policies.clone();
-            shares.iter_mut().for_each(|share| shape(share, &policies));
+            shares.iter_mut().for_each(|share| shape(share, choice(0)));
             Rules::Stream(shares)
         }
     };
@@ -174,17 +178,22 @@ fn dress_rule(base: &Rule, choice: &Choice) -> Rule {
         false => base.clone(),
     };
     rule.policies = choice.policies.clone();
-    rule.destinations.iter_mut().for_each(|destination| shape(&mut destination.share, &choice.policies));
+    rule.destinations.iter_mut().for_each(|destination| shape(&mut destination.share, choice));
     rule
 }
 
 /// Gives a backend the cluster that it shares with every other rule under the same policy.
-fn shape(share: &mut Weighted, policies: &Policies) {
-    if let (Some(backend), Some(traffic)) = (&mut share.backend, &policies.traffic)
-        && traffic.shapes_clusters()
-    {
-        let name = format!("{}/policy/{}", backend.name, traffic.name).into();
-        *backend = Arc::new(Backend { name, traffic: Some(traffic.clone()), ..(**backend).clone() });
+fn shape(share: &mut Weighted, choice: &Choice) {
+    let Some(backend) = &mut share.backend else { return };
+    let traffic = choice.policies.traffic.clone().filter(|traffic| traffic.shapes_clusters());
+    let relay = if backend.protocol == BackendProtocol::Http1 { choice.relay } else { Relay::default() };
+    let mut name = backend.name.to_string();
+    name.extend(
+        relay.trailers.then_some("/trailers").into_iter().chain(relay.header_case.then_some("/case")),
+    );
+    name.extend(traffic.iter().flat_map(|traffic| ["/policy/", &traffic.name]));
+    if *name != *backend.name {
+        *backend = Arc::new(Backend { name: name.into(), relay, traffic, ..(**backend).clone() });
     }
 }
 

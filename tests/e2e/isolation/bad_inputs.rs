@@ -151,6 +151,29 @@ fn certificates(good: &Certificate) -> Vec<Case> {
     ]
 }
 
+fn client_policies() -> Vec<Case> {
+    let policy = |mut spec: Value| {
+        spec["targetRefs"] =
+            json!([{"group": "gateway.networking.k8s.io", "kind": "Gateway", "name": "web"}]);
+        let metadata = json!({"namespace": "mallory", "name": "web"});
+        json!({"apiVersion": "berth.dev/v1alpha1", "kind": "ClientTrafficPolicy", "metadata": metadata, "spec": spec})
+    };
+    let case = |name, bad, words: &[&'static str]| Case {
+        name,
+        bad: policy(bad),
+        good: policy(json!({})),
+        told: ("ClientTrafficPolicy", KEY),
+        reason: "Invalid",
+        words: words.into(),
+    };
+    let upgrades = json!({"http1": {"ignoredUpgradeTypes": [{"type": "RegularExpression", "value": "a("}]}});
+    let clients = json!({"tls": {"clientValidation": {"caCertificateRefs": [{"name": "absent"}]}}});
+    vec![
+        case("a policy's unclosed group", upgrades, &["spec.http1.ignoredUpgradeTypes[0].value", "RE2"]),
+        case("a policy's missing authority", clients, &["caCertificateRefs[0]", "does not exist"]),
+    ]
+}
+
 fn secure_gateway(more: &[Value]) -> Value {
     let mut gateway = gateway(KEY, "berth", &[80]);
     let listeners = gateway["spec"]["listeners"].as_array_mut().unwrap();
@@ -231,7 +254,7 @@ fn each_bad_input_is_refused_in_its_owners_status_and_harms_nobody() {
         bed.apply(json!({"apiVersion": "v1", "kind": "Service", "metadata": {"namespace": "mallory", "name": "external"}, "spec": spec})).await;
         table::healthy(bed, ("Gateway", KEY)).await;
 
-        for cases in [rules_that_the_schema_allows(), certificates(&good), listeners()] {
+        for cases in [rules_that_the_schema_allows(), certificates(&good), listeners(), client_policies()] {
             table::run(bed, &mut bystander, cases).await;
         }
         bed.patch("Gateway", KEY, json!({"spec": {"allowedListeners": {"namespaces": {"from": "Same"}}}}))

@@ -92,3 +92,22 @@ apiVersion: berth.dev/v1alpha1
 kind: EnvoyProxy
 metadata: {namespace: mallory, name: web}
 spec: {}
+---
+apiVersion: berth.dev/v1alpha1
+kind: ClientTrafficPolicy
+metadata: {namespace: mallory, name: web}
+spec:
+  targetRefs: [{group: gateway.networking.k8s.io, kind: Gateway, name: web}]
+  clientIPDetection: {xForwardedFor: {trustedCIDRs: [192.0.2.0/24]}}
+  tls:
+    clientValidation:
+      caCertificateRefs: [{kind: ConfigMap, name: ca}]
+      subjectAltNames: {uris: [{type: RegularExpression, value: a.*}]}
+  headers:
+    earlyRequestHeaders: {set: [{name: a, value: b}]}
+    lateResponseHeaders: {addIfAbsent: [{name: a, value: b}]}
+  timeout: {tcp: {idleTimeout: 1h}, http: {idleTimeout: 1h}}
+  connection: {connectionLimit: {value: 10, maxConnectionDuration: 1h}}
+  tcpKeepalive: {probes: 3}
+  http1: {ignoredUpgradeTypes: [{value: a}]}
+  healthCheck: {path: /healthz}
