@@ -122,7 +122,11 @@ pub fn render(bootstrap: &Bootstrap) -> Value {
         "deferred_stat_options": {"enable_deferred_creation_stats": true},
         "overload_manager": overload_manager(bootstrap),
         "layered_runtime": {"layers": [
-            {"name": "berth", "static_layer": {"re2.max_program_size.error_level": RE2_MAX_PROGRAM_SIZE}},
+            {"name": "berth", "static_layer": {
+                "re2.max_program_size.error_level": RE2_MAX_PROGRAM_SIZE,
+                // Lets a rate limit cut short the values that it remembers.
+                "envoy.reloadable_features.enable_formatter_for_ratelimit_action_descriptor_value": true,
+            }},
         ]},
     })
 }
@@ -280,8 +284,12 @@ fn stats_config() -> Value {
             {"tag_name": "gateway_namespace", "regex": r"^[a-z_]+\.(([^./]+)/)[^./]+/"},
             {"tag_name": "gateway_name", "regex": r"^[a-z_]+\.[^./]+/(([^./]+)/)"},
         ],
-        // These are named after resources, dots and all, so tenants would choose the names of metrics.
-        "stats_matcher": {"exclusion_list": {"patterns": [{"prefix": "sds."}, {"contains": ".rds."}]}},
+        "stats_matcher": {"exclusion_list": {"patterns": [
+            // These are named after resources, dots and all, so tenants would choose the names of metrics.
+            {"prefix": "sds."}, {"contains": ".rds."},
+            // Every HTTP listener has these filters, nearly always turned off.
+            {"contains": ".compressor."}, {"contains": ".fault."},
+        ]}},
     })
 }
 

@@ -78,7 +78,7 @@ impl Builder {
         let mut changed = Vec::new();
         for name in self.feeds.get(service).into_iter().flatten() {
             let Some(held) = self.clusters.held_mut(name) else { continue };
-            let fresh = endpoints::endpoints(&held.cluster.name, &held.backend.target, index);
+            let fresh = endpoints::endpoints(&held.cluster.name, &held.backend, index);
             if fresh != held.endpoints {
                 changed.extend(fresh.clone());
                 held.endpoints = fresh;
@@ -163,7 +163,7 @@ impl Build<'_> {
                 touched.push(port.service.clone());
             }
             let cluster = cluster::cluster(scope, backend);
-            let endpoints = endpoints::endpoints(&cluster.name, &backend.target, index);
+            let endpoints = endpoints::endpoints(&cluster.name, backend, index);
             Cluster { backend: backend.clone(), cluster, endpoints }
         });
         self.config.resources.push(held.cluster.clone());

@@ -58,7 +58,7 @@ pub fn cluster(scope: Scope, backend: &Backend) -> Resource {
         transport_socket: backend.tls.as_ref().map(|settings| tls::upstream(scope, settings)),
         ..Default::default()
     };
-    discover(&mut cluster, &backend.target, scope.options.ipv6);
+    discover(&mut cluster, backend, scope.options.ipv6);
     if backend.traffic.is_some() {
         HOOKS.iter().for_each(|hooks| hooks.cluster(scope, backend, &mut cluster));
     }
@@ -66,7 +66,8 @@ pub fn cluster(scope: Scope, backend: &Backend) -> Resource {
     Resource::new(ResourceKind::Cluster, name, canonical::encode(&cluster))
 }
 
-fn discover(cluster: &mut Cluster, target: &Target, ipv6: bool) {
+fn discover(cluster: &mut Cluster, backend: &Backend, ipv6: bool) {
+    let target = &backend.target;
     if let Target::Dns { host, port } = target {
         let family = if ipv6 { DnsLookupFamily::Auto } else { DnsLookupFamily::V4Preferred };
         let dns =
@@ -76,7 +77,7 @@ fn discover(cluster: &mut Cluster, target: &Target, ipv6: bool) {
                 name: "envoy.cluster.dns".into(),
                 typed_config: Some(canonical::pack(&dns)),
             }));
-        cluster.load_assignment = Some(endpoints::by_name(&cluster.name, host, *port));
+        cluster.load_assignment = Some(endpoints::by_name(&cluster.name, host, *port, backend.probe_port()));
         // A cluster that warms holds up every other, so it must not wait for a tenant's name to resolve.
         cluster.wait_for_warm_on_init = proto::flag(false);
         return;

@@ -1,24 +1,27 @@
-//! A backend's target and the EndpointSlices in the index in; its cluster's endpoints out.
+//! A backend and the EndpointSlices in the index in; its cluster's endpoints out.
 
 use std::{collections::BTreeMap, net::SocketAddr};
 
 use envoy_types::pb::envoy::config::{
     core::v3::Locality,
-    endpoint::v3::{ClusterLoadAssignment, Endpoint, LbEndpoint, LocalityLbEndpoints, lb_endpoint},
+    endpoint::v3::{
+        ClusterLoadAssignment, Endpoint, LbEndpoint, LocalityLbEndpoints, endpoint::HealthCheckConfig,
+        lb_endpoint,
+    },
 };
 
 use super::{Resource, ResourceKind, canonical, proto};
 use crate::{
     api::{Kind, ObjectRef, endpoint_slice::EndpointSlice},
     index::Index,
-    model::{ServicePort, Target, is_routable},
+    model::{Backend, ServicePort, Target, is_routable},
 };
 
 /// `None` for a cluster that finds its own endpoints.
-pub fn endpoints(cluster: &str, target: &Target, index: &Index) -> Option<Resource> {
-    let mut localities = match target {
+pub fn endpoints(cluster: &str, backend: &Backend, index: &Index) -> Option<Resource> {
+    let mut localities = match &backend.target {
         Target::Dns { .. } => return None,
-        Target::Service(port) => vec![locality(index, port)],
+        Target::Service(port) => vec![locality(index, port, backend.probe_port())],
         Target::Pool(members) => {
             let mut weights: BTreeMap<&ServicePort, u32> = BTreeMap::new();
             for (weight, port) in members {
@@ -31,7 +34,7 @@ pub fn endpoints(cluster: &str, target: &Target, index: &Index) -> Option<Resour
                     ..Default::default()
                 }),
                 load_balancing_weight: proto::count(weight),
-                ..locality(index, port)
+                ..locality(index, port, None)
             };
             weights.into_iter().map(weighted).collect()
         }
@@ -42,15 +45,16 @@ pub fn endpoints(cluster: &str, target: &Target, index: &Index) -> Option<Resour
     Some(Resource::new(ResourceKind::Endpoints, cluster, canonical::encode(&assignment)))
 }
 
-pub fn by_name(cluster: &str, host: &str, port: u16) -> ClusterLoadAssignment {
+pub fn by_name(cluster: &str, host: &str, port: u16, probe: Option<u16>) -> ClusterLoadAssignment {
     let locality =
-        LocalityLbEndpoints { lb_endpoints: vec![endpoint(host.into(), port)], ..Default::default() };
+        LocalityLbEndpoints { lb_endpoints: vec![endpoint(host.into(), port, probe)], ..Default::default() };
     ClusterLoadAssignment { cluster_name: cluster.into(), endpoints: vec![locality], ..Default::default() }
 }
 
-fn locality(index: &Index, port: &ServicePort) -> LocalityLbEndpoints {
-    let lb_endpoints =
-        addresses(index, port).map(|address| endpoint(address.ip().to_string(), address.port())).collect();
+fn locality(index: &Index, port: &ServicePort, probe: Option<u16>) -> LocalityLbEndpoints {
+    let lb_endpoints = addresses(index, port)
+        .map(|address| endpoint(address.ip().to_string(), address.port(), probe))
+        .collect();
     LocalityLbEndpoints { lb_endpoints, ..Default::default() }
 }
 
@@ -72,8 +76,14 @@ fn addresses(index: &Index, port: &ServicePort) -> impl Iterator<Item = SocketAd
     ranked.into_iter().take_while(move |(rank, _)| Some(*rank) == best).map(|(_, address)| address)
 }
 
-fn endpoint(host: String, port: u16) -> LbEndpoint {
-    let endpoint = Endpoint { address: proto::address(proto::socket(host, port)), ..Default::default() };
+fn endpoint(host: String, port: u16, probe: Option<u16>) -> LbEndpoint {
+    let health_check_config =
+        probe.map(|port| HealthCheckConfig { port_value: port.into(), ..Default::default() });
+    let endpoint = Endpoint {
+        address: proto::address(proto::socket(host, port)),
+        health_check_config,
+        ..Default::default()
+    };
     LbEndpoint {
         host_identifier: Some(lb_endpoint::HostIdentifier::Endpoint(endpoint)),
         ..Default::default()

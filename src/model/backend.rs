@@ -18,6 +18,13 @@ pub struct Backend {
     pub traffic: Option<Arc<Applied<Traffic>>>,
 }
 
+impl Backend {
+    /// Where its health checks go, if not where its traffic does.
+    pub fn probe_port(&self) -> Option<u16> {
+        self.traffic.as_ref()?.upstream.active.as_ref()?.port
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum BackendProtocol {
     Http1,

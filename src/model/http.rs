@@ -80,6 +80,7 @@ pub struct Rule {
     pub filters: Filters,
     /// With none, and no redirect, the rule answers with an error.
     pub destinations: Vec<Destination>,
+    /// Zero is no limit, whatever a policy sets.
     pub request_timeout: Option<Duration>,
     pub backend_timeout: Option<Duration>,
     pub retry: Option<Box<Retry>>,

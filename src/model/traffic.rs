@@ -1,4 +1,203 @@
-//! What a BackendTrafficPolicy asks for.
+//! What a BackendTrafficPolicy asks for. Fractions are in millionths.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use ipnet::IpNet;
+
+use super::{
+    http::{HeaderEdit, Text},
+    policy::{Http2, Keepalive, TextMatch},
+};
+pub use crate::api::backend_traffic::{Encoding, ProxyProtocolVersion};
 
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct Traffic {}
+pub struct Traffic {
+    pub upstream: Upstream,
+    pub retry: Option<Retry>,
+    pub timeouts: RequestTimeouts,
+    pub rate_limits: Vec<RateRule>,
+    pub delay: Option<(Duration, u32)>,
+    pub abort: Option<(Abort, u32)>,
+    pub encodings: BTreeSet<Encoding>,
+    pub overrides: Vec<Override>,
+    /// The largest body, if requests are read whole.
+    pub request_buffer: Option<u32>,
+}
+
+/// What changes a cluster. A policy that leaves it at its default shares the clusters of routes with none.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Upstream {
+    pub balancer: Option<Balancer>,
+    pub breaker: Breaker,
+    pub active: Option<ActiveCheck>,
+    pub passive: Option<PassiveCheck>,
+    pub panic_threshold: Option<u32>,
+    pub timeouts: ConnectionTimeouts,
+    pub keepalive: Option<Keepalive>,
+    pub proxy_protocol: Option<ProxyProtocolVersion>,
+    pub buffer: Option<u32>,
+    pub preconnect_percent: Option<u32>,
+    pub http2: Option<Http2>,
+    pub client_protocol: bool,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Balancer {
+    RoundRobin {
+        slow_start: Option<Duration>,
+    },
+    LeastRequest {
+        slow_start: Option<Duration>,
+    },
+    Random,
+    /// The size of the table is a prime.
+    Hash {
+        keys: Vec<HashKey>,
+        table: u32,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum HashKey {
+    Source,
+    Header(String),
+    Query(String),
+    Cookie { name: String, ttl: Option<Duration>, attributes: Vec<(String, String)> },
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Breaker {
+    pub connections: Option<u32>,
+    pub pending: Option<u32>,
+    pub requests: Option<u32>,
+    pub retries: Option<u32>,
+    pub requests_per_connection: Option<u32>,
+    pub connections_per_endpoint: Option<u32>,
+    pub budget: Option<RetryBudget>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct RetryBudget {
+    pub percent: f64,
+    pub least: Option<u32>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct ActiveCheck {
+    pub probe: Probe,
+    pub port: Option<u16>,
+    pub timeout: Duration,
+    pub interval: Duration,
+    pub unhealthy_after: u32,
+    pub healthy_after: u32,
+}
+
+/// No payload is empty.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Probe {
+    Http(HttpProbe),
+    Tcp { send: Option<Vec<u8>>, receive: Option<Vec<u8>> },
+    Grpc { service: String },
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct HttpProbe {
+    pub host: Option<String>,
+    pub path: String,
+    /// In capitals, and not CONNECT.
+    pub method: String,
+    pub expected: Vec<i64>,
+    pub retriable: Vec<i64>,
+    pub send: Option<Vec<u8>>,
+    pub receive: Option<Vec<u8>>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct PassiveCheck {
+    pub errors: Option<u32>,
+    pub gateway_errors: Option<u32>,
+    pub split: bool,
+    pub local_failures: Option<u32>,
+    pub failure_percent: Option<u32>,
+    pub interval: Duration,
+    pub ejection: Option<Duration>,
+    pub most_percent: Option<u32>,
+    pub always_one: bool,
+}
+
+/// But for `connect`, zero is no limit.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct ConnectionTimeouts {
+    pub connect: Option<Duration>,
+    pub idle: Option<Duration>,
+    pub age: Option<Duration>,
+}
+
+/// Zero is no limit.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct RequestTimeouts {
+    pub request: Option<Duration>,
+    pub stream: Option<Duration>,
+    pub idle: Option<Duration>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Retry {
+    pub attempts: u32,
+    /// In Envoy's words. With none, the default ones.
+    pub triggers: Vec<&'static str>,
+    pub codes: Vec<u32>,
+    pub timeout: Option<Duration>,
+    /// The first bound, and the highest.
+    pub backoff: Option<(Duration, Option<Duration>)>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct RateRule {
+    /// At most one rule has none. It takes the requests that no other selects.
+    pub selectors: Vec<Selector>,
+    pub requests: u32,
+    pub period: Duration,
+    pub headers: bool,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Selector {
+    Value {
+        part: Part,
+        text: Text,
+        invert: bool,
+    },
+    /// Any value, each of which has a count of its own.
+    Distinct(Part),
+    Source {
+        block: IpNet,
+        invert: bool,
+        distinct: bool,
+    },
+}
+
+/// Where in a request a value is.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Part {
+    /// In lower case, or one of HTTP/2's pseudo-headers.
+    Header(String),
+    Query(String),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Abort {
+    Http(u32),
+    Grpc(u32),
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Override {
+    /// What the response's headers must match, `:status` among them. At least one.
+    pub conditions: Vec<(String, TextMatch)>,
+    /// Whether the response must be Envoy's own, or must not be.
+    pub local: Option<bool>,
+    pub status: Option<u32>,
+    pub headers: Vec<HeaderEdit>,
+    pub body: Option<Arc<[u8]>>,
+}

@@ -14,6 +14,7 @@ use super::{
     listener::Listener,
     members::Member,
     policy::Policy,
+    traffic,
 };
 use crate::{
     model::{
@@ -195,7 +196,12 @@ impl Size {
             [] => CHAIN + route.shares().iter().map(|share| backend(share.backend.as_deref())).sum::<usize>(),
             entries => entries.iter().map(|each| entry(route, each)).sum(),
         };
-        let clusters = route.backends.iter().map(|backend| (backend.name.clone(), CLUSTER));
+        let clusters = route.backends.iter().map(|backend| {
+            (
+                backend.name.clone(),
+                CLUSTER + backend.traffic.as_deref().map_or(0, |own| traffic::cluster_size(own)),
+            )
+        });
         let trusts = route.backends.iter().filter_map(|backend| backend.tls.as_ref()?.trust.as_ref());
         let trusts = trusts.map(|trust| (trust.name.as_str().into(), trust.pem.len()));
         Self { each_copy: each_copy + route.policies.size(), shared: clusters.chain(trusts).collect() }
@@ -268,7 +274,7 @@ fn backend(backend: Option<&Backend>) -> usize {
     ITEM + backend.map_or(0, |backend| backend.name.len())
 }
 
-fn text(text: &Text) -> usize {
+pub fn text(text: &Text) -> usize {
     match text {
         Text::Exact(value) => ITEM + value.len(),
         Text::Regex(pattern) => ITEM + regex(pattern),

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::{
     backend::Backends,
     fault::{At, Fault, Reason},
-    filter, matches, retry,
+    filter, matches, retry, values,
 };
 use crate::{
     api::route::{Match, Rule},
@@ -83,7 +83,13 @@ fn check(rule: &Rule, field: &str, prefixes: bool, backends: &mut Backends) -> R
     Ok(http::Rule {
         filters,
         destinations,
-        request_timeout: retry::timeout(rule.timeouts.request.as_deref()).at("timeouts.request")?,
+        request_timeout: rule
+            .timeouts
+            .request
+            .as_deref()
+            .map(values::duration)
+            .transpose()
+            .at("timeouts.request")?,
         backend_timeout: retry::timeout(rule.timeouts.backend_request.as_deref())
             .at("timeouts.backendRequest")?,
         retry: rule.retry.as_deref().map(retry::retry).transpose().at("retry")?.flatten().map(Box::new),

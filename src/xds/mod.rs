@@ -12,6 +12,7 @@
 //! the fleet, so a stream holds only their names and versions.
 
 mod ads;
+mod checks;
 mod fleet;
 mod ledger;
 mod metrics;

@@ -11,6 +11,7 @@ use envoy_types::pb::{
             filters::network::http_connection_manager::v3::{
                 HttpConnectionManager, http_connection_manager::RouteSpecifier, http_filter,
             },
+            transport_sockets::proxy_protocol::v3::ProxyProtocolUpstreamTransport,
             transport_sockets::tls::v3::{
                 CommonTlsContext, DownstreamTlsContext, UpstreamTlsContext,
                 common_tls_context::ValidationContextType,
@@ -65,7 +66,7 @@ fn unpack<M: Name + Default>(any: &Any) -> Option<M> {
 
 fn tls<M: Name + Default>(socket: TransportSocket) -> Option<M> {
     let transport_socket::ConfigType::TypedConfig(any) = socket.config_type?;
-    unpack(&any)
+    unpack(&any).or_else(|| tls(unpack::<ProxyProtocolUpstreamTransport>(&any)?.transport_socket?))
 }
 
 fn manager(config: filter::ConfigType) -> Option<HttpConnectionManager> {

@@ -5,7 +5,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use super::{lock, needs};
+use super::{checks, lock, needs};
 use crate::{
     envoy::{GatewayConfig, Resource, ResourceKind, Version},
     key::ObjectKey,
@@ -27,6 +27,8 @@ pub struct Entry {
     pub name: Arc<str>,
     /// What Envoy subscribes to once it has this listener or cluster.
     pub needs: Arc<[(ResourceKind, Arc<str>)]>,
+    /// A cluster with an active health check.
+    pub is_checked: bool,
     /// Only endpoints are replaced in place, which keeps their cost apart from the Gateway's size.
     current: Mutex<Resource>,
 }
@@ -37,6 +39,7 @@ impl Entry {
             kind: resource.kind,
             name: resource.name.clone(),
             needs: Arc::default(),
+            is_checked: false,
             current: resource.into(),
         }
     }
@@ -77,9 +80,12 @@ impl Published {
             Some((kind, resources[at].name.clone()))
         };
         let entry = |resource: &Resource| match unchanged(resource) {
-            Some(old) => Entry { needs: old.needs.clone(), ..Entry::new(old.resource()) },
+            Some(old) => {
+                Entry { needs: old.needs.clone(), is_checked: old.is_checked, ..Entry::new(old.resource()) }
+            }
             None => Entry {
                 needs: needs::of(resource).into_iter().filter_map(existing).collect(),
+                is_checked: checks::is_checked(resource),
                 ..Entry::new(resource.clone())
             },
         };

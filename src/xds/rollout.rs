@@ -13,6 +13,7 @@ use std::{
 
 use super::{
     Settings,
+    checks::{self, FirstChecks},
     ledger::Ledger,
     published::{Entry, Published},
     slot::{Debt, Held, Standing},
@@ -34,6 +35,7 @@ pub struct Rollout {
     target: Option<Arc<Published>>,
     pinned_until: Option<Instant>,
     warming_since: Option<Instant>,
+    checks: FirstChecks,
     /// Clusters that nothing refers to, and when each may go.
     retiring: BTreeMap<Arc<str>, Instant>,
     /// `None` until the Envoy has answered a whole configuration, so that a reconnect reports no passing state.
@@ -95,8 +97,12 @@ impl Rollout {
     }
 
     /// The newest endpoints, even while an older configuration is being rolled out.
-    pub fn endpoints(&self, name: &str) -> Option<&Entry> {
-        [&self.latest, &self.target].into_iter().find_map(|config| config.as_ref()?.get(Endpoints, name))
+    pub fn offer_endpoints(&self, name: &str, ledger: &mut Ledger, now: Instant) {
+        let configs = [&self.latest, &self.target];
+        if let Some(entry) = configs.into_iter().find_map(|config| config.as_ref()?.get(Endpoints, name)) {
+            let cluster = self.target.as_ref().and_then(|target| target.get(Cluster, name));
+            self.checks.offer(cluster, entry, ledger, now);
+        }
     }
 
     fn wake_at(&mut self, at: Instant) {
@@ -124,8 +130,11 @@ impl Rollout {
         if sent {
             self.warming_since = Some(step.now);
         }
+        if let Some(at) = self.checks.observe(target, step.ledger, step.now) {
+            self.wake_at(at);
+        }
         for entry in target.of_kind(Endpoints) {
-            step.ledger.offer(self.endpoints(&entry.name).unwrap_or(entry), step.now);
+            self.offer_endpoints(&entry.name, step.ledger, step.now);
         }
         self.offer(target.of_kind(Secret), step);
 
@@ -196,6 +205,7 @@ impl Rollout {
             Standing::Rejected => true,
             _ if !cluster.needs.iter().all(paid) => false,
             Standing::Accepted => true,
+            Standing::Pending if checks::may_wait(cluster, ledger) && !self.checks.overdue => false,
             Standing::Pending if !ledger.is_open(Cluster) => false,
             Standing::Pending => {
                 cluster.needs.iter().any(|(kind, _)| *kind == Endpoints)

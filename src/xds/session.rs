@@ -272,10 +272,8 @@ impl Session {
             self.step(prefix, now, &mut turn.reports);
         }
         for name in std::mem::take(&mut self.fresh_endpoints) {
-            if let Some(entry) =
-                prefix_of(&name).and_then(|prefix| self.rollouts.get(prefix)?.endpoints(&name))
-            {
-                self.ledger.offer(entry, now);
+            if let Some(rollout) = prefix_of(&name).and_then(|prefix| self.rollouts.get(prefix)) {
+                rollout.offer_endpoints(&name, &mut self.ledger, now);
             }
         }
         if !self.ready && self.offer_readiness(now) {

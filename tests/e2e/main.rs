@@ -5,6 +5,7 @@
 
 mod ads;
 mod adversity;
+mod backend_traffic;
 mod backstop;
 mod client_traffic;
 mod failover;

@@ -1,6 +1,68 @@
-//! `BackendTrafficPolicy`'s settings, as their author wrote them.
+//! The features of a `BackendTrafficPolicy`, as its author wrote them.
+//!
+//! The CRD is generated from these types, and their comments are its descriptions.
+
+mod balancer;
+mod circuit_breaker;
+mod compressor;
+mod connection;
+mod fault;
+mod health_check;
+mod rate_limit;
+mod response_override;
+mod retry;
+mod rules;
+mod timeout;
+
+pub use balancer::*;
+pub use circuit_breaker::*;
+pub use compressor::*;
+pub use connection::*;
+pub use fault::*;
+pub use health_check::*;
+pub use rate_limit::*;
+pub use response_override::*;
+pub use retry::*;
+pub use timeout::*;
+
+use super::policy::{Http2Settings, TcpKeepalive};
 
 section! {
-    /// How requests and connections are sent to backends.
-    BackendTrafficSpec {}
+    /// How the traffic of a Gateway, a listener, a route or a rule is sent to its backends.
+    BackendTrafficSpec {
+        /// How an endpoint is chosen. By default LeastRequest for HTTP, and RoundRobin for TCP and UDP.
+        load_balancer: LoadBalancer,
+        /// Tries a failed request again. A rule's own retry takes its place.
+        retry: Retry,
+        /// How long connections and requests may take.
+        timeout: Timeout,
+        /// How much one Envoy may ask of a backend at once. What exceeds it gets 503.
+        circuit_breaker: CircuitBreaker,
+        /// Takes failing endpoints out of use.
+        health_check: HealthCheck,
+        /// Answers 429 to requests beyond a rate.
+        rate_limit: RateLimit,
+        /// Delays or fails requests on purpose.
+        fault_injection: FaultInjection,
+        /// The encodings in which responses may be compressed.
+        #[schemars(length(max = 3), extend("x-kubernetes-validations" = [
+            {"rule": "self.all(a, self.exists_one(b, a.type == b.type))", "message": "each type may be listed once"},
+        ]))]
+        compressor: Vec<Compressor>,
+        /// Replaces responses. The first entry that matches applies.
+        #[schemars(length(max = 16))]
+        response_override: Vec<ResponseOverride>,
+        /// Reads the whole of a request before sending any of it on.
+        request_buffer: RequestBuffer,
+        /// Has the kernel probe idle connections to backends.
+        tcp_keepalive: TcpKeepalive,
+        /// Starts each connection to a backend with the client's address.
+        proxy_protocol: ProxyProtocol,
+        /// Buffers and spare connections.
+        connection: Connection,
+        /// Settings for backends that are spoken to in HTTP/2.
+        http2: Http2Settings,
+        /// Speaks to the backend in the version of HTTP that the client used.
+        use_client_protocol: bool,
+    }
 }

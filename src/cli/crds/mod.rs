@@ -11,7 +11,10 @@ use schemars::JsonSchema;
 use serde_json::{Map, Value, json};
 
 use crate::{
-    api::{Kind, client_traffic::ClientTrafficSpec, envoy_proxy::EnvoyProxySpec},
+    api::{
+        Kind, backend_traffic::BackendTrafficSpec, client_traffic::ClientTrafficSpec,
+        envoy_proxy::EnvoyProxySpec,
+    },
     client, names,
 };
 
@@ -60,6 +63,7 @@ fn definitions() -> Vec<Value> {
             "bproxy",
             &[("Mode", ".spec.fleet.mode"), ("Provider", ".spec.provider.type")],
         ),
+        policy::policy_definition::<BackendTrafficSpec>(Kind::BackendTrafficPolicy, "bbtp"),
         policy::policy_definition::<ClientTrafficSpec>(Kind::ClientTrafficPolicy, "bctp"),
     ]
 }

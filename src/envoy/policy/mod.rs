@@ -30,12 +30,12 @@ pub enum Stage {
     HealthCheck,
     /// Sees every response, the other filters' own too.
     Response,
-    Fault,
     Cors,
     Authentication,
     Authorization,
-    Buffer,
     RateLimit,
+    Fault,
+    Buffer,
     Router,
 }
 

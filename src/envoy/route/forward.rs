@@ -1,5 +1,7 @@
 //! How a request goes to its backends: weights, rewrites, mirrors, timeouts and retries.
 
+use std::time::Duration;
+
 use envoy_types::pb::envoy::{
     config::route::v3::{
         RetryPolicy, RouteAction, WeightedCluster, retry_policy,
@@ -22,13 +24,10 @@ use crate::{
 const RETRY_ON: &str =
     "connect-failure,refused-stream,reset-before-request,unavailable,retriable-status-codes";
 
-pub fn forward(scope: Scope, rule: &Rule, branch: &Branch, edit: Option<PathEdit>) -> RouteAction {
-    // Without retries the one attempt is the whole request, whose timeout also covers the response's body.
-    let once = rule.backend_timeout.filter(|_| rule.retry.is_none());
-    let timeout = rule.request_timeout.into_iter().chain(once).min().unwrap_or_default();
+pub(super) fn forward(scope: Scope, rule: &Rule, branch: &Branch, edit: Option<PathEdit>) -> RouteAction {
     let mut action = RouteAction {
         cluster_specifier: Some(clusters(scope, branch.destinations)),
-        timeout: Some(proto::duration(timeout)),
+        timeout: Some(proto::duration(timeout(rule, rule.request_timeout, rule.retry.is_some()))),
         retry_policy: rule.retry.as_ref().map(|retry| retry_policy(rule, retry)),
         host_rewrite_specifier: branch
             .filters
@@ -58,6 +57,12 @@ pub fn forward(scope: Scope, rule: &Rule, branch: &Branch, edit: Option<PathEdit
     action
 }
 
+/// Without retries the one attempt is the whole request, whose timeout also covers the response's body.
+pub fn timeout(rule: &Rule, request: Option<Duration>, retries: bool) -> Duration {
+    let once = rule.backend_timeout.filter(|_| !retries);
+    request.filter(|time| !time.is_zero()).into_iter().chain(once).min().unwrap_or_default()
+}
+
 fn clusters(scope: Scope, destinations: &[Destination]) -> ClusterSpecifier {
     let name = |destination: &Destination| scope.cluster(destination.share.backend.as_deref());
     if let [only] = destinations {
@@ -85,13 +90,22 @@ fn mirror(scope: Scope, branch: &Branch, mirror: &Mirror) -> RequestMirrorPolicy
     }
 }
 
-fn retry_policy(rule: &Rule, retry: &Retry) -> RetryPolicy {
+/// Has a retry go to an endpoint that the request has not yet tried.
+pub fn retry_elsewhere() -> RetryPolicy {
     let elsewhere = retry_policy::RetryHostPredicate {
         name: "envoy.retry_host_predicates.previous_hosts".into(),
         config_type: Some(retry_policy::retry_host_predicate::ConfigType::TypedConfig(canonical::pack(
             &PreviousHostsPredicate {},
         ))),
     };
+    RetryPolicy {
+        retry_host_predicate: vec![elsewhere],
+        host_selection_retry_max_attempts: 5,
+        ..Default::default()
+    }
+}
+
+fn retry_policy(rule: &Rule, retry: &Retry) -> RetryPolicy {
     RetryPolicy {
         // Envoy counts an attempt that timed out as a reset.
         retry_on: if rule.backend_timeout.is_some() { format!("{RETRY_ON},reset") } else { RETRY_ON.into() },
@@ -102,8 +116,6 @@ fn retry_policy(rule: &Rule, retry: &Retry) -> RetryPolicy {
             base_interval: Some(proto::duration(base)),
             max_interval: None,
         }),
-        retry_host_predicate: vec![elsewhere],
-        host_selection_retry_max_attempts: 5,
-        ..Default::default()
+        ..retry_elsewhere()
     }
 }

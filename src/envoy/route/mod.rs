@@ -1,7 +1,7 @@
 //! One match of an HTTPRoute or a GRPCRoute, with its rule, in; the Envoy routes that serve it out.
 
 mod cors;
-mod forward;
+pub mod forward;
 pub mod headers;
 mod matcher;
 mod url;

@@ -39,7 +39,7 @@ pub fn edit(header: &Header, action: fn(String) -> HeaderAction) -> Result<Heade
     })
 }
 
-fn name(text: &str) -> Result<String, Fault> {
+pub fn name(text: &str) -> Result<String, Fault> {
     let name = values::token(text)?.to_ascii_lowercase();
     let cause = match name.as_str() {
         "host" => "use the hostname of a URLRewrite filter",

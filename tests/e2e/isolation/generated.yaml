@@ -111,3 +111,32 @@ spec:
   tcpKeepalive: {probes: 3}
   http1: {ignoredUpgradeTypes: [{value: a}]}
   healthCheck: {path: /healthz}
+---
+apiVersion: berth.dev/v1alpha1
+kind: BackendTrafficPolicy
+metadata: {namespace: mallory, name: gateway}
+spec:
+  targetRefs: [{group: gateway.networking.k8s.io, kind: Gateway, name: web}]
+  loadBalancer: {type: ConsistentHash, consistentHash: {type: Cookie, cookie: {name: a, ttl: 1s, attributes: {b: c}}}}
+  healthCheck:
+    active: {type: HTTP, http: {path: /, expectedResponse: {type: Text, text: a}}}
+    passive: {consecutiveGatewayErrors: 1}
+  circuitBreaker: {retryBudget: {percent: {numerator: 1}}}
+  proxyProtocol: {version: V2}
+---
+apiVersion: berth.dev/v1alpha1
+kind: BackendTrafficPolicy
+metadata: {namespace: mallory, name: route}
+spec:
+  targetRefs: [{group: gateway.networking.k8s.io, kind: HTTPRoute, name: more}]
+  mergeType: StrategicMerge
+  retry: {perRetry: {backOff: {baseInterval: 1s}}}
+  faultInjection: {abort: {httpStatus: 503}}
+  rateLimit:
+    local:
+      rules:
+        - limit: {requests: 1, unit: Second}
+          clientSelectors: [{headers: [{name: a, type: Distinct}], queryParams: [{name: a, value: b}], path: {value: /a}}]
+  responseOverride:
+    - match: {statusCodes: [{value: 404}], responseHeaders: [{name: a, value: {value: b}}]}
+      response: {body: {inline: a}, header: {set: [{name: a, value: b}]}}

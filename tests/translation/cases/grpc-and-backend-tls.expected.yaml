@@ -42,7 +42,33 @@ filter_chains:
             initial_stream_window_size: 65536
             max_concurrent_streams: 100
           http_filters:
+            - disabled: true
+              name: berth.gzip
+              typed_config:
+                "@type": filters.http.compressor.v3.Compressor
+                compressor_library: {name: berth, typed_config: {"@type": compression.gzip.compressor.v3.Gzip}}
+            - disabled: true
+              name: berth.brotli
+              typed_config:
+                "@type": filters.http.compressor.v3.Compressor
+                choose_first: true
+                compressor_library: {name: berth, typed_config: {"@type": compression.brotli.compressor.v3.Brotli}}
+            - disabled: true
+              name: berth.zstd
+              typed_config:
+                "@type": filters.http.compressor.v3.Compressor
+                compressor_library: {name: berth, typed_config: {"@type": compression.zstd.compressor.v3.Zstd}}
+            - disabled: true
+              name: envoy.filters.http.custom_response
+              typed_config: {"@type": filters.http.custom_response.v3.CustomResponse}
             - {name: envoy.filters.http.cors, typed_config: {"@type": filters.http.cors.v3.Cors}}
+            - disabled: true
+              name: envoy.filters.http.local_ratelimit
+              typed_config: {"@type": filters.http.local_ratelimit.v3.LocalRateLimit, stat_prefix: berth}
+            - {disabled: true, name: envoy.filters.http.fault, typed_config: {"@type": filters.http.fault.v3.HTTPFault}}
+            - disabled: true
+              name: envoy.filters.http.buffer
+              typed_config: {"@type": filters.http.buffer.v3.Buffer, max_request_bytes: 32768}
             - name: envoy.filters.http.router
               typed_config: {"@type": filters.http.router.v3.Router, suppress_envoy_headers: true}
           merge_slashes: true

@@ -1,0 +1,101 @@
+//! `spec.loadBalancer`.
+
+use std::collections::BTreeMap;
+
+use super::rules::exactly_for;
+use crate::api::policy::Duration;
+
+/// Envoy builds the table again, on its main thread, whenever an endpoint changes.
+pub const LARGEST_TABLE: i64 = 131_071;
+
+words!(LoadBalancerType { RoundRobin, LeastRequest, Random, ConsistentHash });
+words!(ConsistentHashType { SourceIP, Header, Headers, Cookie, QueryParams });
+
+pub fn is_prime(number: i64) -> bool {
+    number > 1 && (2..=number.isqrt()).all(|divisor| number % divisor != 0)
+}
+
+fn prime_rule() -> String {
+    let divisors: Vec<_> = (2..=LARGEST_TABLE.isqrt()).filter(|number| is_prime(*number)).collect();
+    format!("{divisors:?}.all(p, self == p || self % p != 0)")
+}
+
+section! {
+    #[schemars(extend("required" = ["type"], "x-kubernetes-validations" = [
+        exactly_for("ConsistentHash", "consistentHash"),
+        {
+            "rule": "!has(self.slowStart) || self.type in ['RoundRobin', 'LeastRequest']",
+            "message": "slowStart is only for types RoundRobin and LeastRequest",
+        },
+    ]))]
+    LoadBalancer {
+        /// The algorithm.
+        r#type: LoadBalancerType,
+        /// What decides the endpoint. Requests that agree in it go to the same one.
+        consistent_hash: ConsistentHash,
+        /// Raises a new endpoint's share gradually.
+        slow_start: SlowStart,
+    }
+}
+
+section! {
+    #[schemars(extend("required" = ["type"], "x-kubernetes-validations" = [
+        exactly_for("Header", "header"),
+        exactly_for("Headers", "headers"),
+        exactly_for("Cookie", "cookie"),
+        exactly_for("QueryParams", "queryParams"),
+    ]))]
+    ConsistentHash {
+        /// What is hashed. TCP, TLS and UDP routes always hash the client's address.
+        r#type: ConsistentHashType,
+        /// One header of the request.
+        header: Named,
+        /// Several headers, taken together.
+        #[schemars(length(min = 1, max = 16))]
+        headers: Vec<Named>,
+        /// A cookie, which Envoy can also set.
+        cookie: HashCookie,
+        /// Query parameters, taken together.
+        #[schemars(length(min = 1, max = 16))]
+        query_params: Vec<Named>,
+        /// The size of the lookup table: a prime, well above the number of endpoints. The default is 65537.
+        #[schemars(range(min = 2, max = LARGEST_TABLE), extend("x-kubernetes-validations" = [
+            {"rule": prime_rule(), "message": "must be a prime"},
+        ]))]
+        table_size: i64,
+    }
+}
+
+section! {
+    #[schemars(extend("required" = ["name"]))]
+    Named {
+        /// Its name.
+        #[schemars(length(min = 1, max = 256))]
+        name: String,
+    }
+}
+
+section! {
+    #[schemars(extend("required" = ["name"], "x-kubernetes-validations" = [
+        {"rule": "has(self.ttl) || !has(self.attributes)", "message": "attributes need a ttl, without which no cookie is set"},
+    ]))]
+    HashCookie {
+        /// The cookie's name.
+        #[schemars(length(min = 1, max = 256))]
+        name: String,
+        /// Gives a client that lacks the cookie one that lasts this long. With 0s it lasts the browser's session.
+        ttl: Duration,
+        /// Attributes of the cookie that is set, such as SameSite.
+        #[schemars(extend("maxProperties" = 16))]
+        attributes: BTreeMap<String, String>,
+    }
+}
+
+section! {
+    #[schemars(extend("required" = ["window"]))]
+    SlowStart {
+        /// How long the share takes to grow from a tenth to the whole.
+        #[schemars(extend("x-kubernetes-validations" = Duration::between("1s", "1h")))]
+        window: Duration,
+    }
+}

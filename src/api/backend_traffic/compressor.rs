@@ -1,0 +1,25 @@
+//! `spec.compressor`.
+
+use super::rules::only_for;
+
+words!(Encoding { Gzip, Brotli, Zstd });
+
+section! {
+    #[schemars(extend("required" = ["type"], "x-kubernetes-validations" = [
+        only_for("Gzip", "gzip"),
+        only_for("Brotli", "brotli"),
+        only_for("Zstd", "zstd"),
+    ]))]
+    Compressor {
+        /// The encoding.
+        r#type: Encoding,
+        /// An empty object, which may go with type Gzip.
+        gzip: NoOptions,
+        /// An empty object, which may go with type Brotli.
+        brotli: NoOptions,
+        /// An empty object, which may go with type Zstd.
+        zstd: NoOptions,
+    }
+}
+
+section! { NoOptions {} }

@@ -1,0 +1,143 @@
+//! `spec.rateLimit`.
+
+use serde_json::{Value, json};
+
+words!(RateLimitType { Local });
+words!(RateUnit { Second, Minute, Hour, Day, Week, Month, Year });
+words!(RateLimitHeaders { Off, DraftVersion03 });
+words!(ValueMatchType { Exact, RegularExpression, Distinct });
+words!(PathMatchType { Exact, PathPrefix, RegularExpression });
+words!(SourceMatchType { Exact, Distinct });
+
+pub const METHODS: [&str; 9] =
+    ["GET", "HEAD", "POST", "PUT", "DELETE", "CONNECT", "OPTIONS", "TRACE", "PATCH"];
+
+fn value_rules() -> Value {
+    let distinct = "(has(self.type) && self.type == 'Distinct')";
+    json!([
+        {"rule": format!("{distinct} != has(self.value)"), "message": "value must be set unless type is Distinct, and only then"},
+        {"rule": format!("!({distinct} && has(self.invert) && self.invert)"), "message": "type Distinct cannot be inverted"},
+    ])
+}
+
+section! {
+    #[schemars(extend("required" = ["local"]))]
+    RateLimit {
+        /// May be left out, since Local is the only type.
+        r#type: RateLimitType,
+        /// Limits that each Envoy counts by itself, for each match of each rule of a route.
+        local: LocalRateLimit,
+    }
+}
+
+section! {
+    LocalRateLimit {
+        /// A request must be within every rule that selects it.
+        #[schemars(length(max = 16), extend("x-kubernetes-validations" = [{
+            "rule": "self.filter(rule, !has(rule.clientSelectors) || size(rule.clientSelectors) == 0).size() <= 1",
+            "message": "only one rule may be without clientSelectors",
+        }]))]
+        rules: Vec<RateRule>,
+    }
+}
+
+section! {
+    #[schemars(extend("required" = ["limit"]))]
+    RateRule {
+        /// The rule selects the requests that meet all of these. With none, it selects those that no other rule does.
+        #[schemars(length(max = 8))]
+        client_selectors: Vec<ClientSelector>,
+        /// The rate, which is also the largest burst.
+        limit: Rate,
+        /// Off leaves out the x-ratelimit-limit, -remaining and -reset headers of responses.
+        x_rate_limit_headers: RateLimitHeaders,
+    }
+}
+
+section! {
+    #[schemars(extend("required" = ["requests", "unit"]))]
+    Rate {
+        /// How many. 0 refuses all.
+        #[schemars(range(min = 0, max = u32::MAX))]
+        requests: i64,
+        /// In how long. A month has 30 days, and a year 365.
+        unit: RateUnit,
+    }
+}
+
+section! {
+    #[schemars(extend("x-kubernetes-validations" = [{
+        "rule": "has(self.headers) || has(self.queryParams) || has(self.methods) || has(self.path) || has(self.sourceCIDR)",
+        "message": "set at least one of headers, queryParams, methods, path and sourceCIDR",
+    }]))]
+    ClientSelector {
+        /// Headers, all of which must match.
+        #[schemars(length(min = 1, max = 16))]
+        headers: Vec<ValueMatch>,
+        /// Query parameters, all of which must match.
+        #[schemars(length(min = 1, max = 16))]
+        query_params: Vec<ValueMatch>,
+        /// The method must be one of those that are not inverted, if there are any, and none of those that are.
+        #[schemars(length(min = 1, max = 9))]
+        methods: Vec<MethodMatch>,
+        /// The path, without its query.
+        path: PathMatch,
+        /// The client's address.
+        #[serde(rename = "sourceCIDR")]
+        source_cidr: SourceMatch,
+    }
+}
+
+section! {
+    #[schemars(extend("required" = ["name"], "x-kubernetes-validations" = value_rules()))]
+    ValueMatch {
+        /// Exact is the default. Distinct selects any value, and counts each apart.
+        r#type: ValueMatchType,
+        /// Its name.
+        #[schemars(length(min = 1, max = 256))]
+        name: String,
+        /// The value, or a regular expression in RE2's syntax for the whole of it.
+        #[schemars(length(max = 1024))]
+        value: String,
+        /// Selects the requests that do not match, those that lack the name too.
+        invert: bool,
+    }
+}
+
+section! {
+    #[schemars(extend("required" = ["value"]))]
+    MethodMatch {
+        /// The method.
+        #[schemars(extend("enum" = METHODS))]
+        value: String,
+        /// Excludes the method.
+        invert: bool,
+    }
+}
+
+section! {
+    PathMatch {
+        /// PathPrefix, the default, matches whole segments.
+        r#type: PathMatchType,
+        /// The path, or a regular expression in RE2's syntax for the whole of it. The default is /.
+        #[schemars(length(min = 1, max = 1024))]
+        value: String,
+        /// Selects the requests that do not match.
+        invert: bool,
+    }
+}
+
+section! {
+    #[schemars(extend("required" = ["value"]))]
+    SourceMatch {
+        /// Exact, the default, counts the whole block together. Distinct counts each address apart.
+        r#type: SourceMatchType,
+        /// A block of addresses, such as 192.0.2.0/24.
+        #[schemars(length(max = 64), extend("x-kubernetes-validations" = [
+            {"rule": "isCIDR(self)", "message": "must be a block of addresses, such as 192.0.2.0/24"},
+        ]))]
+        value: String,
+        /// Selects the addresses outside the block.
+        invert: bool,
+    }
+}

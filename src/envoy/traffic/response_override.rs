@@ -1,0 +1,105 @@
+//! Responses that replace others.
+
+use envoy_types::pb::{
+    envoy::{
+        config::core::v3::{DataSource, data_source},
+        extensions::{
+            filters::http::custom_response::v3::CustomResponse,
+            http::custom_response::local_response_policy::v3::LocalResponsePolicy,
+        },
+        r#type::matcher::v3::{HttpResponseHeaderMatchInput, HttpResponseLocalReplyMatchInput},
+    },
+    google::protobuf::Any,
+    xds::{
+        core::v3::TypedExtensionConfig,
+        r#type::matcher::v3::{
+            Matcher, RegexMatcher, StringMatcher,
+            matcher::{
+                MatcherList, MatcherType, OnMatch,
+                matcher_list::{
+                    FieldMatcher, Predicate,
+                    predicate::{MatchType, PredicateList, SinglePredicate, single_predicate},
+                },
+                on_match,
+            },
+            regex_matcher::EngineType,
+            string_matcher::MatchPattern,
+        },
+    },
+};
+
+use super::Settings;
+use crate::{
+    envoy::{canonical, proto, route::headers},
+    model::{policy::TextMatch, traffic::Override},
+};
+
+const NAME: &str = "envoy.filters.http.custom_response";
+
+pub fn filter() -> Settings {
+    (NAME, canonical::pack(&CustomResponse::default()))
+}
+
+pub fn for_route(overrides: &[Override]) -> Option<Settings> {
+    let matchers = overrides.iter().map(|each| {
+        let action = on_match::OnMatch::Action(extension(canonical::pack(&response(each))));
+        FieldMatcher {
+            predicate: predicate(each),
+            on_match: Some(OnMatch { on_match: Some(action), keep_matching: false }),
+        }
+    });
+    let list = MatcherType::MatcherList(MatcherList { matchers: matchers.collect() });
+    let custom = CustomResponse {
+        custom_response_matcher: Some(Matcher { matcher_type: Some(list), on_no_match: None }),
+    };
+    (!overrides.is_empty()).then(|| (NAME, canonical::pack(&custom)))
+}
+
+/// The body is not given as a format, so Envoy reads nothing into it.
+fn response(replacement: &Override) -> LocalResponsePolicy {
+    let body = replacement.body.as_deref().filter(|body| !body.is_empty());
+    let body = body.map(|body| data_source::Specifier::InlineBytes(body.into()));
+    LocalResponsePolicy {
+        body: body.map(|body| DataSource { specifier: Some(body), ..Default::default() }),
+        status_code: replacement.status.and_then(proto::count),
+        response_headers_to_add: headers::edits(&replacement.headers).0,
+        ..Default::default()
+    }
+}
+
+fn predicate(replacement: &Override) -> Option<Predicate> {
+    let headers = (replacement.conditions.iter()).map(|(name, text)| {
+        test(canonical::pack(&HttpResponseHeaderMatchInput { header_name: name.clone() }), text)
+    });
+    let source = (replacement.local).map(|local| {
+        test(canonical::pack(&HttpResponseLocalReplyMatchInput {}), &TextMatch::Exact(local.to_string()))
+    });
+    let mut all: Vec<_> = headers.chain(source).collect();
+    // Envoy refuses a conjunction of one.
+    if all.len() == 1 {
+        return all.pop();
+    }
+    Some(Predicate { match_type: Some(MatchType::AndMatcher(PredicateList { predicate: all })) })
+}
+
+fn test(input: Any, text: &TextMatch) -> Predicate {
+    let pattern = match text {
+        TextMatch::Exact(value) => MatchPattern::Exact(value.clone()),
+        TextMatch::Prefix(value) => MatchPattern::Prefix(value.clone()),
+        TextMatch::Suffix(value) => MatchPattern::Suffix(value.clone()),
+        TextMatch::Regex(regex) => MatchPattern::SafeRegex(RegexMatcher {
+            regex: regex.pattern.clone(),
+            engine_type: Some(EngineType::GoogleRe2(Default::default())),
+        }),
+    };
+    let matcher = single_predicate::Matcher::ValueMatch(StringMatcher {
+        match_pattern: Some(pattern),
+        ignore_case: false,
+    });
+    let single = SinglePredicate { input: Some(extension(input)), matcher: Some(matcher) };
+    Predicate { match_type: Some(MatchType::SinglePredicate(single)) }
+}
+
+fn extension(config: Any) -> TypedExtensionConfig {
+    TypedExtensionConfig { name: "berth".into(), typed_config: Some(config) }
+}
