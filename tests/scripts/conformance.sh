@@ -24,6 +24,8 @@ values=(
   --set "$dedicated.provider.kubernetes.envoyDeployment.replicas=1"
   --set "$dedicated.provider.kubernetes.envoyDeployment.container.resources.requests.cpu=10m"
   --set "$dedicated.shutdown.minDrainDuration=1s"
+  # Kubernetes looks at a deleted namespace again after half its pods' grace period, and the suite waits 30 s.
+  --set "$dedicated.shutdown.drainTimeout=5s"
 )
 while (($#)); do
   case $1 in
