@@ -5,6 +5,7 @@
 use std::{collections::BTreeMap, fmt};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
@@ -25,6 +26,17 @@ pub struct Secret {
 pub struct ConfigMap {
     pub authorities: Result<Authorities, Unusable>,
     pub data: Entries,
+}
+
+/// A value that `Debug` leaves out.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Concealed<T>(pub T);
+
+impl<T> fmt::Debug for Concealed<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("(concealed)")
+    }
 }
 
 /// Values by key, which `Debug` leaves out.

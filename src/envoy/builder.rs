@@ -11,7 +11,7 @@ use super::{
     policy::{self, HOOKS},
     route_table::{EncodedRoutes, route_tables},
     scope::Scope,
-    stream, tls,
+    security, stream, tls,
 };
 use crate::{
     index::Index,
@@ -62,6 +62,8 @@ impl Builder {
         }
         let Build { mut config, secrets, .. } = build;
         config.resources.extend(secrets.into_values());
+        let served = model.ports.iter().filter(|(port, _)| ports.contains_key(port));
+        config.resources.extend(security::resources(scope, served.flat_map(|(_, listeners)| listeners)));
         self.routes.sweep(|_| {});
         self.clusters.sweep(|cluster| unfeed(&mut self.feeds, &mut self.touched, &cluster.backend));
         config

@@ -17,7 +17,7 @@ use envoy_types::pb::{
 
 use super::{
     Resource, ResourceKind, canonical, client, connection_manager::connection_manager, policy::HOOKS, proto,
-    scope::Scope, stream, tls,
+    scope::Scope, security, stream, tls,
 };
 use crate::{
     key::{ListenerPort, Transport},
@@ -51,8 +51,8 @@ pub fn listener(scope: Scope, port: ListenerPort, container_port: u16, listeners
             ];
         }
         Some((Protocol::Tcp, only)) => {
-            let chains = chains(only);
-            listener.filter_chains = vec![chains.forward(only.routes.first().map(|route| &**route))]
+            let route = only.routes.first().map(|route| &**route);
+            listener.filter_chains = security::by_source(route, chains(only).forward(route));
         }
         _ => {
             let inspector = canonical::pack(&TlsInspector::default());
@@ -142,14 +142,15 @@ impl Chains<'_> {
             let chain = self.terminating(self.with(HTTP, manager), termination, &["h2", "http/1.1"]);
             return vec![named(&listener.hostname, chain)];
         }
-        let chains = stream_routes(owners, listener).into_iter().map(|(hostname, route)| {
-            let chain = self.forward(route.map(|route| &**route));
-            match &listener.protocol {
+        let chains = stream_routes(owners, listener).into_iter().flat_map(|(hostname, route)| {
+            let route = route.map(|route| &**route);
+            let chain = match &listener.protocol {
                 Protocol::TlsTerminate(termination) => {
-                    named(hostname, self.terminating(chain, termination, &[]))
+                    self.terminating(self.forward(route), termination, &[])
                 }
-                _ => named(hostname, chain),
-            }
+                _ => self.forward(route),
+            };
+            security::by_source(route, named(hostname, chain))
         });
         chains.collect()
     }

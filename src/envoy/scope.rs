@@ -18,7 +18,7 @@ pub struct Scope<'a> {
 }
 
 impl Scope<'_> {
-    fn name(&self, rest: impl std::fmt::Display) -> String {
+    pub fn name(&self, rest: impl std::fmt::Display) -> String {
         format!("{}/{rest}", self.gateway)
     }
 

@@ -44,17 +44,13 @@ pub fn downstream(
 }
 
 pub fn upstream(scope: Scope, tls: &BackendTls) -> TransportSocket {
-    let mut rules = CertificateValidationContext {
+    let rules = CertificateValidationContext {
         match_typed_subject_alt_names: tls.alt_names.iter().map(alt_name).collect(),
         ..Default::default()
     };
     let validation = match &tls.trust {
         Some(trust) => trusting(scope, trust, rules),
-        None => {
-            let specifier = Some(data_source::Specifier::Filename(SYSTEM_AUTHORITIES.into()));
-            rules.trusted_ca = Some(DataSource { specifier, ..Default::default() });
-            ValidationContextType::ValidationContext(rules)
-        }
+        None => trusting_the_system(rules),
     };
     socket(canonical::pack(&UpstreamTlsContext {
         common_tls_context: Some(common(
@@ -65,6 +61,18 @@ pub fn upstream(scope: Scope, tls: &BackendTls) -> TransportSocket {
         sni: tls.server_name.clone(),
         ..Default::default()
     }))
+}
+
+/// For a cluster that takes the server's name from each request. The Gateway's own certificate is not shown.
+pub fn public(scope: Scope) -> TransportSocket {
+    let common_tls_context = Some(common(scope, &[], Some(trusting_the_system(Default::default()))));
+    socket(canonical::pack(&UpstreamTlsContext { common_tls_context, ..Default::default() }))
+}
+
+fn trusting_the_system(rules: CertificateValidationContext) -> ValidationContextType {
+    let specifier = Some(data_source::Specifier::Filename(SYSTEM_AUTHORITIES.into()));
+    let trusted_ca = Some(DataSource { specifier, ..Default::default() });
+    ValidationContextType::ValidationContext(CertificateValidationContext { trusted_ca, ..rules })
 }
 
 fn alt_name(name: &AltName) -> SubjectAltNameMatcher {

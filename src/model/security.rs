@@ -1,4 +1,177 @@
-//! What a SecurityPolicy asks for.
+//! What one SecurityPolicy requires of a request, in the order in which it is checked.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use ipnet::IpNet;
+
+use super::{
+    Backend,
+    http::{Cors, Path, Scheme},
+};
+use crate::api::secret::Concealed;
 
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct Security {}
+pub struct Security {
+    pub cors: Option<Cors>,
+    pub jwt: Option<Jwt>,
+    pub api_keys: Option<ApiKeys>,
+    pub basic: Option<BasicAuth>,
+    pub external: Option<ExtAuth>,
+    pub authorization: Option<Authorization>,
+}
+
+impl Security {
+    /// Whether it can refuse a request, which CORS cannot.
+    pub fn guards(&self) -> bool {
+        self.authenticates() || self.authorization.is_some()
+    }
+
+    pub fn authenticates(&self) -> bool {
+        self.jwt.is_some() || self.api_keys.is_some() || self.basic.is_some() || self.external.is_some()
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Jwt {
+    /// Stands for all that the policy itself says of tokens. Keys in another object do not change it.
+    pub edition: u64,
+    pub tolerance: Tolerance,
+    /// At least one.
+    pub providers: Vec<JwtProvider>,
+}
+
+/// Which requests pass without a valid token.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Tolerance {
+    None,
+    Missing,
+    MissingOrInvalid,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct JwtProvider {
+    /// Empty for any.
+    pub issuer: String,
+    pub audiences: Vec<String>,
+    pub keys: SigningKeys,
+    /// Each claim with its header.
+    pub claim_headers: Vec<(String, String)>,
+    /// With none, Envoy's defaults.
+    pub sources: Vec<Source>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum SigningKeys {
+    /// A JSON Web Key Set, every key of which Envoy can load.
+    Local(Concealed<String>),
+    Remote(RemoteKeys),
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct RemoteKeys {
+    pub url: String,
+    pub scheme: Scheme,
+    /// `None` to ask the URL's own host.
+    pub backend: Option<Arc<Backend>>,
+    pub kept_for: Duration,
+    pub retry_after: Duration,
+}
+
+/// Where a request has a token or an API key.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Source {
+    Header { name: String, prefix: String },
+    Query(String),
+    Cookie(String),
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct ApiKeys {
+    /// By client. There is at least one, and no two are equal.
+    pub keys: Concealed<BTreeMap<String, String>>,
+    /// At least one.
+    pub sources: Vec<Source>,
+    pub client_header: Option<String>,
+    pub remove_key: bool,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct BasicAuth {
+    /// A line `USER:{SHA}HASH` for each of at least one user.
+    pub users: Concealed<String>,
+    pub user_header: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct ExtAuth {
+    pub backend: Arc<Backend>,
+    pub protocol: AuthProtocol,
+    /// With none, Envoy's defaults.
+    pub request_headers: Vec<String>,
+    pub max_body: Option<u32>,
+    pub timeout: Duration,
+    pub fail_open: bool,
+    /// One that Envoy has a name for.
+    pub status_on_error: u16,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum AuthProtocol {
+    Grpc {
+        authority: String,
+        context: BTreeMap<String, String>,
+    },
+    /// At most one of the two paths is not empty.
+    Http {
+        path_prefix: String,
+        path_override: String,
+        backend_headers: Vec<String>,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Authorization {
+    /// The first that matches decides.
+    pub rules: Vec<AccessRule>,
+    pub allows_the_rest: bool,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct AccessRule {
+    pub allows: bool,
+    /// At least one. All must hold.
+    pub conditions: Vec<Condition>,
+}
+
+/// Each list has at least one item, of which any may match.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Condition {
+    Client(Vec<IpNet>),
+    /// A method is the header `:method`.
+    Header {
+        name: String,
+        values: Vec<String>,
+    },
+    Path(Path),
+    /// `provider` is a position in [`Jwt::providers`].
+    Claim {
+        provider: usize,
+        path: Vec<String>,
+        is_list: bool,
+        values: Vec<String>,
+    },
+    Scope {
+        provider: usize,
+        scope: String,
+    },
+}
+
+impl AccessRule {
+    /// Its blocks of addresses, if it asks for nothing else.
+    pub fn only_clients(&self) -> Option<&[IpNet]> {
+        match &self.conditions[..] {
+            [Condition::Client(blocks)] => Some(blocks),
+            _ => None,
+        }
+    }
+}

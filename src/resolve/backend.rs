@@ -137,7 +137,7 @@ impl<'r, 'a> Backends<'r, 'a> {
 }
 
 /// Resolvers read a name that ends in a number as an address, in forms such as `127.1` too.
-fn leads_home(host: &str) -> bool {
+pub fn leads_home(host: &str) -> bool {
     let last = host.rsplit('.').next().unwrap_or(host);
     match host.parse() {
         Ok(address) => !is_routable(address),

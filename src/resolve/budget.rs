@@ -14,9 +14,11 @@ use super::{
     listener::Listener,
     members::Member,
     policy::Policy,
+    security::verifier_size,
     traffic,
 };
 use crate::{
+    key::ListenerPort,
     model::{
         Backend, Hostname, Protocol, Route,
         http::{Entry, Filters, HeaderAction, Path, PathEdit, Regex, Text},
@@ -48,11 +50,22 @@ pub struct Budget {
     /// The clusters and secrets already paid for.
     shared: HashSet<Arc<str>>,
     hosts: HashMap<Place, Hosts>,
+    /// Each HTTPS listener has a connection manager, and the HTTP listeners of a port share one.
+    https_listeners: usize,
+    http_ports: HashSet<ListenerPort>,
 }
 
 impl Budget {
     pub fn new(limits: Limits) -> Self {
-        Self { limits, routes: 0, bytes: 0, shared: HashSet::new(), hosts: HashMap::new() }
+        Self {
+            limits,
+            routes: 0,
+            bytes: 0,
+            shared: HashSet::new(),
+            hosts: HashMap::new(),
+            https_listeners: 0,
+            http_ports: HashSet::new(),
+        }
     }
 
     pub fn admit_listener(&mut self, listener: &mut Listener) {
@@ -80,6 +93,11 @@ impl Budget {
             listener.refuse(Fault::new(Reason::TooManyListeners, cause));
             listener.claim = None;
         }
+        match (&listener.protocol, listener.claim) {
+            (Protocol::Http, Some(_)) => self.http_ports.extend([listener.verdict.port]),
+            (Protocol::Https(_), Some(_)) => self.https_listeners += 1,
+            _ => {}
+        }
     }
 
     pub fn admit_route(
@@ -96,7 +114,9 @@ impl Budget {
             return Err(Attachment::TooManyRoutes { limit: self.limits.routes_per_gateway });
         }
         let bytes = self.count(route, size, places, members, 1);
-        if !self.spend(bytes, &size.shared) {
+        let managers = self.https_listeners + self.http_ports.len();
+        let verifiers = size.verifiers.iter().map(|(name, bytes)| (name.clone(), bytes * managers));
+        if !self.spend(bytes, &size.shared.iter().cloned().chain(verifiers).collect::<Vec<_>>()) {
             self.count(route, size, places, members, -1);
             return Err(Attachment::TooLarge { limit: self.limits.config_bytes_per_gateway });
         }
@@ -188,6 +208,8 @@ pub struct Size {
     each_copy: usize,
     /// Its clusters and their authorities, by name, which other routes may have paid for.
     shared: Vec<(Arc<str>, usize)>,
+    /// Its policies' JWT providers, likewise. Every connection manager of the Gateway has a copy of them.
+    verifiers: Vec<(Arc<str>, usize)>,
 }
 
 impl Size {
@@ -204,21 +226,34 @@ impl Size {
         });
         let trusts = route.backends.iter().filter_map(|backend| backend.tls.as_ref()?.trust.as_ref());
         let trusts = trusts.map(|trust| (trust.name.as_str().into(), trust.pem.len()));
-        Self { each_copy: each_copy + route.policies.size(), shared: clusters.chain(trusts).collect() }
+        let layers = route.entries().iter().flat_map(|entry| &entry.rule.policies.security);
+        let verifiers = layers.filter_map(|layer| {
+            Some((format!("jwt:{}", layer.name).into(), verifier_size(layer.jwt.as_ref()?)))
+        });
+        Self {
+            each_copy: each_copy + route.policies.size(),
+            shared: clusters.chain(trusts).collect(),
+            verifiers: distinct(verifiers),
+        }
     }
 
     /// Of a route whose policies differ among its listeners. `None` for no sizes.
     pub fn covering<'a>(sizes: impl Iterator<Item = &'a Self> + Clone) -> Option<Self> {
         let each_copy = sizes.clone().map(|size| size.each_copy).max()?;
-        let mut shared: Vec<_> = sizes.flat_map(|size| &size.shared).cloned().collect();
-        shared.sort_unstable();
-        shared.dedup();
-        Some(Self { each_copy, shared })
+        let shared = distinct(sizes.clone().flat_map(|size| &size.shared).cloned());
+        Some(Self { each_copy, shared, verifiers: distinct(sizes.flat_map(|size| &size.verifiers).cloned()) })
     }
 }
 
 fn client(listener: &Listener) -> usize {
     listener.client.as_ref().map_or(0, |client| client.size())
+}
+
+fn distinct(costs: impl Iterator<Item = (Arc<str>, usize)>) -> Vec<(Arc<str>, usize)> {
+    let mut costs: Vec<_> = costs.collect();
+    costs.sort_unstable();
+    costs.dedup();
+    costs
 }
 
 fn entry(route: &Route, entry: &Entry) -> usize {

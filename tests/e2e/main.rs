@@ -17,6 +17,7 @@ mod parameters;
 mod placement;
 mod records;
 mod replicas;
+mod security;
 mod services;
 mod stable_ports;
 mod test_bed;

@@ -13,4 +13,5 @@ mod policies;
 mod print;
 mod purity;
 mod refusals;
+mod security;
 mod status;

@@ -13,7 +13,7 @@ use serde_json::{Map, Value, json};
 use crate::{
     api::{
         Kind, backend_traffic::BackendTrafficSpec, client_traffic::ClientTrafficSpec,
-        envoy_proxy::EnvoyProxySpec,
+        envoy_proxy::EnvoyProxySpec, security::SecuritySpec,
     },
     client, names,
 };
@@ -65,6 +65,7 @@ fn definitions() -> Vec<Value> {
         ),
         policy::policy_definition::<BackendTrafficSpec>(Kind::BackendTrafficPolicy, "bbtp"),
         policy::policy_definition::<ClientTrafficSpec>(Kind::ClientTrafficPolicy, "bctp"),
+        policy::policy_definition::<SecuritySpec>(Kind::SecurityPolicy, "bsp"),
     ]
 }
 

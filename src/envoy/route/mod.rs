@@ -1,6 +1,6 @@
 //! One match of an HTTPRoute or a GRPCRoute, with its rule, in; the Envoy routes that serve it out.
 
-mod cors;
+pub mod cors;
 pub mod forward;
 pub mod headers;
 mod matcher;

@@ -13,6 +13,11 @@ use crate::{
 };
 
 pub fn apply(combined: &mut Filters, cors: &filter::Cors) -> Result<(), Fault> {
+    combined.cors = Some(Box::new(check(cors)?));
+    Ok(())
+}
+
+pub fn check(cors: &filter::Cors) -> Result<Cors, Fault> {
     let list = |field, names: &[String], wildcard: bool| {
         let mut names = each(field, names, |name| values::token(name))?;
         if wildcard && names.contains(&"*") {
@@ -21,7 +26,7 @@ pub fn apply(combined: &mut Filters, cors: &filter::Cors) -> Result<(), Fault> {
         names.retain(|name| *name != "*");
         Ok(names.join(", "))
     };
-    combined.cors = Some(Box::new(Cors {
+    Ok(Cors {
         origins: each("allowOrigins", &cors.allow_origins, |text| origin(text))?,
         credentials: cors.allow_credentials,
         methods: list("allowMethods", &cors.allow_methods, true)?,
@@ -29,8 +34,7 @@ pub fn apply(combined: &mut Filters, cors: &filter::Cors) -> Result<(), Fault> {
         // With credentials, browsers read `*` here as the name of a header.
         expose: list("exposeHeaders", &cors.expose_headers, !cors.allow_credentials)?,
         max_age: values::number(cors.max_age.unwrap_or(5), 0..=i32::MAX.into()).at("maxAge")?,
-    }));
-    Ok(())
+    })
 }
 
 /// As browsers send it: in lower case, and without the scheme's own port.
@@ -42,16 +46,22 @@ fn origin(text: &str) -> Result<Text, Fault> {
         || Fault::unsupported(format!("{} is not an origin such as https://example.com", quoted(text)));
     let lower = text.to_ascii_lowercase();
     let (scheme, authority) = lower.split_once("://").ok_or_else(invalid)?;
-    let own_port = Scheme::parse(scheme).ok_or_else(invalid)?.default_port();
+    // Apps and browsers' extensions have schemes of their own.
+    if scheme.is_empty() || !scheme.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+.-".contains(&byte))
+    {
+        return Err(invalid());
+    }
+    let own_port = Scheme::parse(scheme).map(Scheme::default_port);
     let (host, port) = match authority.split_once(':') {
-        Some((host, port)) => (host, port.parse().map_err(|_| invalid())?),
+        Some((host, port)) => (host, Some(port.parse().map_err(|_| invalid())?)),
         None => (authority, own_port),
     };
-    let port = if port == own_port { String::new() } else { format!(":{port}") };
+    let port = port.filter(|_| port != own_port).map(|port| format!(":{port}")).unwrap_or_default();
     match host.strip_prefix('*') {
         None if is_dns_name(host) => Ok(Text::Exact(format!("{scheme}://{host}{port}"))),
         Some(suffix) if suffix.is_empty() || suffix.strip_prefix('.').is_some_and(is_dns_name) => {
-            regex::check(&format!("{scheme}://[^/:]+{}{port}", regex_syntax::escape(suffix))).map(Text::Regex)
+            let [scheme, suffix] = [scheme, suffix].map(regex_syntax::escape);
+            regex::check(&format!("{scheme}://[^/:]+{suffix}{port}")).map(Text::Regex)
         }
         _ => Err(invalid()),
     }

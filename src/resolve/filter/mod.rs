@@ -1,6 +1,6 @@
 //! The filters of a rule or of one of its backends in; their combined effect out.
 
-mod cors;
+pub mod cors;
 pub mod headers;
 mod mirror;
 mod url;

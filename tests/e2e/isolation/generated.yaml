@@ -140,3 +140,30 @@ spec:
   responseOverride:
     - match: {statusCodes: [{value: 404}], responseHeaders: [{name: a, value: {value: b}}]}
       response: {body: {inline: a}, header: {set: [{name: a, value: b}]}}
+---
+apiVersion: berth.dev/v1alpha1
+kind: SecurityPolicy
+metadata: {namespace: mallory, name: web}
+spec:
+  targetRefs: [{group: gateway.networking.k8s.io, kind: HTTPRoute, name: web}]
+  cors: {allowOrigins: ["https://*.example.invalid"]}
+  jwt:
+    providers:
+      - name: a
+        localJWKS: {inline: '{"keys": [{"kty": "oct", "k": "AAAA"}]}'}
+        claimToHeaders: [{claim: a, header: b}]
+        extractFrom: {headers: [{name: a}]}
+      - {name: b, remoteJWKS: {uri: "http://example.invalid/keys"}}
+  extAuth: {http: {backendRefs: [{name: web, port: 80}], path: /a}}
+  authorization:
+    rules:
+      - action: Allow
+        operation: {path: {value: /a}}
+        principal: {headers: [{name: a, values: [b]}], jwt: {provider: a, claims: [{name: a, values: [b]}]}}
+---
+apiVersion: berth.dev/v1alpha1
+kind: SecurityPolicy
+metadata: {namespace: mallory, name: streams}
+spec:
+  targetRefs: [{group: gateway.networking.k8s.io, kind: TCPRoute, name: web}, {group: gateway.networking.k8s.io, kind: TLSRoute, name: web}]
+  authorization: {rules: [{action: Allow, principal: {clientCIDRs: [192.0.2.0/24]}}]}

@@ -62,6 +62,18 @@ filter_chains:
               name: envoy.filters.http.custom_response
               typed_config: {"@type": filters.http.custom_response.v3.CustomResponse}
             - {name: envoy.filters.http.cors, typed_config: {"@type": filters.http.cors.v3.Cors}}
+            - config_discovery:
+                apply_default_config_without_warming: true
+                config_source: {ads: {}, initial_fetch_timeout: "0s", resource_api_version: V3}
+                default_config:
+                  "@type": filters.http.filter_chain.v3.FilterChainConfig
+                  default_filter_chain:
+                    filters:
+                      - {name: security/jwt, typed_config: {"@type": filters.http.rbac.v3.RBAC, rules: {}}}
+                      - {name: security/api-key, typed_config: {"@type": filters.http.rbac.v3.RBAC, rules: {}}}
+                type_urls: [filters.http.filter_chain.v3.FilterChainConfig]
+              disabled: true
+              name: a/web/security
             - disabled: true
               name: envoy.filters.http.local_ratelimit
               typed_config: {"@type": filters.http.local_ratelimit.v3.LocalRateLimit, stat_prefix: berth}
