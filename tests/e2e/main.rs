@@ -15,6 +15,7 @@ mod isolation;
 mod manual;
 mod parameters;
 mod placement;
+mod policy_attachment;
 mod records;
 mod replicas;
 mod security;

@@ -237,6 +237,35 @@ fn an_enforced_policy_stays_beneath_every_other_and_an_invalid_one_closes_its_ru
     assert_eq!(serves(&cluster), [false, false]);
 }
 
+#[test]
+fn rules_share_a_cluster_by_policy_and_an_edit_elsewhere_reuses_their_models() {
+    let mut cluster = levels();
+    let before = cluster.config("a/web").clone();
+    let clusters = |cluster: &Cluster| {
+        let all = cluster.config("a/web").resources.iter().filter(|each| each.kind == ResourceKind::Cluster);
+        all.map(|each| each.name.to_string()).collect::<Vec<_>>()
+    };
+    attach(&mut cluster, TRAFFIC, "a/p", "HTTPRoute app one", json!({"tcpKeepalive": {}}));
+    assert_eq!(clusters(&cluster), ["a/web/http/a/app/80", "a/web/http/a/app/80/policy/a/p"]);
+    cluster.put("HTTPRoute a/second", route(to_app()));
+    attach(
+        &mut cluster,
+        TRAFFIC,
+        "a/p",
+        "HTTPRoute app, HTTPRoute second",
+        json!({"tcpKeepalive": {"probes": 2}}),
+    );
+    assert_eq!(clusters(&cluster), ["a/web/http/a/app/80/policy/a/p"]);
+    let unchanged = before.resources.iter().filter(|each| each.kind == ResourceKind::Listener);
+    assert!(unchanged.into_iter().all(|each| cluster.config("a/web").resources.contains(each)));
+
+    let model = listeners(&cluster, "a/web", 80)[0].routes[0].clone();
+    cluster.delete(&reference("HTTPRoute a/second"));
+    assert!(std::sync::Arc::ptr_eq(&model, &listeners(cluster.settle(), "a/web", 80)[0].routes[0]));
+    cluster.delete(&reference("BackendTrafficPolicy a/p"));
+    assert_eq!(cluster.settle().config("a/web"), &before);
+}
+
 /// Gateway `a/web` has `x.org` and `y.org`, and its ListenerSet `b/set` has `z.org`, on ports 80 and 443.
 fn shared_ports() -> Cluster {
     let (mut cluster, authority) = (Cluster::new(), Authority::new("authority"));
