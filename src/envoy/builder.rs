@@ -8,7 +8,6 @@ use std::{
 use super::{
     GatewayConfig, Resource, cluster, endpoints, listener,
     memo::Memo,
-    policy::{self, HOOKS},
     route_table::{EncodedRoutes, route_tables},
     scope::Scope,
     security, stream, tls,
@@ -129,10 +128,6 @@ impl Build<'_> {
         self.config.ports.insert(listener.name.clone(), container_port);
         self.config.resources.push(listener);
         self.config.resources.extend(route_tables(self.scope, port, listeners, &mut self.builder.routes));
-        for policies in policy::used(listeners) {
-            let secrets = HOOKS.iter().flat_map(|hooks| hooks.secrets(self.scope, policies));
-            self.secrets.extend(secrets.map(|secret| (secret.name.to_string(), secret)));
-        }
         for listener in listeners {
             let routes = match &listener.protocol {
                 Protocol::Udp => {

@@ -76,7 +76,6 @@ pub fn connection_manager(
             ..Default::default()
         });
     }
-    HOOKS.iter().for_each(|hooks| hooks.connection_manager(scope, &used, &mut manager));
     client.inspect(|each| client::connection_manager(each, listeners, &mut manager));
     canonical::pack(&manager)
 }

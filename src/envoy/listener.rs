@@ -16,8 +16,8 @@ use envoy_types::pb::{
 };
 
 use super::{
-    Resource, ResourceKind, canonical, client, connection_manager::connection_manager, policy::HOOKS, proto,
-    scope::Scope, security, stream, tls,
+    Resource, ResourceKind, canonical, client, connection_manager::connection_manager, proto, scope::Scope,
+    security, stream, tls,
 };
 use crate::{
     key::{ListenerPort, Transport},
@@ -107,15 +107,10 @@ impl Chains<'_> {
 
     fn forward(&self, route: Option<&Route>) -> FilterChain {
         let Some(route) = route else { return FilterChain::default() };
-        let mut chain = self.with(
+        self.with(
             "envoy.filters.network.tcp_proxy",
             stream::tcp_proxy(self.scope, self.port, self.listener, route),
-        );
-        if !route.policies.is_empty() {
-            let filters = HOOKS.iter().flat_map(|hooks| hooks.network_filters(self.scope, self.port, route));
-            chain.filters.splice(1..1, filters);
-        }
-        chain
+        )
     }
 
     fn terminating(&self, chain: FilterChain, termination: &Termination, protocols: &[&str]) -> FilterChain {

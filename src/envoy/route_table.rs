@@ -10,7 +10,6 @@ use envoy_types::pb::envoy::config::route::v3::{RouteConfiguration, VirtualHost}
 use super::{
     Resource, ResourceKind, canonical,
     memo::Memo,
-    policy::HOOKS,
     route::{self, Origin},
     scope::{Scope, stat_name},
 };
@@ -88,11 +87,6 @@ fn virtual_hosts(
     let encoded: Vec<_> = encoded.collect();
     let matches = Matches::new(listener);
     let prefix = scope.virtual_host(ListenerPort::tcp(origin.port), "");
-    let mut common = VirtualHost::default();
-    if !listener.policies.is_empty() {
-        HOOKS.iter().for_each(|hooks| hooks.virtual_host(scope, &listener.policies, &mut common));
-    }
-    let common = canonical::encode(&common);
     let mut host = Vec::new();
     for hostname in owners.hostnames(listener) {
         let domain = hostname.to_string();
@@ -102,7 +96,6 @@ fn virtual_hosts(
         for position in matches.of(hostname) {
             host.extend_from_slice(&encoded[position.route][position.entry]);
         }
-        host.extend_from_slice(&common);
         canonical::append(table, VIRTUAL_HOSTS, &host);
     }
 }

@@ -5,21 +5,15 @@ pub mod values;
 use std::collections::BTreeMap;
 
 use envoy_types::pb::envoy::{
-    config::{cluster::v3::Cluster, listener::v3::Filter, route::v3 as pb},
+    config::{cluster::v3::Cluster, route::v3 as pb},
     extensions::filters::{
-        network::{
-            http_connection_manager::v3::{HttpConnectionManager, HttpFilter},
-            tcp_proxy::v3::TcpProxy,
-        },
+        network::{http_connection_manager::v3::HttpFilter, tcp_proxy::v3::TcpProxy},
         udp::udp_proxy::v3::UdpProxyConfig,
     },
 };
 
-use super::{Resource, scope::Scope, security, traffic};
-use crate::{
-    key::ListenerPort,
-    model::{Backend, Listener, Route, http::Entry, policy::Policies},
-};
+use super::{scope::Scope, security, traffic};
+use crate::model::{Backend, Listener, Route, http::Entry, policy::Policies};
 
 /// In the order in which they are called.
 pub const HOOKS: [&dyn Hooks; 2] = [&traffic::Encoder, &security::Encoder];
@@ -27,22 +21,14 @@ pub const HOOKS: [&dyn Hooks; 2] = [&traffic::Encoder, &security::Encoder];
 /// The order in which a request passes the HTTP filters. A response passes them in reverse.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Stage {
-    HealthCheck,
     /// Sees every response, the other filters' own too.
     Response,
     Cors,
     Authentication,
-    Authorization,
     RateLimit,
     Fault,
     Buffer,
     Router,
-}
-
-/// One match of a rule.
-pub struct RouteSite<'a> {
-    pub route: &'a Route,
-    pub entry: &'a Entry,
 }
 
 /// Whatever changes a filter chain drains it, so what depends on a route belongs in `routes` or `cluster`.
@@ -52,29 +38,15 @@ pub trait Hooks {
         Vec::new()
     }
 
-    fn connection_manager(&self, _: Scope, _used: &[&Policies], _: &mut HttpConnectionManager) {}
-
-    /// For the virtual hosts of a listener that has a policy. Only what it adds is kept.
-    fn virtual_host(&self, _: Scope, _: &Policies, _: &mut pb::VirtualHost) {}
-
     /// For all of Envoy's routes for one match of a rule that has a policy, even one that fails closed.
-    fn routes(&self, _: Scope, _: &RouteSite, _: &mut Vec<pb::Route>) {}
+    fn routes(&self, _: Scope, _: &Entry, _: &mut Vec<pb::Route>) {}
 
     /// For a backend that has a policy.
     fn cluster(&self, _: Scope, _: &Backend, _: &mut Cluster) {}
 
-    /// What goes before the TCP proxy of a route that has a policy.
-    fn network_filters(&self, _: Scope, _: ListenerPort, _: &Route) -> Vec<Filter> {
-        Vec::new()
-    }
-
     fn tcp_proxy(&self, _: Scope, _: &Route, _: &mut TcpProxy) {}
 
     fn udp_proxy(&self, _: Scope, _: &Route, _: &mut UdpProxyConfig) {}
-
-    fn secrets(&self, _: Scope, _: &Policies) -> Vec<Resource> {
-        Vec::new()
-    }
 }
 
 /// The combinations of policies on some listeners and their routes, sorted, without repeats.

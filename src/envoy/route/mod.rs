@@ -11,7 +11,7 @@ use std::ops::Range;
 use envoy_types::pb::envoy::config::route::v3::{self as pb, DirectResponseAction, route::Action};
 
 use super::{
-    policy::{HOOKS, RouteSite},
+    policy::HOOKS,
     proto,
     scope::{Scope, stat_name},
 };
@@ -72,7 +72,7 @@ pub fn routes(scope: Scope, origin: Origin, route: &Route, entry: &Entry) -> Vec
         }
     }
     if !entry.rule.policies.is_empty() {
-        HOOKS.iter().for_each(|hooks| hooks.routes(scope, &RouteSite { route, entry }, &mut routes));
+        HOOKS.iter().for_each(|hooks| hooks.routes(scope, entry, &mut routes));
     }
     routes
 }

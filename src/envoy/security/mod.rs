@@ -28,11 +28,11 @@ pub use sources::by_source;
 use self::checkpoint::{Checkpoint, Layer};
 use super::{
     Resource,
-    policy::{Hooks, RouteSite, Stage},
+    policy::{Hooks, Stage},
     route::cors,
     scope::Scope,
 };
-use crate::model::{Listener, policy::Policies};
+use crate::model::{Listener, http::Entry, policy::Policies};
 
 pub struct Encoder;
 
@@ -44,8 +44,8 @@ impl Hooks for Encoder {
         all.map(|checkpoint| (Stage::Authentication, checkpoint.filter(scope))).collect()
     }
 
-    fn routes(&self, scope: Scope, site: &RouteSite, routes: &mut Vec<pb::Route>) {
-        let policies = &site.entry.rule.policies;
+    fn routes(&self, scope: Scope, entry: &Entry, routes: &mut Vec<pb::Route>) {
+        let policies = &entry.rule.policies;
         let (mut configs, mut before, mut last) = (Vec::new(), Vec::new(), None);
         for (checkpoint, layer) in layers(policies) {
             if checkpoint == Checkpoint::Last {

@@ -27,10 +27,10 @@ use envoy_types::pb::{
 
 use super::{
     connection_manager::filter,
-    policy::{Hooks, RouteSite, Stage},
+    policy::{Hooks, Stage},
     scope::Scope,
 };
-use crate::model::{Backend, BackendProtocol, Route, policy::Policies};
+use crate::model::{Backend, BackendProtocol, Route, http::Entry, policy::Policies};
 
 /// A filter's name, and its settings for a connection manager or for a route.
 type Settings = (&'static str, Any);
@@ -50,8 +50,8 @@ impl Hooks for Encoder {
             .collect()
     }
 
-    fn routes(&self, scope: Scope, site: &RouteSite, routes: &mut Vec<pb::Route>) {
-        let rule = &site.entry.rule;
+    fn routes(&self, scope: Scope, entry: &Entry, routes: &mut Vec<pb::Route>) {
+        let rule = &entry.rule;
         let Some(traffic) = &rule.policies.traffic else { return };
         let filters = [
             response_override::for_route(&traffic.overrides),
