@@ -14,8 +14,9 @@ use anyhow::{Context, anyhow, ensure};
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::Api;
 
+use super::access::Access;
 use crate::{
-    client::{self, describe},
+    client::describe,
     envoy::bootstrap::{self, Bootstrap},
     fleet::FleetId,
     pki::{self, Credentials, SECRET_NAME},
@@ -34,6 +35,8 @@ pub struct Args {
     /// Berth's namespace [default: that of the kubeconfig's context]
     #[arg(long, short, env = "BERTH_NAMESPACE")]
     namespace: Option<String>,
+    #[command(flatten)]
+    access: Access,
     /// CLASS:INDEX for a shared fleet, such as berth:0, or NAMESPACE/GATEWAY for a dedicated one
     #[arg(long)]
     fleet: FleetId,
@@ -93,9 +96,9 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         envoy.admin_socket.display()
     );
 
-    let config = kube::Config::infer().await.context("cannot find a cluster: set KUBECONFIG")?;
-    let namespace = args.namespace.clone().unwrap_or_else(|| config.default_namespace.clone());
-    let secrets = Api::namespaced(client::connect(config)?, &namespace);
+    let client = args.access.connect().await?;
+    let namespace = args.namespace.clone().unwrap_or_else(|| client.default_namespace().to_owned());
+    let secrets = Api::namespaced(client, &namespace);
     refresh(&secrets, &namespace, &args, &dir).await?;
     for (name, text) in bootstrap::files(&envoy) {
         replace(&dir, name, &text, 0o644)?;

@@ -1,5 +1,6 @@
 //! The command line. Each subcommand has a file.
 
+mod access;
 mod bootstrap;
 mod crds;
 mod drain;

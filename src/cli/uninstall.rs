@@ -10,14 +10,14 @@ use kube::{
         ApiResource, DeleteParams, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams,
         Preconditions,
     },
-    config::KubeConfigOptions,
 };
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
+use super::access::Access;
 use crate::{
     api::{Kind, condition, kept_parameters},
-    client::{self, describe, has_code},
+    client::{describe, has_code},
     key::ObjectKey,
     lease::{LEADER_LEASE, MEMBER_LABEL},
     names, pki,
@@ -40,9 +40,8 @@ pub struct Args {
     /// The controller name that it ran under
     #[arg(long, env = "BERTH_CONTROLLER_NAME", default_value = "berth.dev/gateway-controller")]
     controller_name: String,
-    /// The kubeconfig context to use [default: the current one]
-    #[arg(long)]
-    context: Option<String>,
+    #[command(flatten)]
+    access: Access,
     /// How long to wait for replicas that are still stopping
     #[arg(long, default_value = "60s", value_parser = humantime::parse_duration)]
     wait: Duration,
@@ -57,14 +56,7 @@ struct Cleaner {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
-    let config = match args.context.clone() {
-        Some(context) => {
-            kube::Config::from_kubeconfig(&KubeConfigOptions { context: Some(context), ..Default::default() })
-                .await?
-        }
-        None => kube::Config::infer().await?,
-    };
-    let cleaner = Cleaner { client: client::connect(config)?, args };
+    let cleaner = Cleaner { client: args.access.connect().await?, args };
     if !cleaner.args.dry_run {
         cleaner.await_departure().await?;
     }
