@@ -15,7 +15,7 @@
 //!
 //! `engine` is the one loop that owns the state and moves it along these arrows. `api`, `index`,
 //! `parameters`, `resolve`, `model`, `envoy` and the allocator in `ports` are synchronous and pure:
-//! they hold no client, clock or lock.
+//! they hold no client, clock or lock. `files` drives the same stages from manifests, with no cluster.
 
 pub mod api;
 pub mod cli;
@@ -23,6 +23,7 @@ pub mod client;
 pub mod digest;
 pub mod engine;
 pub mod envoy;
+pub mod files;
 pub mod fleet;
 pub mod index;
 pub mod key;

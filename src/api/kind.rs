@@ -51,6 +51,22 @@ pub enum Scope {
     Own(&'static str),
 }
 
+impl Kind {
+    /// The kind that reads every object of a group and a `kind`.
+    pub fn named(group: &str, name: &str) -> Option<Self> {
+        let whole = |kind: &Self| matches!(kind.scope(), Scope::Cluster | Scope::Namespaced);
+        Self::ALL.iter().copied().filter(whole).find(|kind| kind.is(group, name))
+    }
+
+    /// A manifest's `apiVersion`, for the preferred version.
+    pub fn api_version(self) -> String {
+        match self.group() {
+            CORE => self.versions()[0].to_owned(),
+            group => format!("{group}/{}", self.versions()[0]),
+        }
+    }
+}
+
 /// Ties a trimmed type to its row of the table.
 pub trait Typed: Sized {
     const KIND: Kind;

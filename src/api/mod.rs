@@ -13,6 +13,7 @@ pub mod certificate;
 pub mod class;
 pub mod client_traffic;
 pub mod condition;
+pub mod crd;
 pub mod endpoint_slice;
 pub mod envoy_proxy;
 pub mod filter;
@@ -34,3 +35,4 @@ pub mod service;
 
 pub use kind::{Body, Kind, Presence, Scope, Typed};
 pub use object::{Change, DecodeError, Meta, Object, ObjectRef, Spec, View, field};
+pub(crate) use schema::DURATION;

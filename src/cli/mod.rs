@@ -1,13 +1,16 @@
 //! The command line. Each subcommand has a file.
+//!
+//! A command exits with 0 if all is well, with 1 if it ran and found problems, and with 2 if it could not run.
 
 mod access;
 mod bootstrap;
 mod crds;
 mod drain;
+pub mod output;
 mod serve;
 mod uninstall;
 
-use std::process::ExitCode;
+use std::{io, process::ExitCode};
 
 use clap::{Parser, Subcommand};
 
@@ -28,14 +31,28 @@ enum Command {
     Uninstall(uninstall::Args),
 }
 
+/// What a command that could run has found.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Outcome {
+    Fine,
+    Problems,
+}
+
+/// For a command that looks for no problems.
+impl From<()> for Outcome {
+    fn from((): ()) -> Self {
+        Self::Fine
+    }
+}
+
 impl Command {
-    async fn run(self) -> anyhow::Result<()> {
+    async fn run(self) -> anyhow::Result<Outcome> {
         match self {
-            Self::Serve(args) => serve::run(*args).await,
-            Self::Bootstrap(args) => bootstrap::run(args).await,
-            Self::Crds(args) => crds::run(args).await,
-            Self::Drain(args) => drain::run(args).await,
-            Self::Uninstall(args) => uninstall::run(args).await,
+            Self::Serve(args) => serve::run(*args).await.map(Outcome::from),
+            Self::Bootstrap(args) => bootstrap::run(args).await.map(Outcome::from),
+            Self::Crds(args) => crds::run(args).await.map(Outcome::from),
+            Self::Drain(args) => drain::run(args).await.map(Outcome::from),
+            Self::Uninstall(args) => uninstall::run(args).await.map(Outcome::from),
         }
     }
 }
@@ -45,12 +62,20 @@ pub fn main() -> ExitCode {
     let command = Cli::parse().command;
     let runtime = tokio::runtime::Runtime::new().map_err(anyhow::Error::from);
     match runtime.and_then(|runtime| runtime.block_on(command.run())) {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(Outcome::Fine) => ExitCode::SUCCESS,
+        Ok(Outcome::Problems) => ExitCode::from(1),
+        Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("berth: {error:#}");
-            ExitCode::FAILURE
+            output::tell(format_args!("berth: {error:#}"));
+            ExitCode::from(2)
         }
     }
+}
+
+/// A bare failure to write to standard output. That of a connection comes with its context.
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    let cause = error.downcast_ref::<io::Error>();
+    error.chain().count() == 1 && cause.is_some_and(|cause| cause.kind() == io::ErrorKind::BrokenPipe)
 }
 
 #[cfg(test)]

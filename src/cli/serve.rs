@@ -35,7 +35,7 @@ const STUCK: Duration = Duration::from_mins(2);
 #[derive(clap::Args)]
 pub struct Args {
     /// The controllerName of the GatewayClasses to serve. Two installations in a cluster need two names
-    #[arg(long, env = "BERTH_CONTROLLER_NAME", default_value = "berth.dev/gateway-controller", value_parser = controller_name)]
+    #[arg(long, env = "BERTH_CONTROLLER_NAME", default_value = crate::names::CONTROLLER, value_parser = controller_name)]
     controller_name: Arc<str>,
     /// Where Berth keeps its Leases, its CA and the shared fleets [default: the pod's or the context's]
     #[arg(long, env = "BERTH_NAMESPACE")]
@@ -125,6 +125,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
             controller_name: args.controller_name,
             namespace,
             external_name_backends,
+            local: None,
         },
         fleets: args.fleets,
         collections,

@@ -77,9 +77,10 @@ impl Builder {
     /// The endpoints that differ now that the Service's slices have changed.
     pub fn refresh(&mut self, service: &ObjectKey, index: &Index) -> Vec<Resource> {
         let mut changed = Vec::new();
+        let local = self.options.as_ref().is_some_and(|options| options.local.is_some());
         for name in self.feeds.get(service).into_iter().flatten() {
             let Some(held) = self.clusters.held_mut(name) else { continue };
-            let fresh = endpoints::endpoints(&held.cluster.name, &held.backend, index);
+            let fresh = endpoints::endpoints(&held.cluster.name, &held.backend, index, local);
             if fresh != held.endpoints {
                 changed.extend(fresh.clone());
                 held.endpoints = fresh;
@@ -160,7 +161,8 @@ impl Build<'_> {
                 touched.push(port.service.clone());
             }
             let cluster = cluster::cluster(scope, backend);
-            let endpoints = endpoints::endpoints(&cluster.name, backend, index);
+            let endpoints =
+                endpoints::endpoints(&cluster.name, backend, index, scope.options.local.is_some());
             Cluster { backend: backend.clone(), cluster, endpoints }
         });
         self.config.resources.push(held.cluster.clone());

@@ -1,6 +1,9 @@
 //! A backend and the EndpointSlices in the index in; its cluster's endpoints out.
 
-use std::{collections::BTreeMap, net::SocketAddr};
+use std::{
+    collections::BTreeMap,
+    net::{IpAddr, SocketAddr},
+};
 
 use envoy_types::pb::envoy::config::{
     core::v3::Locality,
@@ -17,11 +20,11 @@ use crate::{
     model::{Backend, ServicePort, Target, is_routable},
 };
 
-/// `None` for a cluster that finds its own endpoints.
-pub fn endpoints(cluster: &str, backend: &Backend, index: &Index) -> Option<Resource> {
+/// `None` for a cluster that finds its own endpoints. Only a `local` Envoy is given any on loopback.
+pub fn endpoints(cluster: &str, backend: &Backend, index: &Index, local: bool) -> Option<Resource> {
     let mut localities = match &backend.target {
         Target::Dns { .. } => return None,
-        Target::Service(port) => vec![locality(index, port, backend.probe_port())],
+        Target::Service(port) => vec![locality(index, port, backend.probe_port(), local)],
         Target::Pool(members) => {
             let mut weights: BTreeMap<&ServicePort, u32> = BTreeMap::new();
             for (weight, port) in members {
@@ -34,7 +37,7 @@ pub fn endpoints(cluster: &str, backend: &Backend, index: &Index) -> Option<Reso
                     ..Default::default()
                 }),
                 load_balancing_weight: proto::count(weight),
-                ..locality(index, port, None)
+                ..locality(index, port, None, local)
             };
             weights.into_iter().map(weighted).collect()
         }
@@ -51,8 +54,8 @@ pub fn by_name(cluster: &str, host: &str, port: u16, probe: Option<u16>) -> Clus
     ClusterLoadAssignment { cluster_name: cluster.into(), endpoints: vec![locality], ..Default::default() }
 }
 
-fn locality(index: &Index, port: &ServicePort, probe: Option<u16>) -> LocalityLbEndpoints {
-    let lb_endpoints = addresses(index, port)
+fn locality(index: &Index, port: &ServicePort, probe: Option<u16>, local: bool) -> LocalityLbEndpoints {
+    let lb_endpoints = addresses(index, port, local)
         .map(|address| endpoint(address.ip().to_string(), address.port(), probe))
         .collect();
     LocalityLbEndpoints { lb_endpoints, ..Default::default() }
@@ -60,12 +63,13 @@ fn locality(index: &Index, port: &ServicePort, probe: Option<u16>) -> LocalityLb
 
 /// The best of the Service's endpoints, sorted. Terminating ones count only if none is ready, and of a dual
 /// stack's two families only one, so that a pod is not counted twice.
-fn addresses(index: &Index, port: &ServicePort) -> impl Iterator<Item = SocketAddr> {
+fn addresses(index: &Index, port: &ServicePort, local: bool) -> impl Iterator<Item = SocketAddr> {
+    let allowed = |address: IpAddr| is_routable(address) || (local && address.is_loopback());
     let mut ranked = Vec::new();
     for slice in index.linked::<EndpointSlice>(&ObjectRef::new(Kind::Service, port.service.clone())) {
         let number = slice.ports.iter().find(|each| each.name == port.port_name).and_then(|each| each.port);
         let Some(number @ 1..) = number else { continue };
-        for endpoint in slice.endpoints.iter().filter(|endpoint| is_routable(endpoint.address)) {
+        for endpoint in slice.endpoints.iter().filter(|endpoint| allowed(endpoint.address)) {
             let rank = (!endpoint.ready, endpoint.address.is_ipv6() != port.prefers_ipv6);
             ranked.push((rank, SocketAddr::new(endpoint.address, number)));
         }

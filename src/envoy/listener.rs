@@ -1,5 +1,7 @@
 //! The listeners of one port in; the one Envoy listener that they share out.
 
+use std::net::{Ipv4Addr, Ipv6Addr};
+
 use envoy_types::pb::{
     envoy::{
         config::{
@@ -73,13 +75,14 @@ pub fn listener(scope: Scope, port: ListenerPort, container_port: u16, listeners
 }
 
 fn socket(scope: Scope, transport: Transport, port: u16) -> SocketAddress {
-    let ipv6 = scope.options.ipv6;
+    let any = if scope.options.ipv6 { Ipv6Addr::UNSPECIFIED.into() } else { Ipv4Addr::UNSPECIFIED.into() };
+    let host = scope.options.local.unwrap_or(any);
     let protocol = match transport {
         Transport::Tcp => socket_address::Protocol::Tcp,
         Transport::Udp => socket_address::Protocol::Udp,
     };
-    let any = if ipv6 { "::" } else { "0.0.0.0" };
-    SocketAddress { protocol: protocol.into(), ipv4_compat: ipv6, ..proto::socket(any.into(), port) }
+    let ipv4_compat = host == Ipv6Addr::UNSPECIFIED;
+    SocketAddress { protocol: protocol.into(), ipv4_compat, ..proto::socket(host.to_string(), port) }
 }
 
 /// Envoy drains only the chains that an update changes, and closes a connection whose chain has no filter.

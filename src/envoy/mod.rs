@@ -11,6 +11,7 @@ mod endpoints;
 mod listener;
 mod memo;
 mod policy;
+pub mod print;
 mod proto;
 pub(crate) mod readiness;
 mod resource;

@@ -14,7 +14,7 @@ mod route;
 pub mod security;
 pub mod traffic;
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, net::IpAddr};
 
 pub use backend::{
     AltName, Backend, BackendProtocol, BackendTls, ServicePort, Target, Weighted, is_routable,
@@ -39,6 +39,8 @@ pub struct Options {
     /// Listen on IPv6 as well as IPv4.
     pub ipv6: bool,
     pub host_network: bool,
+    /// See [`crate::resolve::Settings::local`].
+    pub local: Option<IpAddr>,
     pub max_connections: u32,
     pub telemetry: Telemetry,
     /// Presented to backends that are reached over TLS.

@@ -68,7 +68,7 @@ pub fn gateway(reader: &Reader, request: &Request, memo: &mut RouteMemo) -> Opti
     let attached = attachment::attach(engine, &mut members, &mut budget);
 
     let client_certificate = client_certificate(reader, gateway);
-    let options = options(reader, &in_force, client_certificate.clone().ok().flatten());
+    let options = options(reader, request, &in_force, client_certificate.clone().ok().flatten());
     let declared =
         distinct(members.iter().flat_map(|member| &member.listeners).map(|each| each.verdict.port));
     let model = model::Gateway { options, ports: ports(&mut members) };
@@ -132,7 +132,7 @@ pub fn failed(reader: &Reader, request: &Request, last: Option<&Resolved>) -> Op
             stamp: 0,
             listener_sets: Some(BTreeMap::new()),
             model: model::Gateway {
-                options: options(reader, &Parameters::default(), None),
+                options: options(reader, request, &Parameters::default(), None),
                 ports: BTreeMap::new(),
             },
             verdict,
@@ -171,6 +171,7 @@ fn routability(address: &Address) -> Result<(), Fault> {
 
 fn options(
     reader: &Reader,
+    request: &Request,
     parameters: &Parameters,
     client_certificate: Option<Certificate>,
 ) -> model::Options {
@@ -184,7 +185,8 @@ fn options(
             .is_some_and(|own| own.prefers_ipv6());
     model::Options {
         ipv6,
-        host_network: parameters.host_network,
+        host_network: parameters.host_network || request.settings.local.is_some(),
+        local: request.settings.local,
         max_connections: parameters.limits.connections_per_gateway,
         telemetry: parameters.telemetry.clone(),
         client_certificate,

@@ -31,7 +31,7 @@ mod traffic;
 mod values;
 mod verdict;
 
-use std::sync::Arc;
+use std::{net::IpAddr, sync::Arc};
 
 pub use fault::{Fault, Reason};
 pub(crate) use gateway::{failed, gateway, internal_error};
@@ -48,6 +48,9 @@ pub struct Settings {
     pub namespace: Arc<str>,
     /// Whether a Service of type `ExternalName` may be a backend.
     pub external_name_backends: bool,
+    /// For an Envoy on the user's own machine: the address that its listeners bind. Its backends may then be
+    /// on loopback.
+    pub local: Option<IpAddr>,
 }
 
 /// A Gateway to resolve.

@@ -101,6 +101,7 @@ mod tests {
             controller_name: "c".into(),
             namespace: "berth".into(),
             external_name_backends: false,
+            local: None,
         };
         let mut translator = Translator::new(settings);
         let mut apply = |kind, object| {

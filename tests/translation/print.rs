@@ -1,34 +1,13 @@
 //! Envoy resources and status as text that a reviewer can read, with no key in it.
 
-use std::{path::Path, process::Command, sync::LazyLock};
-
-use berth::envoy::{GatewayConfig, Resource};
-use prost_reflect::{DescriptorPool, DynamicMessage, SerializeOptions};
+use berth::envoy::{GatewayConfig, Resource, print};
 use serde_json::Value;
 
 const WIDTH: usize = 130;
 
-/// The crate `envoy-types` has the descriptors among its sources, but does not export them.
-static DESCRIPTORS: LazyLock<DescriptorPool> = LazyLock::new(|| {
-    let arguments =
-        ["metadata", "--format-version=1", "--locked", "--offline", "--filter-platform=host-tuple"];
-    let output = Command::new(env!("CARGO")).args(arguments).output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    let metadata: Value = serde_json::from_slice(&output.stdout).unwrap();
-    let package =
-        metadata["packages"].as_array().unwrap().iter().find(|package| package["name"] == "envoy-types");
-    let manifest = Path::new(package.unwrap()["manifest_path"].as_str().unwrap());
-    DescriptorPool::decode(&std::fs::read(manifest.with_file_name("src/generated/types.bin")).unwrap()[..])
-        .unwrap()
-});
-
 pub fn resource(resource: &Resource) -> Value {
-    let name = resource.kind.type_url().rsplit('/').next().unwrap();
-    let message =
-        DynamicMessage::decode(DESCRIPTORS.get_message_by_name(name).unwrap(), &resource.body[..]).unwrap();
-    let options = SerializeOptions::new().use_proto_field_name(true);
-    let mut value = message.serialize_with_options(serde_json::value::Serializer, &options).unwrap();
-    redact(&mut value);
+    let mut value = print::redacted(resource);
+    shorten(&mut value);
     value
 }
 
@@ -37,17 +16,16 @@ pub fn config(config: &GatewayConfig) -> String {
     config.resources.iter().map(resource).collect::<Value>().to_string()
 }
 
-fn redact(value: &mut Value) {
+fn shorten(value: &mut Value) {
     match value {
-        Value::String(text) if text.contains("PRIVATE KEY") => *text = "(a private key)".into(),
         Value::String(text) if text.contains("BEGIN CERTIFICATE") => {
             *text = format!("(certificates: {})", text.matches("BEGIN").count());
         }
         Value::String(text) => {
             *text = text.trim_start_matches("type.googleapis.com/envoy.extensions.").into()
         }
-        Value::Array(items) => items.iter_mut().for_each(redact),
-        Value::Object(fields) => fields.values_mut().for_each(redact),
+        Value::Array(items) => items.iter_mut().for_each(shorten),
+        Value::Object(fields) => fields.values_mut().for_each(shorten),
         _ => {}
     }
 }

@@ -234,6 +234,7 @@ fn an_external_name_needs_the_operators_leave_and_must_be_another_hosts() {
             controller_name: CONTROLLER.into(),
             namespace: "berth".into(),
             external_name_backends,
+            local: None,
         };
         let mut cluster = Cluster::with(settings);
         cluster.add_class();

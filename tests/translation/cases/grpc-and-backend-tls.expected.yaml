@@ -156,4 +156,4 @@ name: a/web/backend-ca/a/older
 validation_context: {trusted_ca: {inline_string: "(certificates: 1)"}}
 --- # Secret
 name: a/web/certificate/a/tls
-tls_certificate: {certificate_chain: {inline_string: "(certificates: 1)"}, private_key: {inline_string: "(a private key)"}}
+tls_certificate: {certificate_chain: {inline_string: "(certificates: 1)"}, private_key: {inline_string: "(redacted)"}}

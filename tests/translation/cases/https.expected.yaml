@@ -232,7 +232,7 @@ virtual_hosts:
     routes: [{direct_response: {status: 421}, match: {prefix: /}, name: misdirected}]
 --- # Secret
 name: a/web/certificate/a/tls
-tls_certificate: {certificate_chain: {inline_string: "(certificates: 1)"}, private_key: {inline_string: "(a private key)"}}
+tls_certificate: {certificate_chain: {inline_string: "(certificates: 1)"}, private_key: {inline_string: "(redacted)"}}
 --- # Secret
 name: a/web/client-ca/443
 validation_context: {trusted_ca: {inline_string: "(certificates: 1)"}}

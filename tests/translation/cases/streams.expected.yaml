@@ -125,4 +125,4 @@ endpoints:
     locality: {sub_zone: a/app/udp}
 --- # Secret
 name: a/web/certificate/a/tls
-tls_certificate: {certificate_chain: {inline_string: "(certificates: 1)"}, private_key: {inline_string: "(a private key)"}}
+tls_certificate: {certificate_chain: {inline_string: "(certificates: 1)"}, private_key: {inline_string: "(redacted)"}}

@@ -1,0 +1,63 @@
+//! An object written for Envoy Gateway in; the same for Berth, or what Berth lacks, out.
+
+use super::{Manifest, Problem};
+use crate::api::Kind;
+
+const GROUP: &str = "gateway.envoyproxy.io";
+const CONTROLLER: &str = "gateway.envoyproxy.io/gatewayclass-controller";
+
+/// What to do about a kind of Envoy Gateway's that Berth lacks.
+const KINDS: [(&str, &str); 3] = [
+    ("Backend", "use a Service with EndpointSlices of your own, or one of type ExternalName"),
+    ("EnvoyGateway", "the control plane is set by the chart's values"),
+    ("EnvoyPatchPolicy", "Envoy's configuration cannot be patched"),
+];
+
+/// What to do about a field that Berth lacks.
+const FIELDS: [(&str, &str); 5] = [
+    ("spec.mergeGateways", "with spec.fleet.mode Shared, which is the default, Gateways share pods"),
+    ("spec.compression", "use spec.compressor"),
+    ("spec.enableProxyProtocol", "use spec.proxyProtocol"),
+    ("spec.rateLimit.global", "spec.rateLimit.local counts in each Envoy"),
+    ("spec.clientIPDetection.directSourceIP", "it is what Berth does without the field"),
+];
+
+pub fn group_in_berth(group: &str) -> &str {
+    if group == GROUP { Kind::EnvoyProxy.group() } else { group }
+}
+
+pub fn lacking_kind(group: &str, kind: &str) -> Option<String> {
+    (group == GROUP).then(|| lacking("kind", &KINDS, kind))
+}
+
+pub fn lacking_field(field: &str) -> String {
+    lacking("field", &FIELDS, field)
+}
+
+fn lacking(what: &str, remedies: &[(&str, &str)], name: &str) -> String {
+    let remedy = remedies.iter().find(|(each, _)| *each == name).map(|(_, remedy)| format!(": {remedy}"));
+    format!("Berth lacks this {what} of Envoy Gateway's{}", remedy.unwrap_or_default())
+}
+
+/// Makes the edits that a migration needs, and notes each. Returns whether the kind itself is Envoy Gateway's.
+pub fn convert(manifest: &mut Manifest, controller: &str, notes: &mut Vec<Problem>) -> bool {
+    let kind = manifest.reference.kind;
+    let mut replace = |field: &str, theirs: &str, ours: &str| {
+        let value = manifest.object.pointer_mut(&format!("/{}", field.replace('.', "/")));
+        let Some(value) = value.filter(|value| **value == theirs) else { return false };
+        *value = ours.into();
+        notes.push(manifest.note(field, format!("is Envoy Gateway's, and was read as {ours}")));
+        true
+    };
+    let group = Kind::EnvoyProxy.group();
+    match kind {
+        Kind::GatewayClass => {
+            if replace("spec.controllerName", CONTROLLER, controller) {
+                replace("spec.parametersRef.group", GROUP, group);
+            }
+        }
+        Kind::Gateway => _ = replace("spec.infrastructure.parametersRef.group", GROUP, group),
+        _ => return replace("apiVersion", &format!("{GROUP}/v1alpha1"), &kind.api_version()),
+    }
+    false
+}

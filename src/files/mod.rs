@@ -1,0 +1,99 @@
+//! Manifests in; what a cluster would make of them out, with no cluster.
+//!
+//! ```text
+//!   sources ─► documents ─► admission ─► stand_ins ─► cluster ─► findings
+//!   (paths)    (YAML, JSON)  (the API server)          (the engine)   (status, by file and line)
+//! ```
+
+mod admission;
+mod cluster;
+mod documents;
+mod envoy_gateway;
+mod findings;
+mod origin;
+mod problem;
+pub mod schema;
+mod sources;
+mod stand_ins;
+
+use std::{net::IpAddr, sync::Arc, time::SystemTime};
+
+pub use admission::Manifest;
+pub use cluster::{Cluster, Ports};
+pub use documents::{Document, parse};
+pub use problem::{Problem, Severity};
+pub use sources::{Sources, Unreadable};
+pub use stand_ins::Assume;
+
+use crate::translate::Settings;
+
+/// What `berth serve` would be told.
+#[derive(Debug, Clone, clap::Args)]
+#[group(id = "installation")]
+pub struct Installation {
+    /// The controllerName that Berth has in the cluster
+    #[arg(long, value_name = "NAME", env = "BERTH_CONTROLLER_NAME", default_value = crate::names::CONTROLLER)]
+    pub controller_name: Arc<str>,
+    /// Let routes name ExternalName Services, as the same flag of `berth serve` does
+    #[arg(long, env = "BERTH_ENABLE_EXTERNAL_NAME_BACKENDS")]
+    pub enable_external_name_backends: bool,
+}
+
+impl Default for Installation {
+    fn default() -> Self {
+        Self { controller_name: crate::names::CONTROLLER.into(), enable_external_name_backends: false }
+    }
+}
+
+impl Installation {
+    /// See [`Settings::local`].
+    pub fn settings(&self, local: Option<IpAddr>) -> Settings {
+        Settings {
+            controller_name: self.controller_name.clone(),
+            namespace: stand_ins::OWN_NAMESPACE.into(),
+            external_name_backends: self.enable_external_name_backends,
+            local,
+        }
+    }
+}
+
+/// Manifests, applied and settled.
+pub struct Loaded {
+    pub cluster: Cluster,
+    /// The objects of kinds that Berth reads, in the order of the files, with their defaults.
+    pub manifests: Vec<Manifest>,
+    /// Sorted by file and line.
+    pub problems: Vec<Problem>,
+    /// The API server would refuse something.
+    pub refused: bool,
+    /// How many objects are of other kinds.
+    pub ignored: usize,
+}
+
+impl Loaded {
+    /// Objects that name no namespace go in `namespace`.
+    pub fn new(documents: Vec<Document>, namespace: &str, settings: Settings, assume: Assume) -> Self {
+        let admission::Admitted { manifests, mut problems, ignored } =
+            admission::admit(documents, namespace, &settings.controller_name);
+        let refused = problems.iter().any(Problem::is_error);
+        let assumed = stand_ins::supply(&manifests, &settings, assume);
+
+        let now = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
+        let mut cluster = Cluster::new(settings.clone(), now);
+        let written = manifests.iter().map(|manifest| (&manifest.reference, &manifest.object));
+        for (reference, object) in written.chain(&assumed.objects) {
+            cluster.apply(reference.kind, object.clone()).expect("admission has read the metadata");
+        }
+        cluster.settle();
+
+        problems.extend(findings::of(&cluster, &manifests, &assumed, &settings.controller_name, &problems));
+        problems.extend(assumed.notes);
+        problems.sort();
+        problems.dedup();
+        Self { cluster, manifests, problems, refused, ignored }
+    }
+
+    pub fn has_errors(&self) -> bool {
+        self.problems.iter().any(Problem::is_error)
+    }
+}
