@@ -18,7 +18,7 @@ use crate::{
     ports::cache::Cache,
     provision, replica,
     shard::Freshness,
-    telemetry::{http, logs, metrics::Metrics},
+    telemetry::{http, logs, metrics::Metrics, otlp::Otlp},
     translate,
     watch::{Collections, Watches},
     xds,
@@ -31,7 +31,8 @@ const STUCK: Duration = Duration::from_mins(2);
 ///
 /// Every replica watches the cluster and serves xDS to its share of the Envoys. One is elected to assign
 /// ports, run the fleets and write status. The cluster is the one in KUBECONFIG, or the one that the pod
-/// runs in. Durations are written like 500ms, 10s or 1h.
+/// runs in. Durations are written like 500ms, 10s or 1h. Traces and metrics are pushed to the collector in
+/// OTEL_EXPORTER_OTLP_ENDPOINT, if that is set.
 #[derive(clap::Args)]
 pub struct Args {
     /// The controllerName of the GatewayClasses to serve. Two installations in a cluster need two names
@@ -77,12 +78,13 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         "--watch-overdue must be longer than --watch-timeout"
     );
     logs::init(&args.logs);
-    let metrics = Metrics::install().context("cannot set up metrics")?;
+    let identity = replica::identity(&args.replica);
+    let mut otlp = Otlp::start(&identity)?;
+    let metrics = Metrics::install(&mut otlp).context("cannot set up metrics")?;
     let shutdown = on_signal().context("cannot listen for signals")?;
     let kube =
         kube::Config::infer().await.context("no cluster to connect to: set KUBECONFIG, or run in a pod")?;
     let namespace: Arc<str> = args.namespace.unwrap_or_else(|| kube.default_namespace.clone()).into();
-    let identity = replica::identity(&args.replica);
     info!(version = env!("CARGO_PKG_VERSION"), %identity, %namespace, cluster = %kube.cluster_url, "starting");
     let listener = TcpListener::bind(args.http_address).await;
     let listener =
@@ -134,6 +136,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     };
     engine::run(context, inputs, engine::Outputs { freshness, pulse }).await;
     replica.stopped.await.context("could not hand over")?;
+    otlp.finish();
     info!("stopped");
     Ok(())
 }

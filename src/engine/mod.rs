@@ -4,6 +4,7 @@
 //! It takes all that is queued, with no fixed delay, and publishes nothing before the first sync. Serving
 //! never waits for leadership or for a write.
 
+mod census;
 mod leader;
 mod queue;
 mod serving;
@@ -161,6 +162,7 @@ impl Engine {
 
     fn tick(&mut self) {
         self.state.expire_quarantine(self.context.settings.quarantine);
+        self.state.take_census();
         if let Some(leader) = &mut self.leader {
             leader.tick();
         }
@@ -176,7 +178,7 @@ impl Engine {
                 break;
             }
         }
-        self.serving.publish(&self.state);
+        self.serving.publish(&mut self.state);
         let (changes, affected) = (self.state.take_changes(), std::mem::take(&mut self.affected));
         if let Some(leader) = &mut self.leader {
             leader.note(changes, affected, &self.state);

@@ -57,6 +57,10 @@ impl<T: Clone + Eq + Hash> FairQueue<T> {
         self.queued.contains(item)
     }
 
+    pub fn len(&self) -> usize {
+        self.queued.len()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.queued.is_empty()
     }

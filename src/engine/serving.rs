@@ -1,6 +1,6 @@
 //! The fleets whose Envoys this replica serves. Only their resources are built and held.
 
-use std::{collections::HashMap, mem, sync::Arc};
+use std::{collections::HashMap, mem, sync::Arc, time::Instant};
 
 use opentelemetry::metrics::{Counter, Gauge};
 use tokio::sync::{Semaphore, oneshot};
@@ -11,6 +11,7 @@ use crate::{
     fleet::FleetId,
     key::ObjectKey,
     ports::Placement,
+    telemetry::catalog,
     watch::Collections,
     xds::{Demand, FleetSink, Update},
 };
@@ -35,19 +36,14 @@ pub struct Serving {
 
 impl Serving {
     pub fn new(collections: Collections) -> Self {
-        let meter = opentelemetry::global::meter("berth");
-        let fleets_built = meter.u64_gauge("berth_fleets_built");
-        let builds = meter.u64_counter("berth_fleet_builds");
         let serving = Self {
             fleets: HashMap::new(),
             built: HashMap::new(),
             updates: HashMap::new(),
             collections,
             confirmations: Arc::new(Semaphore::new(CONFIRMATIONS_AT_ONCE)),
-            fleets_built: fleets_built
-                .with_description("Fleets whose Envoy resources this replica holds")
-                .build(),
-            builds: builds.with_description("Times that this replica began to serve a fleet").build(),
+            fleets_built: catalog::FLEETS_BUILT.gauge(),
+            builds: catalog::FLEET_BUILDS.counter(),
         };
         serving.fleets_built.record(0, &[]);
         serving.builds.add(0, &[]);
@@ -139,7 +135,9 @@ impl Serving {
             self.update_for(&left.fleet, key).gateways.push((key.clone(), None));
         }
         if let Some(placement) = placement {
+            let start = Instant::now();
             let config = state.translator.build(key, &placement.ports);
+            state.journeys.passed(key, "build", start);
             let update = self.update_for(&placement.fleet, key);
             update.gateways.push((key.clone(), Some(config)));
             update.host_network = host_network.or(update.host_network);
@@ -155,14 +153,20 @@ impl Serving {
         update
     }
 
-    pub fn publish(&mut self, state: &State) {
+    pub fn publish(&mut self, state: &mut State) {
         self.updates.retain(|id, update| {
             let Some(fleet) = self.fleets.get_mut(id) else { return false };
             fleet.started = fleet.started || state.ledger.members(id).all(|member| state.is_settled(member));
             if fleet.started {
+                let gateways = update.gateways.iter().map(|(key, _)| key);
+                let changed = gateways.chain(update.endpoints.iter().map(|(key, _)| key));
+                update.journeys =
+                    changed.filter_map(|key| Some((key.clone(), state.take_journey(key)?))).collect();
                 fleet.sink.publish(mem::take(update));
             }
             !fleet.started
         });
+        // The rest led to nothing that is served here.
+        state.journeys.take_touched().iter().for_each(|key| drop(state.take_journey(key)));
     }
 }

@@ -3,13 +3,16 @@
 use std::{
     collections::{BTreeMap, BTreeSet, HashSet},
     mem,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
-use opentelemetry::{KeyValue, metrics::Gauge};
 use tracing::warn;
 
-use super::{queue::FairQueue, unix_time};
+use super::{
+    census::{Census, Facts},
+    queue::FairQueue,
+    unix_time,
+};
 use crate::{
     api::{
         Change, Kind, Object, ObjectRef, condition, gateway::Gateway, gateway_service::GatewayService,
@@ -21,6 +24,7 @@ use crate::{
     names, parameters,
     ports::{Ledger, Memo, Record, Recorded, ServiceSighting, Sighting, cache::Cache},
     shard::Freshness,
+    telemetry::journey::{Cause, Journey, Journeys},
     translate::{self, Effects, Translator},
     watch::Event,
 };
@@ -49,6 +53,7 @@ pub struct State {
     pub translator: Translator,
     pub ledger: Ledger,
     pub unpublished: Unpublished,
+    pub journeys: Journeys,
     cache: Cache,
     unresolved: FairQueue<ObjectKey>,
     /// Gateways that wait for an on-demand object.
@@ -60,13 +65,11 @@ pub struct State {
     synced: bool,
     changes: Changes,
     interests: Vec<(ObjectRef, bool)>,
-    ports: Gauge<u64>,
+    census: Census,
 }
 
 impl State {
     pub fn new(settings: translate::Settings, (cache, cached): (Cache, Vec<Memo>)) -> Self {
-        let meter = opentelemetry::global::meter("berth");
-        let ports = meter.u64_gauge("berth_ports");
         Self {
             translator: Translator::new(settings.clone()),
             ledger: Ledger::new(settings.controller_name.clone(), cached, unix_time()),
@@ -80,7 +83,8 @@ impl State {
             synced: false,
             changes: Changes::default(),
             interests: Vec::new(),
-            ports: ports.with_description("Container ports that are held, or in quarantine").build(),
+            census: Census::new(),
+            journeys: Journeys::default(),
         }
     }
 
@@ -114,6 +118,9 @@ impl State {
             Change::Applied(object) => (object.reference(), Some(object.as_ref())),
             Change::Deleted(reference) => (reference.clone(), None),
         };
+        self.census.saw(reference.kind);
+        let version = after.map(|object| object.meta.resource_version.clone());
+        let cause = Cause { at: Instant::now(), object: reference.clone(), version };
         let before = self.translator.index().object(reference.kind, &reference.key);
         let (controller, namespace) = (&*self.settings.controller_name, &*self.settings.namespace);
         let objects = &mut self.changes.objects;
@@ -151,6 +158,13 @@ impl State {
             _ => {}
         }
         let effects = self.translator.apply(change);
+        if self.synced {
+            // A Gateway's status alone can change what is served, since its ports are there.
+            let own = (cause.object.kind == Kind::Gateway).then(|| cause.object.key.clone());
+            let fed = effects.endpoints.iter().map(|(gateway, _)| gateway);
+            self.journeys
+                .begin(cause, effects.gateways.iter().chain(fed).chain(&own).collect::<BTreeSet<_>>());
+        }
         self.absorb(effects);
     }
 
@@ -199,7 +213,9 @@ impl State {
 
     fn resolve(&mut self, key: &ObjectKey) {
         let fleet = self.ledger.placement(key).map(|placement| placement.fleet);
+        let start = Instant::now();
         let effects = self.translator.resolve(key, fleet.is_some());
+        self.journeys.passed(key, "resolve", start);
         self.absorb(effects);
         if self.translator.resolved(key).is_some_and(|resolved| resolved.waiting) {
             self.waiting.insert(key.clone());
@@ -214,6 +230,11 @@ impl State {
     /// Whether the Gateway's translation reflects all that has been seen, and lacks nothing.
     pub fn is_settled(&self, key: &ObjectKey) -> bool {
         !self.unresolved.contains(key) && !self.waiting.contains(key)
+    }
+
+    /// What led to a Gateway's present translation, unless more is to come of it.
+    pub fn take_journey(&mut self, key: &ObjectKey) -> Option<Journey> {
+        self.is_settled(key).then(|| self.journeys.take(key)).flatten()
     }
 
     pub fn has_work(&self) -> bool {
@@ -231,9 +252,16 @@ impl State {
 
     pub fn expire_quarantine(&mut self, quarantine: Duration) {
         self.ledger.expire(unix_time().saturating_sub(quarantine.as_secs() + 1));
-        let (held, quarantined) = self.ledger.port_counts();
-        self.ports.record(held as u64, &[KeyValue::new("state", "held")]);
-        self.ports.record(quarantined as u64, &[KeyValue::new("state", "quarantined")]);
+    }
+
+    pub fn take_census(&mut self) {
+        self.census.take(Facts {
+            synced: self.synced,
+            behind: &self.behind,
+            queued: self.unresolved.len(),
+            ports: self.ledger.port_counts(),
+            translator: &self.translator,
+        });
     }
 
     pub fn forget_term(&mut self) {

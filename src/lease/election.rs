@@ -13,6 +13,7 @@ use super::{Claim, LEADER_LEASE, Lock, Settings, Sighting, Term, term::Tenure};
 use crate::{
     client::{Objects, Trouble},
     shard::Freshness,
+    telemetry::catalog,
 };
 
 pub(super) struct Election {
@@ -51,13 +52,7 @@ impl Observed {
 impl Election {
     pub async fn run(mut self) {
         let leadership = self.tenure.subscribe();
-        opentelemetry::global::meter("berth")
-            .u64_observable_gauge("berth_leader")
-            .with_description("Whether this replica is the leader")
-            .with_callback(move |gauge| {
-                gauge.observe(leadership.borrow().as_ref().is_some_and(Term::holds).into(), &[])
-            })
-            .build();
+        catalog::LEADER.observe(move || leadership.borrow().as_ref().is_some_and(Term::holds).into());
         // What the watch last showed. It may lag behind `observed`, which calls feed too.
         let mut watched = None;
         let mut observed: Option<Observed> = None;

@@ -38,6 +38,8 @@ pub enum Standing {
 }
 
 impl Standing {
+    pub const ALL: [Self; 5] = [Self::Starting, Self::Serving, Self::Recovering, Self::Stale, Self::CutOff];
+
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Starting => "starting",
@@ -50,8 +52,7 @@ impl Standing {
 
     /// One that a later release adds is off the ring.
     fn parse(text: &str) -> Self {
-        let known = [Self::Starting, Self::Serving, Self::Recovering, Self::CutOff];
-        known.into_iter().find(|standing| standing.as_str() == text).unwrap_or(Self::Stale)
+        Self::ALL.into_iter().find(|standing| standing.as_str() == text).unwrap_or(Self::Stale)
     }
 }
 

@@ -26,6 +26,7 @@ use crate::{
     client::{Objects, Trouble, describe, follow, has_code},
     lease::Term,
     names::CONTROLLER_ANNOTATION,
+    telemetry::catalog,
 };
 
 /// A Secret that never changes gives no sign that its watch is alive, so it is listed this often.
@@ -201,10 +202,7 @@ struct Leaf {
 
 impl Leaf {
     fn new(identity: Arc<str>) -> Self {
-        let expiry = opentelemetry::global::meter("berth")
-            .u64_gauge("berth_certificate_expiry_timestamp_seconds")
-            .with_description("When the signing CA and this replica's own certificate expire, in Unix time")
-            .build();
+        let expiry = catalog::CERTIFICATE_EXPIRY.gauge();
         let trouble = Trouble::new("renew this replica's certificate");
         Self { peer: Peer::Replica(identity), held: None, due: Instant::now(), trouble, expiry }
     }

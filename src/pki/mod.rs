@@ -19,6 +19,7 @@ pub use credentials::Credentials;
 pub use keeper::{Keeper, read_authority};
 pub use keyring::{ROTATE_ANNOTATION, SECRET_NAME};
 pub use peer::Peer;
+pub(crate) use tls::provider;
 pub use tls::{Tls, client_config};
 
 pub use crate::envoy::bootstrap::SERVER_NAME;

@@ -58,7 +58,7 @@ pub fn client_config(credentials: &Credentials) -> Result<ClientConfig, Error> {
     deprecated,
     reason = "ring has no post-quantum key exchange, but is the one provider that is linked"
 )]
-fn provider() -> Arc<CryptoProvider> {
+pub(crate) fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 

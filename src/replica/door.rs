@@ -18,6 +18,7 @@ use crate::{
     fleet::NodeId,
     lease::Term,
     shard::{self, Admission, Footing, Refusal, Ring, StreamId, Verdict},
+    telemetry::catalog,
 };
 
 #[derive(Clone)]
@@ -54,9 +55,6 @@ impl Door {
         pod: Arc<str>,
         membership: watch::Receiver<Option<Term>>,
     ) -> Self {
-        let meter = opentelemetry::global::meter("berth");
-        let counter =
-            |name, description: &'static str| meter.u64_counter(name).with_description(description).build();
         let admission = Admission::new(settings, quarantine, pod.clone());
         Self(Arc::new(Shared {
             state: Mutex::new(State { admission, footing: Footing::Unsynced, addresses: BTreeMap::new() }),
@@ -64,14 +62,8 @@ impl Door {
             membership,
             probe: Probe::default(),
             schedule_changed: Notify::new(),
-            turn_aways: counter(
-                "berth_xds_turn_aways",
-                "Streams that were sent on to another replica, by reason",
-            ),
-            hand_backs: counter(
-                "berth_xds_hand_backs",
-                "Streams that were ended so that they go to their owner",
-            ),
+            turn_aways: catalog::TURN_AWAYS.counter(),
+            hand_backs: catalog::HAND_BACKS.counter(),
         }))
     }
 

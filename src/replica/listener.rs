@@ -30,6 +30,7 @@ use crate::{
     fleet::FleetId,
     pki::{Peer, Tls},
     report::{self, Inbox},
+    telemetry::catalog,
     xds::Ads,
 };
 
@@ -79,10 +80,8 @@ impl Listener {
             .keep_alive_interval(settings.ping_interval)
             .keep_alive_timeout(settings.ping_timeout)
             .max_concurrent_streams(MAX_STREAMS);
-        let refused = opentelemetry::global::meter("berth")
-            .u64_counter("berth_xds_connections_refused")
-            .with_description("Connections that failed the TLS handshake, or were past their fleet's limit")
-            .build();
+        let refused = catalog::CONNECTIONS_REFUSED.counter();
+        refused.add(0, &[]);
         Arc::new(Self {
             http,
             tls,

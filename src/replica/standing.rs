@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
+use opentelemetry::KeyValue;
 use tokio::{sync::watch, time::Instant};
 use tokio_util::sync::CancellationToken;
 
@@ -10,6 +11,7 @@ use crate::{
     lease::{Member, Roster, Standing, Term},
     pki::Tls,
     shard::{Footing, Freshness},
+    telemetry::catalog,
 };
 
 pub(super) struct Judge {
@@ -52,10 +54,7 @@ fn judge(facts: Facts) -> (Standing, &'static str) {
 
 impl Judge {
     pub async fn run(mut self, shutdown: CancellationToken) {
-        let ring_members = opentelemetry::global::meter("berth")
-            .u64_gauge("berth_ring_members")
-            .with_description("Replicas on the ring, as this one sees it")
-            .build();
+        let (ring_members, standings) = (catalog::RING_MEMBERS.gauge(), catalog::STANDING.gauge());
         let (mut last_term, mut recovered_at) = (None::<Term>, None::<Instant>);
         let mut footing = Footing::Unsynced;
         loop {
@@ -102,6 +101,9 @@ impl Judge {
             roster.members.insert(self.identity.clone(), member);
             let ring = roster.ring();
             ring_members.record(ring.len() as u64, &[]);
+            for each in Standing::ALL {
+                standings.record((each == standing).into(), &[KeyValue::new("standing", each.as_str())]);
+            }
             self.door.update(footing, ring);
             publish(&self.members, roster.reporting().into_iter().chain([self.identity.clone()]).collect());
             publish(&self.serving, certified);

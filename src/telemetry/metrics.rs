@@ -1,4 +1,4 @@
-//! OpenTelemetry's metrics, in Prometheus form. Each module makes its own instruments.
+//! What the instruments recorded in; a page for Prometheus, and pushes over OTLP if they are asked for, out.
 
 use std::sync::LazyLock;
 
@@ -6,19 +6,31 @@ use opentelemetry::{KeyValue, metrics::Counter};
 use opentelemetry_sdk::{error::OTelSdkError, metrics::SdkMeterProvider};
 use prometheus::{Registry, TextEncoder};
 
+use super::{catalog, otlp::Otlp};
+
 #[derive(Clone)]
 pub struct Metrics(Registry);
 
 impl Metrics {
     /// Installs the global meter provider. An instrument that was made earlier records nothing.
-    pub fn install() -> Result<Self, OTelSdkError> {
+    pub fn install(otlp: &mut Otlp) -> Result<Self, OTelSdkError> {
         let registry = Registry::new();
         let exporter = opentelemetry_prometheus::exporter()
             .with_registry(registry.clone())
             .scope_info_enabled(false)
             .without_target_info()
             .build()?;
-        opentelemetry::global::set_meter_provider(SdkMeterProvider::builder().with_reader(exporter).build());
+        opentelemetry::global::set_meter_provider(
+            otlp.meters(SdkMeterProvider::builder().with_reader(exporter)),
+        );
+        catalog::BUILD.gauge().record(1, &[KeyValue::new("version", env!("CARGO_PKG_VERSION"))]);
+        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+            catalog::TASKS.observe(move || runtime.metrics().num_alive_tasks() as u64);
+        }
+        // A series that starts at zero shows its first increase as one.
+        for cause in ["refused", "unavailable"] {
+            WRITE_FAILURES.add(0, &[KeyValue::new("cause", cause)]);
+        }
         Ok(Self(registry))
     }
 
@@ -27,12 +39,15 @@ impl Metrics {
     }
 }
 
+static WRITES: LazyLock<Counter<u64>> = LazyLock::new(|| catalog::WRITES.counter());
+static WRITE_FAILURES: LazyLock<Counter<u64>> = LazyLock::new(|| catalog::WRITE_FAILURES.counter());
+
 /// Counts an attempt to write an object other than a Lease. At rest there are none.
 pub fn count_write(kind: &'static str) {
-    static WRITES: LazyLock<Counter<u64>> = LazyLock::new(|| {
-        let meter = opentelemetry::global::meter("berth");
-        let writes = meter.u64_counter("berth_kubernetes_writes");
-        writes.with_description("Writes sent to the API server, apart from those of Leases").build()
-    });
     WRITES.add(1, &[KeyValue::new("kind", kind)]);
+}
+
+/// A write is `refused` if trying again will not help by itself.
+pub fn count_write_failure(refused: bool) {
+    WRITE_FAILURES.add(1, &[KeyValue::new("cause", if refused { "refused" } else { "unavailable" })]);
 }

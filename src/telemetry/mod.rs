@@ -1,5 +1,8 @@
-//! What the process says about itself: logs, metrics and probes.
+//! What the process says about itself: logs, metrics, traces and probes.
 
+pub mod catalog;
 pub mod http;
+pub mod journey;
 pub mod logs;
 pub mod metrics;
+pub mod otlp;

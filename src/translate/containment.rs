@@ -2,7 +2,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use opentelemetry::{KeyValue, global, metrics::Counter};
+use opentelemetry::{KeyValue, metrics::Counter};
 
 use super::Resolved;
 use crate::{
@@ -12,6 +12,7 @@ use crate::{
     key::{ObjectKey, PortMap},
     model,
     resolve::{self, Request, RouteMemo},
+    telemetry::catalog,
 };
 
 /// The two stages are fields so that a test can make them panic.
@@ -24,16 +25,13 @@ pub struct Stages {
 
 impl Default for Stages {
     fn default() -> Self {
-        let meter = global::meter("berth");
-        let counter = |name, description| meter.u64_counter(name).with_description(description).build();
+        let panics = catalog::TRANSLATION_PANICS.counter();
+        ["resolve", "build"].into_iter().for_each(|stage| panics.add(0, &[KeyValue::new("stage", stage)]));
         Self {
             resolve: resolve::gateway,
             build: Builder::build,
-            panics: counter("berth_translation_panics", "Panics in the translation of one Gateway, by stage"),
-            undecodable: counter(
-                "berth_undecodable_objects",
-                "Versions of objects that could not be decoded, by kind",
-            ),
+            panics,
+            undecodable: catalog::UNDECODABLE.counter(),
         }
     }
 }

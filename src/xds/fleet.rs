@@ -21,6 +21,7 @@ use crate::{
     fleet::{FleetId, NodeId},
     key::ObjectKey,
     report::Report,
+    telemetry::journey::Journey,
 };
 
 #[derive(Debug, Default)]
@@ -31,6 +32,8 @@ pub struct Update {
     pub endpoints: Vec<(ObjectKey, Resource)>,
     /// For the readiness listener. `None` leaves it as it was.
     pub host_network: Option<bool>,
+    /// How the changes above came about.
+    pub journeys: Vec<(ObjectKey, Journey)>,
 }
 
 /// Where a fleet's configuration goes. The first update must be the whole fleet: until then nothing is served.
@@ -66,6 +69,19 @@ impl FleetSink {
                 .is_some_and(|known| known.replace_endpoints(endpoints))
             {
                 changes.endpoints.insert(name);
+            }
+        }
+        for (gateway, journey) in update.journeys {
+            let prefix = prefix_for(&gateway);
+            let has_endpoints = || {
+                changes
+                    .endpoints
+                    .range(prefix.clone()..)
+                    .next()
+                    .is_some_and(|name| name.starts_with(&*prefix))
+            };
+            if changes.gateways.get(&prefix).map_or_else(has_endpoints, Option::is_some) {
+                changes.dispatches.insert(prefix, journey.dispatch(&gateway, &self.0.id));
             }
         }
         changes.host_network = update.host_network.unwrap_or(state.host_network);
@@ -171,6 +187,9 @@ impl Mailbox {
         changes.gateways.extend(new.gateways.iter().map(|(prefix, config)| (prefix.clone(), config.clone())));
         changes.endpoints.extend(new.endpoints.iter().cloned());
         changes.host_network = new.host_network;
+        for (prefix, dispatch) in &new.dispatches {
+            changes.dispatches.entry(prefix.clone()).or_insert_with(|| dispatch.clone());
+        }
         self.posted.notify_one();
     }
 

@@ -5,7 +5,10 @@ use opentelemetry::{
     metrics::{Counter, UpDownCounter},
 };
 
-use crate::envoy::ResourceKind;
+use crate::{
+    envoy::ResourceKind,
+    telemetry::catalog::{self, Metric},
+};
 
 pub struct Metrics {
     pub streams: UpDownCounter<i64>,
@@ -18,26 +21,22 @@ pub struct Metrics {
 impl Metrics {
     /// Every series starts at zero, so that its first increase shows as one.
     pub fn new() -> Self {
-        let meter = opentelemetry::global::meter("berth");
-        let level = |name, help| {
-            let level = meter.i64_up_down_counter(name).with_description(help).build();
+        let level = |metric: Metric| {
+            let level = metric.level();
             level.add(0, &[]);
             level
         };
-        let counter = |name, help| {
-            let counter = meter.u64_counter(name).with_description(help).build();
+        let counter = |metric: Metric| {
+            let counter = metric.counter();
             ResourceKind::ALL.into_iter().for_each(|kind| counter.add(0, &label(kind)));
             counter
         };
         Self {
-            streams: level("berth_xds_streams", "Envoys that this replica serves"),
-            withheld: level(
-                "berth_xds_withheld_resources",
-                "Rejected resources, counted once for each Envoy",
-            ),
-            sent: counter("berth_xds_resources_sent", "Resources sent to Envoys"),
-            removed: counter("berth_xds_resources_removed", "Removals sent to Envoys"),
-            rejections: counter("berth_xds_rejections", "Responses that an Envoy rejected"),
+            streams: level(catalog::STREAMS),
+            withheld: level(catalog::WITHHELD),
+            sent: counter(catalog::RESOURCES_SENT),
+            removed: counter(catalog::RESOURCES_REMOVED),
+            rejections: counter(catalog::REJECTIONS),
         }
     }
 }

@@ -13,6 +13,7 @@
 
 mod ads;
 mod checks;
+mod deliveries;
 mod fleet;
 mod ledger;
 mod metrics;

@@ -32,7 +32,7 @@ const MAX_REJECTIONS: usize = 64;
 pub struct Rollout {
     pub latest: Option<Arc<Published>>,
     /// What is being rolled out. Were it always the latest, constant edits could hold the routes back for ever.
-    target: Option<Arc<Published>>,
+    pub target: Option<Arc<Published>>,
     pinned_until: Option<Instant>,
     warming_since: Option<Instant>,
     checks: FirstChecks,

@@ -12,6 +12,7 @@ use envoy_types::pb::envoy::service::discovery::v3::DeltaDiscoveryRequest;
 
 use super::{
     Settings,
+    deliveries::Deliveries,
     ledger::{Answered, Ledger, is_wildcard},
     outbox::Response,
     published::{Entry, Prefix, Published, prefix_for, prefix_of},
@@ -26,6 +27,7 @@ use crate::{
     fleet::{FleetId, NodeId},
     key::ObjectKey,
     report::{Acceptance, Report},
+    telemetry::journey::Dispatch,
 };
 
 /// For each kind, the bytes that names outside the configuration may take. A tenant can hold a dedicated fleet's
@@ -40,6 +42,8 @@ pub struct Changes {
     pub gateways: HashMap<Prefix, Option<Arc<Published>>>,
     pub endpoints: BTreeSet<Arc<str>>,
     pub host_network: bool,
+    /// For each Gateway, the oldest of the changes above that is being timed.
+    pub dispatches: HashMap<Prefix, Dispatch>,
 }
 
 #[derive(Default)]
@@ -76,6 +80,7 @@ pub struct Session {
     readiness_retry: Option<Instant>,
     ready: bool,
     withheld: usize,
+    deliveries: Deliveries,
 }
 
 impl Session {
@@ -105,6 +110,7 @@ impl Session {
             readiness_retry: None,
             ready: false,
             withheld: 0,
+            deliveries: Deliveries::default(),
         }
     }
 
@@ -124,7 +130,11 @@ impl Session {
         others.into_iter().flatten().chain(rollout).min()
     }
 
-    pub fn update(&mut self, changes: Changes) {
+    pub fn update(&mut self, mut changes: Changes) {
+        // The time that a starting Envoy takes is not the change's.
+        if self.ready {
+            self.deliveries.begin(&self.node, &mut changes, &self.rollouts);
+        }
         self.readiness.host_network = changes.host_network;
         self.fresh_endpoints.extend(changes.endpoints);
         for (prefix, config) in changes.gateways {
@@ -269,13 +279,18 @@ impl Session {
         let due = self.timers.iter().take_while(|(at, _)| *at <= now);
         self.dirty.extend(due.map(|(_, prefix)| prefix.clone()));
         for prefix in std::mem::take(&mut self.dirty) {
+            self.deliveries.touch(&prefix);
             self.step(prefix, now, &mut turn.reports);
         }
         for name in std::mem::take(&mut self.fresh_endpoints) {
-            if let Some(rollout) = prefix_of(&name).and_then(|prefix| self.rollouts.get(prefix)) {
+            if let Some((prefix, rollout)) =
+                prefix_of(&name).and_then(|prefix| self.rollouts.get_key_value(prefix))
+            {
                 rollout.offer_endpoints(&name, &mut self.ledger, now);
+                self.deliveries.touch(prefix);
             }
         }
+        self.deliveries.review(&self.rollouts, &self.ledger, now);
         if !self.ready && self.offer_readiness(now) {
             self.ready = true;
             self.ledger.compact();

@@ -43,6 +43,7 @@ use crate::{
     provision::fleets::FleetState,
     report::{Affected, Tally},
     shard::Freshness,
+    telemetry::metrics::count_write_failure,
 };
 
 const WRITES_AT_ONCE: usize = 16;
@@ -185,6 +186,9 @@ impl Leader {
     fn finish(&mut self, Finished { target, aspect, basis, result }: Finished, state: &mut State) {
         self.writing.remove(&target);
         let repeats = self.attempts.finish(&target, aspect, basis, &result);
+        if let Some(error) = result.as_ref().err().filter(|error| !error.is_outdated()) {
+            count_write_failure(error.refusal().is_some());
+        }
         match &result {
             Err(error) if !error.is_outdated() && repeats.is_power_of_two() => {
                 warn!(object = %target, ?aspect, %error, "a write failed; still trying");

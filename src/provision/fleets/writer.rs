@@ -23,7 +23,7 @@ use crate::{
     lease::Term,
     names,
     provision::manifest::Manifest,
-    telemetry::metrics::count_write,
+    telemetry::metrics::{count_write, count_write_failure},
 };
 
 /// The most that an Event's note holds, in bytes.
@@ -180,7 +180,7 @@ impl Writer {
 
 fn failure(verb: &str, what: &str, error: &kube::Error) -> Failure {
     let message = format!("cannot {verb} {what}: {}", describe(error));
-    match error {
+    let failure = match error {
         kube::Error::Api(status) => match status.code {
             409 => Failure::Overtaken,
             // A patch that does not fit the object's schema is answered with 500.
@@ -189,5 +189,9 @@ fn failure(verb: &str, what: &str, error: &kube::Error) -> Failure {
             _ => Failure::Refused(message),
         },
         _ => Failure::Unavailable(message),
+    };
+    if !matches!(failure, Failure::Overtaken) {
+        count_write_failure(matches!(failure, Failure::Refused(_)));
     }
+    failure
 }

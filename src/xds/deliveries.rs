@@ -1,0 +1,98 @@
+//! The changes that are on their way to one Envoy, and its ledger, in; word of each that it has answered, out.
+//!
+//! It only watches: nothing that is sent depends on it.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    ops::Bound,
+    sync::Arc,
+    time::Instant,
+};
+
+use super::{
+    ledger::{Ledger, is_wildcard},
+    published::{Entry, Prefix, Published},
+    rollout::Rollout,
+    session::Changes,
+    slot::Standing,
+};
+use crate::{envoy::ResourceKind, fleet::NodeId, telemetry::journey::Delivery};
+
+/// For each Gateway. An Envoy that is further behind is measured by its oldest changes.
+const MOST_AWAITED: usize = 16;
+
+enum Awaited {
+    /// All of a configuration that is newer than the one that was being rolled out at the time.
+    After(Option<Arc<Published>>),
+    Endpoints(Vec<Arc<str>>),
+}
+
+#[derive(Default)]
+pub struct Deliveries {
+    awaited: HashMap<Prefix, Vec<(Awaited, Delivery)>>,
+    /// Those on which the ledger may have moved in this turn.
+    touched: BTreeSet<Prefix>,
+}
+
+type Rollouts = HashMap<Prefix, Box<Rollout>>;
+
+impl Deliveries {
+    pub fn begin(&mut self, node: &NodeId, changes: &mut Changes, rollouts: &Rollouts) {
+        for (prefix, dispatch) in changes.dispatches.drain() {
+            let awaited = if changes.gateways.contains_key(&prefix) {
+                Awaited::After(rollouts.get(&prefix).and_then(|rollout| rollout.target.clone()))
+            } else {
+                let names = changes.endpoints.range::<str, _>((Bound::Included(&*prefix), Bound::Unbounded));
+                Awaited::Endpoints(names.take_while(|name| name.starts_with(&*prefix)).cloned().collect())
+            };
+            let delivery = dispatch.deliver(node, matches!(awaited, Awaited::Endpoints(_)));
+            let list = self.awaited.entry(prefix).or_default();
+            list.extend((list.len() < MOST_AWAITED).then_some((awaited, delivery)));
+        }
+    }
+
+    pub fn touch(&mut self, prefix: &str) {
+        self.touched.extend(self.awaited.get_key_value(prefix).map(|(prefix, _)| prefix.clone()));
+    }
+
+    /// Costs the size of each touched Gateway, or for endpoints alone that of the change.
+    pub fn review(&mut self, rollouts: &Rollouts, ledger: &Ledger, now: Instant) {
+        for prefix in std::mem::take(&mut self.touched) {
+            let Some(list) = self.awaited.remove(&prefix) else { continue };
+            let Some(rollout) = rollouts.get(&prefix) else { continue };
+            let (Some(target), Some(latest)) = (&rollout.target, &rollout.latest) else { continue };
+            let mut whole = None;
+            for (awaited, delivery) in list {
+                let answer = match &awaited {
+                    Awaited::After(Some(older)) if Arc::ptr_eq(older, target) => None,
+                    Awaited::After(_) => *whole.get_or_insert_with(|| {
+                        answer(ResourceKind::ALL.into_iter().flat_map(|kind| target.of_kind(kind)), ledger)
+                    }),
+                    Awaited::Endpoints(names) => answer(
+                        names.iter().filter_map(|name| latest.get(ResourceKind::Endpoints, name)),
+                        ledger,
+                    ),
+                };
+                match answer {
+                    Some(accepted) => delivery.answered(accepted, now),
+                    None => self.awaited.entry(prefix.clone()).or_default().push((awaited, delivery)),
+                }
+            }
+        }
+    }
+}
+
+/// Whether all were accepted, once one is rejected or none is pending. Envoy subscribes only to what it uses.
+fn answer<'a>(entries: impl Iterator<Item = &'a Entry>, ledger: &Ledger) -> Option<bool> {
+    let mut answer = Some(true);
+    for entry in
+        entries.filter(|entry| is_wildcard(entry.kind) || ledger.slot(entry.kind, &entry.name).is_some())
+    {
+        match ledger.standing(entry) {
+            Standing::Accepted => {}
+            Standing::Rejected => return Some(false),
+            Standing::Pending => answer = None,
+        }
+    }
+    answer
+}
