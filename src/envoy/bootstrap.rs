@@ -11,7 +11,8 @@ use std::{
 
 use serde_json::{Value, json};
 
-use crate::{envoy::ResourceKind, fleet::FleetId};
+use super::metric_sinks;
+use crate::{envoy::ResourceKind, fleet::FleetId, parameters::MetricSink};
 
 /// The request header that carries the node ID, so that a replica can turn a stream away unread.
 pub const NODE_HEADER: &str = "x-berth-node";
@@ -60,6 +61,7 @@ pub struct Bootstrap {
     /// Over all listeners.
     pub max_connections: u64,
     pub timers: Timers,
+    pub metric_sinks: Vec<MetricSink>,
 }
 
 /// How soon an Envoy gives up on a replica and tries the next.
@@ -99,6 +101,7 @@ impl Bootstrap {
             max_heap_bytes: None,
             max_connections: 500_000,
             timers: Timers::default(),
+            metric_sinks: Vec::new(),
         }
     }
 }
@@ -106,7 +109,7 @@ impl Bootstrap {
 pub fn render(bootstrap: &Bootstrap) -> Value {
     // With a fetch timeout, an Envoy that reaches no replica would start with nothing.
     let from_ads = json!({"ads": {}, "resource_api_version": "V3", "initial_fetch_timeout": "0s"});
-    json!({
+    let mut rendered = json!({
         "node": {
             "id": node_id(bootstrap),
             "cluster": bootstrap.fleet.to_string(),
@@ -128,7 +131,9 @@ pub fn render(bootstrap: &Bootstrap) -> Value {
                 "envoy.reloadable_features.enable_formatter_for_ratelimit_action_descriptor_value": true,
             }},
         ]},
-    })
+    });
+    metric_sinks::add(&mut rendered, bootstrap);
+    rendered
 }
 
 /// The names and texts of the files that go in `files_dir`. They hold only paths: Envoy follows changes to a
@@ -153,7 +158,7 @@ pub fn files(bootstrap: &Bootstrap) -> [(&'static str, String); 2] {
     ]
 }
 
-fn node_id(bootstrap: &Bootstrap) -> String {
+pub(super) fn node_id(bootstrap: &Bootstrap) -> String {
     match &bootstrap.pod {
         Some(pod) => format!("{}/{pod}", bootstrap.fleet),
         None => format!("{}/$({POD_VARIABLE})", bootstrap.fleet),
@@ -168,7 +173,7 @@ fn seconds(duration: Duration) -> String {
     format!("{}.{:03}s", duration.as_secs(), duration.subsec_millis())
 }
 
-fn typed(message: &str, mut fields: Value) -> Value {
+pub(super) fn typed(message: &str, mut fields: Value) -> Value {
     fields["@type"] = format!("type.googleapis.com/envoy.extensions.{message}").into();
     fields
 }
@@ -192,10 +197,17 @@ fn ads(bootstrap: &Bootstrap) -> Value {
     })
 }
 
-fn load_assignment(cluster: &str, addresses: impl IntoIterator<Item = Value>) -> Value {
+pub(super) fn load_assignment(cluster: &str, addresses: impl IntoIterator<Item = Value>) -> Value {
     let endpoints: Vec<Value> =
         addresses.into_iter().map(|address| json!({"endpoint": {"address": address}})).collect();
     json!({"cluster_name": cluster, "endpoints": [{"lb_endpoints": endpoints}]})
+}
+
+/// The protocol options of a cluster that speaks gRPC.
+pub(super) fn http2(options: Value) -> Value {
+    const NAME: &str = "upstreams.http.v3.HttpProtocolOptions";
+    let options = json!({"explicit_http_config": {"http2_protocol_options": options}});
+    json!({format!("envoy.extensions.{NAME}"): typed(NAME, options)})
 }
 
 fn xds_cluster(bootstrap: &Bootstrap) -> Value {
@@ -212,12 +224,7 @@ fn xds_cluster(bootstrap: &Bootstrap) -> Value {
         "lb_policy": "ROUND_ROBIN",
         "connect_timeout": seconds(timers.connect_timeout),
         "load_assignment": load_assignment(XDS_CLUSTER, addresses),
-        "typed_extension_protocol_options": {
-            "envoy.extensions.upstreams.http.v3.HttpProtocolOptions": typed(
-                "upstreams.http.v3.HttpProtocolOptions",
-                json!({"explicit_http_config": {"http2_protocol_options": {"connection_keepalive": pings}}}),
-            ),
-        },
+        "typed_extension_protocol_options": http2(json!({"connection_keepalive": pings})),
         "transport_socket": {
             "name": "envoy.transport_sockets.tls",
             "typed_config": typed("transport_sockets.tls.v3.UpstreamTlsContext", json!({

@@ -59,6 +59,9 @@ impl Builder {
                 build.port(*port, *container_port, listeners);
             }
         }
+        if !build.config.ports.is_empty() {
+            model.collectors.iter().for_each(|collector| build.backend(collector));
+        }
         let Build { mut config, secrets, .. } = build;
         config.resources.extend(secrets.into_values());
         let served = model.ports.iter().filter(|(port, _)| ports.contains_key(port));

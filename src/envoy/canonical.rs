@@ -21,6 +21,11 @@ fn maps(package: &str, name: &str) -> &'static [&'static [u32]] {
         // log_format.json_format.fields
         ("envoy.extensions.access_loggers.stream.v3", "StdoutAccessLog") => &[&[1, 2, 1]],
         ("envoy.extensions.access_loggers.file.v3", "FileAccessLog") => &[&[5, 2, 1]],
+        // attributes
+        (
+            "envoy.extensions.tracers.opentelemetry.resource_detectors.v3",
+            "StaticConfigResourceDetectorConfig",
+        ) => &[&[1]],
         // providers, and requirement_map
         ("envoy.extensions.filters.http.jwt_authn.v3", "JwtAuthentication") => &[&[1], &[5]],
         // check_settings.context_extensions

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use envoy_types::pb::{
     envoy::{
         config::cluster::v3::{
-            CircuitBreakers, Cluster, circuit_breakers,
+            CircuitBreakers, Cluster, TrackClusterStats, circuit_breakers,
             cluster::{self, ClusterDiscoveryType, DiscoveryType, common_lb_config},
         },
         extensions::{
@@ -35,6 +35,12 @@ pub fn cluster(scope: Scope, backend: &Backend) -> Resource {
     let name = scope.cluster(Some(backend));
     let stats = stat_name(&name);
     let limit = proto::count(scope.options.max_connections);
+    let telemetry = &scope.options.telemetry;
+    let tracked = TrackClusterStats {
+        per_endpoint_stats: telemetry.per_endpoint_stats,
+        request_response_sizes: telemetry.size_stats,
+        timeout_budgets: false,
+    };
     let mut cluster = Cluster {
         name: name.clone(),
         alt_stat_name: if stats == name { String::new() } else { stats },
@@ -54,6 +60,7 @@ pub fn cluster(scope: Scope, backend: &Backend) -> Resource {
             }],
             ..Default::default()
         }),
+        track_cluster_stats: (tracked != TrackClusterStats::default()).then_some(tracked),
         typed_extension_protocol_options: protocol_options(backend.protocol),
         transport_socket: backend.tls.as_ref().map(|settings| tls::upstream(scope, settings)),
         ..Default::default()

@@ -20,6 +20,7 @@ use super::{
     policy::{self, HOOKS, Stage},
     proto,
     scope::Scope,
+    tracing::tracing,
 };
 use crate::{
     key::ListenerPort,
@@ -62,6 +63,7 @@ pub fn connection_manager(
         merge_slashes: true,
         path_with_escaped_slashes_action: PathWithEscapedSlashesAction::UnescapeAndRedirect.into(),
         access_log: access_log::access_logs(scope, port, access_log::HTTP),
+        tracing: scope.options.telemetry.tracing.as_ref().map(|settings| tracing(scope, settings)),
         ..Default::default()
     };
     if let Some(clients) = clients {

@@ -22,6 +22,11 @@ impl Scope<'_> {
         format!("{}/{rest}", self.gateway)
     }
 
+    /// How a log line or a span names the Gateway.
+    pub fn identity(&self) -> [(&'static str, &str); 2] {
+        [("gateway_namespace", &self.gateway.namespace), ("gateway_name", &self.gateway.name)]
+    }
+
     pub fn listener(&self, port: ListenerPort) -> String {
         self.name(format_args!("{}/{}", port.transport.as_str().to_ascii_lowercase(), port.number))
     }

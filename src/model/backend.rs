@@ -3,7 +3,7 @@
 use std::{net::IpAddr, sync::Arc};
 
 use super::{Trust, client::Relay, policy::Applied, traffic::Traffic};
-use crate::key::ObjectKey;
+use crate::{key::ObjectKey, parameters::Collector};
 
 /// Backends of one name are equal, and share a cluster within a Gateway.
 #[derive(Debug, Clone, PartialEq)]
@@ -84,6 +84,11 @@ pub struct Weighted {
     pub weight: u32,
     /// `None` for an invalid backend, whose share is refused.
     pub backend: Option<Arc<Backend>>,
+}
+
+/// It depends on nothing that is looked up, so no listener changes with the collector's Service.
+pub fn collector_name(collector: &Collector, is_grpc: bool) -> String {
+    format!("{}/{collector}", if is_grpc { "otlp" } else { "zipkin" })
 }
 
 /// Whether a tenant may have Envoy connect to the address. Those that lead to Envoy's own host, or to a

@@ -17,7 +17,7 @@ pub mod traffic;
 use std::{collections::BTreeMap, net::IpAddr};
 
 pub use backend::{
-    AltName, Backend, BackendProtocol, BackendTls, ServicePort, Target, Weighted, is_routable,
+    AltName, Backend, BackendProtocol, BackendTls, ServicePort, Target, Weighted, collector_name, is_routable,
 };
 pub use hostname::Hostname;
 pub use listener::{Certificate, ClientValidation, Listener, NameKind, Protocol, Termination, Trust};
@@ -31,6 +31,8 @@ pub struct Gateway {
     /// The listeners of a port have distinct hostnames, by which they are sorted. They are all HTTP, or
     /// all HTTPS and TLS, or a single one of TCP or UDP, and at least one is not [`Protocol::Closed`].
     pub ports: BTreeMap<ListenerPort, Vec<Listener>>,
+    /// Where its logs and spans go. Each has its [`collector_name`].
+    pub collectors: Vec<Arc<Backend>>,
 }
 
 /// What holds for all of a Gateway's resources.

@@ -4,9 +4,16 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::{Fault, fault};
-use crate::api::envoy_proxy::{AccessLogSetting, AccessLogSpec, EnvoyProxySpec};
+use super::{
+    Fault,
+    collector::{self, Otlp, is_header_name},
+    fault,
+};
+use crate::api::envoy_proxy::{
+    AccessLogSetting, AccessLogSink, AccessLogSinkType, AccessLogSpec, TelemetrySpec,
+};
 
+const SETTINGS: &str = "spec.telemetry.accessLog.settings";
 pub(super) const STANDARD_OUTPUT: &str = "/dev/stdout";
 
 /// Operators that take no argument.
@@ -27,8 +34,15 @@ const PLAIN: &str = "BYTES_RECEIVED BYTES_SENT CONNECTION_ID CONNECTION_TERMINAT
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct AccessLog {
     pub format: LogFormat,
-    /// A file in Envoy's container.
-    pub path: String,
+    pub sink: LogSink,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum LogSink {
+    /// A path in Envoy's container.
+    File(String),
+    OpenTelemetry(Otlp),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
@@ -41,56 +55,69 @@ pub enum LogFormat {
     Json(BTreeMap<String, String>),
 }
 
-fn written(spec: &EnvoyProxySpec) -> Option<&AccessLogSpec> {
-    spec.telemetry.as_ref()?.access_log.as_ref()
+/// Each sink as it is written, with its field.
+pub(super) fn written_sinks(spec: &TelemetrySpec) -> impl Iterator<Item = (String, &AccessLogSink)> {
+    let settings = spec.access_log.iter().flat_map(|log| log.settings.iter().flatten());
+    settings.enumerate().flat_map(|(outer, setting)| {
+        let sinks = setting.sinks.iter().flatten().enumerate();
+        sinks.map(move |(inner, sink)| (format!("{SETTINGS}[{outer}].sinks[{inner}]"), sink))
+    })
 }
 
-pub(super) fn effective(spec: &EnvoyProxySpec) -> Vec<AccessLog> {
-    match written(spec) {
-        Some(AccessLogSpec { disable: Some(true), .. }) => Vec::new(),
-        Some(AccessLogSpec { settings: Some(settings), .. }) => settings.iter().flat_map(logs).collect(),
-        _ => logs(&AccessLogSetting::default()),
-    }
-}
-
-fn logs(setting: &AccessLogSetting) -> Vec<AccessLog> {
-    let format = setting.format.clone().unwrap_or_default();
-    let format = match (format.text, format.json) {
-        (Some(text), _) => LogFormat::Text(format!("{}\n", text.trim_end_matches('\n'))),
-        (_, Some(json)) if !json.is_empty() => LogFormat::Json(json),
-        _ => LogFormat::Default,
-    };
-    let sinks = setting.sinks.clone().unwrap_or_else(|| vec![Default::default()]);
-    let paths = sinks.into_iter().map(|sink| sink.file.and_then(|file| file.path));
-    paths
-        .map(|path| AccessLog { format: format.clone(), path: path.unwrap_or(STANDARD_OUTPUT.into()) })
-        .collect()
-}
-
-pub(super) fn check(spec: &EnvoyProxySpec) -> Result<(), Fault> {
-    let settings = written(spec).and_then(|log| log.settings.as_deref()).unwrap_or_default();
-    for (index, setting) in settings.iter().enumerate() {
-        let field = format!("spec.telemetry.accessLog.settings[{index}]");
-        for log in logs(setting) {
-            if !log.path.starts_with('/') || log.path.contains(char::is_control) {
-                return fault(format!("{field}.sinks"), format!("{:?} is not an absolute path", log.path));
-            }
-            match &log.format {
-                LogFormat::Default => {}
-                LogFormat::Text(text) => {
-                    check_format(text).or_else(|cause| fault(format!("{field}.format.text"), cause))?;
-                }
-                LogFormat::Json(json) => json.iter().try_for_each(|(key, text)| {
-                    check_format(text).or_else(|cause| fault(format!("{field}.format.json[{key}]"), cause))
-                })?,
-            }
+/// Settings are checked even while logs are off.
+pub(super) fn parse(spec: &AccessLogSpec) -> Result<Vec<AccessLog>, Fault> {
+    let mut logs = Vec::new();
+    for (index, setting) in spec.settings.as_deref().unwrap_or(&[Default::default()]).iter().enumerate() {
+        let field = format!("{SETTINGS}[{index}]");
+        let format = format(&field, setting)?;
+        for (index, written) in setting.sinks.as_deref().unwrap_or(&[Default::default()]).iter().enumerate() {
+            logs.push(AccessLog {
+                format: format.clone(),
+                sink: sink(&format!("{field}.sinks[{index}]"), written)?,
+            });
         }
     }
-    Ok(())
+    Ok(if spec.disable == Some(true) { Vec::new() } else { logs })
+}
+
+fn format(field: &str, setting: &AccessLogSetting) -> Result<LogFormat, Fault> {
+    let format = setting.format.clone().unwrap_or_default();
+    match (format.text, format.json) {
+        (Some(text), _) => {
+            check_format(&text).or_else(|cause| fault(format!("{field}.format.text"), cause))?;
+            Ok(LogFormat::Text(format!("{}\n", text.trim_end_matches('\n'))))
+        }
+        (_, Some(json)) if !json.is_empty() => {
+            for (key, text) in &json {
+                check_format(text).or_else(|cause| fault(format!("{field}.format.json[{key}]"), cause))?;
+            }
+            Ok(LogFormat::Json(json))
+        }
+        _ => Ok(LogFormat::Default),
+    }
+}
+
+fn sink(field: &str, written: &AccessLogSink) -> Result<LogSink, Fault> {
+    match (written.r#type, &written.file, &written.open_telemetry) {
+        (None | Some(AccessLogSinkType::File), file, None) => {
+            let path = file.as_ref().and_then(|file| file.path.as_deref()).unwrap_or(STANDARD_OUTPUT);
+            if !path.starts_with('/') || path.contains(char::is_control) {
+                return fault(format!("{field}.file.path"), format!("{path:?} is not an absolute path"));
+            }
+            Ok(LogSink::File(path.to_owned()))
+        }
+        (None | Some(AccessLogSinkType::OpenTelemetry), None, Some(sink)) => {
+            let field = format!("{field}.openTelemetry");
+            let collector = collector::collector(&field, sink.collector())?;
+            let resource = sink.resource_attributes.as_ref().or(sink.resources.as_ref());
+            collector::otlp(&field, collector, &sink.headers, resource).map(LogSink::OpenTelemetry)
+        }
+        _ => fault(field, "must have the one of file and openTelemetry that its type names"),
+    }
 }
 
 /// Envoy rejects a whole listener for one operator that it does not know, so only known ones pass.
-fn check_format(format: &str) -> Result<(), String> {
+pub(super) fn check_format(format: &str) -> Result<(), String> {
     if format.contains('\0') {
         return Err("holds a NUL character".into());
     }
@@ -104,10 +131,7 @@ fn check_format(format: &str) -> Result<(), String> {
         let Some((length, tail)) = tail.split_once('%') else {
             return Err("has a % that is not closed; write %% for the character itself".into());
         };
-        let is_header = |name: &str| {
-            let name = name.strip_prefix(':').unwrap_or(name);
-            !name.is_empty() && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b))
-        };
+        let is_header = |name: &str| is_header_name(name.strip_prefix(':').unwrap_or(name));
         let known = match (name, argument) {
             ("", None) => length.is_empty(),
             ("REQ" | "RESP" | "TRAILER", Some(headers)) => {

@@ -4,7 +4,7 @@ use std::{ops::RangeInclusive, sync::Arc, time::Duration};
 
 use k8s_openapi::api::core::v1::Container;
 
-use super::{AccessLog, access_log, validate};
+use super::{MetricSink, Telemetry, telemetry, validate};
 use crate::api::envoy_proxy::{
     ContainerSpec, EnvoyProxySpec, FleetMode, IpFamilies, IpFamily, IpFamilyPolicy, KubernetesProvider,
     Patch, PodSpec, ProviderType, ServiceSpec, ServiceType, Tenants,
@@ -21,6 +21,7 @@ pub struct Parameters {
     pub host_network: bool,
     pub limits: Limits,
     pub telemetry: Telemetry,
+    pub metric_sinks: Vec<MetricSink>,
     pub drain_timeout: Duration,
     pub min_drain_duration: Duration,
     /// Merged, and without defaults.
@@ -33,14 +34,6 @@ pub struct Limits {
     pub routes_per_gateway: usize,
     pub config_bytes_per_gateway: usize,
     pub connections_per_gateway: u32,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Telemetry {
-    /// Empty when access logs are off.
-    pub access_logs: Vec<AccessLog>,
-    pub per_route_stats: bool,
 }
 
 /// What a Deployment's and a DaemonSet's settings have in common.
@@ -121,7 +114,7 @@ impl Parameters {
                 .unwrap_or(Duration::from_secs(default))
         };
         let drain_timeout = duration(shutdown.drain_timeout, 60);
-        let metrics = spec.telemetry.as_ref().and_then(|telemetry| telemetry.metrics.as_ref());
+        let (telemetry, metric_sinks) = telemetry::parse(&spec).unwrap_or_default();
         Self {
             mode: fleet.mode.unwrap_or(FleetMode::Shared),
             max_gateways: number(fleet.max_gateways, 250),
@@ -134,10 +127,8 @@ impl Parameters {
                 config_bytes_per_gateway: number(limits.config_bytes_per_gateway, 32 << 20),
                 connections_per_gateway: number(limits.connections_per_gateway, 100_000),
             },
-            telemetry: Telemetry {
-                access_logs: access_log::effective(&spec),
-                per_route_stats: metrics.and_then(|metrics| metrics.enable_per_route_stats).unwrap_or(false),
-            },
+            telemetry,
+            metric_sinks,
             drain_timeout,
             min_drain_duration: duration(shutdown.min_drain_duration, 10).min(drain_timeout),
             spec,

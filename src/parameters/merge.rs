@@ -21,6 +21,14 @@ pub(super) fn over(class: &EnvoyProxySpec, gateway: &EnvoyProxySpec) -> Result<E
     if let Some(Value::Object(inherited)) = merged.pointer_mut("/provider/kubernetes") {
         follow_kind(inherited, &own["provider"]["kubernetes"]);
     }
+    if let Some(Value::Object(inherited)) = merged.pointer_mut("/telemetry/tracing") {
+        // The class's headers must not go to the Gateway's collector.
+        for fields in [&["provider"][..], &["samplingRate", "samplingFraction"]] {
+            if fields.iter().any(|name| own["telemetry"]["tracing"].get(name).is_some()) {
+                inherited.retain(|name, _| !fields.contains(&name.as_str()));
+            }
+        }
+    }
     merge("spec", &mut merged, own);
     field(&serde_json::json!({"spec": merged}), "spec")
 }

@@ -5,21 +5,27 @@
 //! ConfigMap, stay in force.
 
 mod access_log;
+mod collector;
 mod effective;
 mod kept;
 mod merge;
 mod metadata;
 pub mod patch;
+mod telemetry;
 mod tenant;
 #[cfg(test)]
 mod tests;
+mod tracing;
 mod validate;
 
 use std::sync::Arc;
 
-pub use access_log::{AccessLog, LogFormat};
-pub use effective::{Limits, Parameters, Telemetry, Workload};
+pub use self::tracing::{Sampler, Tag, Tracer, Tracing};
+pub use access_log::{AccessLog, LogFormat, LogSink};
+pub use collector::{Collector, Otlp};
+pub use effective::{Limits, Parameters, Workload};
 pub use kept::{Keep, subject_of, to_keep};
+pub use telemetry::{MetricSink, Telemetry};
 
 pub use crate::api::envoy_proxy::FleetMode;
 use crate::{
@@ -134,6 +140,7 @@ fn current_of_gateway(
     let site = format!("Gateway {}: spec.infrastructure.parametersRef", gateway.meta.key);
     let (key, written) = follow(reader, &site, reference, Some(&gateway.meta.key.namespace))?;
     let merged = tenant::check(class, &written)
+        .and_then(|()| telemetry::check_tenant(class, &written, &key.namespace))
         .and_then(|()| merge::over(&class.spec, &written))
         .and_then(|merged| validate::check(&merged).map(|()| merged))
         .map_err(|fault| Problem::within(&key, &fault))?;

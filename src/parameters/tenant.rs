@@ -134,7 +134,12 @@ fn guarded(class: &Parameters, own: &EnvoyProxySpec) -> Vec<(String, Permission)
         ("envoyHpa", kubernetes.envoy_hpa.and_then(|hpa| hpa.patch)),
         ("envoyPDB", kubernetes.envoy_pdb.and_then(|pdb| pdb.patch)),
     ];
-    let writes_files = access_log::effective(own).iter().any(|log| log.path != access_log::STANDARD_OUTPUT);
+    let writes_files = own.telemetry.iter().flat_map(access_log::written_sinks).any(|(_, sink)| {
+        sink.file
+            .as_ref()
+            .and_then(|file| file.path.as_ref())
+            .is_some_and(|path| path != access_log::STANDARD_OUTPUT)
+    });
     (in_workload.into_iter().filter(|(_, is_set, _)| *is_set))
         .map(|(name, _, permission)| (format!("{}.{name}", workload.field()), permission))
         .chain(

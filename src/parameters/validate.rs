@@ -15,7 +15,7 @@ use k8s_openapi::api::{
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::{Fault, Workload, access_log, effective, fault, metadata, patch};
+use super::{Fault, Workload, effective, fault, metadata, patch, telemetry};
 use crate::{
     api::envoy_proxy::{EnvoyProxySpec, KubernetesProvider, Patch, ServiceSpec},
     envoy::bootstrap::POD_VARIABLE,
@@ -62,7 +62,7 @@ pub(super) fn check(spec: &EnvoyProxySpec) -> Result<(), Fault> {
             );
         }
     }
-    access_log::check(spec)?;
+    telemetry::parse(spec)?;
     if let Some(tenants) = &spec.tenants {
         if let Some(text) = tenants.addresses.iter().flatten().find(|text| block(text).is_none()) {
             return fault("spec.tenants.addresses", format!("{text:?} is not an IP address or a CIDR block"));

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use super::{
     GatewayVerdict, ListenerSetVerdict, ListenerVerdict, Request, Resolved, RouteMemo, attachment,
     budget::Budget,
-    certificates, client, conflict,
+    certificates, client, collectors, conflict,
     fault::{At, Fault, Reason, each},
     listener::port_of,
     members::{Member, members},
@@ -65,13 +65,15 @@ pub fn gateway(reader: &Reader, request: &Request, memo: &mut RouteMemo) -> Opti
     let mut budget = Budget::new(in_force.limits);
     members.iter_mut().flat_map(|member| &mut member.listeners).for_each(|each| budget.admit_listener(each));
     conflict::mark_overlaps(&mut members);
-    let attached = attachment::attach(engine, &mut members, &mut budget);
+    let mut attached = attachment::attach(engine, &mut members, &mut budget);
+    let (collectors, missing_collectors) =
+        collectors::backends(reader, settings, &in_force.telemetry, &mut attached.policies);
 
     let client_certificate = client_certificate(reader, gateway);
     let options = options(reader, request, &in_force, client_certificate.clone().ok().flatten());
     let declared =
         distinct(members.iter().flat_map(|member| &member.listeners).map(|each| each.verdict.port));
-    let model = model::Gateway { options, ports: ports(&mut members) };
+    let model = model::Gateway { options, ports: ports(&mut members), collectors };
 
     let refusal = match &parameters.problem {
         Some(problem) => Some(Condition::new("Accepted", false, problem.reason, &problem.message)),
@@ -97,7 +99,7 @@ pub fn gateway(reader: &Reader, request: &Request, memo: &mut RouteMemo) -> Opti
             uid: gateway.meta.uid.clone(),
             generation: gateway.meta.generation,
             accepted,
-            unresolved: client_certificate.err().into_iter().collect(),
+            unresolved: client_certificate.err().into_iter().chain(missing_collectors).collect(),
             insecure: validations
                 .filter_map(|tls| tls.validation.as_ref()?.mode.as_deref())
                 .any(|mode| mode == "AllowInsecureFallback"),
@@ -134,6 +136,7 @@ pub fn failed(reader: &Reader, request: &Request, last: Option<&Resolved>) -> Op
             model: model::Gateway {
                 options: options(reader, request, &Parameters::default(), None),
                 ports: BTreeMap::new(),
+                collectors: Vec::new(),
             },
             verdict,
             set_verdicts: BTreeMap::new(),

@@ -12,6 +12,7 @@ mod backend_tls;
 mod budget;
 mod certificates;
 mod client;
+mod collectors;
 mod conflict;
 mod fault;
 mod filter;

@@ -5016,7 +5016,7 @@ spec:
                     type: string
                 type: object
               telemetry:
-                description: Access logs and metrics.
+                description: Access logs, metrics and tracing.
                 properties:
                   accessLog:
                     description: One line for each request or connection. By default JSON on standard output.
@@ -5069,10 +5069,103 @@ spec:
                                         minLength: 1
                                         type: string
                                     type: object
+                                  openTelemetry:
+                                    description: >-
+                                      A collector of OTLP over gRPC. A text format gives each record's body, and JSON
+                                      its attributes.
+                                    properties:
+                                      backendRefs:
+                                        description: The collector's Service. A BackendTLSPolicy on it applies to logs and spans.
+                                        items:
+                                          properties:
+                                            group:
+                                              description: The API group, which is empty for a Service.
+                                              maxLength: 253
+                                              type: string
+                                            kind:
+                                              description: Service, the default, is the only kind that is supported.
+                                              maxLength: 63
+                                              type: string
+                                            name:
+                                              description: The Service's name.
+                                              maxLength: 253
+                                              minLength: 1
+                                              type: string
+                                            namespace:
+                                              description: >-
+                                                By default the EnvoyProxy's own. A Gateway's EnvoyProxy can name another only
+                                                as its class does.
+                                              maxLength: 63
+                                              minLength: 1
+                                              type: string
+                                            port:
+                                              description: The Service's port.
+                                              format: int32
+                                              maximum: 65535
+                                              minimum: 1
+                                              type: integer
+                                          required:
+                                          - name
+                                          - port
+                                          type: object
+                                        maxItems: 1
+                                        minItems: 1
+                                        type: array
+                                      headers:
+                                        description: Headers of each export.
+                                        items:
+                                          properties:
+                                            name:
+                                              description: The header's name.
+                                              maxLength: 256
+                                              minLength: 1
+                                              type: string
+                                            value:
+                                              description: Its value, which is sent as written.
+                                              maxLength: 4096
+                                              minLength: 1
+                                              type: string
+                                          required:
+                                          - name
+                                          - value
+                                          type: object
+                                        maxItems: 32
+                                        minItems: 1
+                                        type: array
+                                      host:
+                                        description: The collector's DNS name or IPv4 address, used if there is no backendRefs.
+                                        maxLength: 253
+                                        minLength: 1
+                                        type: string
+                                      port:
+                                        description: The port that goes with host. The default is 4317.
+                                        format: int32
+                                        maximum: 65535
+                                        minimum: 1
+                                        type: integer
+                                      resourceAttributes:
+                                        additionalProperties:
+                                          type: string
+                                        description: >-
+                                          Attributes of the records' resource. service.name is NAME.NAMESPACE of the
+                                          Gateway by default.
+                                        maxProperties: 64
+                                        type: object
+                                      resources:
+                                        additionalProperties:
+                                          type: string
+                                        description: Another name for resourceAttributes.
+                                        maxProperties: 64
+                                        type: object
+                                    type: object
+                                    x-kubernetes-validations:
+                                    - message: set backendRefs or host
+                                      rule: has(self.backendRefs) || has(self.host)
                                   type:
-                                    description: The kind of sink.
+                                    description: File or OpenTelemetry. By default, whichever of the two fields is set.
                                     enum:
                                     - File
+                                    - OpenTelemetry
                                     type: string
                                 type: object
                               maxItems: 8
@@ -5086,10 +5179,429 @@ spec:
                   metrics:
                     description: Envoy's statistics.
                     properties:
+                      enablePerEndpointStats:
+                        description: Adds series for each endpoint of each backend.
+                        type: boolean
                       enablePerRouteStats:
                         description: "Adds series for each route to those for each Gateway. Off by default: they cost Envoy memory."
                         type: boolean
+                      enableRequestResponseSizesStats:
+                        description: Adds histograms of the sizes of headers and bodies for each backend.
+                        type: boolean
+                      sinks:
+                        description: >-
+                          Where Envoy pushes its metrics, besides serving them to Prometheus. Set on a
+                          class only. An edit restarts the pods.
+                        items:
+                          properties:
+                            openTelemetry:
+                              description: >-
+                                A collector of OTLP over gRPC, without TLS. A Service is reached by its DNS
+                                name.
+                              properties:
+                                backendRefs:
+                                  description: The collector's Service. A BackendTLSPolicy on it applies to logs and spans.
+                                  items:
+                                    properties:
+                                      group:
+                                        description: The API group, which is empty for a Service.
+                                        maxLength: 253
+                                        type: string
+                                      kind:
+                                        description: Service, the default, is the only kind that is supported.
+                                        maxLength: 63
+                                        type: string
+                                      name:
+                                        description: The Service's name.
+                                        maxLength: 253
+                                        minLength: 1
+                                        type: string
+                                      namespace:
+                                        description: >-
+                                          By default the EnvoyProxy's own. A Gateway's EnvoyProxy can name another only
+                                          as its class does.
+                                        maxLength: 63
+                                        minLength: 1
+                                        type: string
+                                      port:
+                                        description: The Service's port.
+                                        format: int32
+                                        maximum: 65535
+                                        minimum: 1
+                                        type: integer
+                                    required:
+                                    - name
+                                    - port
+                                    type: object
+                                  maxItems: 1
+                                  minItems: 1
+                                  type: array
+                                headers:
+                                  description: Headers of each export.
+                                  items:
+                                    properties:
+                                      name:
+                                        description: The header's name.
+                                        maxLength: 256
+                                        minLength: 1
+                                        type: string
+                                      value:
+                                        description: Its value, which is sent as written.
+                                        maxLength: 4096
+                                        minLength: 1
+                                        type: string
+                                    required:
+                                    - name
+                                    - value
+                                    type: object
+                                  maxItems: 32
+                                  minItems: 1
+                                  type: array
+                                host:
+                                  description: The collector's DNS name or IPv4 address, used if there is no backendRefs.
+                                  maxLength: 253
+                                  minLength: 1
+                                  type: string
+                                port:
+                                  description: The port that goes with host. The default is 4317.
+                                  format: int32
+                                  maximum: 65535
+                                  minimum: 1
+                                  type: integer
+                                reportCountersAsDeltas:
+                                  description: Sends each counter's increase rather than its total.
+                                  type: boolean
+                                reportHistogramsAsDeltas:
+                                  description: The same for histograms.
+                                  type: boolean
+                                resourceAttributes:
+                                  additionalProperties:
+                                    type: string
+                                  description: Attributes of the metrics' resource. service.name is envoy by default.
+                                  maxProperties: 64
+                                  type: object
+                              type: object
+                              x-kubernetes-validations:
+                              - message: set backendRefs or host
+                                rule: has(self.backendRefs) || has(self.host)
+                            type:
+                              description: OpenTelemetry is the only type.
+                              enum:
+                              - OpenTelemetry
+                              type: string
+                          required:
+                          - openTelemetry
+                          type: object
+                        maxItems: 4
+                        type: array
                     type: object
+                  tracing:
+                    description: Spans of HTTP requests. Off by default.
+                    properties:
+                      clientSamplingFraction:
+                        description: >-
+                          The share to trace of the requests that ask for it with x-client-trace-id. By
+                          default none.
+                        properties:
+                          denominator:
+                            description: The whole. The default is 100.
+                            format: int64
+                            maximum: 2147483647
+                            minimum: 1
+                            type: integer
+                          numerator:
+                            description: The part.
+                            format: int64
+                            maximum: 2147483647
+                            minimum: 0
+                            type: integer
+                        required:
+                        - numerator
+                        type: object
+                        x-kubernetes-validations:
+                        - message: numerator must not be above denominator, whose default is 100
+                          rule: "self.numerator <= (has(self.denominator) ? self.denominator : 100)"
+                      customTags:
+                        additionalProperties:
+                          properties:
+                            environment:
+                              description: A variable of Envoy's container. Set on a class only.
+                              properties:
+                                defaultValue:
+                                  description: >-
+                                    The value if there is nothing of that name. By default the attribute is left
+                                    out.
+                                  maxLength: 4096
+                                  type: string
+                                name:
+                                  description: The name to look up.
+                                  maxLength: 256
+                                  minLength: 1
+                                  type: string
+                              required:
+                              - name
+                              type: object
+                            literal:
+                              description: A fixed value.
+                              properties:
+                                value:
+                                  description: The value, which is sent as written.
+                                  maxLength: 4096
+                                  minLength: 1
+                                  type: string
+                              required:
+                              - value
+                              type: object
+                            requestHeader:
+                              description: A header of the request.
+                              properties:
+                                defaultValue:
+                                  description: >-
+                                    The value if there is nothing of that name. By default the attribute is left
+                                    out.
+                                  maxLength: 4096
+                                  type: string
+                                name:
+                                  description: The name to look up.
+                                  maxLength: 256
+                                  minLength: 1
+                                  type: string
+                              required:
+                              - name
+                              type: object
+                            type:
+                              description: Which of the other fields gives the value. The default is Literal.
+                              enum:
+                              - Literal
+                              - Environment
+                              - RequestHeader
+                              type: string
+                          type: object
+                        description: More attributes. Those in tags take precedence.
+                        maxProperties: 64
+                        type: object
+                      overallSamplingFraction:
+                        description: The share to keep of the requests that the other rates select. By default all.
+                        properties:
+                          denominator:
+                            description: The whole. The default is 100.
+                            format: int64
+                            maximum: 2147483647
+                            minimum: 1
+                            type: integer
+                          numerator:
+                            description: The part.
+                            format: int64
+                            maximum: 2147483647
+                            minimum: 0
+                            type: integer
+                        required:
+                        - numerator
+                        type: object
+                        x-kubernetes-validations:
+                        - message: numerator must not be above denominator, whose default is 100
+                          rule: "self.numerator <= (has(self.denominator) ? self.denominator : 100)"
+                      provider:
+                        description: Where spans go. It is required, unless the class's EnvoyProxy has one.
+                        properties:
+                          backendRefs:
+                            description: The collector's Service. A BackendTLSPolicy on it applies to logs and spans.
+                            items:
+                              properties:
+                                group:
+                                  description: The API group, which is empty for a Service.
+                                  maxLength: 253
+                                  type: string
+                                kind:
+                                  description: Service, the default, is the only kind that is supported.
+                                  maxLength: 63
+                                  type: string
+                                name:
+                                  description: The Service's name.
+                                  maxLength: 253
+                                  minLength: 1
+                                  type: string
+                                namespace:
+                                  description: >-
+                                    By default the EnvoyProxy's own. A Gateway's EnvoyProxy can name another only
+                                    as its class does.
+                                  maxLength: 63
+                                  minLength: 1
+                                  type: string
+                                port:
+                                  description: The Service's port.
+                                  format: int32
+                                  maximum: 65535
+                                  minimum: 1
+                                  type: integer
+                              required:
+                              - name
+                              - port
+                              type: object
+                            maxItems: 1
+                            minItems: 1
+                            type: array
+                          host:
+                            description: The collector's DNS name or IPv4 address, used if there is no backendRefs.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                          openTelemetry:
+                            description: The options of OpenTelemetry.
+                            properties:
+                              headers:
+                                description: Headers of each export.
+                                items:
+                                  properties:
+                                    name:
+                                      description: The header's name.
+                                      maxLength: 256
+                                      minLength: 1
+                                      type: string
+                                    value:
+                                      description: Its value, which is sent as written.
+                                      maxLength: 4096
+                                      minLength: 1
+                                      type: string
+                                  required:
+                                  - name
+                                  - value
+                                  type: object
+                                maxItems: 32
+                                minItems: 1
+                                type: array
+                              resourceAttributes:
+                                additionalProperties:
+                                  type: string
+                                description: Attributes of the spans' resource.
+                                maxProperties: 64
+                                type: object
+                              sampler:
+                                description: >-
+                                  Decides which requests are traced, in place of samplingRate and
+                                  samplingFraction.
+                                properties:
+                                  samplingPercentage:
+                                    description: The share of trace IDs that the two ratio types take. By default all.
+                                    properties:
+                                      denominator:
+                                        description: The whole. The default is 100.
+                                        format: int64
+                                        maximum: 2147483647
+                                        minimum: 1
+                                        type: integer
+                                      numerator:
+                                        description: The part.
+                                        format: int64
+                                        maximum: 2147483647
+                                        minimum: 0
+                                        type: integer
+                                    required:
+                                    - numerator
+                                    type: object
+                                    x-kubernetes-validations:
+                                    - message: numerator must not be above denominator, whose default is 100
+                                      rule: "self.numerator <= (has(self.denominator) ? self.denominator : 100)"
+                                  type:
+                                    description: >-
+                                      The default is AlwaysOn. Those that start with ParentBased follow a decision in
+                                      traceparent.
+                                    enum:
+                                    - AlwaysOn
+                                    - AlwaysOff
+                                    - TraceIdRatio
+                                    - ParentBasedAlwaysOn
+                                    - ParentBasedAlwaysOff
+                                    - ParentBasedTraceIdRatio
+                                    type: string
+                                type: object
+                            type: object
+                          port:
+                            description: The port that goes with host. The default is 4317.
+                            format: int32
+                            maximum: 65535
+                            minimum: 1
+                            type: integer
+                          serviceName:
+                            description: >-
+                              The spans' service.name, for OpenTelemetry. The default is NAME.NAMESPACE of
+                              the Gateway.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                          type:
+                            description: OpenTelemetry, the default, sends OTLP over gRPC. Zipkin sends JSON over HTTP.
+                            enum:
+                            - OpenTelemetry
+                            - Zipkin
+                            type: string
+                          zipkin:
+                            description: The options of Zipkin.
+                            properties:
+                              disableSharedSpanContext:
+                                description: Gives Envoy's span an ID of its own rather than its client's.
+                                type: boolean
+                              enable128BitTraceId:
+                                description: Makes trace IDs of 128 bits rather than 64.
+                                type: boolean
+                            type: object
+                        type: object
+                        x-kubernetes-validations:
+                        - message: set backendRefs or host
+                          rule: has(self.backendRefs) || has(self.host)
+                      samplingFraction:
+                        description: The same as a fraction, for rates down to 1 in 10000.
+                        properties:
+                          denominator:
+                            description: The whole. The default is 100.
+                            format: int64
+                            maximum: 2147483647
+                            minimum: 1
+                            type: integer
+                          numerator:
+                            description: The part.
+                            format: int64
+                            maximum: 2147483647
+                            minimum: 0
+                            type: integer
+                        required:
+                        - numerator
+                        type: object
+                        x-kubernetes-validations:
+                        - message: numerator must not be above denominator, whose default is 100
+                          rule: "self.numerator <= (has(self.denominator) ? self.denominator : 100)"
+                      samplingRate:
+                        description: >-
+                          The percentage of requests to trace, of those that come with no decision. The
+                          default is 100.
+                        format: int64
+                        maximum: 100
+                        minimum: 0
+                        type: integer
+                      spanName:
+                        description: The spans' names, in place of Envoy's. They may hold the same operators.
+                        properties:
+                          client:
+                            description: The span of the client's request.
+                            maxLength: 1024
+                            type: string
+                          server:
+                            description: The span of each try at the backend.
+                            maxLength: 1024
+                            type: string
+                        type: object
+                      tags:
+                        additionalProperties:
+                          type: string
+                        description: >-
+                          Attributes of each span. A value may hold the operators of an access log's
+                          format.
+                        maxProperties: 64
+                        type: object
+                    type: object
+                    x-kubernetes-validations:
+                    - message: set samplingRate or samplingFraction, not both
+                      rule: "!(has(self.samplingRate) && has(self.samplingFraction))"
                 type: object
               tenants:
                 description: Who may use the class, and what they may ask for. Set on a class only.

@@ -3,11 +3,16 @@
 //! The CRD is generated from these types, and their comments are its descriptions. Every field is
 //! optional and the schema has no defaults, since a default would override the class's value in a merge.
 
+#[macro_use]
+mod collector;
 mod kubernetes;
 mod telemetry;
+mod tracing;
 
 use std::{collections::BTreeMap, sync::Arc};
 
+pub use self::tracing::*;
+pub use collector::*;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 pub use kubernetes::*;
 use serde_json::Value;
@@ -21,7 +26,13 @@ pub struct EnvoyProxy(pub Arc<EnvoyProxySpec>);
 
 impl Spec for EnvoyProxy {
     fn decode(object: &Value) -> Result<Self, DecodeError> {
-        field(object, "spec").map(Self)
+        let mut spec: EnvoyProxySpec = field(object, "spec")?;
+        if let (Some(telemetry), Some(namespace)) =
+            (&mut spec.telemetry, object["metadata"]["namespace"].as_str())
+        {
+            telemetry.qualify(namespace);
+        }
+        Ok(Self(Arc::new(spec)))
     }
 }
 
@@ -41,7 +52,7 @@ section! {
         shutdown: Shutdown,
         /// The IP families of each Gateway's Service, unless envoyService names them.
         ip_family: IpFamilies,
-        /// Access logs and metrics.
+        /// Access logs, metrics and tracing.
         telemetry: TelemetrySpec,
         /// What one tenant may use. Set on a class only.
         limits: LimitsSpec,

@@ -2,8 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use super::{Attributes, CollectorRef, CollectorSpec, ExportHeader, TracingSpec};
+
 words!(AccessLogFormatType { Text, JSON });
-words!(AccessLogSinkType { File });
+words!(AccessLogSinkType { File, OpenTelemetry });
+words!(MetricSinkType { OpenTelemetry });
 
 section! {
     TelemetrySpec {
@@ -11,6 +14,24 @@ section! {
         access_log: AccessLogSpec,
         /// Envoy's statistics.
         metrics: MetricsSpec,
+        /// Spans of HTTP requests. Off by default.
+        tracing: TracingSpec,
+    }
+}
+
+impl TelemetrySpec {
+    /// Gives each reference its namespace, since a merged spec no longer shows whose each part was.
+    pub(super) fn qualify(&mut self, namespace: &str) {
+        let settings = self.access_log.iter_mut().flat_map(|log| log.settings.iter_mut().flatten());
+        let logs = settings.flat_map(|setting| setting.sinks.iter_mut().flatten());
+        let logs = logs.filter_map(|sink| sink.open_telemetry.as_mut()?.backend_refs.as_mut());
+        let metrics = self.metrics.iter_mut().flat_map(|metrics| metrics.sinks.iter_mut().flatten());
+        let metrics = metrics.filter_map(|sink| sink.open_telemetry.as_mut()?.backend_refs.as_mut());
+        let spans =
+            self.tracing.as_mut().and_then(|tracing| tracing.provider.as_mut()?.backend_refs.as_mut());
+        for reference in logs.chain(metrics).chain(spans).flatten() {
+            reference.namespace.get_or_insert_with(|| namespace.to_owned());
+        }
     }
 }
 
@@ -54,10 +75,26 @@ section! {
 
 section! {
     AccessLogSink {
-        /// The kind of sink.
+        /// File or OpenTelemetry. By default, whichever of the two fields is set.
         r#type: AccessLogSinkType,
         /// The file to append to.
         file: FileSink,
+        /// A collector of OTLP over gRPC. A text format gives each record's body, and JSON its attributes.
+        open_telemetry: OpenTelemetryLogSink,
+    }
+}
+
+collector_section! {
+    OpenTelemetryLogSink {
+        /// Headers of each export.
+        #[schemars(length(min = 1, max = 32))]
+        headers: Vec<ExportHeader>,
+        /// Attributes of the records' resource. service.name is NAME.NAMESPACE of the Gateway by default.
+        #[schemars(extend("maxProperties" = 64))]
+        resource_attributes: Attributes,
+        /// Another name for resourceAttributes.
+        #[schemars(extend("maxProperties" = 64))]
+        resources: Attributes,
     }
 }
 
@@ -73,5 +110,38 @@ section! {
     MetricsSpec {
         /// Adds series for each route to those for each Gateway. Off by default: they cost Envoy memory.
         enable_per_route_stats: bool,
+        /// Adds series for each endpoint of each backend.
+        enable_per_endpoint_stats: bool,
+        /// Adds histograms of the sizes of headers and bodies for each backend.
+        enable_request_response_sizes_stats: bool,
+        /// Where Envoy pushes its metrics, besides serving them to Prometheus. Set on a class only. An edit
+        /// restarts the pods.
+        #[schemars(length(max = 4))]
+        sinks: Vec<MetricSinkSpec>,
+    }
+}
+
+section! {
+    #[schemars(extend("required" = ["openTelemetry"]))]
+    MetricSinkSpec {
+        /// OpenTelemetry is the only type.
+        r#type: MetricSinkType,
+        /// A collector of OTLP over gRPC, without TLS. A Service is reached by its DNS name.
+        open_telemetry: OpenTelemetryMetricSink,
+    }
+}
+
+collector_section! {
+    OpenTelemetryMetricSink {
+        /// Headers of each export.
+        #[schemars(length(min = 1, max = 32))]
+        headers: Vec<ExportHeader>,
+        /// Attributes of the metrics' resource. service.name is envoy by default.
+        #[schemars(extend("maxProperties" = 64))]
+        resource_attributes: Attributes,
+        /// Sends each counter's increase rather than its total.
+        report_counters_as_deltas: bool,
+        /// The same for histograms.
+        report_histograms_as_deltas: bool,
     }
 }

@@ -88,13 +88,14 @@ fn bootstrap_of(fleet: &Fleet) -> Bootstrap {
         dual_stack: settings.envoy_ipv6,
         max_heap_bytes: limit(fleet, "memory").map(|bytes| (bytes * HEAP_SHARE).ceil() as u64),
         timers: settings.timers(),
+        metric_sinks: fleet.parameters.metric_sinks.clone(),
         ..Bootstrap::new(fleet.id.clone(), None, vec![(host, settings.envoy_xds_port)], Path::new(RUN_DIR))
     }
 }
 
 /// What the operator chose that reaches the pod only through its bootstrap. A change to it must roll the fleet.
 pub(super) fn bootstrap_inputs(fleet: &Fleet) -> Value {
-    let Bootstrap { replicas, dual_stack, timers, .. } = bootstrap_of(fleet);
+    let Bootstrap { replicas, dual_stack, timers, metric_sinks, .. } = bootstrap_of(fleet);
     let timers = [
         timers.connect_timeout,
         timers.min_backoff,
@@ -102,7 +103,8 @@ pub(super) fn bootstrap_inputs(fleet: &Fleet) -> Value {
         timers.ping_interval,
         timers.ping_timeout,
     ];
-    json!([replicas, dual_stack, timers.map(|timer| timer.as_millis() as u64)])
+    let always = [json!(replicas), json!(dual_stack), json!(timers.map(|timer| timer.as_millis() as u64))];
+    followed_by(always, Some(&metric_sinks)).into()
 }
 
 /// `base` with `own` merged over it.
