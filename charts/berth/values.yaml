@@ -50,6 +50,8 @@ rbac:
   # Dedicated fleets live in their Gateways' namespaces. Without them Berth writes workloads, Services and
   # Secrets in its own namespace alone.
   dedicatedFleets: true
+  # RBAC subjects, such as {kind: Group, name: sre}, to whom `berth status` and the like show every tenant.
+  operators: []
 
 serviceAccount:
   annotations: {}
@@ -92,5 +94,28 @@ networkPolicy:
   xdsFrom: []
   # The peers that may scrape Berth and the shared fleets.
   metricsFrom: []
+  # The peers that may reach the inspection port: the API server's addresses. By default all may.
+  inspectFrom: []
   # The peers that may reach the shared fleets' listeners. By default all may.
   trafficFrom: []
+
+monitoring:
+  # Labels of all the objects below, such as the one by which your Prometheus selects them.
+  labels: {}
+  # These two need the Prometheus Operator's CRDs.
+  podMonitors:
+    enabled: false
+    # Scrape every fleet's Envoys too.
+    envoys: true
+    interval: 30s
+  alerts:
+    enabled: false
+    # The names of alerts to leave out.
+    disabled: []
+    # Where your copy of docs/runbook.md is. Each alert links to its entry.
+    runbookURL: ""
+  # A ConfigMap, for the sidecar of Grafana's chart.
+  grafanaDashboard:
+    enabled: false
+    labels:
+      grafana_dashboard: "1"

@@ -1,0 +1,5 @@
+monitoring:
+  labels: {release: prometheus}
+  podMonitors: {enabled: true}
+  alerts: {enabled: true, runbookURL: https://wiki.example.com/berth}
+  grafanaDashboard: {enabled: true}
