@@ -15,17 +15,21 @@
 //!
 //! `engine` is the one loop that owns the state and moves it along these arrows. `api`, `index`,
 //! `parameters`, `resolve`, `model`, `envoy` and the allocator in `ports` are synchronous and pure:
-//! they hold no client, clock or lock. `files` drives the same stages from manifests, with no cluster.
+//! they hold no client, clock or lock. `files` drives the same stages from manifests, with no cluster, and
+//! `run` serves the result to an Envoy of its own. `explain` follows one request through a model.
 
 pub mod api;
 pub mod cli;
 pub mod client;
+pub mod dashboard;
 pub mod digest;
 pub mod engine;
 pub mod envoy;
+pub mod explain;
 pub mod files;
 pub mod fleet;
 pub mod index;
+pub mod inspect;
 pub mod key;
 pub mod lease;
 pub mod model;
@@ -37,9 +41,11 @@ pub mod provision;
 pub mod replica;
 pub mod report;
 pub mod resolve;
+pub mod run;
 pub mod shard;
 pub mod status;
 pub mod telemetry;
+pub mod terminal;
 pub mod translate;
 pub mod watch;
 pub mod xds;

@@ -8,6 +8,7 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 
 use crate::{
     client::{self, describe},
+    inspect::{self, Scope},
     key::{ObjectKey, is_object_name},
 };
 
@@ -22,24 +23,24 @@ pub struct Access {
 }
 
 impl Access {
+    pub async fn config(&self) -> anyhow::Result<kube::Config> {
+        if self.kubeconfig.is_none() && self.context.is_none() {
+            let config = kube::Config::infer().await.map_err(|error| anyhow!(describe(&error)));
+            return config.context("cannot find a cluster: set KUBECONFIG, or pass --kubeconfig");
+        }
+        let options = KubeConfigOptions { context: self.context.clone(), ..Default::default() };
+        let file = self.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from);
+        kube::Config::from_custom_kubeconfig(file.map_err(unusable)?, &options).await.map_err(unusable)
+    }
+
     /// The client's default namespace is the context's.
     pub async fn connect(&self) -> anyhow::Result<kube::Client> {
-        let options = KubeConfigOptions { context: self.context.clone(), ..Default::default() };
-        let config = match (&self.kubeconfig, &self.context) {
-            (None, None) => {
-                kube::Config::infer().await.map_err(|error| anyhow!(describe(&error))).context(
-                    "cannot find a cluster: set KUBECONFIG, or pass --kubeconfig",
-                )?
-            }
-            (file, _) => async {
-                let kubeconfig = file.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from)?;
-                kube::Config::from_custom_kubeconfig(kubeconfig, &options).await
-            }
-            .await
-            .map_err(|error| anyhow!("cannot use the kubeconfig: {}", describe(&error)))?,
-        };
-        client::connect(config).map_err(|error| anyhow!("cannot use the kubeconfig: {}", describe(&error)))
+        client::connect(self.config().await?).map_err(unusable)
     }
+}
+
+fn unusable(error: impl std::error::Error + 'static) -> anyhow::Error {
+    anyhow!("cannot use the kubeconfig: {}", describe(&error))
 }
 
 #[derive(Debug, Clone, clap::Args)]
@@ -80,6 +81,12 @@ impl Namespaces {
     pub fn select(&self, client: &kube::Client) -> Option<Arc<str>> {
         (!self.all_namespaces).then(|| self.one.or_default(client))
     }
+
+    /// For a command about the whole installation: without a flag, all of them if the user may see them.
+    pub async fn widest(&self, client: &kube::Client) -> Option<Arc<str>> {
+        let unflagged = !self.all_namespaces && self.one.namespace.is_none();
+        if unflagged && !inspect::is_confined(client).await { None } else { self.select(client) }
+    }
 }
 
 #[derive(Debug, Clone, clap::Args)]
@@ -88,8 +95,20 @@ pub struct Installation {
     #[arg(long, env = "BERTH_NAMESPACE", value_name = "NAMESPACE", default_value = "berth-system", value_parser = parse_name)]
     pub berth_namespace: Arc<str>,
     /// The controller name that it runs under
-    #[arg(long, env = "BERTH_CONTROLLER_NAME", value_name = "NAME", default_value = "berth.dev/gateway-controller")]
+    #[arg(
+        long,
+        env = "BERTH_CONTROLLER_NAME",
+        value_name = "NAME",
+        default_value = "berth.dev/gateway-controller"
+    )]
     pub controller_name: Arc<str>,
+}
+
+impl Installation {
+    pub fn scope(&self, namespace: Option<Arc<str>>) -> Scope {
+        let Self { berth_namespace, controller_name: controller } = self.clone();
+        Scope { berth_namespace, controller, namespace, gateway: None }
+    }
 }
 
 fn parse_name(text: &str) -> Result<Arc<str>, &'static str> {

@@ -4,15 +4,29 @@
 
 mod access;
 mod bootstrap;
+mod check;
+mod completions;
+mod config;
 mod crds;
+mod dashboard;
 mod drain;
+mod explain;
+mod listing;
 pub mod output;
+mod ports;
+mod proxies;
+mod reference;
+mod run;
 mod serve;
+mod signals;
+mod status;
+mod table;
+mod translate;
 mod uninstall;
 
 use std::{io, process::ExitCode};
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// A Kubernetes Gateway API control plane that puts many tenants' Gateways on shared Envoy fleets
 #[derive(Parser)]
@@ -24,11 +38,25 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Explain(explain::Args),
+    Status(status::Args),
+    Ports(ports::Args),
+    Proxies(proxies::Args),
+    Config(config::Args),
+    Dashboard(dashboard::Args),
+    Check(check::Args),
+    Translate(translate::Args),
+    Run(run::Args),
+    Completions(completions::Args),
     Serve(Box<serve::Args>),
     Bootstrap(bootstrap::Args),
     Crds(crds::Args),
     Drain(drain::Args),
     Uninstall(uninstall::Args),
+    #[command(hide = true)]
+    Reference(reference::Args),
+    #[command(hide = true)]
+    Tethered(run::Tethered),
 }
 
 /// What a command that could run has found.
@@ -48,6 +76,18 @@ impl From<()> for Outcome {
 impl Command {
     async fn run(self) -> anyhow::Result<Outcome> {
         match self {
+            Self::Explain(args) => explain::run(args).await,
+            Self::Check(args) => check::run(&args),
+            Self::Translate(args) => translate::run(&args),
+            Self::Run(args) => run::run(args).await,
+            Self::Reference(args) => reference::run(&args, Cli::command()).map(Outcome::from),
+            Self::Tethered(args) => Err(args.exec()),
+            Self::Status(args) => status::run(args).await,
+            Self::Ports(args) => ports::run(args).await,
+            Self::Proxies(args) => proxies::run(args).await,
+            Self::Config(args) => config::run(args).await.map(Outcome::from),
+            Self::Dashboard(args) => dashboard::run(args).await.map(Outcome::from),
+            Self::Completions(args) => completions::run(&args, Cli::command()).map(Outcome::from),
             Self::Serve(args) => serve::run(*args).await.map(Outcome::from),
             Self::Bootstrap(args) => bootstrap::run(args).await.map(Outcome::from),
             Self::Crds(args) => crds::run(args).await.map(Outcome::from),
@@ -80,8 +120,6 @@ fn is_closed_pipe(error: &anyhow::Error) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use clap::CommandFactory;
-
     use super::*;
 
     #[test]

@@ -38,13 +38,3 @@ pub fn print(text: impl Display) -> anyhow::Result<()> {
 pub fn tell(line: impl Display) {
     let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
 }
-
-/// A user's text as one line that cannot steer a terminal.
-pub fn printable(text: &str) -> String {
-    let mut line = String::with_capacity(text.len());
-    for c in text.chars() {
-        let reorders = matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-        if c.is_control() || reorders { line.extend(c.escape_default()) } else { line.push(c) }
-    }
-    line
-}

@@ -5,16 +5,15 @@ use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 use anyhow::{Context as _, ensure};
 use tokio::{
     net::TcpListener,
-    signal::unix::{SignalKind, signal},
     sync::{mpsc, watch},
     time::Instant,
 };
-use tokio_util::sync::CancellationToken;
 use tracing::info;
 
 use crate::{
     client,
     engine::{self, Pulse},
+    inspect,
     ports::cache::Cache,
     provision, replica,
     shard::Freshness,
@@ -44,6 +43,9 @@ pub struct Args {
     /// Where /healthz, /readyz and /metrics are served
     #[arg(long, env = "BERTH_HTTP_ADDRESS", default_value = "0.0.0.0:9090")]
     http_address: SocketAddr,
+    /// Where `berth status` and the like ask this replica. It answers only to an operator's token
+    #[arg(long, env = "BERTH_INSPECT_ADDRESS", default_value = "0.0.0.0:9091")]
+    inspect_address: SocketAddr,
     /// A directory of this replica's own for the port cache, which may be lost at any time
     #[arg(long, env = "BERTH_CACHE_DIR", default_value = "/var/cache/berth")]
     cache_dir: PathBuf,
@@ -81,7 +83,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let identity = replica::identity(&args.replica);
     let mut otlp = Otlp::start(&identity)?;
     let metrics = Metrics::install(&mut otlp).context("cannot set up metrics")?;
-    let shutdown = on_signal().context("cannot listen for signals")?;
+    let shutdown = super::signals::on_stop().context("cannot listen for signals")?;
     let kube =
         kube::Config::infer().await.context("no cluster to connect to: set KUBECONFIG, or run in a pod")?;
     let namespace: Arc<str> = args.namespace.unwrap_or_else(|| kube.default_namespace.clone()).into();
@@ -89,6 +91,9 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let listener = TcpListener::bind(args.http_address).await;
     let listener =
         listener.with_context(|| format!("cannot listen on --http-address {}", args.http_address))?;
+    let inspection = TcpListener::bind(args.inspect_address).await;
+    let inspection =
+        inspection.with_context(|| format!("cannot listen on --inspect-address {}", args.inspect_address))?;
     let client = client::connect(kube.clone()).context("cannot use the cluster's configuration")?;
 
     let ((demand, demands), (report, reports)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
@@ -102,6 +107,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         ads: xds::Ads::new(args.xds, identity.clone(), demand, report),
         reports,
         quarantine: args.engine.quarantine,
+        inspection_port: inspection.local_addr()?.port(),
         shutdown: shutdown.clone(),
     };
     let replica = replica::start(args.replica, inputs).await?;
@@ -109,6 +115,15 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let (pulse, beats) = watch::channel(Pulse { at: Instant::now(), unsynced: Some("starting".to_owned()) });
     let router = http::router(liveness(beats.clone()), readiness(beats, replica.serving), metrics);
     tokio::spawn(async move { axum::serve(listener, router).await });
+
+    let (inspector, questions) = engine::Inspector::new();
+    let endpoint = inspect::Endpoint {
+        engine: inspector,
+        roster: replica.roster,
+        envoys: replica.envoys,
+        quarantine: args.engine.quarantine,
+    };
+    tokio::spawn(inspect::Guard::new(client.clone(), &namespace).serve(inspection, endpoint.router()));
 
     let collections = Collections::new(client, namespace.clone());
     let inputs = engine::Inputs {
@@ -118,6 +133,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         leadership: replica.leadership,
         members: replica.members,
         arrivals: replica.arrivals,
+        questions,
         shutdown,
     };
     let external_name_backends = args.enable_external_name_backends;
@@ -139,18 +155,6 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     otlp.finish();
     info!("stopped");
     Ok(())
-}
-
-fn on_signal() -> std::io::Result<CancellationToken> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let shutdown = CancellationToken::new();
-    let guard = shutdown.clone().drop_guard();
-    tokio::spawn(async move {
-        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
-        info!("shutting down");
-        drop(guard);
-    });
-    Ok(shutdown)
 }
 
 /// Never depends on the API server: restarting every replica during its outage would help nobody.

@@ -5,6 +5,7 @@
 //! never waits for leadership or for a write.
 
 mod census;
+mod inspector;
 mod leader;
 mod queue;
 mod serving;
@@ -23,6 +24,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
+pub use self::inspector::{Configuration, Inspector, NoConfiguration, Question};
 use self::{leader::Leader, serving::Serving, state::State};
 use crate::{
     lease::Term,
@@ -71,6 +73,7 @@ pub struct Inputs {
     pub leadership: watch::Receiver<Option<Term>>,
     pub members: watch::Receiver<BTreeSet<Arc<str>>>,
     pub arrivals: mpsc::UnboundedReceiver<Arrival>,
+    pub questions: mpsc::Receiver<Question>,
     pub shutdown: CancellationToken,
 }
 
@@ -98,8 +101,16 @@ struct Engine {
 }
 
 pub async fn run(context: Context, inputs: Inputs, outputs: Outputs) {
-    let Inputs { mut watches, cache, mut demands, mut leadership, mut members, mut arrivals, shutdown } =
-        inputs;
+    let Inputs {
+        mut watches,
+        cache,
+        mut demands,
+        mut leadership,
+        mut members,
+        mut arrivals,
+        mut questions,
+        shutdown,
+    } = inputs;
     let context = Arc::new(context);
     let mut engine = Engine {
         state: State::new(context.translate.clone(), cache),
@@ -132,6 +143,7 @@ pub async fn run(context: Context, inputs: Inputs, outputs: Outputs) {
                     engine.tally.apply(arrival, &mut engine.affected);
                 }
             }
+            Some(question) = questions.recv() => question.answer(&engine.state, &engine.serving),
             Ok(()) = members.changed() => {
                 engine.tally.set_members(members.borrow_and_update().clone(), &mut engine.affected);
             }

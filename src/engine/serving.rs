@@ -50,6 +50,11 @@ impl Serving {
         serving
     }
 
+    /// The Gateways whose resources are held, each with its fleet.
+    pub fn placements(&self) -> &HashMap<ObjectKey, Placement> {
+        &self.built
+    }
+
     pub fn demand(&mut self, demand: Demand, state: &mut State) {
         match demand {
             Demand::Build(sink) => {

@@ -31,8 +31,10 @@ pub const RE2_MAX_PROGRAM_SIZE: u32 = 32_768;
 
 /// The key of the node's metadata that asks for a readiness listener on IPv6 too.
 pub(crate) const DUAL_STACK_KEY: &str = "berth.dev/dual-stack";
+/// The key that says that the Envoy is on the user's own machine.
+pub(crate) const LOCAL_KEY: &str = "berth.dev/local";
 
-const XDS_CLUSTER: &str = "berth_xds";
+pub(super) const XDS_CLUSTER: &str = "berth_xds";
 const ADMIN_CLUSTER: &str = "berth_admin";
 const CERTIFICATE_SECRET: &str = "berth_xds_certificate";
 const AUTHORITY_SECRET: &str = "berth_xds_authority";

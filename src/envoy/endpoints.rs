@@ -63,7 +63,7 @@ fn locality(index: &Index, port: &ServicePort, probe: Option<u16>, local: bool) 
 
 /// The best of the Service's endpoints, sorted. Terminating ones count only if none is ready, and of a dual
 /// stack's two families only one, so that a pod is not counted twice.
-fn addresses(index: &Index, port: &ServicePort, local: bool) -> impl Iterator<Item = SocketAddr> {
+pub fn addresses(index: &Index, port: &ServicePort, local: bool) -> impl Iterator<Item = SocketAddr> {
     let allowed = |address: IpAddr| is_routable(address) || (local && address.is_loopback());
     let mut ranked = Vec::new();
     for slice in index.linked::<EndpointSlice>(&ObjectRef::new(Kind::Service, port.service.clone())) {

@@ -24,7 +24,7 @@ use prost::Message;
 
 use super::{
     Resource, ResourceKind,
-    bootstrap::{DUAL_STACK_KEY, READY_PATH, READY_PORT},
+    bootstrap::{DUAL_STACK_KEY, LOCAL_KEY, READY_PATH, READY_PORT},
     canonical::pack,
 };
 
@@ -35,14 +35,18 @@ pub const NAME: &str = "berth_ready";
 pub struct Options {
     pub host_network: bool,
     dual_stack: bool,
+    /// On the user's own machine nothing probes it, so it takes no port that another Envoy would want.
+    local: bool,
 }
 
 impl Options {
     /// Takes what the Envoy's bootstrap says of it.
     pub fn learn_from(&mut self, node: &Node) {
-        let value =
-            node.metadata.as_ref().and_then(|metadata| metadata.fields.get(DUAL_STACK_KEY)?.kind.as_ref());
-        self.dual_stack = value == Some(&Kind::BoolValue(true));
+        let says = |key: &str| {
+            let value = node.metadata.as_ref().and_then(|metadata| metadata.fields.get(key)?.kind.as_ref());
+            value == Some(&Kind::BoolValue(true))
+        };
+        (self.dual_stack, self.local) = (says(DUAL_STACK_KEY), says(LOCAL_KEY));
     }
 }
 
@@ -72,10 +76,15 @@ pub fn listener(options: Options) -> Resource {
         ],
         ..Default::default()
     };
+    let (host, port) = match options {
+        Options { local: true, .. } => ("127.0.0.1", 0),
+        Options { dual_stack: true, .. } => ("::", READY_PORT),
+        _ => ("0.0.0.0", READY_PORT),
+    };
     let socket = SocketAddress {
-        address: if options.dual_stack { "::" } else { "0.0.0.0" }.into(),
+        address: host.into(),
         ipv4_compat: options.dual_stack,
-        port_specifier: Some(PortSpecifier::PortValue(READY_PORT.into())),
+        port_specifier: Some(PortSpecifier::PortValue(port.into())),
         ..Default::default()
     };
     let filter = Filter {

@@ -17,7 +17,7 @@ use crate::{
     key::ListenerPort,
     model::{
         Hostname, Listener, Protocol, Route,
-        hosts::{Matches, Owners},
+        hosts::{LISTED_LISTENERS, Matches, Owners},
         http::Scheme,
     },
 };
@@ -27,10 +27,6 @@ const VIRTUAL_HOSTS: u32 = 2;
 const NAME: u32 = 1;
 const DOMAINS: u32 = 2;
 const ROUTES: u32 = 3;
-
-/// Past this many HTTPS listeners on a port, each answers 421 for every name but its own. Listing the
-/// others' names, to answer 404 for the rest, would grow with the square of their number.
-const LISTED_LISTENERS: usize = 64;
 
 /// The encoded Envoy routes of each entry of a route, by the route's address, which the `Arc` keeps taken.
 pub type EncodedRoutes = Memo<(usize, Origin), (Arc<Route>, Arc<[Vec<u8>]>)>;

@@ -6,7 +6,9 @@ use std::{fmt, sync::Arc};
 
 use serde::de::{Deserialize, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
-use serde_saphyr::{Error, MessageFormatter, Spanned, UserMessageFormatter, budget::BudgetBreach};
+use serde_saphyr::{
+    Error, MessageFormatter, Spanned, UserMessageFormatter, budget::BudgetBreach, granit_parser::ErrorKind,
+};
 
 use super::{
     Problem,
@@ -28,14 +30,14 @@ pub struct Document {
 }
 
 /// Empty documents are left out, and a `List` gives its items.
-pub fn parse(file: &Arc<str>, bytes: &[u8]) -> Result<Vec<Document>, Problem> {
+pub fn parse(file: &Arc<str>, bytes: &[u8]) -> Result<Vec<Document>, Box<Problem>> {
     if bytes.len() > MAX_BYTES {
-        return Err(Problem::in_file(file, None, format!("is larger than {} MiB", MAX_BYTES >> 20)));
+        return Err(Problem::in_file(file, None, format!("is larger than {} MiB", MAX_BYTES >> 20)).into());
     }
     let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
     if malformed {
         let line = text.find(char::REPLACEMENT_CHARACTER).map(|at| newlines(&text[..at]) + 1);
-        return Err(Problem::in_file(file, line, "is not text in UTF-8"));
+        return Err(Problem::in_file(file, line, "is not text in UTF-8").into());
     }
     let options = serde_saphyr::options! {
         budget: serde_saphyr::budget! {
@@ -90,8 +92,13 @@ fn unreadable(file: &Arc<str>, text: &str, error: &Error) -> Problem {
     let line = error.location().map(|location| location.line() as u32).filter(|line| *line > 0);
     let templated =
         line.and_then(|line| text.lines().nth(line as usize - 1)).is_some_and(|it| it.contains("{{"));
+    let too_deep = format!("is nested more than {MAX_DEPTH} deep");
     let message = match (error.original_error(), error.budget_breach()) {
-        (_, Some(BudgetBreach::Depth { .. })) => format!("is nested more than {MAX_DEPTH} deep"),
+        (_, Some(BudgetBreach::Depth { .. })) => too_deep,
+        // The scanner reads ahead of the budget, and has a higher limit of its own.
+        (Error::ExternalMessage { msg, .. }, _) if *msg == ErrorKind::RecursionLimitExceeded.to_string() => {
+            too_deep
+        }
         (_, Some(BudgetBreach::Nodes { .. } | BudgetBreach::Events { .. })) => {
             format!("has more than {MAX_NODES} values")
         }

@@ -14,18 +14,27 @@ mod origin;
 mod problem;
 pub mod schema;
 mod sources;
+mod stamps;
 mod stand_ins;
 
-use std::{net::IpAddr, sync::Arc, time::SystemTime};
+use std::{net::IpAddr, sync::Arc};
 
 pub use admission::Manifest;
 pub use cluster::{Cluster, Ports};
 pub use documents::{Document, parse};
 pub use problem::{Problem, Severity};
 pub use sources::{Sources, Unreadable};
-pub use stand_ins::Assume;
+pub use stamps::Stamps;
+pub use stand_ins::{Assume, opaque};
 
-use crate::translate::Settings;
+use crate::{
+    api::Kind,
+    key::ObjectKey,
+    translate::{Resolved, Settings},
+};
+
+/// The time of every condition, so that the same files always give the same output.
+const EPOCH: &str = "1970-01-01T00:00:00Z";
 
 /// What `berth serve` would be told.
 #[derive(Debug, Clone, clap::Args)]
@@ -78,8 +87,7 @@ impl Loaded {
         let refused = problems.iter().any(Problem::is_error);
         let assumed = stand_ins::supply(&manifests, &settings, assume);
 
-        let now = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
-        let mut cluster = Cluster::new(settings.clone(), now);
+        let mut cluster = Cluster::new(settings.clone(), EPOCH.into());
         let written = manifests.iter().map(|manifest| (&manifest.reference, &manifest.object));
         for (reference, object) in written.chain(&assumed.objects) {
             cluster.apply(reference.kind, object.clone()).expect("admission has read the metadata");
@@ -93,7 +101,27 @@ impl Loaded {
         Self { cluster, manifests, problems, refused, ignored }
     }
 
-    pub fn has_errors(&self) -> bool {
-        self.problems.iter().any(Problem::is_error)
+    pub fn errors(&self) -> impl Iterator<Item = &Problem> {
+        self.problems.iter().filter(|problem| problem.is_error())
+    }
+
+    /// A note for each. Where no cluster makes EndpointSlices from a selector, requests for it get a 503.
+    pub fn services_without_endpoints(&self) -> impl Iterator<Item = Problem> {
+        let index = self.cluster.translator.index();
+        let is_empty = move |it: &&Manifest| {
+            it.reference.kind == Kind::Service
+                && it.object["spec"]["type"] != "ExternalName"
+                && index.linked_objects(Kind::EndpointSlice, &it.reference).next().is_none()
+        };
+        let message =
+            "has no endpoints: add an EndpointSlice with its name as the label kubernetes.io/service-name";
+        self.manifests.iter().filter(is_empty).map(move |service| service.note("", message))
+    }
+
+    /// Berth's Gateways that the files hold, in their order. No stand-in is among them.
+    pub fn gateways(&self) -> impl Iterator<Item = (&ObjectKey, &Resolved)> {
+        let written = self.manifests.iter().map(|manifest| &manifest.reference);
+        let keys = written.filter(|each| each.kind == Kind::Gateway).map(|each| &each.key);
+        keys.filter_map(|key| Some((key, self.cluster.translator.resolved(key)?)))
     }
 }

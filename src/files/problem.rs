@@ -4,6 +4,8 @@ use std::{fmt, sync::Arc};
 
 use serde::Serialize;
 
+use crate::terminal::printable;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Severity {
@@ -54,14 +56,14 @@ impl Problem {
     }
 }
 
-/// In the form of a compiler's message, which editors and CI systems turn into a link.
+/// One line in the form of a compiler's message, which editors and CI systems turn into a link.
 impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.file)?;
+        f.write_str(&printable(&self.file))?;
         self.line.map_or(Ok(()), |line| write!(f, ":{line}"))?;
         f.write_str(if self.is_error() { ": error" } else { ": note" })?;
         for part in [&self.object, &self.field, &self.message].into_iter().filter(|part| !part.is_empty()) {
-            write!(f, ": {part}")?;
+            write!(f, ": {}", printable(part))?;
         }
         if self.reason.is_empty() { Ok(()) } else { write!(f, " ({})", self.reason) }
     }

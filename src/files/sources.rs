@@ -9,7 +9,7 @@ use std::{
 };
 
 use super::{
-    Assume, Document, Loaded, Problem,
+    Assume, Document, Loaded, Problem, Stamps,
     documents::{MAX_BYTES, parse},
 };
 use crate::translate::Settings;
@@ -21,7 +21,7 @@ const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
 #[derive(Debug, Clone, Default, clap::Args)]
 #[group(id = "sources")]
 pub struct Sources {
-    /// A file of YAML or JSON, a folder of them, or - for standard input. Repeat it for more
+    /// A file of YAML or JSON, a folder of them, or - for standard input. It may be repeated
     #[arg(long = "filename", short = 'f', value_name = "PATH")]
     pub paths: Vec<PathBuf>,
     /// Read the folders within folders too
@@ -39,12 +39,16 @@ fn parse_namespace(text: &str) -> Result<String, &'static str> {
 
 /// Each input that could not be read.
 #[derive(Debug, thiserror::Error)]
-pub struct Unreadable(pub Vec<Problem>);
+pub struct Unreadable {
+    pub problems: Vec<Problem>,
+    /// Some path could not be opened or had no objects. Otherwise the fault is in what the files say.
+    pub is_missing: bool,
+}
 
 impl fmt::Display for Unreadable {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("cannot read the manifests")?;
-        self.0.iter().try_for_each(|problem| write!(f, "\n{}", problem.to_string().escape_debug()))
+        self.problems.iter().try_for_each(|problem| write!(f, "\n{problem}"))
     }
 }
 
@@ -59,15 +63,26 @@ impl Sources {
 
     /// There is at least one. A file that is named twice is read once.
     pub fn read(&self) -> Result<Vec<Document>, Unreadable> {
+        self.read_stamped().0
+    }
+
+    /// Also what will tell that reading again could give something else.
+    pub fn read_stamped(&self) -> (Result<Vec<Document>, Unreadable>, Stamps) {
         let mut reading = Reading { recursive: self.recursive, ..Reading::default() };
         self.paths.iter().for_each(|path| reading.path(path));
-        let Reading { documents, mut problems, skipped_folders, .. } = reading;
+        let Reading { documents, mut problems, skipped_folders, mut is_missing, stamps, .. } = reading;
         if documents.is_empty() && problems.is_empty() {
+            is_missing = true;
             let hint = if skipped_folders { ": add -R to read the folders within" } else { "" };
             let empty = |path: &PathBuf| Problem::in_file(&name(path), None, format!("has no objects{hint}"));
             problems.extend(self.paths.iter().map(empty));
         }
-        if documents.is_empty() || !problems.is_empty() { Err(Unreadable(problems)) } else { Ok(documents) }
+        let is_whole = !documents.is_empty() && problems.is_empty();
+        (if is_whole { Ok(documents) } else { Err(Unreadable { problems, is_missing }) }, stamps)
+    }
+
+    pub fn has_standard_input(&self) -> bool {
+        self.paths.iter().any(|path| is_standard_input(path))
     }
 }
 
@@ -86,12 +101,15 @@ struct Reading {
     seen: HashSet<PathBuf>,
     bytes: usize,
     skipped_folders: bool,
+    is_missing: bool,
+    stamps: Stamps,
     documents: Vec<Document>,
     problems: Vec<Problem>,
 }
 
 impl Reading {
     fn path(&mut self, path: &Path) {
+        self.stamps.add(path);
         if self.bytes > MAX_TOTAL_BYTES || !self.seen.insert(path.canonicalize().unwrap_or(path.to_owned())) {
             return;
         }
@@ -107,6 +125,7 @@ impl Reading {
             let cause =
                 if is_url { "URLs are not fetched: pipe it to -f -".into() } else { error.to_string() };
             self.problems.push(Problem::in_file(&name(path), None, cause));
+            self.is_missing = true;
         }
     }
 
@@ -139,7 +158,7 @@ impl Reading {
         }
         match parse(&name(path), &bytes) {
             Ok(documents) => self.documents.extend(documents),
-            Err(problem) => self.problems.push(problem),
+            Err(problem) => self.problems.push(*problem),
         }
         Ok(())
     }

@@ -15,6 +15,7 @@ pub const MEMBER_LABEL: &str = "berth.dev/member";
 const FORMAT: &str = "v1";
 const POD: &str = "berth.dev/pod";
 const ADDRESS: &str = "berth.dev/address";
+const INSPECTION_PORT: &str = "berth.dev/inspection-port";
 const STANDING: &str = "berth.dev/standing";
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -22,6 +23,7 @@ pub struct Member {
     /// Its place on the ring, which a restarted container therefore keeps.
     pub pod: Arc<str>,
     pub address: SocketAddr,
+    pub inspection_port: Option<u16>,
     pub standing: Standing,
 }
 
@@ -65,11 +67,12 @@ impl Member {
         let annotations =
             [(POD, &*self.pod), (ADDRESS, &self.address.to_string()), (STANDING, self.standing.as_str())]
                 .map(|(key, value)| (key.to_owned(), value.to_owned()));
+        let inspection = self.inspection_port.map(|port| (INSPECTION_PORT.to_owned(), port.to_string()));
         Lease {
             metadata: ObjectMeta {
                 name: Some(lease_name(identity)),
                 labels: Some([(MEMBER_LABEL.into(), FORMAT.into())].into()),
-                annotations: Some(annotations.into()),
+                annotations: Some(annotations.into_iter().chain(inspection).collect()),
                 ..Default::default()
             },
             spec: Some(LeaseSpec {
@@ -88,6 +91,7 @@ impl Member {
         Some(Self {
             pod: annotation(POD)?.into(),
             address: annotation(ADDRESS)?.parse().ok()?,
+            inspection_port: annotation(INSPECTION_PORT).and_then(|port| port.parse().ok()),
             standing: Standing::parse(annotation(STANDING)?),
         })
     }
@@ -102,6 +106,7 @@ mod tests {
         let member = Member {
             pod: "berth-0".into(),
             address: "[fd00::1]:18000".parse().unwrap(),
+            inspection_port: Some(9091),
             standing: Standing::CutOff,
         };
         let lease = member.to_lease("berth-0_ab", Duration::from_secs(4), MicroTime(Default::default()));
@@ -109,6 +114,7 @@ mod tests {
         assert_eq!(written["metadata"]["labels"], serde_json::json!({"berth.dev/member": "v1"}));
         let annotations = serde_json::json!({
             "berth.dev/pod": "berth-0", "berth.dev/address": "[fd00::1]:18000", "berth.dev/standing": "cut-off",
+            "berth.dev/inspection-port": "9091",
         });
         assert_eq!(written["metadata"]["annotations"], annotations);
         assert_eq!(Member::of(&lease), Some(member));

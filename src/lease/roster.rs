@@ -166,8 +166,12 @@ mod tests {
 
         /// The pod is the identity's first letter. Every Lease claims to date from 1970.
         fn renew(&mut self, identity: &str, standing: Standing, second: u64) {
-            let member =
-                Member { pod: identity[..1].into(), address: "10.0.0.1:1".parse().unwrap(), standing };
+            let member = Member {
+                pod: identity[..1].into(),
+                address: "10.0.0.1:1".parse().unwrap(),
+                inspection_port: None,
+                standing,
+            };
             let mut lease = member.to_lease(identity, TERM, MicroTime(Default::default()));
             lease.metadata.resource_version = Some(second.to_string());
             self.leases.insert(identity.into(), Arc::new(lease));

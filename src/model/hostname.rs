@@ -16,6 +16,11 @@ impl Hostname {
         }
     }
 
+    /// A name as a client sent it, which need not be a valid one.
+    pub fn requested(text: &str) -> Self {
+        Self(text.to_ascii_lowercase().into())
+    }
+
     /// The form in which [`Hostname::lineage`] gives it.
     pub fn key(&self) -> &str {
         &self.0

@@ -8,6 +8,10 @@ use std::{
 
 use super::{Hostname, Listener, Route};
 
+/// Past this many HTTPS listeners on a port, each answers 421 for every name but its own. Listing the
+/// others' names, to answer 404 for the rest, would grow with the square of their number.
+pub const LISTED_LISTENERS: usize = 64;
+
 /// The hostnames of a port's listeners. A name belongs to the most specific one that covers it.
 pub struct Owners<'a>(HashSet<&'a str>);
 

@@ -14,7 +14,7 @@ mod route;
 pub mod security;
 pub mod traffic;
 
-use std::{collections::BTreeMap, net::IpAddr};
+use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
 
 pub use backend::{
     AltName, Backend, BackendProtocol, BackendTls, ServicePort, Target, Weighted, collector_name, is_routable,

@@ -377,15 +377,24 @@ fn tracing(tracing: Value) -> Value {
 
 #[test]
 fn a_tenant_sends_telemetry_only_to_its_own_services_or_where_its_class_does() {
-    let service = |namespace: Value| json!({"backendRefs": [{"namespace": namespace, "name": "otel", "port": 4317}]});
+    let service =
+        |namespace: Value| json!({"backendRefs": [{"namespace": namespace, "name": "otel", "port": 4317}]});
     let mut class = tracing(json!({"provider": service(Value::Null), "samplingRate": 5}));
     class["fleet"] = json!({"mode": "Dedicated"});
     let collectors = |own: Value| {
         let parameters = Cluster::with(class.clone(), own).valid();
-        parameters.telemetry.collectors().into_iter().map(|(collector, _)| collector.to_string()).collect::<Vec<_>>()
+        parameters
+            .telemetry
+            .collectors()
+            .into_iter()
+            .map(|(collector, _)| collector.to_string())
+            .collect::<Vec<_>>()
     };
     let log = |sink: Value| json!({"telemetry": {"accessLog": {"settings": [{"sinks": [{"openTelemetry": sink}]}]}}});
-    assert_eq!(collectors(tracing(json!({"samplingFraction": {"numerator": 1}}))), ["berth-system/otel/4317"]);
+    assert_eq!(
+        collectors(tracing(json!({"samplingFraction": {"numerator": 1}}))),
+        ["berth-system/otel/4317"]
+    );
     assert_eq!(collectors(log(service(OWN.into()))), ["berth-system/otel/4317"]);
     assert_eq!(collectors(tracing(json!({"provider": service(Value::Null)}))), ["team/otel/4317"]);
 
@@ -410,22 +419,32 @@ fn telemetry_that_envoy_would_reject_is_refused_by_its_field() {
         tracing(spec)
     };
     let provider = |provider: Value| with(json!({"provider": provider}));
-    let header = |name, value| provider(json!({"openTelemetry": {"headers": [{"name": name, "value": value}]}}));
+    let header =
+        |name, value| provider(json!({"openTelemetry": {"headers": [{"name": name, "value": value}]}}));
     let sinks = json!({"metrics": {"sinks": [{"openTelemetry": {"host": "otel"}}]}});
     for (spec, expected) in [
         (tracing(json!({})), "tracing.provider: is required"),
         (provider(json!({"host": "http://otel"})), "provider.host: \"http://otel\" is not a DNS name"),
         (provider(json!({"port": 65536})), "provider.port: must be from 1"),
-        (provider(json!({"backendRefs": [{"kind": "Backend", "name": "a", "port": 1}]})), "[0].kind: only a Service"),
+        (
+            provider(json!({"backendRefs": [{"kind": "Backend", "name": "a", "port": 1}]})),
+            "[0].kind: only a Service",
+        ),
         (header(":path", "a"), "headers[0].name: \":path\" is not a header"),
         (header("a", "b\r\nc: d"), "headers[0].value: must be at most 4096 printable"),
         (with(json!({"samplingRate": 101})), "samplingRate: must be a share"),
-        (with(json!({"samplingFraction": {"numerator": 0, "denominator": 0}})), "samplingFraction: must be a share"),
+        (
+            with(json!({"samplingFraction": {"numerator": 0, "denominator": 0}})),
+            "samplingFraction: must be a share",
+        ),
         (with(json!({"tags": {"a": "%NOPE%"}})), "tags[a]: %NOPE% is not a supported operator"),
         (with(json!({"tags": {"": "a"}})), "a tag has no name"),
         (with(json!({"spanName": {"client": "100%"}})), "spanName.client: has a % that is not closed"),
         (with(json!({"customTags": {"a": {}}})), "customTags[a].literal.value: is required"),
-        (json!({"provider": {"type": "External"}, "telemetry": sinks}), "metrics.sinks: belongs to the bootstrap"),
+        (
+            json!({"provider": {"type": "External"}, "telemetry": sinks}),
+            "metrics.sinks: belongs to the bootstrap",
+        ),
     ] {
         let message = Cluster::with(spec, json!({})).outcome().problem.unwrap().message;
         assert!(message.contains(expected), "{message}");

@@ -74,7 +74,8 @@ impl Cache {
         }
     }
 
-    fn try_open(directory: &Path) -> Result<(Self, Vec<Memo>), CacheError> {
+    /// For a caller that has no other record of the ports.
+    pub fn try_open(directory: &Path) -> Result<(Self, Vec<Memo>), CacheError> {
         let path = directory.join("ports");
         let (database, memos) = match load(&path) {
             Err(error @ CacheError::Corrupt(_)) => {

@@ -205,6 +205,10 @@ impl Ledger {
         self.by_fleet.get(fleet).unwrap_or(&NONE).iter()
     }
 
+    pub fn quarantined(&self) -> impl Iterator<Item = (&Slot, &Released)> {
+        self.quarantine.all()
+    }
+
     /// How many ports are held, and how many are in quarantine.
     pub fn port_counts(&self) -> (usize, usize) {
         (self.by_slot.len(), self.quarantine.len())

@@ -53,6 +53,10 @@ impl Quarantine {
         self.by_gateway.get(gateway).into_iter().flatten()
     }
 
+    pub fn all(&self) -> impl Iterator<Item = (&Slot, &Released)> {
+        self.by_slot.iter()
+    }
+
     pub fn released_by(&self, time: u64) -> Vec<Slot> {
         self.by_time.iter().take_while(|(at, _)| *at <= time).map(|(_, slot)| slot.clone()).collect()
     }

@@ -34,7 +34,7 @@ pub enum ClaimState {
 }
 
 impl ClaimState {
-    fn as_str(self) -> &'static str {
+    pub fn as_str(self) -> &'static str {
         match self {
             Self::Pending => "pending",
             Self::Granted => "granted",

@@ -30,7 +30,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     client,
-    lease::{self, Member, Standing, Term},
+    lease::{self, Member, Roster, Standing, Term},
     pki,
     report::{Arrival, Inbox, Ledger, Link, Report},
     shard::{self, Freshness},
@@ -100,6 +100,8 @@ pub struct Inputs {
     pub reports: mpsc::UnboundedReceiver<Report>,
     /// How long a released port is left unused, and so how long a stale configuration stays harmless.
     pub quarantine: Duration,
+    /// For its Lease to name.
+    pub inspection_port: u16,
     pub shutdown: CancellationToken,
 }
 
@@ -113,6 +115,9 @@ pub struct Replica {
     /// Whether it listens and has its certificate.
     pub serving: watch::Receiver<bool>,
     pub authority: watch::Receiver<Option<Arc<pki::Authority>>>,
+    pub roster: watch::Receiver<Option<Roster>>,
+    /// What its own Envoys have accepted and rejected.
+    pub envoys: Ledger,
     /// Ends after shutdown, once the Leases are handed over and the streams closed.
     pub stopped: JoinHandle<()>,
 }
@@ -131,8 +136,18 @@ pub enum Error {
 
 /// Fails only on what the operator must put right. It makes no call to the API server before it returns.
 pub async fn start(settings: Settings, inputs: Inputs) -> Result<Replica, Error> {
-    let Inputs { kube, controller_name, namespace, identity, freshness, ads, reports, quarantine, shutdown } =
-        inputs;
+    let Inputs {
+        kube,
+        controller_name,
+        namespace,
+        identity,
+        freshness,
+        ads,
+        reports,
+        quarantine,
+        inspection_port,
+        shutdown,
+    } = inputs;
     settings.pki.check()?;
     let client = client::connect(kube.clone())?;
     let (socket, bound) = listener::bind(settings.xds_address)
@@ -141,7 +156,12 @@ pub async fn start(settings: Settings, inputs: Inputs) -> Result<Replica, Error>
     let address = SocketAddr::new(settings.pod_ip.unwrap_or(own_ip), bound.port());
     tracing::info!(%identity, listening = %bound, advertised = %address, "replica starting");
 
-    let member = watch::Sender::new(Member { pod: settings.pod(), address, standing: Standing::Starting });
+    let member = watch::Sender::new(Member {
+        pod: settings.pod(),
+        address,
+        inspection_port: Some(inspection_port),
+        standing: Standing::Starting,
+    });
     let lease_inputs = lease::Inputs {
         kube,
         namespace: namespace.clone(),
@@ -182,7 +202,7 @@ pub async fn start(settings: Settings, inputs: Inputs) -> Result<Replica, Error>
         recovery: settings.rejoin_delay.saturating_sub(settings.lease.lease_term),
         freshness,
         membership,
-        roster,
+        roster: roster.clone(),
         tls: tls.clone(),
         cut_off: link.cut_off.subscribe(),
         door: door.clone(),
@@ -194,6 +214,7 @@ pub async fn start(settings: Settings, inputs: Inputs) -> Result<Replica, Error>
     members.mark_changed();
     let listener = listener::Listener::new(&settings, tls, ads, door.clone(), inbox);
 
+    let envoys = link.ledger.clone();
     let mut tasks = JoinSet::new();
     tasks.spawn(keeper.run());
     tasks.spawn(link.ledger.clone().fold(reports));
@@ -205,5 +226,5 @@ pub async fn start(settings: Settings, inputs: Inputs) -> Result<Replica, Error>
         let _ = stopped.await;
         tasks.shutdown().await;
     });
-    Ok(Replica { leadership, members, arrivals, serving, authority, stopped })
+    Ok(Replica { leadership, members, arrivals, serving, authority, roster, envoys, stopped })
 }

@@ -3,11 +3,12 @@
 use std::{
     collections::BTreeMap,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::SystemTime,
 };
 
 use tokio::sync::mpsc;
 
-use super::{Acceptance, Report};
+use super::{Acceptance, Rejection, Report};
 use crate::{fleet::NodeId, key::ObjectKey};
 
 /// The most reports in one batch.
@@ -16,7 +17,7 @@ pub(super) const BATCH: usize = 512;
 const BACKLOG: usize = 4096;
 
 #[derive(Clone, Default)]
-pub(crate) struct Ledger(Arc<Mutex<State>>);
+pub struct Ledger(Arc<Mutex<State>>);
 
 #[derive(Default)]
 struct State {
@@ -24,10 +25,28 @@ struct State {
     reader: Option<mpsc::Sender<Vec<Report>>>,
 }
 
-#[derive(Default)]
-struct Envoy {
-    ready: bool,
-    gateways: BTreeMap<ObjectKey, Acceptance>,
+pub struct Envoy {
+    pub connected: SystemTime,
+    pub ready: bool,
+    pub gateways: BTreeMap<ObjectKey, Acceptance>,
+    /// Kept for as long as the stream lasts, even once it has been put right.
+    pub last_rejection: Option<(SystemTime, Rejection)>,
+}
+
+impl Default for Envoy {
+    fn default() -> Self {
+        Self { connected: SystemTime::now(), ready: false, gateways: BTreeMap::new(), last_rejection: None }
+    }
+}
+
+impl Envoy {
+    fn hold(&mut self, gateway: ObjectKey, acceptance: Acceptance) {
+        let known = self.gateways.get(&gateway).map_or(&[][..], |known| &known.rejections);
+        if let Some(new) = acceptance.rejections.iter().find(|rejection| !known.contains(rejection)) {
+            self.last_rejection = Some((SystemTime::now(), new.clone()));
+        }
+        self.gateways.insert(gateway, acceptance);
+    }
 }
 
 impl Ledger {
@@ -44,7 +63,7 @@ impl Ledger {
             match report {
                 Report::Connected { node, ready } => state.envoys.entry(node).or_default().ready = ready,
                 Report::Gateway { node, gateway, acceptance: Some(acceptance) } => {
-                    state.envoys.entry(node).or_default().gateways.insert(gateway, acceptance);
+                    state.envoys.entry(node).or_default().hold(gateway, acceptance);
                 }
                 Report::Gateway { node, gateway, acceptance: None } => {
                     state.envoys.get_mut(&node).map(|envoy| envoy.gateways.remove(&gateway));
@@ -53,6 +72,12 @@ impl Ledger {
             }
         }
         state.reader.take_if(|reader| reader.try_send(batch).is_err());
+    }
+
+    /// Reads each Envoy in turn. Reports wait for the reading of one Envoy at most.
+    pub fn each<T>(&self, read: impl Fn(&NodeId, &Envoy) -> T) -> Vec<T> {
+        let nodes: Vec<NodeId> = self.lock().envoys.keys().cloned().collect();
+        nodes.iter().filter_map(|node| Some(read(node, self.lock().envoys.get(node)?))).collect()
     }
 
     /// There is one reader at a time: this ends the one before.

@@ -8,7 +8,7 @@ mod tally;
 mod wire;
 
 pub(crate) use inbox::Inbox;
-pub(crate) use ledger::Ledger;
+pub use ledger::{Envoy, Ledger};
 pub(crate) use link::Link;
 pub use message::{Acceptance, Arrival, Rejection, Report};
 pub use tally::{Affected, Readiness, Standing, Tally};

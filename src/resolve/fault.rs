@@ -78,6 +78,10 @@ impl Fault {
         Self { reason, ..self }
     }
 
+    pub fn is_within(&self, field: &str) -> bool {
+        self.field.strip_prefix(field).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
+    }
+
     /// The condition of a type that this makes false.
     pub fn denies(&self, r#type: &'static str) -> Condition {
         Condition::new(r#type, false, self.reason.as_str(), self.to_string())

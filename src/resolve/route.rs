@@ -31,7 +31,8 @@ pub struct ResolvedRoute {
     pub unresolved: Vec<Fault>,
     /// What each of `spec.parentRefs` names.
     pub(super) parents: Vec<Option<ObjectRef>>,
-    pub(super) model: Arc<model::Route>,
+    /// Without policies.
+    pub(crate) model: Arc<model::Route>,
     /// A TLSRoute's model where the listener ends TLS, and so its backends' TLS policies apply.
     pub(super) reencrypted: Option<Arc<model::Route>>,
     pub(super) policies: Vec<(ObjectRef, PolicyVerdict)>,

@@ -64,7 +64,7 @@ fn overridden(verdict: &PolicyVerdict) -> Option<Condition> {
     (!all.is_empty()).then(|| Condition::new("Overridden", true, "Overridden", message))
 }
 
-fn accepted(route: &ResolvedRoute, attachment: Attachment) -> Condition {
+pub fn accepted(route: &ResolvedRoute, attachment: Attachment) -> Condition {
     if let Some(first) = route.invalid.first().filter(|_| !route.usable) {
         return Condition::new("Accepted", false, first.reason.as_str(), Fault::list(&route.invalid));
     }

@@ -41,6 +41,16 @@ impl Translator {
         config
     }
 
+    /// What [`build`](Self::build) last gave, if the Gateway is built. Otherwise what it would give, with
+    /// nothing kept.
+    pub fn peek(&self, gateway: &ObjectKey, ports: &PortMap) -> Option<GatewayConfig> {
+        if let Some(built) = self.built.get(gateway) {
+            return Some(built.last.clone());
+        }
+        let resolved = self.resolved.get(gateway).filter(|resolved| !resolved.waiting)?;
+        self.stages.build(&mut Builder::default(), gateway, &resolved.model, ports, &self.index)
+    }
+
     pub fn unbuild(&mut self, gateway: &ObjectKey) {
         let Some(built) = self.built.remove(gateway) else { return };
         for service in built.builder.services() {

@@ -106,8 +106,13 @@ impl Collections {
     /// A consistent list, trimmed page by page, and its resource version. Of an on-demand kind it takes the
     /// version alone.
     pub async fn list(&self, kind: Kind) -> Result<(Vec<Object>, String), WatchError> {
+        self.list_in(kind, self.scope(kind).0).await
+    }
+
+    /// The same in one namespace or, if that is empty, in all.
+    pub async fn list_in(&self, kind: Kind, namespace: &str) -> Result<(Vec<Object>, String), WatchError> {
         for version in kind.versions() {
-            match self.list_at(kind, version).await {
+            match self.list_at(kind, version, namespace).await {
                 Err(WatchError::Call(error)) if has_code(&error, 404) => {}
                 listed => {
                     if listed.is_ok() {
@@ -120,8 +125,13 @@ impl Collections {
         Err(WatchError::NotInstalled(kind))
     }
 
-    async fn list_at(&self, kind: Kind, version: &str) -> Result<(Vec<Object>, String), WatchError> {
-        let (namespace, label_selector) = self.scope(kind);
+    async fn list_at(
+        &self,
+        kind: Kind,
+        version: &str,
+        namespace: &str,
+    ) -> Result<(Vec<Object>, String), WatchError> {
+        let label_selector = self.scope(kind).1;
         let requests = request_at(kind, version, namespace);
         let mut parameters = ListParams { label_selector, limit: Some(PAGE), ..ListParams::default() };
         if kind.presence() == Presence::OnDemand {

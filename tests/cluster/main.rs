@@ -4,5 +4,7 @@ mod addresses;
 mod chart;
 mod cluster;
 mod disruption;
+mod inspection;
+mod manual;
 mod placement;
 mod removal;

@@ -3,6 +3,7 @@ image: berth.local/berth:dev
 envoyImage: berth.local/envoy:dev
 minReadySeconds: 1
 log: {format: text}
+rbac: {operators: [{kind: User, name: operator}]}
 extraArgs: [--ca-overlap=15s]
 classes:
   berth:

@@ -44,12 +44,7 @@ need_node() {
     command -v "$program" >/dev/null || missing+=("${SYSTEM_PACKAGES[$program]}")
   done
   cni_directory >/dev/null || missing+=(containernetworking-plugins)
-  if ((${#missing[@]})); then
-    command -v apt-get >/dev/null || die "install these, by their Debian names: ${missing[*]}"
-    say "installing with apt-get: ${missing[*]}"
-    apt-get update -qq
-    DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends "${missing[@]}" >/dev/null
-  fi
+  ((${#missing[@]} == 0)) || from_apt "${missing[@]}"
   need etcd kube-apiserver kube-controller-manager kube-scheduler kube-proxy kubelet kubectl helm coredns jq
 }
 
@@ -151,7 +146,7 @@ cluster_load() {
   [[ -x $berth ]] || die "$berth is not an executable."
   need envoy go
   locked fetch_gateway_apis
-  conformance_go build -o "$echo_server" sigs.k8s.io/gateway-api-conformance-images/echo-basic
+  go_in conformance build -o "$echo_server" sigs.k8s.io/gateway-api-conformance-images/echo-basic
   BERTH_IMAGE=$BERTH_REPOSITORY:$(sha256sum <"$berth" | cut -c1-12)
   IMAGE_USER=$NONROOT load_image "$BERTH_REPOSITORY:dev,$BERTH_IMAGE" "$berth:/usr/local/bin/berth"
   IMAGE_USER=$NONROOT load_image "$ENVOY_IMAGE" "$DEV_CACHE/bin/envoy"

@@ -71,7 +71,7 @@ need_root
 need go
 suite=$DEV_CACHE/conformance/conformance.test
 say "building the suite, which takes minutes the first time"
-conformance_go test -c -o "$suite"
+go_in conformance test -c -o "$suite"
 [[ $binary ]] || binary=$(build build --bin berth)
 
 if $keep; then node_pid >/dev/null || cluster_up; else borrow_cluster; fi

@@ -10,3 +10,4 @@ cd "$ROOT"
 case ${1:-} in -h | --help) usage && exit ;; esac
 BERTH_GENERATOR_SEED=${1:-$RANDOM} BERTH_GENERATOR_EDITS=${2:-6000} ./dev test e2e isolation::generated --nocapture
 BERTH_FUZZ_ROUNDS=1000000 BERTH_PORT_SEEDS=5000 ./dev test unit ports::
+BERTH_READER_ROUNDS=10000 ./dev test unit reader::no_damage

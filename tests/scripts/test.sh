@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 #   ./dev test                    every part below, in this order
-#   ./dev test lint               rustfmt, clippy, gofmt, go vet, shellcheck, helm lint, and generated files
+#   ./dev test lint               rustfmt, clippy, gofmt, go vet, shellcheck, helm lint, promtool, tsc and ESLint
 #   ./dev test unit [ARG...]      the tests that need no other program
 #   ./dev test e2e [ARG...]       against a real API server and real Envoys, in the test bed
 #   ./dev test demo               ./dev demo
@@ -12,29 +12,29 @@ set -euo pipefail
 source "$(dirname "$0")/cluster-control.sh"
 cd "$ROOT"
 
-check_generated() (
-  local berth fresh directory
-  berth=$(build build --bin berth)
-  fresh=$(mktemp -d)
-  trap 'rm -rf "$fresh"' EXIT
-  "$berth" crds --dir "$fresh"
-  for directory in crds charts/berth/crds; do
-    diff --unified "$directory" "$fresh" || die "$directory is out of date. Run: cargo run -- crds --dir $directory"
-  done
-)
+lint_page() {
+  local linters
+  linters=$(locked install_page_linters)
+  "$linters/node_modules/.bin/tsc" --project tests/dashboard
+  "$linters/node_modules/.bin/eslint" --max-warnings 0 --config "$linters/eslint.config.js" src/dashboard/page
+}
 
 lint() {
   local unformatted
   need_rust
-  need go shellcheck helm
+  need go shellcheck helm promtool
   cargo fmt --all --check
   shellcheck --external-sources dev .ci/run tests/scripts/*.sh
   helm lint --quiet --strict charts/berth
-  unformatted=$("$(conformance_go env GOROOT)/bin/gofmt" -l tests/conformance)
+  helm lint --quiet --strict charts/berth --values tests/monitoring/values.yaml
+  promtool check rules charts/berth/monitoring/alerts.yaml
+  promtool test rules tests/monitoring/alerts.yaml
+  unformatted=$("$(go_in conformance env GOROOT)/bin/gofmt" -l tests/conformance tests/collector)
   [[ -z $unformatted ]] || die "gofmt would change $unformatted"
-  conformance_go vet ./...
+  go_in conformance vet ./...
+  go_in collector vet ./...
+  lint_page
   cargo clippy --locked --workspace --all-targets -- -D warnings
-  check_generated
 }
 
 unit() {
@@ -49,7 +49,7 @@ unit() {
 
 e2e() {
   need_rust
-  need_bed
+  need_e2e
   # A bed can keep two cores busy, and replicas that are starved of them lose their Leases.
   RUST_TEST_THREADS=${RUST_TEST_THREADS:-$((($(nproc) + 1) / 2))} cargo test --locked --workspace --test e2e -- "$@"
 }

@@ -3,7 +3,8 @@
 
 use std::{fs, path::Path};
 
-const PURE: [&str; 8] = ["api", "index", "parameters", "resolve", "model", "envoy", "status", "translate"];
+const PURE: [&str; 9] =
+    ["api", "explain", "index", "parameters", "resolve", "model", "envoy", "status", "translate"];
 
 const FORBIDDEN: [&str; 24] = [
     "async ",

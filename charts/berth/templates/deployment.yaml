@@ -43,6 +43,7 @@ spec:
             - --controller-name={{ .Values.controllerName }}
             - --xds-address={{ $any }}:18000
             - --http-address={{ $any }}:9090
+            - --inspect-address={{ $any }}:9091
             - --cache-dir=/cache
             - {{ printf "--log-level=%s" .Values.log.level | quote }}
             - --log-format={{ .Values.log.format }}
@@ -72,6 +73,7 @@ spec:
           ports:
             - {name: xds, containerPort: 18000}
             - {name: http, containerPort: 9090}
+            - {name: inspect, containerPort: 9091}
           livenessProbe:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 10

@@ -20,6 +20,11 @@ spec:
         {{- with .Values.networkPolicy.xdsFrom }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
+    # The API server calls it, which no selector can name. It answers only to an operator's token.
+    - ports: [{port: inspect}]
+      {{- with .Values.networkPolicy.inspectFrom }}
+      from: {{- toYaml . | nindent 8 }}
+      {{- end }}
     {{- with .Values.networkPolicy.metricsFrom }}
     - ports: [{port: http}]
       from: {{- toYaml . | nindent 8 }}

@@ -56,6 +56,10 @@ rules:
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create, patch]
+  # The inspection port's callers.
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
   {{- if .Values.rbac.dedicatedFleets }}
   {{- include "berth.fleetRules" . | nindent 2 }}
   {{- end }}

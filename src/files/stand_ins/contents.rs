@@ -37,7 +37,7 @@ pub fn entries(role: Role, name: &str) -> Vec<(String, String)> {
         Role::ApiKeys => vec![entry(name, STANDARD.encode(random::<32>()))],
         _ => {
             let key = json!({"kty": "oct", "alg": "HS256", "k": URL_SAFE_NO_PAD.encode(random::<32>())});
-            vec![entry("jwks", json!({"keys": [key]}).to_string()), entry("response.body", String::new())]
+            vec![entry("jwks", json!({"keys": [key]}).to_string()), entry("response.body", "stand-in".into())]
         }
     }
 }

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use super::{Manifest, Problem, admission::NAME_LABEL};
 use crate::{
-    api::{Kind, ObjectRef, route},
+    api::{Body, Kind, Object, ObjectRef, route},
     key::ObjectKey,
     translate::Settings,
 };
@@ -68,6 +68,27 @@ pub fn supply(manifests: &[Manifest], settings: &Settings, assume: Assume) -> As
         unused.for_each(|proxy| supply.class(&format!("{NAME}.{}", proxy.key), Some(&proxy.key)));
     }
     supply.assumed
+}
+
+/// A Secret or a ConfigMap that is valid for every use, in place of one that cannot be read.
+pub fn opaque(reference: &ObjectRef) -> Object {
+    let ObjectKey { namespace, name } = &reference.key;
+    let with = |roles: &[Role]| {
+        let entries: BTreeMap<_, _> = roles.iter().flat_map(|role| contents::entries(*role, name)).collect();
+        let field = if reference.kind == Kind::Secret { "stringData" } else { "data" };
+        let object = json!({"metadata": {"namespace": namespace, "name": name}, field: entries});
+        Object::decode(reference.kind, &object).expect("it has its metadata")
+    };
+    let mut object = with(&[Role::Users, Role::Text]);
+    // Every entry may be taken for an API key, which is one line, so no certificate stays among them.
+    match (&mut object.body, with(&[Role::Certificate, Role::Authority]).body) {
+        (Body::Secret(own), Body::Secret(pem)) => {
+            (own.key_pair, own.authorities) = (pem.key_pair, pem.authorities);
+        }
+        (Body::ConfigMap(own), Body::ConfigMap(pem)) => own.authorities = pem.authorities,
+        _ => {}
+    }
+    object
 }
 
 struct Supply<'a> {

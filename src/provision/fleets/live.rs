@@ -124,16 +124,16 @@ impl Held {
     }
 }
 
-fn text(value: &Value) -> &str {
+pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
-pub(super) fn items(value: &Value) -> impl Iterator<Item = &Value> {
+pub fn items(value: &Value) -> impl Iterator<Item = &Value> {
     value.as_array().into_iter().flatten()
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
-pub(super) struct Pod {
+pub struct Pod {
     pub uid: Box<str>,
     pub of_daemon_set: bool,
     /// Never while it stops.

@@ -20,7 +20,8 @@ mod writer;
 
 use std::{collections::BTreeSet, sync::Arc};
 
-pub use live::{Part, owner_of};
+pub use live::{Part, Pod, owner_of};
+pub(crate) use live::{items, text};
 pub use reconciler::run;
 pub use settings::Settings;
 use tokio::sync::watch;

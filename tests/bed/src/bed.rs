@@ -182,6 +182,13 @@ impl Bed {
         command
     }
 
+    /// Starts any other program, with its output in a log of this name.
+    pub fn start(&self, name: &str, command: &mut Command) -> Arc<Process> {
+        let process = self.add_process(name);
+        process.spawn(command);
+        process
+    }
+
     pub(crate) fn add_process(&self, name: &str) -> Arc<Process> {
         let process = Arc::new(Process::new(name, self.directory.join(format!("{name}.log"))));
         lock(&self.processes).push(process.clone());

@@ -57,6 +57,10 @@ impl Crds {
         self
     }
 
+    pub fn files(&self) -> &[PathBuf] {
+        &self.0
+    }
+
     fn in_directory(directory: &Path) -> Self {
         let entries = fs::read_dir(directory).unwrap_or_else(|error| {
             panic!("cannot read {}: {error}. Run `./dev tools`.", directory.display())

@@ -63,6 +63,6 @@ pub use crate::{
     process::Process,
     record::{Claim, Record},
     replica::Replica,
-    tools::repository,
+    tools::{program, repository},
     wait::{eventually, timed, within},
 };

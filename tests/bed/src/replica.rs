@@ -31,7 +31,7 @@ struct Parts {
     host: Host,
     cache: PathBuf,
     /// Holds the program and the environment.
-    template: Command,
+    template: Mutex<Command>,
     flags: Mutex<Vec<String>>,
 }
 
@@ -80,10 +80,17 @@ impl Replica {
         self
     }
 
+    /// Sets a variable for the next start.
+    pub fn env(&self, name: &str, value: &str) -> &Self {
+        lock(&self.0.template).env(name, value);
+        self
+    }
+
     /// Starts the process, and does not wait.
     pub fn spawn(&self) {
-        let mut command = Command::new(self.0.template.get_program());
-        command.env_clear().envs(self.0.template.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        let template = lock(&self.0.template);
+        let mut command = Command::new(template.get_program());
+        command.env_clear().envs(template.get_envs().filter_map(|(name, value)| Some((name, value?))));
         command.arg("serve").args(lock(&self.0.flags).iter());
         self.host().enter(|| self.0.process.spawn(&mut command));
     }
@@ -145,7 +152,13 @@ impl Bed {
         ];
         flags.extend(std::env::var("BED_LOG_LEVEL").map(|level| format!("--log-level={level}")));
         let process = self.add_process(&name);
-        let replica = Replica(Arc::new(Parts { process, host, cache, template, flags: Mutex::new(flags) }));
+        let replica = Replica(Arc::new(Parts {
+            process,
+            host,
+            cache,
+            template: Mutex::new(template),
+            flags: Mutex::new(flags),
+        }));
         for flag in &self.flags {
             replica.flag(flag);
         }

@@ -16,7 +16,7 @@ pub(crate) fn cache() -> PathBuf {
     })
 }
 
-pub(crate) fn program(name: &str) -> PathBuf {
+pub fn program(name: &str) -> PathBuf {
     cache().join("bin").join(name)
 }
 

@@ -209,7 +209,8 @@ pub async fn the_backend_is_spoken_to_as_the_client_spoke(site: &Site<'_>) {
     }
 }
 
-/// The kernel's buffers hide the difference from a client, so this reads Envoy's own gauge.
+/// The kernel's buffers hide the difference from a client, so this reads Envoy's own gauge. Envoy stops reading
+/// at the limit, and does not start again until the kernel has taken half of that.
 pub async fn a_larger_buffer_holds_more_for_a_backend_that_does_not_read(site: &Site<'_>) {
     let (listener, address) = listen(site.bed).await;
     let spec = json!({"connection": {"bufferLimit": "4Mi"}});
@@ -219,9 +220,9 @@ pub async fn a_larger_buffer_holds_more_for_a_backend_that_does_not_read(site: &
     let upload = tokio::spawn(async move { request.send().await });
     let _held = soon("a connection", async { Ok(listener.accept().await?) }).await;
     let path = "/stats?filter=/buffer-limit.upstream_cx_tx_bytes_buffered$";
-    eventually("Envoy to hold 4 MiB for the backend", async || {
+    eventually("Envoy to hold 2 MiB for the backend", async || {
         let line = envoy.admin(path).await.text();
-        ensure!(line.trim().rsplit(' ').next().unwrap_or_default().parse::<u32>()? >= 4 << 20, "{line}");
+        ensure!(line.trim().rsplit(' ').next().unwrap_or_default().parse::<u32>()? >= 2 << 20, "{line}");
         Ok(())
     })
     .await;

@@ -1,4 +1,4 @@
-//! Real Envoy against the reference model, on generated routes and requests.
+//! Real Envoy against the reference model and against `berth explain`, on generated routes and requests.
 
 use std::collections::BTreeSet;
 
@@ -10,6 +10,7 @@ use super::{
     reference::{Outcome, Probe, decide},
     start,
 };
+use crate::explain;
 
 const PATTERNS: [&str; 6] =
     ["a.example.com", "b.example.com", "x.a.example.com", "*.example.com", "*.a.example.com", "*.com"];
@@ -135,13 +136,14 @@ async fn generate(
 
 /// `BERTH_SEEDS=200` makes a longer run.
 #[test]
-fn envoy_routes_generated_requests_as_the_reference_model_does() {
+fn envoy_routes_generated_requests_as_the_reference_model_and_explain_do() {
     Bed::run(async |bed| {
         let (envoy, _) = start(bed).await;
         let mut seen = BTreeSet::new();
         for seed in 0..std::env::var("BERTH_SEEDS").map_or(8, |count| count.parse().unwrap()) {
             let rng = &mut Rng::with_seed(seed);
             let (gateway, routes, base) = generate(bed, rng, &format!("seed-{seed}"), &envoy).await;
+            let cluster = explain::resolve(bed).await;
             let mut connection = base.connect().await.unwrap();
             for _ in 0..250 {
                 let probe = Probe {
@@ -163,6 +165,12 @@ fn envoy_routes_generated_requests_as_the_reference_model_does() {
                     probe.headers.iter().fold(request, |request, (name, value)| request.header(name, value));
                 let response = connection.send(&request).await.unwrap();
 
+                let lines = probe.headers.iter().map(|(name, value)| format!("{name}: {value}"));
+                let lines: Vec<_> = lines.chain([format!("Host: {}", probe.host)]).collect();
+                let (key, url) = (format!("a/seed-{seed}"), format!("http://any.test{}{query}", probe.path));
+                let explanation = explain::ask(&cluster, &key, probe.method, &url, &lines);
+                explain::assert_foretold(&explanation, Some(&response));
+
                 // The host and the query must arrive as they were sent.
                 let path = |target: &str| {
                     target.strip_suffix(&query).unwrap_or_else(|| panic!("{target}: {probe:?}")).to_owned()
@@ -176,6 +184,9 @@ fn envoy_routes_generated_requests_as_the_reference_model_does() {
                     _ => {
                         let echo = response.echo().unwrap();
                         assert_eq!(echo.host, probe.host);
+                        let foretold = explanation.rule.unwrap();
+                        let foretold = format!("{}/{}", foretold.route, foretold.position.unwrap());
+                        assert_eq!(foretold, format!("HTTPRoute a/{}", echo.headers["x-rule"]));
                         Outcome::Forwarded { rule: echo.headers["x-rule"].clone(), path: path(&echo.path) }
                     }
                 };

@@ -72,6 +72,7 @@ fn peak_kibibytes(pid: u32) -> u64 {
 
 /// Together they are about 160 MiB, and the margin comes to some 200 bytes for each.
 #[test]
+#[ignore = "takes minutes; `./dev test long` runs it"]
 fn twenty_thousand_unrelated_secrets_do_not_move_peak_memory() {
     const MARGIN: u64 = 4 << 10;
     Bed::run(async |bed| {

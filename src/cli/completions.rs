@@ -1,0 +1,21 @@
+//! `berth completions`: a shell's name in; its completion script out.
+
+use clap_complete::Shell;
+
+use super::output;
+
+/// Print a shell's completion script
+///
+/// For instance, put `source <(berth completions bash)` in ~/.bashrc.
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// The shell to complete in
+    shell: Shell,
+}
+
+pub fn run(args: &Args, mut command: clap::Command) -> anyhow::Result<()> {
+    // The generator panics if it cannot write, as when a pipe is closed.
+    let mut script = Vec::new();
+    clap_complete::generate(args.shell, &mut command, "berth", &mut script);
+    output::print(String::from_utf8(script)?)
+}

@@ -1,0 +1,182 @@
+//! A cluster and one Gateway in; as much of what bears on that Gateway as the user may read, resolved, out.
+//!
+//! What the user may not read is unknown and not absent, so something harmless stands in, and a note says so.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, anyhow};
+use futures::future::try_join_all;
+use serde_json::{Value, json};
+
+use super::Translated;
+use crate::{
+    api::{
+        Change, Kind, Object, ObjectRef, class::GatewayClass, condition, gateway::Gateway,
+        grant::ReferenceGrant, policy, route,
+    },
+    client::has_code,
+    files,
+    key::ObjectKey,
+    translate::{Settings, Translator},
+    watch::{Collections, WatchError},
+};
+
+/// Past this many namespaces, one list of the whole cluster is quicker than a list of each.
+const FEW_NAMESPACES: usize = 16;
+
+struct Snapshot {
+    collections: Collections,
+    translator: Translator,
+    home: BTreeSet<String>,
+    hidden_kinds: BTreeSet<&'static str>,
+    hidden_objects: Vec<String>,
+}
+
+pub async fn take(
+    client: kube::Client,
+    settings: Settings,
+    gateway: ObjectKey,
+) -> anyhow::Result<Translated> {
+    let home = [gateway.namespace.to_string(), client.default_namespace().to_owned()].into();
+    let collections = Collections::new(client, settings.namespace.clone());
+    let live = collections
+        .get(Kind::Gateway, &gateway)
+        .await
+        .with_context(|| format!("cannot read Gateway {gateway}"))?;
+    let live = live.with_context(|| format!("there is no Gateway {gateway}"))?;
+    let (hidden_kinds, hidden_objects) = Default::default();
+    let translator = Translator::new(settings.clone());
+    let mut snapshot = Snapshot { collections, translator, home, hidden_kinds, hidden_objects };
+    snapshot.add(Kind::Gateway, &live)?;
+    snapshot.class(&gateway, &settings).await?;
+
+    snapshot.list(&[&route::KINDS[..], &[Kind::ListenerSet, Kind::ReferenceGrant]].concat(), None).await?;
+    let namespaces = snapshot.namespaces(&gateway);
+    let within = Some(&namespaces).filter(|namespaces| namespaces.len() <= FEW_NAMESPACES);
+    let kinds = [Kind::Service, Kind::EndpointSlice, Kind::BackendTlsPolicy, Kind::EnvoyProxy];
+    snapshot.list(&[&kinds[..], &policy::KINDS].concat(), within).await?;
+    for name in &namespaces {
+        let labels = json!({"metadata": {"name": name, "labels": {"kubernetes.io/metadata.name": name}}});
+        snapshot.get(Object::decode(Kind::Namespace, &labels)?).await?;
+    }
+    // A Secret or a ConfigMap is read only once something asks for it.
+    loop {
+        let wanted = snapshot.translator.resolve(&gateway, false).fetch;
+        if wanted.is_empty() {
+            break;
+        }
+        for object in &wanted {
+            snapshot.get(files::opaque(object)).await?;
+        }
+    }
+    let notes = snapshot.notes(&live);
+    Ok(Translated { gateway, translator: snapshot.translator, notes })
+}
+
+fn is_forbidden(error: &WatchError) -> bool {
+    matches!(error, WatchError::Call(error) if has_code(error, 403))
+}
+
+impl Snapshot {
+    fn add(&mut self, kind: Kind, object: &Value) -> anyhow::Result<()> {
+        self.translator.apply(Change::Applied(Box::new(Object::decode(kind, object)?)));
+        Ok(())
+    }
+
+    /// The object that this one is there to stand in for.
+    async fn get(&mut self, stand_in: Object) -> anyhow::Result<()> {
+        let object = stand_in.reference();
+        match self.collections.get(object.kind, &object.key).await {
+            Ok(Some(found)) => self.add(object.kind, &found)?,
+            Ok(None) => drop(self.translator.apply(Change::Deleted(object.clone()))),
+            Err(error) if is_forbidden(&error) => {
+                self.hidden_objects.push(object.to_string());
+                self.translator.apply(Change::Applied(Box::new(stand_in)));
+            }
+            Err(error) => return Err(anyhow!("cannot read {object}: {error}")),
+        }
+        Ok(())
+    }
+
+    async fn class(&mut self, gateway: &ObjectKey, settings: &Settings) -> anyhow::Result<()> {
+        let Some(key) = self.translator.index().get::<Gateway>(gateway).map(|gateway| gateway.class()) else {
+            return Ok(());
+        };
+        let ours =
+            json!({"metadata": {"name": key.name}, "spec": {"controllerName": settings.controller_name}});
+        self.get(Object::decode(Kind::GatewayClass, &ours)?).await?;
+        let class = self.translator.index().get::<GatewayClass>(&key);
+        if let Some(parameters) = class.and_then(|class| class.parameters_ref.clone()) {
+            let key = ObjectKey::new(parameters.namespace.unwrap_or_default(), parameters.name);
+            let defaults = json!({"metadata": {"namespace": key.namespace, "name": key.name}});
+            self.get(Object::decode(Kind::EnvoyProxy, &defaults)?).await?;
+        }
+        Ok(())
+    }
+
+    /// In some namespaces or in all. A user who may not list all gets the Gateway's and the context's.
+    async fn list(&mut self, kinds: &[Kind], within: Option<&BTreeSet<String>>) -> anyhow::Result<()> {
+        let Self { collections, home, .. } = &*self;
+        let list = async |kind: Kind, namespace: &str| match collections.list_in(kind, namespace).await {
+            Ok((objects, _)) => Ok(Some(objects)),
+            Err(WatchError::NotInstalled(_)) => Ok(Some(Vec::new())),
+            Err(error) if is_forbidden(&error) => Ok(None),
+            Err(error) => Err(anyhow!("cannot list {}: {error}", kind.plural())),
+        };
+        let of_kind = async |kind: Kind| {
+            let mut lists = Vec::from_iter(if within.is_none() { Some(list(kind, "").await?) } else { None });
+            if !matches!(lists[..], [Some(_)]) {
+                lists.extend(try_join_all(within.unwrap_or(home).iter().map(|each| list(kind, each))).await?);
+            }
+            anyhow::Ok((kind, lists))
+        };
+        for (kind, lists) in try_join_all(kinds.iter().copied().map(of_kind)).await? {
+            self.hidden_kinds.extend(lists.iter().any(Option::is_none).then_some(kind.plural()));
+            for object in lists.into_iter().flatten().flatten() {
+                self.translator.apply(Change::Applied(Box::new(object)));
+            }
+        }
+        Ok(())
+    }
+
+    /// Those of the Gateway, its ListenerSets and its routes, and those that grant any of these something.
+    fn namespaces(&self, gateway: &ObjectKey) -> BTreeSet<String> {
+        let index = self.translator.index();
+        let mut objects = vec![ObjectRef::new(Kind::Gateway, gateway.clone())];
+        objects.extend(index.linked_objects(Kind::ListenerSet, &objects[0]).map(Object::reference));
+        for parent in objects.clone() {
+            let routes = route::KINDS.iter().flat_map(|kind| index.linked_objects(*kind, &parent));
+            objects.extend(routes.map(Object::reference));
+        }
+        let own: BTreeSet<_> = objects.iter().map(|object| object.key.namespace.to_string()).collect();
+        let grants = index.all(Kind::ReferenceGrant).filter_map(Object::view::<ReferenceGrant>);
+        let open = grants.filter(|grant| grant.from.iter().any(|from| own.contains(&from.namespace)));
+        open.map(|grant| grant.meta.key.namespace.to_string()).chain(own.iter().cloned()).collect()
+    }
+
+    fn notes(&self, gateway: &Value) -> Vec<String> {
+        let mut notes = Vec::new();
+        let programmed =
+            condition::find(&gateway["status"]["conditions"], "Programmed").unwrap_or(&Value::Null);
+        if programmed["status"] != "True"
+            || programmed["observedGeneration"] != gateway["metadata"]["generation"]
+        {
+            let why = programmed["message"].as_str().filter(|_| programmed["status"] != "True");
+            let why = why.unwrap_or("its last change has not been programmed yet");
+            notes.push(format!(
+                "Envoy may not have this configuration, since the Gateway is not programmed: {why}"
+            ));
+        }
+        if !self.hidden_kinds.is_empty() {
+            let kinds = Vec::from_iter(self.hidden_kinds.iter().copied()).join(", ");
+            notes.push(format!(
+                "The answer leaves out what you may not list, in some namespaces or all: {kinds}."
+            ));
+        }
+        if !self.hidden_objects.is_empty() {
+            let objects = self.hidden_objects.join(", ");
+            notes.push(format!("You may not read these, so they are taken to be in order: {objects}."));
+        }
+        notes
+    }
+}

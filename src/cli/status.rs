@@ -1,0 +1,119 @@
+//! `berth status`: a cluster in; what serves each Gateway, and what is wrong with it, out.
+
+use std::collections::HashMap;
+
+use anyhow::ensure;
+
+use super::{
+    Outcome,
+    listing::{self, Listing, count_in},
+    table::{Table, list},
+};
+use crate::{
+    inspect::{
+        Depth, Scope, Survey,
+        overview::{Fleet, Gateway, Overview},
+    },
+    key::ObjectKey,
+};
+
+/// Show each Gateway's address, ports, fleet, pods and replicas, with problems first
+///
+/// Problems are those of the Gateway, of its routes and policies, of its Envoys and of the control plane. Exits
+/// with 1 if there are any. What your rights do not cover is left out, and a note says so.
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// One Gateway to show in full [default: all in the namespace]
+    #[arg(value_name = "[NAMESPACE/]GATEWAY", conflicts_with = "all_namespaces")]
+    gateway: Option<ObjectKey>,
+    #[command(flatten)]
+    listing: listing::Args,
+}
+
+pub async fn run(Args { gateway, listing: args }: Args) -> anyhow::Result<Outcome> {
+    let client = args.access.connect().await?;
+    let gateway = gateway.map(|key| args.namespaces.one.qualify(&key, &client)).transpose()?;
+    let scope = match gateway.clone() {
+        Some(key) => Scope { gateway: Some(key.name), ..args.installation.scope(Some(key.namespace)) },
+        None => args.installation.scope(args.namespaces.select(&client)),
+    };
+    let overview = Survey::start(client, scope.clone(), Depth::Routes).overview().await?;
+    let tables = match gateway {
+        Some(key) => {
+            ensure!(
+                !overview.gateways.is_empty(),
+                "there is no Gateway {key} of controller {}",
+                scope.controller
+            );
+            one(&overview, &overview.gateways[0])
+        }
+        None => vec![all(&overview)],
+    };
+    let summary = count_in(overview.gateways.len(), "Gateway", scope.namespace.as_deref());
+    Listing { data: &overview, problems: &overview.problems, notes: &overview.notes, tables, summary }
+        .print(args.output)
+}
+
+fn ports(gateway: &Gateway) -> String {
+    list(gateway.ports.iter().map(|port| format!("{}->{}", port.port, port.container_port)))
+}
+
+/// How many of a fleet's Envoys.
+fn share(part: Option<usize>, fleet: Option<&Fleet>) -> String {
+    list(part.zip(fleet.and_then(|fleet| fleet.envoys)).map(|(part, whole)| format!("{part}/{whole}")))
+}
+
+fn all(overview: &Overview) -> Table {
+    let fleets: HashMap<_, _> = overview.fleets.iter().map(|fleet| (&fleet.name, fleet)).collect();
+    let mut gateways: Vec<&Gateway> = overview.gateways.iter().collect();
+    gateways.sort_by_key(|gateway| gateway.problems == 0);
+    let mut table = Table::new(&[
+        "GATEWAY", "STATUS", "PROBLEMS", "ADDRESS", "PORTS", "FLEET", "PODS", "ACCEPTED", "REPLICAS",
+    ]);
+    for gateway in gateways {
+        let fleet = gateway.fleet.as_ref().and_then(|name| fleets.get(name).copied());
+        table.row(&[
+            &gateway.name,
+            &gateway.state,
+            &gateway.problems,
+            &list(&gateway.addresses),
+            &ports(gateway),
+            &list(&gateway.fleet),
+            &share(fleet.and_then(|fleet| fleet.ready), fleet),
+            &share(gateway.accepted, fleet),
+            &list(fleet.iter().flat_map(|fleet| &fleet.replicas)),
+        ]);
+    }
+    table
+}
+
+fn one(overview: &Overview, gateway: &Gateway) -> Vec<Table> {
+    let mut facts = Table::default();
+    facts.row(&[&"Gateway:", &gateway.name]);
+    facts.row(&[&"Class:", &gateway.class]);
+    facts.row(&[&"Status:", &gateway.state]);
+    facts.row(&[&"Address:", &list(&gateway.addresses)]);
+    facts.row(&[&"Ports:", &ports(gateway)]);
+    facts.row(&[&"Fleet:", &list(&gateway.fleet)]);
+    let mut listeners = Table::new(&["LISTENER", "PROTOCOL", "PORT", "HOSTNAME", "ROUTES"]);
+    for each in &gateway.listeners {
+        listeners.row(&[&each.name, &each.protocol, &each.port, &list(&each.hostname), &each.routes]);
+    }
+    let mut envoys = Table::new(&["ENVOY", "STATE", "NODE", "REPLICA", "CONFIGURATION"]);
+    for envoy in &overview.envoys {
+        let acceptance = match envoy.has_accepted(&gateway.name) {
+            _ if envoy.rejections_of(&gateway.name).next().is_some() => "rejected",
+            Some(true) => "accepted",
+            Some(false) => "behind",
+            None => "",
+        };
+        envoys.row(&[
+            &envoy.name,
+            &format_args!("{:?}", envoy.state),
+            &list(&envoy.node),
+            &list(&envoy.server),
+            &acceptance,
+        ]);
+    }
+    vec![facts, listeners, envoys]
+}

@@ -1,0 +1,7 @@
+//! `berth status`, `ports`, `proxies`, `config` and `dashboard`, with the rights that the chart grants.
+
+mod browser;
+mod commands;
+mod rights;
+mod site;
+mod webdriver;

@@ -1,0 +1,4 @@
+//! What Berth and its Envoys export, as the OpenTelemetry Collector's receiver and Prometheus take it.
+
+mod otlp;
+mod prometheus;
