@@ -1,10 +1,13 @@
 #!/usr/bin/env bash
-#   ./dev test                    every part below, in this order
+#   ./dev test                    the first six parts below
 #   ./dev test lint               rustfmt, clippy, gofmt, go vet, shellcheck, helm lint, promtool, tsc and ESLint
 #   ./dev test unit [ARG...]      the tests that need no other program
 #   ./dev test e2e [ARG...]       against a real API server and real Envoys, in the test bed
 #   ./dev test demo               ./dev demo
+#   ./dev test chaos              ./dev chaos with a short, seeded set of faults
 #   ./dev test cluster [ARG...]   the chart, on ./dev cluster: the one that is up, or else a new one (needs root)
+#   ./dev test long               the tests of e2e that take minutes each
+#   ./dev test install            cargo install, from Git and from the package, and berth run with each
 #
 # ARGs go to the test binaries: a part of the tests' names, --nocapture and so on.
 set -euo pipefail
@@ -15,8 +18,8 @@ cd "$ROOT"
 lint_page() {
   local linters
   linters=$(locked install_page_linters)
-  "$linters/node_modules/.bin/tsc" --project tests/dashboard
-  "$linters/node_modules/.bin/eslint" --max-warnings 0 --config "$linters/eslint.config.js" src/dashboard/page
+  "$linters/node_modules/.bin/tsc" --project tests/pages
+  "$linters/node_modules/.bin/eslint" --max-warnings 0 --config "$linters/eslint.config.js" src/dashboard/page chaos/src/report
 }
 
 lint() {
@@ -50,44 +53,78 @@ unit() {
 e2e() {
   need_rust
   need_e2e
-  # A bed can keep two cores busy, and replicas that are starved of them lose their Leases.
-  RUST_TEST_THREADS=${RUST_TEST_THREADS:-$((($(nproc) + 1) / 2))} cargo test --locked --workspace --test e2e -- "$@"
+  cargo test --locked --workspace --test e2e -- "$@"
 }
+
+long() { e2e --ignored --skip inspect::browser; }
+
+# Both builds are of the last commit, and share their dependencies.
+installed() (
+  local work from
+  need_rust
+  need_bed
+  work=$(mktemp -d)
+  trap 'rm -rf "$work"' EXIT
+  git clone --quiet . "$work/clone"
+  cd "$work"
+  export CARGO_TARGET_DIR=$ROOT/target/install
+  cargo install --locked --debug --root git --git "file://$work/clone" berth
+  (cd clone && cargo package --locked --no-verify --package berth --target-dir "$work/packed")
+  tar --extract --file packed/package/berth-*.crate
+  cargo install --locked --debug --root package --path berth-*/
+  unset CARGO_TARGET_DIR
+  for from in git package; do
+    BED_BINARY=$work/$from/bin/berth "$ROOT/dev" test e2e files::run
+  done
+)
 
 demo() { ./dev demo; }
 
+# Recovery times are printed and not judged, since they depend on the machine.
+chaos() { ./dev chaos smoke --seed 1 --untimed; }
+
 # The node has no route out, so everything is built first. The tests share the cluster, and so take turns.
 cluster() {
-  local tests
+  local tests berth
   need_root
   tests=$(build test --no-run --test cluster | grep '/cluster-[^/]*$')
+  berth=$(build build --bin berth)
   borrow_cluster
-  cluster_load
+  cluster_load "$berth"
   on_node "$tests" --test-threads=1 "$@"
 }
 
-# Only the linters stop the run, so that one run shows every failing test.
+# part NAME: runs it, and adds its outcome to $summary.
+part() {
+  local start=$SECONDS outcome='passed in'
+  say "test $1"
+  ./dev test "$1" || outcome='FAILED after'
+  echo "$1: $outcome $((SECONDS - start)) s" >>"$summary"
+}
+
+# No failure stops the run, so that one run shows them all. The cluster's tests mostly wait, so the linters run meanwhile.
 all() {
-  local part start summary=() failed=false
-  for part in lint unit e2e demo cluster; do
-    start=$SECONDS
-    say "test $part"
-    if [[ $part == cluster && $EUID != 0 ]]; then
-      summary+=("$part: NOT RUN, since it needs root. These are the tests in tests/cluster.")
-    elif ./dev test $part; then
-      summary+=("$part: passed in $((SECONDS - start)) s")
-    else
-      summary+=("$part: FAILED after $((SECONDS - start)) s") failed=true
-      [[ $part != lint ]] || break
-    fi
-  done
-  printf 'dev: test %s\n' "${summary[@]}" >&2
-  ! $failed
+  local name
+  summary=$(mktemp) cluster_log=$(mktemp)
+  trap 'rm -f "$summary" "$cluster_log"' EXIT
+  build test --no-run >/dev/null
+  if ((EUID == 0)); then
+    part cluster &>"$cluster_log" &
+  else
+    echo "cluster: NOT RUN, since it needs root. These are the tests in tests/cluster." >>"$summary"
+  fi
+  for name in lint unit; do part $name; done
+  wait
+  cat "$cluster_log"
+  for name in e2e demo chaos; do part $name; done
+  sed 's/^/dev: test /' "$summary" >&2
+  ! grep -q FAILED "$summary"
 }
 
 case ${1:-} in
   '') all ;;
-  lint | unit | e2e | demo | cluster) "$@" ;;
+  lint | unit | e2e | demo | chaos | cluster | long) "$@" ;;
+  install) installed ;;
   -h | --help) usage ;;
   *) usage >&2 && exit 2 ;;
 esac

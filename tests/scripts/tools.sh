@@ -35,6 +35,7 @@ declare -A TOOLS=(
   [coredns]="coredns=1.8.4 -version CoreDNS-1\."
   [prometheus]="prometheus=2.34.0 --version ^prometheus,"
   [promtool]="promtool --version ^promtool,"
+  [faketime]="libfaketime=0.9.8 --version Version.0\.9\."
   [jq]="jq=1.8.2 --version jq-1\.[6-9]"
   [shellcheck]="shellcheck=0.11.0 --version version:.0\.11\."
   [go]="go-nocgo=1.26.3 version go1\.(2[1-9]|[3-9][0-9])"
@@ -162,14 +163,14 @@ fetch_gateway_apis() {
   done
 }
 
-# Prints a directory with tests/dashboard's files and the packages that they pin.
+# Prints a directory with tests/pages's files and the packages that they pin.
 install_page_linters() {
   local directory
-  directory=$DEV_CACHE/packages/page-linters-$(cat "$ROOT"/tests/dashboard/* | cksum | cut -d ' ' -f 1)
+  directory=$DEV_CACHE/packages/page-linters-$(cat "$ROOT"/tests/pages/* | cksum | cut -d ' ' -f 1)
   link_tools node npm
   if [[ ! -e $directory/installed ]]; then
     say "installing TypeScript and ESLint into $DEV_CACHE"
-    cp -rT "$ROOT/tests/dashboard" "$directory"
+    cp -rT "$ROOT/tests/pages" "$directory"
     (cd "$directory" && npm ci --ignore-scripts --no-audit --no-fund --loglevel error >&2)
     touch "$directory/installed"
   fi

@@ -148,10 +148,15 @@ impl Bed {
 
     /// Runs `berth bootstrap` for an Envoy of `fleet`, with the address of every replica that has been added.
     pub async fn bootstrap(&self, envoy: &Envoy, fleet: &str) -> Value {
+        self.bootstrap_among(envoy, fleet, &self.replicas()).await
+    }
+
+    /// The same with the addresses of these replicas alone.
+    pub async fn bootstrap_among(&self, envoy: &Envoy, fleet: &str, replicas: &[Replica]) -> Value {
         let mut command = tokio::process::Command::from(self.berth());
         command.args(["bootstrap", "--namespace", NAMESPACE, "--fleet", fleet, "--pod", &envoy.name]);
         command.arg("--dir").arg(envoy.directory());
-        for replica in self.replicas() {
+        for replica in replicas {
             command.arg("--xds").arg(replica.xds_address().to_string());
         }
         // It fails until a replica has made the certificate authority.

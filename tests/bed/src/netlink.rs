@@ -1,9 +1,9 @@
 //! The few rtnetlink requests that wire the bed, so that it needs no `ip` program. Each acts on the network
-//! namespace of the calling thread. Constants are those of `linux/rtnetlink.h` and `linux/if_link.h`.
+//! namespace of the calling thread. Constants are those of `linux/{rtnetlink,if_link,neighbour}.h`.
 
 use std::{
     io,
-    net::IpAddr,
+    net::{IpAddr, Ipv4Addr},
     os::fd::{AsRawFd, BorrowedFd},
 };
 
@@ -11,7 +11,10 @@ use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, 
 
 const RTM_NEWLINK: u16 = 16;
 const RTM_NEWADDR: u16 = 20;
+const RTM_NEWNEIGH: u16 = 28;
+const RTM_DELNEIGH: u16 = 29;
 const NLM_F_REQUEST_ACK: u16 = 0x5;
+const NLM_F_REPLACE: u16 = 0x100;
 const NLM_F_CREATE: u16 = 0x400;
 const IFF_UP: u32 = 1;
 const IFLA_ADDRESS: u16 = 1;
@@ -24,6 +27,9 @@ const IFLA_INFO_DATA: u16 = 2;
 const VETH_INFO_PEER: u16 = 1;
 const IFA_LOCAL: u16 = 2;
 const IFA_F_NODAD: u8 = 2;
+const NDA_DST: u16 = 1;
+const NDA_LLADDR: u16 = 2;
+const NUD_PERMANENT: u16 = 0x80;
 const HEADER_LENGTH: usize = 16;
 
 /// Creates a bridge. Its hardware address is fixed, or it would change as ports come and go.
@@ -62,6 +68,21 @@ pub(crate) fn add_address(index: u32, address: IpAddr, prefix: u8) -> io::Result
     };
     let header = [[family.as_raw() as u8, prefix, IFA_F_NODAD, 0], index.to_ne_bytes()].concat();
     request(RTM_NEWADDR, NLM_F_CREATE, &[header, attribute(IFA_LOCAL, &octets)].concat())
+}
+
+/// Fixes the hardware address to which packets for `ip` are sent, or with `None` lets ARP find it again.
+pub(crate) fn set_neighbour(index: u32, ip: Ipv4Addr, hardware: Option<[u8; 6]>) -> io::Result<()> {
+    let family = [AddressFamily::INET.as_raw() as u8, 0, 0, 0];
+    let header = [&family[..], &index.to_ne_bytes(), &NUD_PERMANENT.to_ne_bytes(), &[0, 0]].concat();
+    let entry = [header, attribute(NDA_DST, &ip.octets())].concat();
+    match hardware {
+        Some(hardware) => request(
+            RTM_NEWNEIGH,
+            NLM_F_CREATE | NLM_F_REPLACE,
+            &[entry, attribute(NDA_LLADDR, &hardware)].concat(),
+        ),
+        None => request(RTM_DELNEIGH, 0, &entry),
+    }
 }
 
 /// An `ifinfomsg` that sets `flags` and leaves the others.

@@ -18,6 +18,8 @@ use crate::netlink;
 const LOOPBACK: u32 = 1;
 /// Interface indexes are chosen here, clear of the tunnel devices that some kernels put in every namespace.
 const BRIDGE: u32 = 100;
+/// A hardware address that no host has.
+const NOBODY: [u8; 6] = [2, 0, 0, 0, 0, 2];
 
 pub(crate) const BRIDGE_IP: Ipv4Addr = ipv4(1);
 
@@ -105,6 +107,22 @@ impl Host {
 
     pub fn plug(&self) {
         netlink::set_bridge(self.link, Some(BRIDGE)).expect("the link exists");
+    }
+
+    /// Silently drops the IPv4 packets between two hosts, which both still reach every other.
+    pub fn sever(&self, other: &Host) {
+        self.readdress(other, Some(NOBODY));
+    }
+
+    /// Undoes [`Host::sever`].
+    pub fn rejoin(&self, other: &Host) {
+        self.readdress(other, None);
+    }
+
+    fn readdress(&self, other: &Host, hardware: Option<[u8; 6]>) {
+        for (from, to) in [(self, other), (other, self)] {
+            from.enter(|| netlink::set_neighbour(from.link, to.ip, hardware)).expect("a neighbour entry");
+        }
     }
 }
 

@@ -199,19 +199,34 @@ impl Objects {
 
     /// A JSON merge patch: `null` removes a field, and a list is replaced whole.
     pub async fn patch(&self, kind: &str, key: &str, patch: Value) -> Value {
-        let path = must(self.resource(kind).await).path(key);
-        must(self.call(Method::PATCH, &path, Some((MERGE, &patch))).await)
+        must(self.try_patch(kind, key, patch).await)
+    }
+
+    pub async fn try_patch(&self, kind: &str, key: &str, patch: Value) -> Result<Value> {
+        self.call(Method::PATCH, &self.resource(kind).await?.path(key), Some((MERGE, &patch))).await
     }
 
     /// A JSON merge patch of the status alone, such as `{"conditions": []}`.
     pub async fn patch_status(&self, kind: &str, key: &str, status: Value) -> Value {
-        let path = must(self.resource(kind).await).path(key) + "/status";
-        must(self.call(Method::PATCH, &path, Some((MERGE, &json!({"status": status})))).await)
+        must(self.try_patch_status(kind, key, status).await)
+    }
+
+    pub async fn try_patch_status(&self, kind: &str, key: &str, status: Value) -> Result<Value> {
+        let path = self.resource(kind).await?.path(key) + "/status";
+        self.call(Method::PATCH, &path, Some((MERGE, &json!({"status": status})))).await
     }
 
     /// Asks for deletion. [`Objects::gone`] waits for finalizers.
     pub async fn delete(&self, kind: &str, key: &str) {
         must(self.call(Method::DELETE, &must(self.resource(kind).await).path(key), None).await);
+    }
+
+    /// The same, and an object that is already gone is no error.
+    pub async fn try_delete(&self, kind: &str, key: &str) -> Result<()> {
+        match self.call(Method::DELETE, &self.resource(kind).await?.path(key), None).await {
+            Err(error) if !is_status(&error, 404) => Err(error),
+            _ => Ok(()),
+        }
     }
 
     pub async fn gone(&self, kind: &str, key: &str) {

@@ -44,7 +44,11 @@ impl Process {
 
     /// Its number in the bed's `/proc`.
     pub fn pid(&self) -> u32 {
-        lock(&self.child).as_ref().unwrap_or_else(|| panic!("{} is not running", self.name)).id()
+        self.try_pid().unwrap_or_else(|| panic!("{} is not running", self.name))
+    }
+
+    pub fn try_pid(&self) -> Option<u32> {
+        lock(&self.child).as_ref().map(Child::id)
     }
 
     pub fn is_running(&self) -> bool {

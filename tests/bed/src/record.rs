@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::{
     Objects,
     objects::{condition, split},
-    wait::eventually,
+    wait::{PATIENCE, eventually, must, within},
 };
 
 /// A port record, with its claims by listener port, such as `TCP/80`.
@@ -92,8 +92,12 @@ impl Record {
 impl Objects {
     /// Waits until a Gateway's record is [settled](Record::settled).
     pub async fn record(&self, gateway: &str) -> Record {
+        must(self.try_record(gateway).await)
+    }
+
+    pub async fn try_record(&self, gateway: &str) -> Result<Record> {
         let what = format!("Gateway {gateway} to have its ports");
-        eventually(&what, async || Record::settled(&self.try_get("Gateway", gateway).await?)).await
+        within(PATIENCE, &what, async || Record::settled(&self.try_get("Gateway", gateway).await?)).await
     }
 
     /// The Service that Berth has made for a Gateway.

@@ -1,6 +1,8 @@
 //! Replicas of `berth serve`, each on a host of its own.
 
 use std::{
+    collections::BTreeMap,
+    ffi::{OsStr, OsString},
     net::SocketAddr,
     ops::Deref,
     path::PathBuf,
@@ -30,8 +32,8 @@ struct Parts {
     process: Arc<Process>,
     host: Host,
     cache: PathBuf,
-    /// Holds the program and the environment.
-    template: Mutex<Command>,
+    program: Mutex<PathBuf>,
+    environment: Mutex<BTreeMap<OsString, OsString>>,
     flags: Mutex<Vec<String>>,
 }
 
@@ -81,16 +83,25 @@ impl Replica {
     }
 
     /// Sets a variable for the next start.
-    pub fn env(&self, name: &str, value: &str) -> &Self {
-        lock(&self.0.template).env(name, value);
+    pub fn env(&self, name: &str, value: impl AsRef<OsStr>) -> &Self {
+        lock(&self.0.environment).insert(name.into(), value.as_ref().into());
+        self
+    }
+
+    pub fn env_remove(&self, name: &str) {
+        lock(&self.0.environment).remove(OsStr::new(name));
+    }
+
+    /// Sets the build of `berth` for the next start.
+    pub fn program(&self, program: &std::path::Path) -> &Self {
+        program.clone_into(&mut lock(&self.0.program));
         self
     }
 
     /// Starts the process, and does not wait.
     pub fn spawn(&self) {
-        let template = lock(&self.0.template);
-        let mut command = Command::new(template.get_program());
-        command.env_clear().envs(template.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        let mut command = Command::new(&*lock(&self.0.program));
+        command.env_clear().envs(&*lock(&self.0.environment));
         command.arg("serve").args(lock(&self.0.flags).iter());
         self.host().enter(|| self.0.process.spawn(&mut command));
     }
@@ -152,13 +163,11 @@ impl Bed {
         ];
         flags.extend(std::env::var("BED_LOG_LEVEL").map(|level| format!("--log-level={level}")));
         let process = self.add_process(&name);
-        let replica = Replica(Arc::new(Parts {
-            process,
-            host,
-            cache,
-            template: Mutex::new(template),
-            flags: Mutex::new(flags),
-        }));
+        let environment = template.get_envs().filter_map(|(name, value)| Some((name.into(), value?.into())));
+        let (program, environment) =
+            (Mutex::new(template.get_program().into()), Mutex::new(environment.collect()));
+        let replica =
+            Replica(Arc::new(Parts { process, host, cache, program, environment, flags: Mutex::new(flags) }));
         for flag in &self.flags {
             replica.flag(flag);
         }

@@ -32,21 +32,21 @@ thread_local! {
 pub(crate) fn test(body: impl FnOnce(&Path)) {
     let test = thread::current().name().expect("libtest names each thread after its test").to_owned();
     let arguments = ["--exact", &test, "--nocapture", "--include-ignored", "--quiet"].map(OsString::from);
-    if let Err(directory) = run(&arguments, body) {
+    if let Err((directory, _)) = run(&arguments, body) {
         panic!("the test failed, as shown above; its logs are in {}", directory.display());
     }
 }
 
-/// The same for a program's `main`, which exits with 1 if `body` panics.
+/// The same for a program's `main`, which exits with 1 if `body` panics, and as `body` does if that exits.
 pub(crate) fn program(body: impl FnOnce(&Path)) {
-    if let Err(directory) = run(&env::args_os().skip(1).collect::<Vec<_>>(), body) {
+    if let Err((directory, code)) = run(&env::args_os().skip(1).collect::<Vec<_>>(), body) {
         eprintln!("The logs are in {}", directory.display());
-        process::exit(1);
+        process::exit(code.max(1));
     }
 }
 
-/// On failure, the directory that was kept.
-fn run(arguments: &[OsString], body: impl FnOnce(&Path)) -> Result<(), PathBuf> {
+/// On failure, the directory that was kept and the exit code.
+fn run(arguments: &[OsString], body: impl FnOnce(&Path)) -> Result<(), (PathBuf, i32)> {
     let call = CALLS.replace(CALLS.get() + 1).to_string();
     match env::var_os(DIRECTORY) {
         None => outside(arguments, &call),
@@ -57,7 +57,7 @@ fn run(arguments: &[OsString], body: impl FnOnce(&Path)) -> Result<(), PathBuf> 
     }
 }
 
-fn outside(arguments: &[OsString], call: &str) -> Result<(), PathBuf> {
+fn outside(arguments: &[OsString], call: &str) -> Result<(), (PathBuf, i32)> {
     tools::check_installed();
     let directory = tempfile::Builder::new().prefix("berth-bed-").tempdir().expect("a temporary directory");
     let (output, writer) = io::pipe().expect("a pipe");
@@ -81,9 +81,9 @@ fn outside(arguments: &[OsString], call: &str) -> Result<(), PathBuf> {
     for line in BufReader::new(output).split(b'\n').map_while(Result::ok) {
         println!("{}", String::from_utf8_lossy(&line));
     }
-    let passed = child.wait().is_ok_and(|status| status.success()) && directory.path().join(PASSED).exists();
-    if !passed {
-        return Err(directory.keep());
+    let code = child.wait().ok().and_then(|status| status.code()).unwrap_or(1);
+    if code != 0 || !directory.path().join(PASSED).exists() {
+        return Err((directory.keep(), code));
     }
     if env::var_os("BED_KEEP_LOGS").is_some() {
         println!("The logs are in {}", directory.keep().display());

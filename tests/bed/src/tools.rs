@@ -16,6 +16,7 @@ pub(crate) fn cache() -> PathBuf {
     })
 }
 
+/// A program that `./dev` has installed.
 pub fn program(name: &str) -> PathBuf {
     cache().join("bin").join(name)
 }

@@ -60,18 +60,14 @@ fn one_trace_leads_from_a_watch_event_to_envoys_answer_and_a_dead_collector_harm
         replica.env("OTEL_RESOURCE_ATTRIBUTES", "k8s.cluster.name=bed");
         bed.class("berth", json!({})).await;
         let _backends = (bed.tenant("team-a/web", "berth").await, bed.backend("team-a/next").await);
-        let mut envoy = None;
+        replica.start().await;
+        let envoy = bed.start_envoy("berth:0").await;
         for (protocol, port, backend) in [("http/protobuf", 4318, "next"), ("grpc", 4317, "web")] {
             let service = format!("berth-{port}");
-            replica.env("OTEL_EXPORTER_OTLP_ENDPOINT", &format!("http://{}:{port}", bed.ip()));
+            replica.env("OTEL_EXPORTER_OTLP_ENDPOINT", format!("http://{}:{port}", bed.ip()));
             replica.env("OTEL_EXPORTER_OTLP_PROTOCOL", protocol).env("OTEL_SERVICE_NAME", &service);
-            if envoy.is_none() {
-                replica.start().await;
-                envoy = Some(bed.start_envoy("berth:0").await);
-            } else {
-                replica.restart().await;
-                bed.server_of(envoy.as_ref().unwrap()).await;
-            }
+            replica.restart().await;
+            bed.server_of(&envoy).await;
             bed.programmed("team-a/web").await;
             let route = bed.apply(http_route("team-a/web", "web", backend)).await;
             let version = route["metadata"]["resourceVersion"].as_str();
@@ -101,7 +97,7 @@ fn one_trace_leads_from_a_watch_event_to_envoys_answer_and_a_dead_collector_harm
 
         receiver.0.kill();
         bed.apply(http_route("team-a/web", "web", "next")).await;
-        envoy.unwrap().request(bed.target_port("team-a/web", 80).await).reaches("team-a/next").await;
+        envoy.request(bed.target_port("team-a/web", 80).await).reaches("team-a/next").await;
         eventually("a failed export to be counted", async || {
             let failures = replica
                 .try_metrics()
