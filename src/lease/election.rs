@@ -1,4 +1,4 @@
-//! In: the leader's Lease as the watch shows it, and this replica's freshness. Out: terms of leadership.
+//! In: the leader's Lease as the watch shows it, and whether this replica may lead. Out: terms of leadership.
 //!
 //! A follower makes no call until the Lease has no holder or has stood unchanged for a whole term. The holder
 //! counts its term from before its write, and a follower from after it, so the two never overlap.
@@ -9,10 +9,9 @@ use k8s_openapi::api::coordination::v1::Lease;
 use tokio::{sync::watch, time::Instant};
 use tokio_util::sync::CancellationToken;
 
-use super::{Claim, LEADER_LEASE, Lock, Settings, Sighting, Term, term::Tenure};
+use super::{Claim, LEADER_LEASE, Lock, Settings, Sighting, Term, eligibility::Bar, term::Tenure};
 use crate::{
     client::{Objects, Trouble},
-    shard::Freshness,
     telemetry::catalog,
 };
 
@@ -21,7 +20,7 @@ pub(super) struct Election {
     pub lock: Lock,
     pub identity: Arc<str>,
     pub leases: watch::Receiver<Objects<Lease>>,
-    pub freshness: watch::Receiver<Freshness>,
+    pub bar: watch::Receiver<Bar>,
     pub shutdown: CancellationToken,
     pub tenure: Tenure,
     pub trouble: Trouble,
@@ -71,10 +70,9 @@ impl Election {
                         Some(Observed::after(observed, sighting, self.settings.lease_term, Instant::now()));
                 }
             }
-            let stands =
-                *self.freshness.borrow_and_update() == Freshness::Fresh && !self.shutdown.is_cancelled();
-            if !stands {
-                resign(&self.tenure, if self.shutdown.is_cancelled() { SHUTTING_DOWN } else { STALE });
+            let bar = self.shutdown.is_cancelled().then_some(SHUTTING_DOWN).or(*self.bar.borrow_and_update());
+            if let Some(reason) = bar {
+                resign(&self.tenure, reason);
                 if std::mem::take(&mut may_hold)
                     && let Err(cause) = self.lock.release().await
                 {
@@ -84,7 +82,7 @@ impl Election {
                     return;
                 }
             }
-            let due = observed.as_ref().filter(|_| stands).map(|observed| {
+            let due = observed.as_ref().filter(|_| bar.is_none()).map(|observed| {
                 let own = self.tenure.holds() || observed.sighting.holder.as_ref() == Some(&self.identity);
                 if own { next_call } else { next_call.max(observed.free_at) }
             });
@@ -92,7 +90,7 @@ impl Election {
                 biased;
                 () = self.tenure.lapsed() => resign(&self.tenure, LAPSED),
                 () = self.shutdown.cancelled() => {}
-                Ok(()) = self.freshness.changed() => {}
+                Ok(()) = self.bar.changed() => {}
                 () = tokio::time::sleep_until(due.unwrap_or(next_call)), if due.is_some() => {
                     let started = Instant::now();
                     let claim = self.claim(observed.as_ref()).await;
@@ -117,7 +115,7 @@ impl Election {
             claim = &mut call => return claim,
             () = self.tenure.lapsed() => LAPSED,
             () = self.shutdown.cancelled() => SHUTTING_DOWN,
-            Ok(()) = async { self.freshness.wait_for(|now| *now != Freshness::Fresh).await.map(drop) } => STALE,
+            Ok(Some(reason)) = async { self.bar.wait_for(Option::is_some).await.map(|bar| *bar) } => reason,
         };
         resign(&self.tenure, reason);
         call.await
@@ -137,7 +135,7 @@ impl Election {
         }
         match claim {
             Ok(Claim::Won) => {
-                let stands = *self.freshness.borrow() == Freshness::Fresh && !self.shutdown.is_cancelled();
+                let stands = self.bar.borrow().is_none() && !self.shutdown.is_cancelled();
                 if stands && self.tenure.renewed(started + lease_term) {
                     tracing::info!(identity = %self.identity, "became the leader");
                 }
@@ -155,7 +153,6 @@ impl Election {
 }
 
 const LAPSED: &str = "the Lease was not renewed in time";
-const STALE: &str = "this replica's view of the cluster is stale";
 const SHUTTING_DOWN: &str = "shutting down";
 
 fn resign(tenure: &Tenure, reason: &str) {

@@ -5,6 +5,7 @@
 //! times written in a Lease are only for people to read.
 
 mod election;
+mod eligibility;
 mod lock;
 mod member;
 mod membership;
@@ -115,12 +116,20 @@ async fn run(settings: Settings, inputs: Inputs, started: oneshot::Sender<Result
     let (enrolled, membership) = term::Tenure::new();
     let (roster_sender, roster) = watch::channel(None);
     let (_running, stopped) = oneshot::channel();
+    let eligibility = eligibility::Eligibility {
+        identity: identity.clone(),
+        term: settings.lease_term,
+        freshness,
+        roster: roster.clone(),
+        leadership: leadership.clone(),
+        bar: watch::Sender::new(Some(eligibility::STALE)),
+    };
     let election = election::Election {
         settings,
         lock: Lock::new(client, &namespace, &identity, settings.lease_term),
         identity: identity.clone(),
         leases: leases.clone(),
-        freshness,
+        bar: eligibility.bar.subscribe(),
         shutdown: shutdown.clone(),
         tenure: leader,
         trouble: Trouble::new(format!("claim Lease {namespace}/{LEADER_LEASE}")),
@@ -137,6 +146,7 @@ async fn run(settings: Settings, inputs: Inputs, started: oneshot::Sender<Result
         roster: roster_sender,
     };
     if started.send(Ok(Leases { leadership, membership, roster, stopped })).is_ok() {
+        tokio::spawn(eligibility.run());
         tokio::join!(election.run(), members.run(&namespace));
     }
 }

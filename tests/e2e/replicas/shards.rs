@@ -249,21 +249,23 @@ fn a_replica_that_cannot_renew_lets_go_and_serves_only_empty_envoys() {
 }
 
 #[test]
-fn a_replica_that_cannot_report_to_a_live_leader_lets_go_and_is_not_waited_for() {
+fn a_replica_that_cannot_reach_the_leader_is_not_waited_for_and_a_leader_that_none_reaches_gives_way() {
     Bed::run(async |bed| {
-        let (leader, nowhere) = (bed.add_replica(), bed.add_host());
-        leader.flag(&format!("--pod-ip={}", nowhere.ip)).start().await;
+        let mut followers = bed.start_replicas(3).await;
+        let leader = bed.leader().await;
+        followers.retain(|replica| *replica != leader);
+        followers[0].host().sever(leader.host());
+        followers[0].logged(&["cannot report to the leader", &leader.host().ip.to_string()]).await;
+        has_standing(bed, &followers[0], "cut-off").await;
+        let (envoy, port) = serve_one_gateway(bed).await;
+        assert_ne!(bed.server_of(&envoy).await, followers[0]);
         assert_eq!(bed.leader().await, leader);
-        let follower = bed.add_replica();
-        follower.start().await;
-        follower.logged(&["cannot report to the leader", &nowhere.ip.to_string()]).await;
-        has_standing(bed, &follower, "cut-off").await;
 
-        let (envoy, _) = serve_one_gateway(bed).await;
-        settles_on(bed, &envoy, &leader).await;
-
-        leader.stop().await;
-        has_standing(bed, &follower, "serving").await;
-        settles_on(bed, &envoy, &follower).await;
+        leader.host().sever(followers[1].host());
+        leader.host().sever(envoy.host());
+        leader.logged(&["no longer the leader", "no other replica can reach this one"]).await;
+        has_standing(bed, &followers[0], "serving").await;
+        has_standing(bed, &leader, "cut-off").await;
+        change_route(bed, &envoy, port, "after").await;
     });
 }
