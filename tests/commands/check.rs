@@ -76,6 +76,17 @@ spec:
 }
 
 #[test]
+fn a_name_that_nothing_could_have_is_never_assumed() {
+    for (from, to, missing) in [
+        ("gatewayClassName: berth", "gatewayClassName: Berth", "GatewayClass Berth does not exist"),
+        ("[{name: web},", "[{name: Web},", "Gateway default/Web does not exist"),
+    ] {
+        let run = berth("check --assume all -f -", &[("-", SITE.replace(from, to).as_bytes())]);
+        assert!(run.code == 1 && run.out.contains(missing), "{run:?}");
+    }
+}
+
+#[test]
 fn a_broken_file_is_a_finding_and_a_missing_one_is_a_failure() {
     let run = berth(
         "check -f a.yaml b.yaml",

@@ -54,7 +54,7 @@ pub fn supply(manifests: &[Manifest], settings: &Settings, assume: Assume) -> As
         namespaces: references().map(|each| &*each.key.namespace).collect(),
         assumed: Assumed::default(),
     };
-    let mut uses: Vec<_> = manifests.iter().flat_map(references::of).collect();
+    let mut uses: Vec<_> = manifests.iter().flat_map(references::of).filter(Use::is_possible).collect();
     // A route says what protocol a listener has, and a backend's reference what port a Service has.
     uses.sort_by_key(|each| each.role == Role::Target);
     for reference in references() {

@@ -49,12 +49,20 @@ pub struct Use<'a> {
     pub written: &'a Value,
 }
 
-/// Those that no object could satisfy, by their kind or their name, are left out.
+impl Use<'_> {
+    /// Whether any object could have the name that it gives.
+    pub fn is_possible(&self) -> bool {
+        let ObjectKey { namespace, name } = &self.target.key;
+        admission::is_name(name) && (self.role == Role::Class || admission::is_namespace(namespace))
+    }
+}
+
+/// Those to a kind that could not serve are left out.
 pub fn of(manifest: &Manifest) -> Vec<Use<'_>> {
     let (spec, mut uses) = (&manifest.object["spec"], Vec::new());
     match (manifest.reference.kind, spec["gatewayClassName"].as_str()) {
         (Kind::EnvoyProxy, _) => return uses,
-        (Kind::Gateway, Some(class)) if admission::is_name(class) => uses.push(Use {
+        (Kind::Gateway, Some(class)) => uses.push(Use {
             by: manifest,
             field: "spec.gatewayClassName".into(),
             role: Role::Class,
@@ -106,6 +114,5 @@ fn target(by: &Manifest, written: &Value, role: Role, default: Kind) -> Option<O
         _ => kind == default,
     };
     let (namespace, name) = (text("namespace").unwrap_or(&by.reference.key.namespace), text("name")?);
-    let valid = fits && admission::is_namespace(namespace) && admission::is_name(name);
-    valid.then(|| ObjectRef::new(kind, ObjectKey::new(namespace, name)))
+    fits.then(|| ObjectRef::new(kind, ObjectKey::new(namespace, name)))
 }

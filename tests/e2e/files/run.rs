@@ -34,7 +34,7 @@ fn local(port: u16) -> Request {
 
 async fn closed(port: u16) {
     eventually(&format!("port {port} to close"), async || {
-        Ok(drop(TcpListener::bind((Ipv4Addr::LOCALHOST, port))?))
+        Ok(TcpListener::bind((Ipv4Addr::LOCALHOST, port)).map(drop)?)
     })
     .await;
 }
