@@ -35,7 +35,7 @@ pub struct Span {
     pub recovery: Recovery,
 }
 
-/// How long after a fault began a change that was made just then took effect. `None` if it never did.
+/// How long a change took that was made as soon as a fault was in place. `None` if it never did.
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Recovery {
     /// Every Envoy of the fleet served a changed route.

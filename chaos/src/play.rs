@@ -9,6 +9,7 @@ use tokio::{sync::watch, time::sleep};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
+    check::recovery::has_target,
     fault::Fault,
     history::{Recorder, Recovery, Span},
     observer::{LEADER_LEASE, Observer, View},
@@ -25,6 +26,9 @@ pub trait Nemesis {
     /// Returns when the canary's route puts this mark in its answers everywhere.
     async fn marked(&self, play: &Play<'_>, mark: u32) -> Result<()>;
 }
+
+/// Sets one of a fault's recovery times to the present.
+type Note<'a> = &'a dyn Fn(fn(&mut Recovery) -> &mut Option<f64>);
 
 pub struct Play<'a> {
     pub workload: &'a Workload,
@@ -141,7 +145,13 @@ impl Play<'_> {
         };
         let probes = async {
             strike.reached(Phase::Probing).await;
-            let probed = tokio::join!(self.change_route(nemesis, &strike), self.add_gateway(&strike));
+            // Some faults take long to set up. Only for one with a target is that counted.
+            let since = if has_target(step.fault) { strike.span.borrow().began } else { now() };
+            let note = |time: fn(&mut Recovery) -> &mut Option<f64>| {
+                *time(&mut strike.span.borrow_mut().recovery) =
+                    Some(((now() - since) * 1000.0).round() / 1000.0);
+            };
+            let probed = tokio::join!(self.change_route(nemesis, &note), self.add_gateway(step.seed, &note));
             strike.phase.send_replace(Phase::Probed);
             probed.0.and(probed.1)
         };
@@ -151,29 +161,24 @@ impl Play<'_> {
         struck.and(probed).and(recovered).map_err(|error| error.context(step.fault))
     }
 
-    fn note(&self, strike: &Strike<'_>, time: impl FnOnce(&mut Recovery) -> &mut Option<f64>) {
-        let mut span = strike.span.borrow_mut();
-        *time(&mut span.recovery) = Some(((self.recorder.now() - span.began) * 1000.0).round() / 1000.0);
-    }
-
-    async fn change_route(&self, nemesis: &impl Nemesis, strike: &Strike<'_>) -> Result<()> {
+    async fn change_route(&self, nemesis: &impl Nemesis, note: Note<'_>) -> Result<()> {
         let wish = self.workload.edit(CANARY, |wish| wish.mark += 1).await?;
         nemesis.marked(self, wish.mark).await?;
-        self.note(strike, |recovery| &mut recovery.route);
+        note(|recovery| &mut recovery.route);
         Ok(())
     }
 
-    async fn add_gateway(&self, strike: &Strike<'_>) -> Result<()> {
-        let (canary, name) = (self.workload.tenant(CANARY), format!("newcomer-{}", strike.step.seed));
+    async fn add_gateway(&self, number: u32, note: Note<'_>) -> Result<()> {
+        let (canary, name) = (self.workload.tenant(CANARY), format!("newcomer-{number}"));
         let key = format!("{}/{name}", canary.namespace());
         self.workload.apply(&gateway(&key, &canary.class, &[HTTP])).await?;
         let granted = |view: &View| view.gateways.get(&name).is_some_and(|it| !it.granted.is_empty());
         let pointed = |view: &View| view.services.get(&name).is_some_and(|it| !it.targets.is_empty());
         let placed = async {
             self.observer.until("a new Gateway to get its port", granted).await?;
-            self.note(strike, |recovery| &mut recovery.port);
+            note(|recovery| &mut recovery.port);
             self.observer.until("a new Gateway's Service to be pointed", pointed).await?;
-            self.note(strike, |recovery| &mut recovery.address);
+            note(|recovery| &mut recovery.address);
             anyhow::Ok(())
         };
         placed.await.and(self.workload.delete("Gateway", &key).await)

@@ -21,6 +21,10 @@ const TARGETS: [(&str, &[Fault], Until, f64); 4] = [
     ("the leader killed or frozen", &[KillLeader, FreezeLeader], Until::Port, 6.0),
 ];
 
+pub fn has_target(fault: Fault) -> bool {
+    TARGETS.iter().any(|(_, faults, ..)| faults.contains(&fault))
+}
+
 /// Times are in seconds.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Timing {

@@ -84,7 +84,11 @@ async fn claims(nodes: Arc<[Node]>, client: kube::Client, mut observer: Observer
     observer.0.mark_changed();
     while observer.0.changed().await.is_ok() {
         let gateways: Vec<Gateway> = observer.0.borrow_and_update().gateways.values().cloned().collect();
-        for gateway in gateways.into_iter().filter(|gateway| gateway.programmed) {
+        for mut gateway in gateways.into_iter().filter(|gateway| gateway.programmed) {
+            // After a wipe, the condition may be written again before the record is.
+            if gateway.granted.is_empty() {
+                gateway.granted = observer.service(&gateway.name).map(|it| it.targets).unwrap_or_default();
+            }
             if tested.insert(gateway.uid.clone(), gateway.generation) != Some(gateway.generation)
                 && let Ok(unserved) = unserved(&gateway, &nodes, &client).await
             {
