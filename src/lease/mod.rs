@@ -117,7 +117,6 @@ async fn run(settings: Settings, inputs: Inputs, started: oneshot::Sender<Result
     let (roster_sender, roster) = watch::channel(None);
     let (_running, stopped) = oneshot::channel();
     let eligibility = eligibility::Eligibility {
-        identity: identity.clone(),
         term: settings.lease_term,
         freshness,
         roster: roster.clone(),
