@@ -3,23 +3,19 @@
 
 use std::{pin::Pin, time::Duration};
 
-use envoy_types::pb::envoy::service::discovery::v3::{
-    DeltaDiscoveryRequest, DeltaDiscoveryResponse, DiscoveryRequest, DiscoveryResponse,
-    aggregated_discovery_service_server::{AggregatedDiscoveryService, AggregatedDiscoveryServiceServer},
-};
-use futures::{
-    StreamExt,
-    stream::{self, BoxStream},
-};
+use futures::{StreamExt, stream};
 use tokio_util::sync::CancellationToken;
-use tonic::{Request, Response, Status, Streaming, metadata::MetadataMap};
+use tonic::{Status, metadata::MetadataMap};
 
 use super::door::{Door, Pass};
 use crate::{
     envoy::bootstrap::NODE_HEADER,
     fleet::{FleetId, NodeId},
     shard::Refusal,
-    xds::Ads,
+    xds::{
+        Ads,
+        grpc::{Entrance, Requests, Responses, Service},
+    },
 };
 
 /// A reconnecting Envoy's first request names every resource of a type that it holds. A tenant can read a
@@ -27,8 +23,6 @@ use crate::{
 const MAX_SHARED_REQUEST_BYTES: usize = 128 << 20;
 const MAX_DEDICATED_REQUEST_BYTES: usize = 8 << 20;
 const FIRST_REQUEST: Duration = Duration::from_secs(5);
-
-type Messages<T> = BoxStream<'static, Result<T, Status>>;
 
 /// Serves one connection.
 pub(super) struct Discovery {
@@ -38,22 +32,17 @@ pub(super) struct Discovery {
 }
 
 impl Discovery {
-    /// Answers every other service and method with `UNIMPLEMENTED`.
-    pub fn server(fleet: FleetId, ads: Ads, door: Door) -> AggregatedDiscoveryServiceServer<Self> {
+    pub fn server(fleet: FleetId, ads: Ads, door: Door) -> Service<Self> {
         let limit = match fleet {
             FleetId::Shared { .. } => MAX_SHARED_REQUEST_BYTES,
             FleetId::Dedicated(_) => MAX_DEDICATED_REQUEST_BYTES,
         };
-        AggregatedDiscoveryServiceServer::new(Self { fleet, ads, door }).max_decoding_message_size(limit)
+        Self { fleet, ads, door }.into_service().max_decoding_message_size(limit)
     }
 
     /// Hashes have no order, so a stale replica could roll back an Envoy that holds anything. An Envoy says what
     /// it holds type by type, so every request is checked; the first before the fleet is built for nothing.
-    async fn if_empty(
-        &self,
-        requests: Messages<DeltaDiscoveryRequest>,
-        pass: &Pass,
-    ) -> Result<Messages<DeltaDiscoveryRequest>, Status> {
+    async fn if_empty(&self, requests: Requests, pass: &Pass) -> Result<Requests, Status> {
         let revoked = pass.revoked.clone();
         let mut requests = requests
             .take_while(move |request| {
@@ -91,7 +80,7 @@ fn identify(fleet: &FleetId, headers: &MetadataMap) -> Result<NodeId, Status> {
 }
 
 /// Ends with `UNAVAILABLE` as soon as the pass is revoked, which drops the session.
-fn while_valid(responses: Messages<DeltaDiscoveryResponse>, pass: Pass) -> Messages<DeltaDiscoveryResponse> {
+fn while_valid(responses: Responses, pass: Pass) -> Responses {
     let responses = responses.take_until(CancellationToken::cancelled_owned(pass.revoked.clone()));
     let farewell = async move {
         drop(pass);
@@ -100,28 +89,14 @@ fn while_valid(responses: Messages<DeltaDiscoveryResponse>, pass: Pass) -> Messa
     responses.chain(stream::once(farewell)).boxed()
 }
 
-#[tonic::async_trait]
-impl AggregatedDiscoveryService for Discovery {
-    type StreamAggregatedResourcesStream = Messages<DiscoveryResponse>;
-    type DeltaAggregatedResourcesStream = Messages<DeltaDiscoveryResponse>;
-
-    async fn stream_aggregated_resources(
-        &self,
-        _: Request<Streaming<DiscoveryRequest>>,
-    ) -> Result<Response<Messages<DiscoveryResponse>>, Status> {
-        Err(Status::unimplemented("Berth serves delta ADS alone: set api_type to DELTA_GRPC"))
-    }
-
-    async fn delta_aggregated_resources(
-        &self,
-        request: Request<Streaming<DeltaDiscoveryRequest>>,
-    ) -> Result<Response<Messages<DeltaDiscoveryResponse>>, Status> {
-        let node = identify(&self.fleet, request.metadata())?;
+impl Entrance for Discovery {
+    async fn enter(&self, headers: MetadataMap, requests: Requests) -> Result<Responses, Status> {
+        let node = identify(&self.fleet, &headers)?;
         let pass = self.door.admit(&node).await?;
-        let mut requests = request.into_inner().take_until(pass.revoked.clone().cancelled_owned()).boxed();
+        let mut requests = requests.take_until(pass.revoked.clone().cancelled_owned()).boxed();
         if pass.only_if_empty {
             requests = self.if_empty(requests, &pass).await?;
         }
-        Ok(Response::new(while_valid(self.ads.serve(node, requests), pass)))
+        Ok(while_valid(self.ads.serve(node, requests), pass))
     }
 }

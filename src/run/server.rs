@@ -2,20 +2,18 @@
 
 use std::{collections::HashMap, io, path::Path};
 
-use envoy_types::pb::envoy::service::discovery::v3::{
-    DeltaDiscoveryRequest, DeltaDiscoveryResponse, DiscoveryRequest, DiscoveryResponse,
-    aggregated_discovery_service_server::{AggregatedDiscoveryService, AggregatedDiscoveryServiceServer},
-};
-use futures::{StreamExt, stream::BoxStream};
 use tokio::{net::UnixListener, sync::mpsc, task::JoinSet};
 use tokio_stream::wrappers::UnixListenerStream;
-use tonic::{Request, Response, Status, Streaming};
+use tonic::{Status, metadata::MetadataMap};
 
 use super::{Site, node};
 use crate::{
     key::ObjectKey,
     report::{Acceptance, Report},
-    xds::{self, Ads, Demand, FleetSink, Update},
+    xds::{
+        self, Ads, Demand, FleetSink, Update,
+        grpc::{Entrance, Requests, Responses},
+    },
 };
 
 pub struct Server {
@@ -33,7 +31,7 @@ impl Server {
     pub fn start(socket: &Path, site: Site) -> io::Result<Self> {
         let ((demand, demands), (report, reports)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
         let ads = Ads::new(xds::Settings::default(), super::LOCAL.into(), demand, report);
-        let service = AggregatedDiscoveryServiceServer::new(Open(ads)).max_decoding_message_size(usize::MAX);
+        let service = Open(ads).into_service().max_decoding_message_size(usize::MAX);
         let connections = UnixListenerStream::new(UnixListener::bind(socket)?);
         let mut task = JoinSet::new();
         task.spawn(tonic::transport::Server::builder().serve_with_incoming(service, connections));
@@ -107,24 +105,8 @@ impl Server {
 /// Takes every stream for the one Envoy's.
 struct Open(Ads);
 
-type Messages<T> = BoxStream<'static, Result<T, Status>>;
-
-#[tonic::async_trait]
-impl AggregatedDiscoveryService for Open {
-    type StreamAggregatedResourcesStream = Messages<DiscoveryResponse>;
-    type DeltaAggregatedResourcesStream = Messages<DeltaDiscoveryResponse>;
-
-    async fn stream_aggregated_resources(
-        &self,
-        _: Request<Streaming<DiscoveryRequest>>,
-    ) -> Result<Response<Messages<DiscoveryResponse>>, Status> {
-        Err(Status::unimplemented("Berth serves only delta xDS"))
-    }
-
-    async fn delta_aggregated_resources(
-        &self,
-        request: Request<Streaming<DeltaDiscoveryRequest>>,
-    ) -> Result<Response<Messages<DeltaDiscoveryResponse>>, Status> {
-        Ok(Response::new(self.0.serve(node(), request.into_inner().boxed())))
+impl Entrance for Open {
+    async fn enter(&self, _: MetadataMap, requests: Requests) -> Result<Responses, Status> {
+        Ok(self.0.serve(node(), requests))
     }
 }

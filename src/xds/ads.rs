@@ -5,8 +5,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use envoy_types::pb::envoy::service::discovery::v3::{DeltaDiscoveryRequest, DeltaDiscoveryResponse};
-use futures::{StreamExt, stream::BoxStream};
+use futures::StreamExt;
 use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
@@ -14,6 +13,7 @@ use tonic::Status;
 use super::{
     FleetSink, Settings,
     fleet::{Fleet, Mailbox},
+    grpc::{Requests, Responses},
     lock,
     metrics::Metrics,
     stream::Stream,
@@ -72,11 +72,7 @@ impl Ads {
     }
 
     /// The caller has authenticated and admitted `node`. Dropping the result ends the session.
-    pub fn serve(
-        &self,
-        node: NodeId,
-        requests: BoxStream<'static, Result<DeltaDiscoveryRequest, Status>>,
-    ) -> BoxStream<'static, Result<DeltaDiscoveryResponse, Status>> {
+    pub fn serve(&self, node: NodeId, requests: Requests) -> Responses {
         let (fleet, mailbox) = match self.0.join(&node) {
             Ok(joined) => joined,
             Err(status) => return futures::stream::iter([Err(status)]).boxed(),

@@ -15,6 +15,7 @@ mod ads;
 mod checks;
 mod deliveries;
 mod fleet;
+pub mod grpc;
 mod ledger;
 mod metrics;
 mod needs;

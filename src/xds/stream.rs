@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use envoy_types::pb::envoy::service::discovery::v3::DeltaDiscoveryRequest;
-use futures::{FutureExt, StreamExt, future::OptionFuture, stream::BoxStream};
+use futures::{FutureExt, StreamExt, future::OptionFuture};
 use tokio::{
     sync::{mpsc, oneshot},
     time::{Instant, sleep_until, timeout},
@@ -15,6 +15,7 @@ use super::{
     Demand,
     ads::Server,
     fleet::{Fleet, Mailbox},
+    grpc::Requests,
     metrics::label,
     outbox::Response,
     session::Session,
@@ -25,8 +26,6 @@ use crate::envoy::ResourceKind;
 const SYNC_TURN: Duration = Duration::from_secs(3);
 /// How many waiting requests share a turn.
 const REQUESTS_PER_TURN: usize = 256;
-
-type Requests = BoxStream<'static, Result<DeltaDiscoveryRequest, Status>>;
 
 /// Dropping it takes the stream out of its fleet and the metrics, however the task ends.
 pub struct Stream {

@@ -20,14 +20,14 @@ use futures::{StreamExt, channel::mpsc};
 use prost::Message;
 
 use super::{
-    plane::{Messages, Plane, kind_of},
+    plane::{Plane, kind_of},
     site::Site,
 };
 
 /// One stream, under a paused clock.
 pub struct Wire {
     requests: mpsc::UnboundedSender<Result<DeltaDiscoveryRequest, tonic::Status>>,
-    pub responses: Messages<DeltaDiscoveryResponse>,
+    pub responses: berth::xds::grpc::Responses,
 }
 
 impl Wire {

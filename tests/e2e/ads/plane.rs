@@ -13,21 +13,19 @@ use berth::{
     fleet::NodeId,
     key::ObjectKey,
     report::{Acceptance, Report},
-    xds::{Ads, Demand, FleetSink, Settings, Update},
+    xds::{
+        Ads, Demand, FleetSink, Settings, Update,
+        grpc::{Entrance, Requests, Responses},
+    },
 };
 use berth_testbed::{Bed, Context, Envoy, ensure, eventually};
-use envoy_types::pb::envoy::service::discovery::v3::{
-    DeltaDiscoveryRequest, DeltaDiscoveryResponse, DiscoveryRequest, DiscoveryResponse,
-    aggregated_discovery_service_server::{AggregatedDiscoveryService, AggregatedDiscoveryServiceServer},
-};
-use futures::{StreamExt, TryStreamExt, future::ready, stream::BoxStream};
+use envoy_types::pb::envoy::service::discovery::v3::DeltaDiscoveryRequest;
+use futures::{StreamExt, TryStreamExt, future::ready};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
-use tonic::{Request, Response, Status, Streaming};
+use tonic::{Status, metadata::MetadataMap};
 
 use super::site::Site;
-
-pub type Messages<T> = BoxStream<'static, Result<T, Status>>;
 
 const PORT: u16 = 18000;
 
@@ -156,11 +154,7 @@ impl Plane {
         self.update(&site.gateway, None, || Update { gateways: gateways(), ..Update::default() });
     }
 
-    pub fn serve(
-        &self,
-        node: NodeId,
-        requests: Messages<DeltaDiscoveryRequest>,
-    ) -> Messages<DeltaDiscoveryResponse> {
+    pub fn serve(&self, node: NodeId, requests: Requests) -> Responses {
         let (ads, ended) = {
             let state = self.state();
             (state.ads.clone().unwrap(), state.ended.clone())
@@ -187,7 +181,7 @@ impl Plane {
     pub async fn listen(self, bed: &Bed) -> Self {
         let socket = tokio::net::TcpListener::bind((bed.ip(), PORT)).await.unwrap();
         let incoming = tonic::transport::server::TcpIncoming::from(socket).with_nodelay(Some(true));
-        let service = AggregatedDiscoveryServiceServer::new(self.clone());
+        let service = self.clone().into_service();
         tokio::spawn(tonic::transport::Server::builder().serve_with_incoming(service, incoming));
         self
     }
@@ -239,23 +233,8 @@ pub async fn ready_envoy(bed: &Bed) -> Envoy {
     envoy
 }
 
-#[tonic::async_trait]
-impl AggregatedDiscoveryService for Plane {
-    type StreamAggregatedResourcesStream = Messages<DiscoveryResponse>;
-    type DeltaAggregatedResourcesStream = Messages<DeltaDiscoveryResponse>;
-
-    async fn stream_aggregated_resources(
-        &self,
-        _: Request<Streaming<DiscoveryRequest>>,
-    ) -> Result<Response<Messages<DiscoveryResponse>>, Status> {
-        Err(Status::unimplemented("delta alone"))
-    }
-
-    async fn delta_aggregated_resources(
-        &self,
-        request: Request<Streaming<DeltaDiscoveryRequest>>,
-    ) -> Result<Response<Messages<DeltaDiscoveryResponse>>, Status> {
-        let node = request.metadata().get(NODE_HEADER).unwrap().to_str().unwrap().parse().unwrap();
-        Ok(Response::new(self.serve(node, request.into_inner().boxed())))
+impl Entrance for Plane {
+    async fn enter(&self, headers: MetadataMap, requests: Requests) -> Result<Responses, Status> {
+        Ok(self.serve(headers.get(NODE_HEADER).unwrap().to_str().unwrap().parse().unwrap(), requests))
     }
 }
