@@ -181,7 +181,7 @@ impl Request {
             request.uri(&self.path).header(HOST, &self.host)
         };
         for (name, value) in &self.headers {
-            request = request.header(name, value);
+            request = request.header(name, value.as_bytes());
         }
         Ok(request.body(Full::new(self.body.clone()))?)
     }
