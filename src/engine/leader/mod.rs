@@ -6,6 +6,7 @@
 mod attempts;
 mod fleets;
 mod gateway;
+mod pace;
 mod programmed;
 mod store;
 mod subject;
@@ -25,6 +26,7 @@ use self::{
     attempts::{Aspect, Attempts, Gate},
     fleets::Fleets,
     gateway::Gateways,
+    pace::Pace,
     writes::{WriteError, Writer},
 };
 use super::{
@@ -83,6 +85,7 @@ pub struct Leader {
     writing: HashSet<ObjectRef>,
     writes: JoinSet<Finished>,
     attempts: Attempts,
+    pace: Pace,
     gateways: Gateways,
     fleets: Fleets,
     freed: bool,
@@ -105,6 +108,7 @@ impl Leader {
             writing: HashSet::new(),
             writes: JoinSet::new(),
             attempts: Attempts::default(),
+            pace: Pace::default(),
             freed: false,
             paused: false,
         };
@@ -133,6 +137,7 @@ impl Leader {
 
     /// Refused Gateways try again at most once a second, however many ports come free.
     pub fn tick(&mut self) {
+        self.pace.tick(Instant::now());
         if std::mem::take(&mut self.freed) {
             self.enqueue(self.gateways.refused().map(gateway_ref).collect::<Vec<_>>());
         }
@@ -239,6 +244,12 @@ impl Leader {
                 continue;
             };
             match self.attempts.gate(target, aspect, write.basis) {
+                Gate::Open
+                    if aspects == [Aspect::Status]
+                        && let Err(until) = self.pace.admit(target, Instant::now()) =>
+                {
+                    return self.set_alarm(target, until);
+                }
                 Gate::Open => return self.start(target, aspect, write, state),
                 Gate::AwaitWatch(until) => return self.set_alarm(target, until),
                 Gate::BackOff(until) => self.set_alarm(target, until),
