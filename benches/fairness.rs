@@ -1,13 +1,17 @@
 //! How long one tenant's route change takes to reach Envoy and its status while another tenant churns.
 //!
-//! Quiet and busy rounds alternate, so that a slow spell of the machine falls on both. A change's clock
-//! starts at the API server's reply.
+//! In a control round the same churn goes to routes that are not Berth's, which shows what the API server
+//! and the shared cores cost. The three kinds of round alternate, so that a slow spell of the machine falls
+//! on all. A change's clock starts at the API server's reply.
 
 use std::time::{Duration, Instant};
 
 use berth_testbed::{Bed, Envoy, Value, http_route, json};
 use futures::StreamExt;
-use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind, WatchEvent, WatchParams};
+use kube::{
+    api::{Api, ApiResource, DynamicObject, GroupVersionKind},
+    runtime::{WatchStreamExt, watcher},
+};
 use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 
 const EDITS_PER_SECOND: u32 = 100;
@@ -47,7 +51,8 @@ impl Quiet<'_> {
         let kind =
             ApiResource::from_gvk(&GroupVersionKind::gvk("gateway.networking.k8s.io", "v1", "HTTPRoute"));
         let routes: Api<DynamicObject> = Api::namespaced_with(self.bed.client(), "quiet", &kind);
-        let mut events = routes.watch(&WatchParams::default(), "0").await.expect("a watch").boxed();
+        let mut events = watcher(routes, watcher::Config::default()).applied_objects().boxed();
+        events.next().await.expect("the route").expect("the route");
         let request = self.envoy.request(self.port);
         let mut connection = request.connect().await.expect("a connection to Envoy");
         for _ in 0..CHANGES_PER_ROUND {
@@ -70,8 +75,7 @@ impl Quiet<'_> {
             };
             let status = async {
                 loop {
-                    if let WatchEvent::Modified(seen) =
-                        events.next().await.expect("an event").expect("an event")
+                    if let Some(Ok(seen)) = events.next().await
                         && seen.data["status"]["parents"][0]["conditions"][0]["observedGeneration"]
                             == route["metadata"]["generation"]
                     {
@@ -88,13 +92,13 @@ impl Quiet<'_> {
 }
 
 /// Edits at a fixed rate until it is dropped, without waiting for one edit before it sends the next.
-async fn churn(bed: &Bed, done: &mut usize) {
+async fn churn(bed: &Bed, namespace: &str, done: &mut usize) {
     let mut ticks = interval(Duration::from_secs(1) / EDITS_PER_SECOND);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Burst);
     let first = *done;
     let edit = async |n: usize| {
         let route = n % NOISY_ROUTES;
-        bed.patch("HTTPRoute", &format!("noisy/r{route}"), rules(&format!("/{route}"), n)).await;
+        bed.patch("HTTPRoute", &format!("{namespace}/r{route}"), rules(&format!("/{route}"), n)).await;
     };
     let ticks = tokio_stream::wrappers::IntervalStream::new(ticks).enumerate();
     let mut edits = std::pin::pin!(ticks.map(|(n, _)| edit(first + n)).buffer_unordered(NOISY_ROUTES / 2));
@@ -114,18 +118,24 @@ fn main() {
         bed.start_replicas(1).await;
         bed.tenant("quiet/web", "berth").await;
         bed.tenant("noisy/web", "berth").await;
+        bed.namespace("foreign").await;
         for route in 0..NOISY_ROUTES {
-            bed.apply(http_route(&format!("noisy/r{route}"), "web", "web")).await;
+            for namespace in ["noisy", "foreign"] {
+                bed.apply(http_route(&format!("{namespace}/r{route}"), "web", "web")).await;
+            }
         }
         let envoy = bed.start_envoy("berth:0").await;
         let mut tenant = Quiet { bed, envoy, port: bed.target_port("quiet/web", 80).await, marks: 0 };
-        let (mut quiet, mut busy) = (Samples::default(), Samples::default());
+        let [mut quiet, mut control, mut busy] = <[Samples; 3]>::default();
         for _ in 0..ROUNDS {
             bed.at_rest().await;
             tenant.round(&mut quiet).await;
-            let (start, mut edits) = (Instant::now(), busy.noisy_edits);
-            tokio::select! { () = tenant.round(&mut busy) => {}, () = churn(bed, &mut edits) => {} }
-            (busy.noisy_edits, busy.elapsed) = (edits, busy.elapsed + start.elapsed());
+            for (namespace, samples) in [("foreign", &mut control), ("noisy", &mut busy)] {
+                bed.at_rest().await;
+                let (start, mut edits) = (Instant::now(), samples.noisy_edits);
+                tokio::select! { () = tenant.round(samples) => {}, () = churn(bed, namespace, &mut edits) => {} }
+                (samples.noisy_edits, samples.elapsed) = (edits, samples.elapsed + start.elapsed());
+            }
         }
 
         let rate = busy.noisy_edits as f64 / busy.elapsed.as_secs_f64();
@@ -133,16 +143,16 @@ fn main() {
             "{} changes each; the other namespace made {rate:.0} edits a second\n",
             ROUNDS * CHANGES_PER_ROUND
         );
-        println!("{:<28}{:>10}{:>10}{:>8}", "ms", "quiet", "busy", "ratio");
+        println!("{:<28}{:>10}{:>10}{:>10}{:>12}", "ms", "quiet", "control", "busy", "busy/quiet");
         let measures = [
-            ("served", &mut quiet.served, &mut busy.served),
-            ("status", &mut quiet.status, &mut busy.status),
+            ("served", [quiet.served, control.served, busy.served]),
+            ("status", [quiet.status, control.status, busy.status]),
         ];
-        for (name, quiet, busy) in measures {
+        for (name, mut rounds) in measures {
             for (statistic, percentile) in [("median", 50), ("90th percentile", 90)] {
-                let (quiet, busy) = (milliseconds(quiet, percentile), milliseconds(busy, percentile));
+                let [quiet, control, busy] = rounds.each_mut().map(|it| milliseconds(it, percentile));
                 println!(
-                    "{:<28}{quiet:>10.1}{busy:>10.1}{:>8.2}",
+                    "{:<28}{quiet:>10.1}{control:>10.1}{busy:>10.1}{:>12.2}",
                     format!("{name}, {statistic}"),
                     busy / quiet
                 );
