@@ -78,8 +78,8 @@ impl Cluster {
             cluster.helm("").await;
             IS_PRISTINE.store(true, Ordering::SeqCst);
         }
-        run("kubectl", &format!("delete namespaces,gatewayclasses --selector {TEST_LABEL} --wait=false"))
-            .await;
+        let leftovers = format!("namespaces,gatewayclasses,envoyproxies --selector {TEST_LABEL}");
+        run("kubectl", &format!("delete {leftovers} --namespace {NAMESPACE} --wait=false")).await;
         eventually("the last test's objects to go", async || {
             let labelled = [
                 cluster.select("Namespace", TEST_LABEL).await?,
@@ -134,7 +134,7 @@ impl Cluster {
     pub async fn class(&self, name: &str, changes: Value) {
         let mut spec = self.get("EnvoyProxy", &format!("{NAMESPACE}/berth")).await["spec"].take();
         json_patch::merge(&mut spec, &changes);
-        let metadata = json!({"namespace": NAMESPACE, "name": name});
+        let metadata = json!({"namespace": NAMESPACE, "name": name, "labels": {TEST_LABEL: "true"}});
         self.apply(json!({"apiVersion": "berth.dev/v1alpha1", "kind": "EnvoyProxy", "metadata": metadata, "spec": spec})).await;
         self.apply(json!({
             "apiVersion": "gateway.networking.k8s.io/v1", "kind": "GatewayClass",
