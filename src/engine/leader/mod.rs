@@ -137,7 +137,8 @@ impl Leader {
 
     /// Refused Gateways try again at most once a second, however many ports come free.
     pub fn tick(&mut self) {
-        self.pace.tick(Instant::now());
+        let held = self.pace.tick();
+        self.enqueue(held);
         if std::mem::take(&mut self.freed) {
             self.enqueue(self.gateways.refused().map(gateway_ref).collect::<Vec<_>>());
         }
@@ -241,15 +242,11 @@ impl Leader {
         for aspect in aspects.iter().copied() {
             let Some(write) = self.due(target, aspect, state, tally) else {
                 self.attempts.clear(target, aspect);
+                self.pace.forget(target);
                 continue;
             };
             match self.attempts.gate(target, aspect, write.basis) {
-                Gate::Open
-                    if aspects == [Aspect::Status]
-                        && let Err(until) = self.pace.admit(target, Instant::now()) =>
-                {
-                    return self.set_alarm(target, until);
-                }
+                Gate::Open if aspects == [Aspect::Status] && !self.pace.admit(target, write.basis) => return,
                 Gate::Open => return self.start(target, aspect, write, state),
                 Gate::AwaitWatch(until) => return self.set_alarm(target, until),
                 Gate::BackOff(until) => self.set_alarm(target, until),
