@@ -62,14 +62,16 @@ fn one_trace_leads_from_a_watch_event_to_envoys_answer_and_a_dead_collector_harm
         let _backends = (bed.tenant("team-a/web", "berth").await, bed.backend("team-a/next").await);
         replica.start().await;
         let envoy = bed.start_envoy("berth:0").await;
-        for (protocol, port, backend) in [("http/protobuf", 4318, "next"), ("grpc", 4317, "web")] {
+        for (protocol, port) in [("http/protobuf", 4318), ("grpc", 4317)] {
             let service = format!("berth-{port}");
             replica.env("OTEL_EXPORTER_OTLP_ENDPOINT", format!("http://{}:{port}", bed.ip()));
             replica.env("OTEL_EXPORTER_OTLP_PROTOCOL", protocol).env("OTEL_SERVICE_NAME", &service);
             replica.restart().await;
-            bed.server_of(&envoy).await;
-            bed.programmed("team-a/web").await;
-            let route = bed.apply(http_route("team-a/web", "web", backend)).await;
+            // A change that a reconnecting Envoy gets with its first answers has no trace, so one goes ahead.
+            bed.apply(http_route("team-a/web", "web", "next")).await;
+            envoy.request(bed.target_port("team-a/web", 80).await).reaches("team-a/next").await;
+            bed.at_rest().await;
+            let route = bed.apply(http_route("team-a/web", "web", "web")).await;
             let version = route["metadata"]["resourceVersion"].as_str();
             let is_cause = |span: &Item| attribute(&span.body, "berth.event.version") == version;
             let root = receiver.find("Spans", "the change's span", is_cause).await;
