@@ -151,16 +151,13 @@ async fn usage(replicas: Vec<Replica>, recorder: Recorder) {
 
 async fn used_by(replica: &Replica) -> Option<Usage> {
     let pid = replica.try_pid()?;
-    let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-    let field = |name| {
-        status.lines().find_map(|line| line.strip_prefix(name))?.split_whitespace().next()?.parse().ok()
-    };
+    let count = |what| Some(fs::read_dir(format!("/proc/{pid}/{what}")).ok()?.count() as u64);
     Some(Usage {
         replica: replica.name.clone(),
         pid,
-        memory_kib: field("RssAnon:")?,
-        threads: field("Threads:")?,
-        descriptors: fs::read_dir(format!("/proc/{pid}/fd")).ok()?.count() as u64,
+        memory_kib: berth_testbed::Usage::of(pid).ok()?.private / 1024,
+        threads: count("task")?,
+        descriptors: count("fd")?,
         tasks: replica.try_metrics().await.ok()?.get("berth_tasks").map(|tasks| tasks as u64),
     })
 }

@@ -41,6 +41,7 @@ mod record;
 mod replica;
 mod sandbox;
 mod tools;
+mod usage;
 mod wait;
 
 pub use anyhow::{Context, Result, bail, ensure};
@@ -64,5 +65,6 @@ pub use crate::{
     record::{Claim, Record},
     replica::Replica,
     tools::{program, repository},
+    usage::Usage,
     wait::{eventually, timed, within},
 };

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use berth::inspect::wire::{ACCOUNT_PATH, AUDIENCE, TOKEN_HEADER};
-use berth_testbed::{Bed, Envoy, Process, Request, ensure, gateway, http_route, json, within};
+use berth_testbed::{Bed, Envoy, Request, Usage, ensure, gateway, http_route, json, within};
 use futures::{StreamExt, stream};
 
 use super::{
@@ -88,11 +88,7 @@ async fn measure(bed: &Bed, operator: &User<'_>, envoy: &Envoy) {
         assert_eq!(operator.run(arguments).await.code, 0, "{arguments}");
         println!("berth {arguments}: {:.2?}", start.elapsed());
     }
-    let memory = |process: &Process, field: &str| {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", process.pid())).unwrap();
-        status.lines().find_map(|line| line.strip_prefix(field)).unwrap().trim().to_owned()
-    };
-    println!("the first Envoy has {} of private memory", memory(envoy, "RssAnon:"));
+    println!("the first Envoy has {} KiB of private memory", Usage::of(envoy.pid()).unwrap().private / 1024);
     let token = site::token(bed, "berth-system/berth-inspector", &[AUDIENCE]).await;
     for replica in bed.replicas() {
         let busy = || {
@@ -103,7 +99,10 @@ async fn measure(bed: &Bed, operator: &User<'_>, envoy: &Envoy) {
         let account = request.answers(200).await.json();
         let served: usize =
             account["fleets"].as_object().unwrap().values().map(|it| it.as_array().unwrap().len()).sum();
-        println!("{replica:?} has had at most {} resident", memory(&replica, "VmHWM:"));
+        println!(
+            "{replica:?} has had at most {} KiB resident",
+            Usage::of(replica.pid()).unwrap().peak / 1024
+        );
         let before = busy();
         for _ in 0..QUESTIONS {
             request.answers(200).await;
