@@ -1,13 +1,28 @@
 #!/usr/bin/env bash
+#   ./dev bench compare    routes, endpoints and Gateways, timed from outside; --help lists the options. With --class,
+#                          any implementations on the current kubeconfig's cluster; without, Berth on ./dev cluster
 #   ./dev bench fairness   one tenant's propagation time while another makes 100 edits a second
 #
-# It measures a release build in the test bed. Run nothing else meanwhile.
+# Each measures a release build. Run nothing else meanwhile.
 set -euo pipefail
-# shellcheck source=tests/scripts/tools.sh
-source "$(dirname "$0")/tools.sh"
+# shellcheck source=tests/scripts/cluster-control.sh
+source "$(dirname "$0")/cluster-control.sh"
 cd "$ROOT"
 
+compare() {
+  local bench berth
+  bench=$(build build --release --bin berth-bench)
+  [[ " $* " =~ \ (--class|--help|-h)[\ =] ]] && exec "$bench" compare "$@"
+  berth=$(build build --release --bin berth)
+  borrow_cluster
+  cluster_load "$berth"
+  on_node helm upgrade --install berth charts/berth --namespace berth-system --create-namespace --wait \
+    --reset-values --force-conflicts --values benches/compare-values.yaml --set "image=$BERTH_IMAGE" >/dev/null
+  on_node "$bench" compare --class berth,berth-system,app.kubernetes.io/name=berth "$@"
+}
+
 case ${1:-} in
+  compare) compare "${@:2}" ;;
   fairness)
     need_rust
     need_bed

@@ -1,0 +1,67 @@
+//! The objects of a run. A route, its hostname, its Service and its EndpointSlice share a name.
+
+use serde_json::{Value, json};
+
+pub const GATEWAY_API: &str = "gateway.networking.k8s.io/v1";
+pub const DISCOVERY: &str = "discovery.k8s.io/v1";
+/// Tells the harness's objects from those that an implementation makes beside them.
+pub const LABEL: &str = "gateway-bench";
+pub const PORT: u16 = 80;
+const ECHO_PORT: u16 = 3000;
+
+pub fn hostname(route: &str) -> String {
+    format!("{route}.bench.example")
+}
+
+fn object(api_version: &str, kind: &str, name: &str, mut rest: Value) -> Value {
+    rest["apiVersion"] = api_version.into();
+    rest["kind"] = kind.into();
+    rest["metadata"] = json!({"name": name, "labels": {LABEL: "true"}});
+    rest
+}
+
+pub fn gateway(name: &str, class: &str) -> Value {
+    let listeners = json!([{"name": "http", "port": PORT, "protocol": "HTTP"}]);
+    object(GATEWAY_API, "Gateway", name, json!({"spec": {"gatewayClassName": class, "listeners": listeners}}))
+}
+
+pub fn route(name: &str, gateway: &str) -> Value {
+    let spec = json!({
+        "parentRefs": [{"name": gateway}],
+        "hostnames": [hostname(name)],
+        "rules": [{"backendRefs": [{"name": name, "port": PORT}]}],
+    });
+    object(GATEWAY_API, "HTTPRoute", name, json!({"spec": spec}))
+}
+
+/// The Service is headless, so that kube-proxy has no work to add to the machine's.
+pub fn backend(name: &str, ip: &str) -> Vec<Value> {
+    let spec =
+        json!({"clusterIP": "None", "ports": [{"name": "http", "port": PORT, "targetPort": ECHO_PORT}]});
+    let mut slice = object(DISCOVERY, "EndpointSlice", name, endpoints(ip));
+    slice["metadata"]["labels"]["kubernetes.io/service-name"] = name.into();
+    vec![object("v1", "Service", name, json!({"spec": spec})), slice]
+}
+
+pub fn endpoints(ip: &str) -> Value {
+    json!({
+        "addressType": if ip.contains(':') { "IPv6" } else { "IPv4" },
+        "ports": [{"name": "http", "port": ECHO_PORT}],
+        "endpoints": [{"addresses": [ip], "conditions": {"ready": true}}],
+    })
+}
+
+/// Its answers hold its name.
+pub fn echo(name: &str, image: &str) -> Value {
+    let container = json!({
+        "name": "echo", "image": image, "env": [{"name": "POD_NAME", "value": name}],
+        "securityContext": {
+            "runAsNonRoot": true, "runAsUser": 65532, "allowPrivilegeEscalation": false,
+            "capabilities": {"drop": ["ALL"]}, "seccompProfile": {"type": "RuntimeDefault"},
+        },
+    });
+    let spec = json!({
+        "containers": [container], "terminationGracePeriodSeconds": 0, "automountServiceAccountToken": false,
+    });
+    object("v1", "Pod", name, json!({"spec": spec}))
+}
