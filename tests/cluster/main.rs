@@ -3,6 +3,7 @@
 mod addresses;
 mod chart;
 mod cluster;
+mod comparison;
 mod disruption;
 mod inspection;
 mod manual;

@@ -85,13 +85,14 @@ chaos() { ./dev chaos smoke --seed 1 --untimed; }
 
 # The node has no route out, so everything is built first. The tests share the cluster, and so take turns.
 cluster() {
-  local tests berth
+  local tests berth bench
   need_root
   tests=$(build test --no-run --test cluster | grep '/cluster-[^/]*$')
   berth=$(build build --bin berth)
+  bench=$(build build --bin berth-bench)
   borrow_cluster
   cluster_load "$berth"
-  on_node "$tests" --test-threads=1 "$@"
+  BERTH_BENCH=$bench on_node "$tests" --test-threads=1 "$@"
 }
 
 # part NAME: runs it, and adds its outcome to $summary.
