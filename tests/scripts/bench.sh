@@ -1,9 +1,12 @@
 #!/usr/bin/env bash
-#   ./dev bench compare    routes, endpoints and Gateways, timed from outside; --help lists the options. With --class,
-#                          any implementations on the current kubeconfig's cluster; without, Berth on ./dev cluster
+#   ./dev bench compare    routes, endpoints and Gateways, timed from outside. With --class, any implementations on the
+#                          current kubeconfig's cluster; without, Berth on ./dev cluster
+#   ./dev bench scale      5,000 Gateways and 1,000 Envoys, and the same churn against 1, 2, 4 and 8 replicas
+#   ./dev bench floor      what Envoy alone takes for a change, with each way to deliver routes
 #   ./dev bench fairness   one tenant's propagation time while another makes 100 edits a second
 #
-# Each measures a release build. Run nothing else meanwhile.
+# Each measures a release build, and lists its options for --help. Run nothing else meanwhile. `cargo bench` measures
+# the pure stages. See docs/performance.md.
 set -euo pipefail
 # shellcheck source=tests/scripts/cluster-control.sh
 source "$(dirname "$0")/cluster-control.sh"
@@ -23,10 +26,11 @@ compare() {
 
 case ${1:-} in
   compare) compare "${@:2}" ;;
-  fairness)
-    need_rust
+  scale | floor | fairness)
     need_bed
-    cargo bench --locked --bench "$1"
+    build build --release --bin berth >/dev/null
+    bench=$(build build --release --bin berth-bench)
+    exec "$bench" "$@"
     ;;
   -h | --help) usage ;;
   *) usage >&2 && exit 2 ;;

@@ -1,10 +1,11 @@
 #!/usr/bin/env bash
-#   ./dev test                    the first six parts below
+#   ./dev test                    the first seven parts below
 #   ./dev test lint               rustfmt, clippy, gofmt, go vet, shellcheck, helm lint, promtool, tsc and ESLint
 #   ./dev test unit [ARG...]      the tests that need no other program
 #   ./dev test e2e [ARG...]       against a real API server and real Envoys, in the test bed
 #   ./dev test demo               ./dev demo
 #   ./dev test chaos              ./dev chaos with a short, seeded set of faults
+#   ./dev test bench              the benchmarks, once each at a tiny size; the comparison is among the cluster's tests
 #   ./dev test cluster [ARG...]   the chart, on ./dev cluster: the one that is up, or else a new one (needs root)
 #   ./dev test long               the tests of e2e that take minutes each
 #   ./dev test install            cargo install, from Git and from the package, and berth run with each
@@ -83,6 +84,20 @@ demo() { ./dev demo; }
 # Recovery times are printed and not judged, since they depend on the machine.
 chaos() { ./dev chaos smoke --seed 1 --untimed; }
 
+# They fail on a wrong answer, never on a time.
+bench() (
+  local harness out
+  need_bed
+  build build --bin berth >/dev/null
+  harness=$(build build --bin berth-bench)
+  out=$(mktemp -d)
+  trap 'rm -rf "$out"' EXIT
+  cargo test --locked --workspace --bench pipeline -- '::(10|50)$'
+  "$harness" floor --routes 2,3 --changes 1 --out "$out"
+  "$harness" fairness --rounds 1 --changes 1
+  "$harness" scale --gateways 10 --envoys 10 --dedicated 3 --replicas 2 --edits 5 --changes 1 --rest 1s --out "$out"
+)
+
 # The node has no route out, so everything is built first. The tests share the cluster, and so take turns.
 cluster() {
   local tests berth bench
@@ -117,14 +132,14 @@ all() {
   for name in lint unit; do part $name; done
   wait
   cat "$cluster_log"
-  for name in e2e demo chaos; do part $name; done
+  for name in e2e demo chaos bench; do part $name; done
   sed 's/^/dev: test /' "$summary" >&2
   ! grep -q FAILED "$summary"
 }
 
 case ${1:-} in
   '') all ;;
-  lint | unit | e2e | demo | chaos | cluster | long) "$@" ;;
+  lint | unit | e2e | demo | chaos | bench | cluster | long) "$@" ;;
   install) installed ;;
   -h | --help) usage ;;
   *) usage >&2 && exit 2 ;;

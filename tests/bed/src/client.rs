@@ -7,7 +7,7 @@ use bytes::Bytes;
 use http::{HeaderMap, header::HOST};
 use http_body_util::{BodyExt, Full};
 use hyper::client::conn::{http1, http2};
-use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use rustls::pki_types::{CertificateDer, ServerName};
 use serde_json::Value;
 use tokio::{
@@ -135,7 +135,18 @@ impl Request {
         connection.await.with_context(|| format!("connecting to {:?}", self.target))
     }
 
-    async fn open(&self) -> Result<Connection> {
+    /// An HTTP/2 connection for a gRPC client, which pings at this interval until the sender and its streams are
+    /// dropped.
+    pub async fn grpc(&self, pings: Duration) -> Result<http2::SendRequest<tonic::body::Body>> {
+        let (stream, _) = timeout(DEADLINE, self.clone().http2().dial()).await??;
+        let mut http = http2::Builder::new(TokioExecutor::new());
+        http.timer(TokioTimer::new()).keep_alive_interval(pings);
+        let (sender, driver) = http.handshake(TokioIo::new(stream)).await?;
+        tokio::spawn(driver);
+        Ok(sender)
+    }
+
+    async fn dial(&self) -> Result<(Box<dyn Stream>, Option<CertificateDer<'static>>)> {
         let mut stream: Box<dyn Stream> = match &self.target {
             Target::Unix(path) => Box::new(UnixStream::connect(path).await?),
             Target::Tcp(address) => {
@@ -160,6 +171,11 @@ impl Request {
             certificate = secured.get_ref().1.peer_certificates().and_then(|chain| chain.first().cloned());
             stream = Box::new(secured);
         }
+        Ok((stream, certificate))
+    }
+
+    async fn open(&self) -> Result<Connection> {
+        let (stream, certificate) = self.dial().await?;
         let sender = if self.http2 {
             let (sender, driver) = http2::handshake(TokioExecutor::new(), TokioIo::new(stream)).await?;
             tokio::spawn(driver);

@@ -14,13 +14,26 @@ use kube::{
 };
 use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 
+use crate::{
+    samples::Samples,
+    table::{Table, figure},
+};
+
 const EDITS_PER_SECOND: u32 = 100;
 const NOISY_ROUTES: usize = 100;
-const ROUNDS: usize = 5;
-const CHANGES_PER_ROUND: usize = 20;
 const BETWEEN_CHANGES: Duration = Duration::from_millis(150);
 const POLL: Duration = Duration::from_millis(1);
 const PATIENCE: Duration = Duration::from_secs(30);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Rounds of each kind
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
+    rounds: u16,
+    /// Changes in each round
+    #[arg(long, default_value_t = 20, value_parser = clap::value_parser!(u16).range(1..))]
+    changes: u16,
+}
 
 fn rules(path: &str, mark: usize) -> Value {
     let set = json!({"set": [{"name": "mark", "value": mark.to_string()}]});
@@ -32,9 +45,9 @@ fn rules(path: &str, mark: usize) -> Value {
 }
 
 #[derive(Default)]
-struct Samples {
-    served: Vec<Duration>,
-    status: Vec<Duration>,
+struct Rounds {
+    served: Samples,
+    status: Samples,
     noisy_edits: usize,
     elapsed: Duration,
 }
@@ -44,10 +57,11 @@ struct Quiet<'a> {
     envoy: Envoy,
     port: u16,
     marks: usize,
+    changes: u16,
 }
 
 impl Quiet<'_> {
-    async fn round(&mut self, samples: &mut Samples) {
+    async fn round(&mut self, samples: &mut Rounds) {
         let kind =
             ApiResource::from_gvk(&GroupVersionKind::gvk("gateway.networking.k8s.io", "v1", "HTTPRoute"));
         let routes: Api<DynamicObject> = Api::namespaced_with(self.bed.client(), "quiet", &kind);
@@ -55,7 +69,7 @@ impl Quiet<'_> {
         events.next().await.expect("the route").expect("the route");
         let request = self.envoy.request(self.port);
         let mut connection = request.connect().await.expect("a connection to Envoy");
-        for _ in 0..CHANGES_PER_ROUND {
+        for _ in 0..self.changes {
             sleep(BETWEEN_CHANGES).await;
             self.marks += 1;
             let route = self.bed.patch("HTTPRoute", "quiet/web", rules("/", self.marks)).await;
@@ -107,12 +121,7 @@ async fn churn(bed: &Bed, namespace: &str, done: &mut usize) {
     }
 }
 
-fn milliseconds(samples: &mut [Duration], percentile: usize) -> f64 {
-    samples.sort();
-    samples[(samples.len() - 1) * percentile / 100].as_secs_f64() * 1000.0
-}
-
-fn main() {
+pub fn run(args: &Args) {
     Bed::options().run_main("One tenant's propagation time while another churns", async |bed| {
         bed.class("berth", json!({})).await;
         bed.start_replicas(1).await;
@@ -124,10 +133,12 @@ fn main() {
                 bed.apply(http_route(&format!("{namespace}/r{route}"), "web", "web")).await;
             }
         }
-        let envoy = bed.start_envoy("berth:0").await;
-        let mut tenant = Quiet { bed, envoy, port: bed.target_port("quiet/web", 80).await, marks: 0 };
-        let [mut quiet, mut control, mut busy] = <[Samples; 3]>::default();
-        for _ in 0..ROUNDS {
+        let envoy = bed.add_envoy();
+        envoy.start(&bed.bootstrap(&envoy, "berth:0").await, &["--ignore-unknown-dynamic-fields"]).await;
+        envoy.ready().await;
+        let mut tenant = Quiet { bed, envoy, port: bed.target_port("quiet/web", 80).await, marks: 0, changes: args.changes };
+        let [mut quiet, mut control, mut busy] = <[Rounds; 3]>::default();
+        for _ in 0..args.rounds {
             bed.at_rest().await;
             tenant.round(&mut quiet).await;
             for (namespace, samples) in [("foreign", &mut control), ("noisy", &mut busy)] {
@@ -139,24 +150,20 @@ fn main() {
         }
 
         let rate = busy.noisy_edits as f64 / busy.elapsed.as_secs_f64();
-        println!(
-            "{} changes each; the other namespace made {rate:.0} edits a second\n",
-            ROUNDS * CHANGES_PER_ROUND
-        );
-        println!("{:<28}{:>10}{:>10}{:>10}{:>12}", "ms", "quiet", "control", "busy", "busy/quiet");
+        let changes = u32::from(args.rounds) * u32::from(args.changes);
+        println!("{changes} changes each; the other namespace made {rate:.0} edits a second\n");
+        let mut table = Table::new(["ms", "quiet", "control", "busy", "busy / quiet"]);
         let measures = [
             ("served", [quiet.served, control.served, busy.served]),
             ("status", [quiet.status, control.status, busy.status]),
         ];
-        for (name, mut rounds) in measures {
-            for (statistic, percentile) in [("median", 50), ("90th percentile", 90)] {
-                let [quiet, control, busy] = rounds.each_mut().map(|it| milliseconds(it, percentile));
-                println!(
-                    "{:<28}{quiet:>10.1}{control:>10.1}{busy:>10.1}{:>12.2}",
-                    format!("{name}, {statistic}"),
-                    busy / quiet
-                );
+        for (name, rounds) in measures {
+            for (statistic, percentile) in [("median", 50.0), ("90th percentile", 90.0)] {
+                let [quiet, control, busy] = rounds.each_ref().map(|it| it.percentile(percentile));
+                let figures = [quiet, control, busy, busy / quiet].map(figure);
+                table.row([format!("{name}, {statistic}")].into_iter().chain(figures));
             }
         }
+        println!("{table}");
     });
 }

@@ -1,0 +1,119 @@
+//! Berth alone, on a real API server, with a thousand simulated Envoys and two real ones.
+//!
+//! Each run has a bed of its own, in a process of its own, and leaves its figures in a JSON file.
+
+mod change;
+mod crowd;
+mod life;
+mod protocol;
+mod report;
+mod site;
+mod sweep;
+mod tenants;
+
+use std::{fs, path::PathBuf, time::Duration};
+
+use anyhow::{Context, Result};
+use berth_testbed::Bed;
+use clap::builder::RangedU64ValueParser;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use serde::{Deserialize, Serialize};
+
+use self::{
+    life::{Life, REPLICAS},
+    site::{Shape, Site},
+    sweep::Load,
+};
+
+/// Only decides how soon a run that is stuck fails.
+const PATIENCE: Duration = Duration::from_mins(10);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Gateways on shared fleets. Each has 2 routes, and each route 5 endpoints
+    #[arg(long, default_value_t = 5000, value_parser = within(10..=100_000))]
+    gateways: usize,
+    /// The Envoys of those fleets
+    #[arg(long, default_value_t = 1000, value_parser = within(10..=100_000))]
+    envoys: usize,
+    /// Gateways with one Envoy each
+    #[arg(long, default_value_t = 1000, value_parser = within(3..=100_000))]
+    dedicated: usize,
+    /// The numbers of replicas to churn against. Each is compared with the first
+    #[arg(long, value_delimiter = ',', default_value = "1,2,4,8", value_parser = within(1..=32))]
+    replicas: Vec<usize>,
+    /// The edits of each churn, at 100 a second
+    #[arg(long, default_value_t = 1500, value_parser = within(1..=1_000_000))]
+    edits: usize,
+    /// How many single changes are timed
+    #[arg(long, default_value_t = 40, value_parser = within(1..=10_000))]
+    changes: usize,
+    /// How long CPU at rest is measured
+    #[arg(long, default_value = "20s", value_parser = humantime::parse_duration)]
+    rest: Duration,
+    /// The runs to make
+    #[arg(long, value_delimiter = ',', default_value = "tenth,whole,dedicated")]
+    runs: Vec<Run>,
+    /// Where the table, the JSON and the plots go
+    #[arg(long, default_value = "target/bench")]
+    out: PathBuf,
+}
+
+fn within(range: std::ops::RangeInclusive<u64>) -> RangedU64ValueParser<usize> {
+    range.into()
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Run {
+    /// A tenth of --gateways and --envoys
+    Tenth,
+    /// All of them, and then the churn
+    Whole,
+    /// The churn on --dedicated Gateways
+    Dedicated,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+struct Figures {
+    life: Option<Life>,
+    sweep: Vec<Load>,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    // Each Envoy takes a descriptor here and one in a replica.
+    let most = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?;
+    fs::create_dir_all(&args.out).with_context(|| format!("--out {}", args.out.display()))?;
+    let mut all = Vec::new();
+    let file = |run: Run| args.out.join(format!("scale-{run:?}.json").to_lowercase());
+    for run in args.runs.iter().copied() {
+        let shape = match run {
+            Run::Tenth => Shape { gateways: args.gateways / 10, shared_envoys: Some(args.envoys / 10) },
+            Run::Whole => Shape { gateways: args.gateways, shared_envoys: Some(args.envoys) },
+            Run::Dedicated => Shape { gateways: args.dedicated, shared_envoys: None },
+        };
+        let greeting = format!("{run:?}: {} Gateways, {} Envoys", shape.gateways, shape.envoys());
+        Bed::options().run_main(&greeting, async |bed| {
+            let figures = measure(bed, run, shape, args).await.unwrap_or_else(|error| panic!("{error:#}"));
+            fs::write(file(run), format!("{:#}\n", serde_json::json!(figures))).expect("--out is writable");
+        });
+    }
+    for run in args.runs.iter().copied() {
+        all.push((run, serde_json::from_slice(&fs::read(file(run))?)?));
+    }
+    report::write(&all, &args.out)
+}
+
+async fn measure(bed: &Bed, run: Run, shape: Shape, args: &Args) -> Result<Figures> {
+    let most = args.replicas.iter().copied().fold(REPLICAS, usize::max);
+    let mut site = Site::start(bed, shape, REPLICAS, most).await?;
+    let mut figures = Figures::default();
+    match run {
+        Run::Tenth | Run::Whole => figures.life = Some(life::live(&mut site, args).await?),
+        Run::Dedicated => life::create(&site).await?,
+    }
+    if run != Run::Tenth {
+        figures.sweep = sweep::sweep(&mut site, args).await?;
+    }
+    Ok(figures)
+}

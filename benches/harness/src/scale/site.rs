@@ -1,0 +1,185 @@
+//! A bed with replicas, tenants and Envoys, and the ways to restart them and to read what they use.
+
+use std::{
+    fs,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, ensure};
+use berth_testbed::{Bed, Envoy, Replica, Usage, json, within};
+use futures::future::join_all;
+
+use super::{
+    PATIENCE,
+    crowd::{Credentials, Crowd},
+    tenants::{self, CLASS},
+};
+use crate::progress;
+
+/// The class's default.
+const GATEWAYS_PER_FLEET: usize = 250;
+const REAL_ENVOYS: usize = 2;
+/// A replica that uses less than this share of a core has finished what it was doing.
+const CALM: f64 = 0.08;
+const CALM_WINDOW: Duration = Duration::from_millis(500);
+
+#[derive(Debug, Clone, Copy)]
+pub struct Shape {
+    pub gateways: usize,
+    /// For all shared fleets together. `None` makes each Gateway a fleet of one Envoy.
+    pub shared_envoys: Option<usize>,
+}
+
+impl Shape {
+    pub fn envoys(self) -> usize {
+        self.shared_envoys.unwrap_or(self.gateways)
+    }
+
+    fn fleets(self) -> Vec<String> {
+        match self.shared_envoys {
+            Some(_) => {
+                (0..self.gateways.div_ceil(GATEWAYS_PER_FLEET)).map(|at| format!("{CLASS}:{at}")).collect()
+            }
+            None => (0..self.gateways).map(tenants::gateway_key).collect(),
+        }
+    }
+}
+
+pub struct Site<'a> {
+    pub bed: &'a Bed,
+    pub shape: Shape,
+    pub running: Vec<Replica>,
+    /// Each with its fleet.
+    pub real: Vec<(Envoy, String)>,
+    pub crowd: Crowd,
+    /// How many of the crowd the first real Envoy's fleet has.
+    pub siblings: usize,
+}
+
+impl<'a> Site<'a> {
+    /// Starts `replicas` of at `most`, and all the Envoys. There are no tenants yet.
+    pub async fn start(bed: &'a Bed, shape: Shape, replicas: usize, most: usize) -> Result<Self> {
+        let fleet = if shape.shared_envoys.is_some() { json!({}) } else { json!({"mode": "Dedicated"}) };
+        bed.class(CLASS, fleet).await;
+        let running = bed.start_replicas(replicas).await;
+        (replicas..most).for_each(|_| drop(bed.add_replica()));
+        let fleets = shape.fleets();
+        let mut real = Vec::new();
+        for fleet in fleets.iter().cycle().take(REAL_ENVOYS.min(shape.envoys())) {
+            real.push((bed.add_envoy(), fleet.clone()));
+        }
+        let credentials = Credentials::issue(bed, &fleets).await?;
+        let places = (real.len()..shape.envoys()).map(|envoy| (envoy, envoy % fleets.len()));
+        let siblings = places.clone().filter(|(_, fleet)| *fleet == 0).count();
+        let crowd = Crowd::new(
+            places.map(|(envoy, at)| (format!("{}/sim-{envoy}", fleets[at]), credentials[at].clone())),
+        );
+        let site = Self { bed, shape, running, real, crowd, siblings };
+        site.connect().await?;
+        Ok(site)
+    }
+
+    /// Simulated Envoys come back with what they held. Real ones start afresh, to learn of the running replicas.
+    pub async fn connect(&self) -> Result<()> {
+        for (envoy, fleet) in &self.real {
+            let bootstrap = self.bed.bootstrap_among(envoy, fleet, &self.running).await;
+            envoy.start(&bootstrap, &["--ignore-unknown-dynamic-fields"]).await;
+        }
+        self.reconnect_crowd().await?;
+        join_all(self.real.iter().map(|(envoy, _)| envoy.ready())).await;
+        Ok(())
+    }
+
+    pub async fn reconnect_crowd(&self) -> Result<()> {
+        self.crowd.turn_to(self.running.iter().map(Replica::xds_address).collect()).await
+    }
+
+    /// Leaves no Envoy connected, no replica running and no cache.
+    pub async fn stop(&mut self) -> Result<()> {
+        self.crowd.turn_to(Vec::new()).await?;
+        self.real.iter().filter(|(envoy, _)| envoy.is_running()).for_each(|(envoy, _)| envoy.kill());
+        join_all(self.running.iter().map(|replica| replica.stop())).await;
+        self.running.drain(..).try_for_each(|replica| Ok(fs::remove_dir_all(replica.cache_directory())?))
+    }
+
+    /// Starts more replicas at once, and waits until they are ready.
+    pub async fn add_replicas(&mut self, count: usize) {
+        let new = &self.bed.replicas()[self.running.len()..][..count];
+        join_all(new.iter().map(Replica::start)).await;
+        self.running.extend_from_slice(new);
+    }
+
+    /// Of each running replica.
+    pub fn usage(&self) -> Result<Vec<Usage>> {
+        self.running
+            .iter()
+            .map(|replica| Usage::of(replica.pid()).with_context(|| replica.name.clone()))
+            .collect()
+    }
+
+    /// The CPU time that each replica spends while `work` is done.
+    pub async fn cost(&self, work: impl Future<Output = Result<()>>) -> Result<Cost> {
+        let (before, start) = (self.usage()?, Instant::now());
+        work.await?;
+        let cpu = self
+            .usage()?
+            .iter()
+            .zip(before)
+            .map(|(after, before)| (after.cpu - before.cpu).as_secs_f64())
+            .collect();
+        Ok(Cost { cpu, seconds: start.elapsed().as_secs_f64() })
+    }
+
+    pub async fn idle(&self, time: Duration) -> Result<Cost> {
+        self.cost(async {
+            tokio::time::sleep(time).await;
+            Ok(())
+        })
+        .await
+    }
+
+    pub async fn calm(&self) -> Result<()> {
+        within(PATIENCE, "the replicas to calm down", async || {
+            let share = self.idle(CALM_WINDOW).await?.busiest_share();
+            ensure!(share < CALM, "one uses {share:.2} of a core");
+            Ok(())
+        })
+        .await
+    }
+
+    pub async fn programmed(&self) -> Result<()> {
+        within(PATIENCE, "every Gateway to be Programmed", async || {
+            let metrics = self.running[0].try_metrics().await?;
+            let done =
+                metrics.labelled("berth_gateways", &[("reason", "Programmed")]).unwrap_or(0.0) as usize;
+            progress::count("Programmed", done, self.shape.gateways);
+            ensure!(done == self.shape.gateways, "{done} are");
+            Ok(())
+        })
+        .await
+    }
+}
+
+/// In seconds.
+pub struct Cost {
+    pub cpu: Vec<f64>,
+    pub seconds: f64,
+}
+
+impl Cost {
+    pub fn total(&self) -> f64 {
+        self.cpu.iter().sum()
+    }
+
+    pub fn busiest_share(&self) -> f64 {
+        most(self.cpu.iter().copied()) / self.seconds
+    }
+}
+
+pub fn most(values: impl IntoIterator<Item = f64>) -> f64 {
+    values.into_iter().reduce(f64::max).unwrap_or(f64::NAN)
+}
+
+pub fn mebibytes(bytes: u64) -> f64 {
+    bytes as f64 / f64::from(1 << 20)
+}
