@@ -5,7 +5,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use rcgen::{IsCa, KeyPair, KeyUsagePurpose};
+use rcgen::{IsCa, KeyUsagePurpose};
 
 use super::{
     Credentials, Error, Peer,
@@ -87,7 +87,7 @@ impl Authority {
         // Two trusted CAs may have one name.
         params.use_authority_key_identifier_extension = true;
         peer.describe_in(&mut params)?;
-        let key = KeyPair::generate()?;
+        let key = super::ca::new_key()?;
         let certificate = self.signer.sign(&params, &key)?;
         Ok(Credentials { certificate, key: key.serialize_pem(), trust: self.trust.clone() })
     }

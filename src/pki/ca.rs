@@ -29,7 +29,7 @@ pub(super) type Fields = [&'static str; 2];
 
 impl Ca {
     pub fn generate(now: SystemTime, lifetime: Duration) -> Result<Self, Error> {
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         let name = format!("Berth CA {:016x}", digest([key.public_key_raw()]));
         let mut params = template(&name, now, now + lifetime);
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
@@ -68,7 +68,7 @@ impl Ca {
             return Err(odd_name());
         }
         let issuer = Issuer::from_ca_cert_der(certificate.der(), key).map_err(|_| odd_name())?;
-        let trial = CertificateParams::default().signed_by(&KeyPair::generate()?, &issuer)?.pem();
+        let trial = CertificateParams::default().signed_by(&new_key()?, &issuer)?.pem();
         if !Certificate::parse(trial.as_bytes()).is_some_and(|trial| trial.is_signed_by(&certificate)) {
             return Err(odd_name());
         }
@@ -119,6 +119,11 @@ impl rcgen::SigningKey for Key {
     }
 }
 
+/// rcgen's default is P-384, whose handshakes take much longer.
+pub(super) fn new_key() -> Result<KeyPair, rcgen::Error> {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
+}
+
 #[cfg(test)]
 mod tests {
     use base64::{Engine, prelude::BASE64_STANDARD};
@@ -137,6 +142,11 @@ mod tests {
         let (_, pkcs8) = parse_der(key.serialized_der()).unwrap();
         let inner = BASE64_STANDARD.encode(pkcs8.as_sequence().unwrap()[2].as_slice().unwrap());
         format!("-----BEGIN EC PRIVATE KEY-----\n{inner}\n-----END EC PRIVATE KEY-----\n")
+    }
+
+    #[test]
+    fn a_new_key_is_p256() {
+        assert_eq!(new_key().unwrap().algorithm(), &rcgen::PKCS_ECDSA_P256_SHA256);
     }
 
     #[test]
