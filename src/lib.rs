@@ -33,6 +33,7 @@ pub mod inspect;
 pub mod key;
 pub mod lease;
 pub mod model;
+mod multimap;
 pub mod names;
 pub mod parameters;
 pub mod pki;

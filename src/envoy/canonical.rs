@@ -39,6 +39,8 @@ pub fn encode<M: Message + Name>(message: &M) -> Vec<u8> {
     for path in maps(M::PACKAGE, M::NAME) {
         sort(&mut bytes, path);
     }
+    // Encoding can leave as much again to spare, and resources are kept.
+    bytes.shrink_to_fit();
     bytes
 }
 

@@ -3,6 +3,7 @@
 use std::{
     collections::BTreeMap,
     net::{IpAddr, SocketAddr},
+    sync::Arc,
 };
 
 use envoy_types::pb::envoy::config::{
@@ -21,7 +22,7 @@ use crate::{
 };
 
 /// `None` for a cluster that finds its own endpoints. Only a `local` Envoy is given any on loopback.
-pub fn endpoints(cluster: &str, backend: &Backend, index: &Index, local: bool) -> Option<Resource> {
+pub fn endpoints(cluster: &Arc<str>, backend: &Backend, index: &Index, local: bool) -> Option<Resource> {
     let mut localities = match &backend.target {
         Target::Dns { .. } => return None,
         Target::Service(port) => vec![locality(index, port, backend.probe_port(), local)],
@@ -43,9 +44,12 @@ pub fn endpoints(cluster: &str, backend: &Backend, index: &Index, local: bool) -
         }
     };
     localities.retain(|locality| !locality.lb_endpoints.is_empty());
-    let assignment =
-        ClusterLoadAssignment { cluster_name: cluster.into(), endpoints: localities, ..Default::default() };
-    Some(Resource::new(ResourceKind::Endpoints, cluster, canonical::encode(&assignment)))
+    let assignment = ClusterLoadAssignment {
+        cluster_name: cluster.to_string(),
+        endpoints: localities,
+        ..Default::default()
+    };
+    Some(Resource::new(ResourceKind::Endpoints, cluster.clone(), canonical::encode(&assignment)))
 }
 
 pub fn by_name(cluster: &str, host: &str, port: u16, probe: Option<u16>) -> ClusterLoadAssignment {

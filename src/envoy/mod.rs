@@ -6,6 +6,7 @@ mod builder;
 mod canonical;
 mod client;
 mod cluster;
+mod clusters;
 mod collector;
 mod connection_manager;
 pub(crate) mod endpoints;
@@ -26,6 +27,7 @@ mod stream;
 mod tls;
 mod tracing;
 mod traffic;
+mod virtual_hosts;
 
 pub(crate) use builder::Builder;
 pub use resource::{GatewayConfig, Resource, ResourceKind, Version, owner_of};

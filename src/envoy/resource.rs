@@ -59,6 +59,11 @@ impl Resource {
         let body = body.into();
         Self { kind, name: name.into(), version: Version(digest([&body])), body }
     }
+
+    /// What a Gateway's resources are sorted by.
+    pub(crate) fn place(&self) -> (ResourceKind, &str) {
+        (self.kind, &self.name)
+    }
 }
 
 /// Leaves out the body, which may hold a private key.

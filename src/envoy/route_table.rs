@@ -1,111 +1,109 @@
 //! The HTTP or HTTPS listeners of one port in; their route configurations out.
-//!
-//! A configuration is sent whole, but each route is encoded only when it changes: protobuf lets the
-//! encoded items of a repeated field be joined as they are.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::HashMap,
+    mem::{Discriminant, discriminant},
+};
 
 use envoy_types::pb::envoy::config::route::v3::{RouteConfiguration, VirtualHost};
 
 use super::{
     Resource, ResourceKind, canonical,
-    memo::Memo,
     route::{self, Origin},
-    scope::{Scope, stat_name},
+    scope::Scope,
+    virtual_hosts::{Context, EncodedRoutes, VIRTUAL_HOSTS, VirtualHosts},
 };
 use crate::{
     key::ListenerPort,
     model::{
-        Hostname, Listener, Protocol, Route,
-        hosts::{LISTED_LISTENERS, Matches, Owners},
+        Hostname, Listener, Protocol,
+        hosts::{LISTED_LISTENERS, Owners},
         http::Scheme,
     },
 };
 
-/// The numbers of the fields `RouteConfiguration.virtual_hosts`, and `VirtualHost.name`, `domains` and `routes`.
-const VIRTUAL_HOSTS: u32 = 2;
-const NAME: u32 = 1;
-const DOMAINS: u32 = 2;
-const ROUTES: u32 = 3;
+/// What is kept of a port's configurations between builds.
+#[derive(Debug, Default)]
+pub struct RouteTables {
+    /// The listeners that they were made for.
+    listeners: Vec<(Hostname, Discriminant<Protocol>)>,
+    /// For each of those.
+    hosts: Vec<VirtualHosts>,
+    last: Vec<Resource>,
+}
 
-/// The encoded Envoy routes of each entry of a route, by the route's address, which the `Arc` keeps taken.
-pub type EncodedRoutes = Memo<(usize, Origin), (Arc<Route>, Arc<[Vec<u8>]>)>;
+impl RouteTables {
+    pub fn update(
+        &mut self,
+        scope: Scope,
+        port: ListenerPort,
+        listeners: &[Listener],
+        memo: &mut EncodedRoutes,
+    ) -> Vec<Resource> {
+        let outline: Vec<_> =
+            listeners.iter().map(|it| (it.hostname.clone(), discriminant(&it.protocol))).collect();
+        if outline != self.listeners {
+            let hosts = listeners.iter().map(|_| VirtualHosts::default()).collect();
+            *self = Self { listeners: outline, hosts, last: Vec::new() };
+        }
+        let is_http = listeners.iter().any(|listener| listener.protocol == Protocol::Http);
+        let origin = Origin { scheme: if is_http { Scheme::Http } else { Scheme::Https }, port: port.number };
+        let mut context = Context { scope, origin, owners: &Owners::new(listeners), memo };
+        let mut last = std::mem::take(&mut self.last).into_iter();
+        if is_http {
+            self.last.push(table(
+                scope.routes(port, None),
+                listeners,
+                &mut self.hosts,
+                &mut context,
+                last.next(),
+                None,
+            ));
+        } else {
+            let others = Others::new(listeners);
+            for (at, listener) in
+                listeners.iter().enumerate().filter(|(_, it)| matches!(it.protocol, Protocol::Https(_)))
+            {
+                let name = scope.routes(port, Some(&listener.hostname));
+                let misdirected = others.misdirected(scope, port, &listener.hostname);
+                let hosts = &mut self.hosts[at..=at];
+                self.last.push(table(
+                    name,
+                    &listeners[at..=at],
+                    hosts,
+                    &mut context,
+                    last.next(),
+                    misdirected,
+                ));
+            }
+        }
+        self.last.shrink_to_fit();
+        self.last.clone()
+    }
+}
 
-pub fn route_tables(
-    scope: Scope,
-    port: ListenerPort,
+fn table(
+    name: String,
     listeners: &[Listener],
-    memo: &mut EncodedRoutes,
-) -> Vec<Resource> {
-    let owners = Owners::new(listeners);
-    let mut table = |name: String, scheme, served: &[Listener], misdirected: Option<Vec<u8>>| {
-        let config = RouteConfiguration {
-            name: name.clone(),
-            ignore_port_in_host_matching: true,
-            ..Default::default()
-        };
-        let mut bytes = canonical::encode(&config);
-        for listener in served {
-            virtual_hosts(scope, Origin { scheme, port: port.number }, &owners, listener, memo, &mut bytes);
-        }
-        misdirected.inspect(|host| canonical::append(&mut bytes, VIRTUAL_HOSTS, host));
-        Resource::new(ResourceKind::Routes, name, bytes)
+    hosts: &mut [VirtualHosts],
+    context: &mut Context,
+    last: Option<Resource>,
+    misdirected: Option<Vec<u8>>,
+) -> Resource {
+    let stale: Vec<_> =
+        hosts.iter_mut().zip(listeners).map(|(hosts, listener)| hosts.stale(listener, context)).collect();
+    let last = match last {
+        Some(last) if stale.iter().all(Vec::is_empty) => return last,
+        last => last.map(|last| last.body).unwrap_or_default(),
     };
-    if listeners.iter().any(|listener| listener.protocol == Protocol::Http) {
-        return vec![table(scope.routes(port, None), Scheme::Http, listeners, None)];
+    let config = RouteConfiguration { name, ignore_port_in_host_matching: true, ..Default::default() };
+    let mut bytes = canonical::encode(&config);
+    bytes.reserve(last.len() + last.len() / 8);
+    for ((hosts, listener), stale) in hosts.iter_mut().zip(listeners).zip(&stale) {
+        hosts.append(listener, stale, context, &last, &mut bytes);
     }
-    let others = Others::new(listeners);
-    let https = listeners.iter().filter(|listener| matches!(listener.protocol, Protocol::Https(_)));
-    let tables = https.map(|listener| {
-        let name = scope.routes(port, Some(&listener.hostname));
-        table(
-            name,
-            Scheme::Https,
-            std::slice::from_ref(listener),
-            others.misdirected(scope, port, &listener.hostname),
-        )
-    });
-    tables.collect()
-}
-
-fn virtual_hosts(
-    scope: Scope,
-    origin: Origin,
-    owners: &Owners,
-    listener: &Listener,
-    memo: &mut EncodedRoutes,
-    table: &mut Vec<u8>,
-) {
-    let encoded = listener.routes.iter().map(|route| {
-        let key = (Arc::as_ptr(route).addr(), origin);
-        memo.get(key, |_| true, |_| (route.clone(), encode(scope, origin, route))).1.clone()
-    });
-    let encoded: Vec<_> = encoded.collect();
-    let matches = Matches::new(listener);
-    let prefix = scope.virtual_host(ListenerPort::tcp(origin.port), "");
-    let mut host = Vec::new();
-    for hostname in owners.hostnames(listener) {
-        let domain = hostname.to_string();
-        host.clear();
-        canonical::append(&mut host, NAME, [&*prefix, &stat_name(&domain)].concat().as_bytes());
-        canonical::append(&mut host, DOMAINS, domain.as_bytes());
-        for position in matches.of(hostname) {
-            host.extend_from_slice(&encoded[position.route][position.entry]);
-        }
-        canonical::append(table, VIRTUAL_HOSTS, &host);
-    }
-}
-
-fn encode(scope: Scope, origin: Origin, route: &Route) -> Arc<[Vec<u8>]> {
-    let entries = route.entries().iter().map(|entry| {
-        let mut bytes = Vec::new();
-        for each in route::routes(scope, origin, route, entry) {
-            canonical::append(&mut bytes, ROUTES, &canonical::encode(&each));
-        }
-        bytes.shrink_to_fit();
-        bytes
-    });
-    entries.collect()
+    misdirected.inspect(|host| canonical::append(&mut bytes, VIRTUAL_HOSTS, host));
+    Resource::new(ResourceKind::Routes, config.name, bytes.into_boxed_slice())
 }
 
 /// The hostnames of a port's listeners, to which a client may wrongly carry a connection from another.

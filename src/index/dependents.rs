@@ -1,14 +1,14 @@
 //! Who made which lookups, and so who must be recomputed when an answer changes.
 
-use std::collections::{BTreeSet, HashMap};
+use ahash::HashMap;
 
 use super::Lookup;
-use crate::api::ObjectRef;
+use crate::{api::ObjectRef, multimap::Multimap};
 
 #[derive(Debug, Default)]
 pub struct Dependents {
-    by_lookup: HashMap<Lookup, BTreeSet<ObjectRef>>,
-    by_dependent: HashMap<ObjectRef, Vec<Lookup>>,
+    by_lookup: Multimap<Lookup, ObjectRef>,
+    by_dependent: HashMap<ObjectRef, Box<[Lookup]>>,
 }
 
 impl Dependents {
@@ -16,25 +16,21 @@ impl Dependents {
     pub fn set(&mut self, dependent: &ObjectRef, lookups: Vec<Lookup>) -> Vec<Lookup> {
         let previous = self.by_dependent.remove(dependent).unwrap_or_default();
         for lookup in lookups.iter().filter(|lookup| previous.binary_search(lookup).is_err()) {
-            self.by_lookup.entry(lookup.clone()).or_default().insert(dependent.clone());
+            self.by_lookup.insert(lookup.clone(), dependent.clone());
         }
-        let mut abandoned = Vec::new();
-        for lookup in previous.into_iter().filter(|lookup| lookups.binary_search(lookup).is_err()) {
-            if let Some(dependents) = self.by_lookup.get_mut(&lookup) {
-                dependents.remove(dependent);
-                if dependents.is_empty() {
-                    self.by_lookup.remove(&lookup);
-                    abandoned.push(lookup);
-                }
-            }
-        }
+        let dropped = previous.into_iter().filter(|lookup| lookups.binary_search(lookup).is_err());
+        let abandoned = dropped.filter(|lookup| self.by_lookup.remove(lookup, dependent)).collect();
         if !lookups.is_empty() {
-            self.by_dependent.insert(dependent.clone(), lookups);
+            self.by_dependent.insert(dependent.clone(), lookups.into());
         }
         abandoned
     }
 
     pub fn of(&self, lookup: &Lookup) -> impl Iterator<Item = &ObjectRef> + use<'_> {
-        self.by_lookup.get(lookup).into_iter().flatten()
+        self.by_lookup.get(lookup).iter()
+    }
+
+    pub(crate) fn lookups_of(&self, dependent: &ObjectRef) -> &[Lookup] {
+        self.by_dependent.get(dependent).map_or(&[], |lookups| lookups)
     }
 }

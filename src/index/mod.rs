@@ -6,14 +6,16 @@
 mod dependents;
 mod reader;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::BTreeMap;
 
+use ahash::{HashMap, HashSet};
 pub use dependents::Dependents;
 pub use reader::Reader;
 
 use crate::{
-    api::{Change, Kind, Object, ObjectRef, Presence, Typed, View, policy},
+    api::{Change, Kind, Object, ObjectRef, Presence, Typed, View, policy, route},
     key::ObjectKey,
+    multimap::Multimap,
 };
 
 /// A question put to the index.
@@ -24,6 +26,8 @@ pub enum Lookup {
     Linked(Kind, ObjectRef),
     /// The policies of any kind that select by label in a namespace.
     Selectors(ObjectRef),
+    /// The routes of any kind that name a parent.
+    Routes(ObjectRef),
 }
 
 impl Lookup {
@@ -31,6 +35,7 @@ impl Lookup {
     /// names, so that the many which have none need no lookup of their own.
     fn of_link(kind: Kind, target: ObjectRef) -> Self {
         match (policy::KINDS.contains(&kind), target.kind) {
+            (false, _) if route::KINDS.contains(&kind) => Self::Routes(target),
             (false, _) => Self::Linked(kind, target),
             (true, Kind::Namespace) => Self::Selectors(target),
             (true, _) => Self::Object(target),
@@ -41,7 +46,7 @@ impl Lookup {
 #[derive(Debug, Default)]
 pub struct Index {
     objects: BTreeMap<Kind, HashMap<ObjectKey, Box<Object>>>,
-    links: HashMap<(Kind, ObjectRef), BTreeSet<ObjectKey>>,
+    links: Multimap<(Kind, ObjectRef), ObjectKey>,
     /// On-demand objects that were fetched and do not exist.
     absent: HashSet<ObjectRef>,
 }
@@ -50,19 +55,18 @@ impl Index {
     /// Returns the lookups whose answers changed: none for an update that translation would not notice.
     pub fn apply(&mut self, change: Change) -> Vec<Lookup> {
         match change {
-            Change::Applied(object) => {
+            Change::Applied(mut object) => {
                 let reference = object.reference();
                 let held = self.objects.get_mut(&object.kind).and_then(|all| all.get_mut(&reference.key));
                 if let Some(held) = held.filter(|held| held.translates_like(&object)) {
+                    // The key's text is shared with all that was derived from the object.
+                    object.meta.key = held.meta.key.clone();
                     *held = object;
                     return Vec::new();
                 }
                 let mut changed = self.forget(&reference);
                 for target in object.links() {
-                    self.links
-                        .entry((object.kind, target.clone()))
-                        .or_default()
-                        .insert(reference.key.clone());
+                    self.links.insert((object.kind, target.clone()), reference.key.clone());
                     changed.push(Lookup::of_link(object.kind, target));
                 }
                 self.objects.entry(object.kind).or_default().insert(reference.key.clone(), object);
@@ -93,12 +97,7 @@ impl Index {
         };
         let unlink = |target: ObjectRef| {
             let link = (reference.kind, target);
-            if let Some(sources) = self.links.get_mut(&link) {
-                sources.remove(&reference.key);
-                if sources.is_empty() {
-                    self.links.remove(&link);
-                }
-            }
+            self.links.remove(&link, &reference.key);
             Lookup::of_link(link.0, link.1)
         };
         object.links().into_iter().map(unlink).collect()
@@ -131,7 +130,7 @@ impl Index {
         target: &ObjectRef,
     ) -> impl Iterator<Item = &'a Object> + use<'a> {
         let objects = self.objects.get(&kind);
-        let keys = self.links.get(&(kind, target.clone())).into_iter().flatten();
+        let keys = self.links.get(&(kind, target.clone())).iter();
         keys.filter_map(move |key| objects?.get(key).map(Box::as_ref))
     }
 

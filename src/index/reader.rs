@@ -1,6 +1,6 @@
 //! Read access to the index that notes what was asked.
 
-use std::cell::RefCell;
+use std::{cell::RefCell, collections::BTreeSet};
 
 use super::{Index, Lookup};
 use crate::{
@@ -33,7 +33,7 @@ impl<'a> Reader<'a> {
         &self,
         target: &ObjectRef,
     ) -> impl Iterator<Item = View<'a, T>> + use<'a, T> {
-        self.lookups.borrow_mut().push(Lookup::Linked(T::KIND, target.clone()));
+        self.lookups.borrow_mut().push(Lookup::of_link(T::KIND, target.clone()));
         self.index.linked(target)
     }
 
@@ -43,8 +43,22 @@ impl<'a> Reader<'a> {
         kind: Kind,
         target: &ObjectRef,
     ) -> impl Iterator<Item = &'a Object> + use<'a> {
-        self.lookups.borrow_mut().push(Lookup::Linked(kind, target.clone()));
+        self.lookups.borrow_mut().push(Lookup::of_link(kind, target.clone()));
         self.index.linked_objects(kind, target)
+    }
+
+    /// Those of [`Reader::linked_objects`] that are among `candidates`, at the cost of the candidates alone.
+    pub(crate) fn linked_among<'c>(
+        &self,
+        kind: Kind,
+        target: &ObjectRef,
+        candidates: &'c BTreeSet<ObjectRef>,
+    ) -> impl Iterator<Item = &'a Object> + use<'a, 'c> {
+        self.lookups.borrow_mut().push(Lookup::of_link(kind, target.clone()));
+        let (index, linked) = (self.index, self.index.links.get(&(kind, target.clone())));
+        let found =
+            candidates.iter().filter(move |it| it.kind == kind && linked.binary_search(&it.key).is_ok());
+        found.filter_map(move |it| index.object(kind, &it.key))
     }
 
     /// Berth's own policies, of any kind, that name `target`.

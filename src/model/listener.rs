@@ -23,6 +23,14 @@ pub struct Listener {
     pub socket: Socket,
 }
 
+impl Listener {
+    pub(crate) fn with_routes(&self, routes: Vec<Arc<Route>>) -> Self {
+        let Self { hostname, protocol, policies, client, socket, routes: _ } = self;
+        let (hostname, protocol, policies) = (hostname.clone(), protocol.clone(), policies.clone());
+        Self { hostname, protocol, routes, policies, client: client.clone(), socket: *socket }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq)]
 pub enum Protocol {
     Http,

@@ -2,7 +2,7 @@
 
 use std::{
     cmp::Reverse,
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet},
     hash::Hash,
     mem,
     sync::Arc,
@@ -15,6 +15,7 @@ use super::{
 use crate::{
     fleet::FleetId,
     key::{ObjectKey, PortMap},
+    multimap::Multimap,
 };
 
 /// Where a Gateway is served.
@@ -49,8 +50,8 @@ pub struct Ledger {
     pub(super) controller: Arc<str>,
     pub(super) quarantine: Quarantine,
     holdings: BTreeMap<ObjectKey, Holding>,
-    by_slot: HashMap<Slot, BTreeSet<ObjectKey>>,
-    by_fleet: HashMap<FleetId, BTreeSet<ObjectKey>>,
+    by_slot: Multimap<Slot, ObjectKey>,
+    by_fleet: Multimap<FleetId, ObjectKey>,
     touched: Touched,
 }
 
@@ -61,8 +62,8 @@ impl Ledger {
             controller,
             quarantine: Quarantine::default(),
             holdings: BTreeMap::new(),
-            by_slot: HashMap::new(),
-            by_fleet: HashMap::new(),
+            by_slot: Multimap::default(),
+            by_fleet: Multimap::default(),
             touched: Touched::default(),
         };
         for memo in cached {
@@ -136,6 +137,7 @@ impl Ledger {
         self.update(gateway, |holding| {
             holding.services.retain(|held| held.key != *service);
             holding.services.extend(sighting);
+            holding.services.shrink_to_fit();
         });
     }
 
@@ -165,7 +167,7 @@ impl Ledger {
             let (slots, fleets) = ([before.slots(), holding.slots()], [before.fleets(), holding.fleets()]);
             self.touched.freed |=
                 relink(&mut self.by_slot, key, &slots) | relink(&mut self.by_fleet, key, &fleets);
-            let rivals = slots.iter().flatten().filter_map(|slot| self.by_slot.get(slot)).flatten();
+            let rivals = slots.iter().flatten().flat_map(|slot| self.by_slot.get(slot));
             self.touched.gateways.extend(rivals.chain([key]).cloned());
             self.touched.fleets.extend(fleets.into_iter().flatten());
         }
@@ -201,8 +203,7 @@ impl Ledger {
 
     /// The Gateways that take a seat in a fleet, also those of which only a Service is left.
     pub fn members(&self, fleet: &FleetId) -> impl Iterator<Item = &ObjectKey> + use<'_> {
-        static NONE: BTreeSet<ObjectKey> = BTreeSet::new();
-        self.by_fleet.get(fleet).unwrap_or(&NONE).iter()
+        self.by_fleet.get(fleet).iter()
     }
 
     pub fn quarantined(&self) -> impl Iterator<Item = (&Slot, &Released)> {
@@ -211,7 +212,7 @@ impl Ledger {
 
     /// How many ports are held, and how many are in quarantine.
     pub fn port_counts(&self) -> (usize, usize) {
-        (self.by_slot.len(), self.quarantine.len())
+        (self.by_slot.keys().len(), self.quarantine.len())
     }
 
     pub(super) fn neighbours_of_class(&self, key: &ObjectKey, class: &str) -> usize {
@@ -228,7 +229,7 @@ impl Ledger {
         slot: &Slot,
         key: &'a ObjectKey,
     ) -> impl Iterator<Item = (&'a ObjectKey, &'a Holding)> + use<'a> {
-        let others = self.by_slot.get(slot).into_iter().flatten().filter(move |other| *other != key);
+        let others = self.by_slot.get(slot).iter().filter(move |other| *other != key);
         others.filter_map(|other| self.holdings.get_key_value(other))
     }
 
@@ -284,20 +285,15 @@ fn once_granted(record: &Record, before: Option<&Record>) -> Option<Record> {
 
 /// Moves `key` from the first set's entries to the second's. Returns whether it left any.
 fn relink<T: Clone + Ord + Hash>(
-    index: &mut HashMap<T, BTreeSet<ObjectKey>>,
+    index: &mut Multimap<T, ObjectKey>,
     key: &ObjectKey,
     [before, after]: &[BTreeSet<T>; 2],
 ) -> bool {
     for left in before.difference(after) {
-        if let Some(keys) = index.get_mut(left) {
-            keys.remove(key);
-            if keys.is_empty() {
-                index.remove(left);
-            }
-        }
+        index.remove(left, key);
     }
     for joined in after.difference(before) {
-        index.entry(joined.clone()).or_default().insert(key.clone());
+        index.insert(joined.clone(), key.clone());
     }
     !before.is_subset(after)
 }

@@ -8,7 +8,7 @@ use std::{
 
 use tokio::sync::mpsc;
 
-use super::{Acceptance, Rejection, Report};
+use super::{Acceptance, Holdings, Rejection, Report, holdings::Pool};
 use crate::{fleet::NodeId, key::ObjectKey};
 
 /// The most reports in one batch.
@@ -22,30 +22,36 @@ pub struct Ledger(Arc<Mutex<State>>);
 #[derive(Default)]
 struct State {
     envoys: BTreeMap<NodeId, Envoy>,
+    pool: Pool,
     reader: Option<mpsc::Sender<Vec<Report>>>,
 }
 
 pub struct Envoy {
     pub connected: SystemTime,
     pub ready: bool,
-    pub gateways: BTreeMap<ObjectKey, Acceptance>,
+    pub gateways: Holdings,
     /// Kept for as long as the stream lasts, even once it has been put right.
     pub last_rejection: Option<(SystemTime, Rejection)>,
 }
 
 impl Default for Envoy {
     fn default() -> Self {
-        Self { connected: SystemTime::now(), ready: false, gateways: BTreeMap::new(), last_rejection: None }
+        Self {
+            connected: SystemTime::now(),
+            ready: false,
+            gateways: Holdings::default(),
+            last_rejection: None,
+        }
     }
 }
 
 impl Envoy {
-    fn hold(&mut self, gateway: ObjectKey, acceptance: Acceptance) {
+    fn hold(&mut self, gateway: ObjectKey, acceptance: Acceptance, pool: &mut Pool) {
         let known = self.gateways.get(&gateway).map_or(&[][..], |known| &known.rejections);
         if let Some(new) = acceptance.rejections.iter().find(|rejection| !known.contains(rejection)) {
             self.last_rejection = Some((SystemTime::now(), new.clone()));
         }
-        self.gateways.insert(gateway, acceptance);
+        self.gateways.set(gateway, Some(acceptance), pool);
     }
 }
 
@@ -58,15 +64,17 @@ impl Ledger {
     }
 
     fn record(&self, batch: Vec<Report>) {
-        let mut state = self.lock();
+        let state = &mut *self.lock();
         for report in batch.iter().cloned() {
             match report {
                 Report::Connected { node, ready } => state.envoys.entry(node).or_default().ready = ready,
                 Report::Gateway { node, gateway, acceptance: Some(acceptance) } => {
-                    state.envoys.entry(node).or_default().hold(gateway, acceptance);
+                    state.envoys.entry(node).or_default().hold(gateway, acceptance, &mut state.pool);
                 }
                 Report::Gateway { node, gateway, acceptance: None } => {
-                    state.envoys.get_mut(&node).map(|envoy| envoy.gateways.remove(&gateway));
+                    if let Some(envoy) = state.envoys.get_mut(&node) {
+                        envoy.gateways.set(gateway, None, &mut state.pool);
+                    }
                 }
                 Report::Disconnected { node } => drop(state.envoys.remove(&node)),
             }

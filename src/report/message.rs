@@ -19,7 +19,7 @@ pub enum Report {
 }
 
 /// Where one Envoy stands with one Gateway.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Acceptance {
     /// The stamp of the last configuration that the Envoy accepted whole.
@@ -30,7 +30,7 @@ pub struct Acceptance {
     pub rejections: Vec<Rejection>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Rejection {
     pub kind: ResourceKind,
     pub name: Arc<str>,

@@ -1,5 +1,6 @@
 //! What each Envoy accepted and rejected, on its way from the replica that serves it to the leader.
 
+mod holdings;
 mod inbox;
 mod ledger;
 mod link;
@@ -7,6 +8,7 @@ mod message;
 mod tally;
 mod wire;
 
+pub use holdings::Holdings;
 pub(crate) use inbox::Inbox;
 pub use ledger::{Envoy, Ledger};
 pub(crate) use link::Link;

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use super::{Acceptance, Arrival, Rejection, Report};
+use super::{Acceptance, Arrival, Holdings, Rejection, Report, holdings::Pool};
 use crate::{fleet::FleetId, key::ObjectKey};
 
 #[derive(Debug, Default)]
@@ -13,7 +13,7 @@ struct Envoy {
     /// Orders the streams of one pod, since a frozen member still reports one that has ended.
     connected: u64,
     ready: bool,
-    gateways: HashMap<ObjectKey, Acceptance>,
+    gateways: Holdings,
 }
 
 /// By pod, then by the member that reports it.
@@ -22,6 +22,7 @@ type Fleet = BTreeMap<(Arc<str>, Arc<str>), Envoy>;
 #[derive(Debug, Default)]
 pub struct Tally {
     fleets: HashMap<FleetId, Fleet>,
+    pool: Pool,
     members: BTreeSet<Arc<str>>,
     heard: BTreeSet<Arc<str>>,
     connections: u64,
@@ -96,10 +97,7 @@ impl Tally {
             fleet.entry(stream.clone()).or_insert(Envoy { connected: self.connections, ..Envoy::default() });
         match report {
             Report::Gateway { gateway, acceptance, .. } => {
-                match acceptance {
-                    Some(acceptance) => envoy.gateways.insert(gateway.clone(), acceptance),
-                    None => envoy.gateways.remove(&gateway),
-                };
+                envoy.gateways.set(gateway.clone(), acceptance, &mut self.pool);
                 affected.gateways.insert(gateway);
                 return;
             }

@@ -2,7 +2,7 @@
 
 use std::{
     cmp::Ordering,
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
 };
 
@@ -12,33 +12,42 @@ use super::{
     listener::Listener,
     members::Member,
     policy::Engine,
+    seating::{Seat, Seating},
 };
 use crate::{
     api::{Meta, Object, ObjectRef, reference::ParentRef, route},
     index::Reader,
+    key::ObjectKey,
     model::{Protocol, Route},
 };
 
-#[derive(Default)]
 pub struct Attached {
     pub routes: HashMap<ObjectRef, RouteVerdict>,
     pub policies: BTreeMap<ObjectRef, PolicyVerdict>,
     /// A route that is served needs an on-demand object that is not known yet.
     pub waiting: bool,
+    /// A limit kept some route out.
+    pub refused: bool,
+    pub memoized: BTreeSet<ObjectRef>,
+    pub revisited: Option<BTreeSet<ObjectRef>>,
+    pub seating: Seating,
 }
 
 /// The older first, and then by `NAMESPACE/NAME` as text.
 pub fn by_age(a: &Meta, b: &Meta) -> Ordering {
-    a.created.cmp(&b.created).then_with(|| {
-        if a.key.namespace == b.key.namespace {
-            return a.key.name.cmp(&b.key.name);
-        }
-        a.key.namespace.bytes().chain([b'/']).cmp(b.key.namespace.bytes().chain([b'/']))
-    })
+    a.created.cmp(&b.created).then_with(|| by_name(&a.key, &b.key))
 }
 
-/// Routes are taken oldest first, so it is the newest that a limit refuses.
-pub fn attach(mut engine: Engine, members: &mut [Member], budget: &mut Budget) -> Attached {
+pub fn by_name(a: &ObjectKey, b: &ObjectKey) -> Ordering {
+    if a.namespace == b.namespace {
+        return a.name.cmp(&b.name);
+    }
+    a.namespace.bytes().chain([b'/']).cmp(b.namespace.bytes().chain([b'/']))
+}
+
+/// Routes are taken oldest first, so it is the newest that a limit refuses. With the `last` seating, only its
+/// unsettled routes are looked at, and its budget is spent in place of `budget`.
+pub fn attach(mut engine: Engine, members: &mut [Member], budget: Budget, last: Option<Seating>) -> Attached {
     let (reader, settings) = (engine.reader, engine.settings);
     let inherited = engine.inherited(members);
     let listeners = members.iter_mut().flat_map(|member| &mut member.listeners);
@@ -46,16 +55,27 @@ pub fn attach(mut engine: Engine, members: &mut [Member], budget: &mut Budget) -
         .zip(inherited.iter().flatten())
         .for_each(|(listener, each)| listener.policies = each.policies());
 
+    let (mut seating, revisited) = match last {
+        Some(mut last) => {
+            let unsettled = last.vacate();
+            (last, Some(unsettled))
+        }
+        None => (Seating::new(budget), None),
+    };
     let mut objects: Vec<&Object> = Vec::new();
-    for member in members.iter() {
-        objects.extend(route::KINDS.iter().flat_map(|kind| reader.linked_objects(*kind, &member.reference)));
+    for (member, kind) in members.iter().flat_map(|member| route::KINDS.map(|kind| (member, kind))) {
+        match &revisited {
+            Some(only) => objects.extend(reader.linked_among(kind, &member.reference, only)),
+            None => objects.extend(reader.linked_objects(kind, &member.reference)),
+        }
     }
     objects.sort_by(|a, b| by_age(&a.meta, &b.meta).then(a.kind.cmp(&b.kind)));
     objects.dedup_by(|a, b| std::ptr::eq(*a, *b));
     let positions: BTreeMap<ObjectRef, usize> =
         members.iter().enumerate().map(|(at, member)| (member.reference.clone(), at)).collect();
 
-    let mut attached = Attached { routes: HashMap::with_capacity(objects.len()), ..Attached::default() };
+    let (mut routes, mut policies) = (HashMap::with_capacity(objects.len()), BTreeMap::new());
+    let (mut waiting, mut refused) = (false, false);
     let mut places = Vec::new();
     for object in objects {
         let Some(spec) = object.body.route() else { continue };
@@ -69,27 +89,36 @@ pub fn attach(mut engine: Engine, members: &mut [Member], budget: &mut Budget) -
         }
         places.sort_unstable();
         places.dedup();
-        let on = |at: &Place| {
-            (model(&route, &members[at.member].listeners[at.listener]), &inherited[at.member][at.listener])
-        };
+        let listener = |at: &Place| &members[at.member].listeners[at.listener];
+        let on = |at: &Place| (model(&route, listener(at)), &inherited[at.member][at.listener]);
+        engine.consulted = false;
         let dressed = engine.dress(object, &route, places.iter().map(on));
         let size = Size::covering(dressed.iter().map(|each| &*each.size));
-        let admitted = budget.admit_route(&route, size.as_ref().unwrap_or(&route.size), &places, members);
+        let admitted =
+            seating.budget.admit_route(&route, size.as_ref().unwrap_or(&route.size), &places, members);
         engine.settle(|_| admitted.is_ok());
-        match admitted {
-            Ok(()) => {
-                for (position, place) in places.iter().enumerate() {
-                    let listener = &mut members[place.member].listeners[place.listener];
-                    let model = dressed.get(position).map_or(model(&route, listener), |each| &each.route);
-                    add(listener, &route, model, &mut attached);
-                }
-            }
-            Err(refusal) => parents.iter_mut().for_each(|(_, outcome)| *outcome = refusal.min(*outcome)),
+        if engine.consulted || route.waiting || !route.policies.is_empty() {
+            seating.unsettled.insert(route.reference.clone());
         }
-        attached.routes.insert(route.reference.clone(), RouteVerdict { route, parents });
+        if let Err(refusal) = admitted {
+            parents.iter_mut().for_each(|(_, outcome)| *outcome = refusal.min(*outcome));
+            places.clear();
+            refused = true;
+        }
+        if places.iter().any(|place| listener(place).protocol != Protocol::TlsPassthrough) {
+            waiting |= route.waiting;
+            route.policies.iter().for_each(|(policy, verdict)| verdict.merge_into(policy, &mut policies));
+        }
+        let models = places.iter().enumerate().map(|(position, place)| {
+            (*place, dressed.get(position).map_or(model(&route, listener(place)), |each| &each.route).clone())
+        });
+        seating.seat(Seat::new(object, route.usable, models.collect()));
+        routes.insert(route.reference.clone(), RouteVerdict { route, parents });
     }
-    attached.waiting |= engine.finish(&mut attached.policies);
-    attached
+    seating.fill(members);
+    let memoized = std::mem::take(&mut engine.memoized);
+    waiting |= engine.finish(&mut policies);
+    Attached { routes, policies, waiting, refused, memoized, revisited, seating }
 }
 
 /// Without policies.
@@ -135,18 +164,4 @@ fn select(
         best = best.max(outcome);
     }
     best
-}
-
-/// A route with no valid rule is not counted, but its matches still answer with an error.
-fn add(listener: &mut Listener, route: &ResolvedRoute, model: &Arc<Route>, attached: &mut Attached) {
-    listener.verdict.attached_routes += usize::from(route.usable);
-    if listener.verdict.served {
-        listener.routes.push(model.clone());
-    }
-    if listener.protocol != Protocol::TlsPassthrough {
-        attached.waiting |= route.waiting;
-        for (policy, verdict) in &route.policies {
-            verdict.merge_into(policy, &mut attached.policies);
-        }
-    }
 }

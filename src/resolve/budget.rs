@@ -3,10 +3,9 @@
 //! Sizes are estimated from the model, because the leader reports on Gateways that it does not build. They
 //! count each copy: a route with a wildcard hostname is repeated under every hostname that it covers.
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::Arc,
-};
+use std::sync::Arc;
+
+use ahash::{HashMap, HashMapExt, HashSet, HashSetExt};
 
 use super::{
     Attachment, ResolvedRoute,
@@ -43,6 +42,7 @@ pub struct Place {
     pub listener: usize,
 }
 
+#[derive(Debug)]
 pub struct Budget {
     limits: Limits,
     routes: usize,
@@ -162,10 +162,10 @@ impl Budget {
 }
 
 /// One listener's routing tables, by the keys of hostnames.
-#[derive(Default)]
+#[derive(Debug, Default)]
 struct Hosts(HashMap<Box<str>, Host>);
 
-#[derive(Default)]
+#[derive(Debug, Default)]
 struct Host {
     /// The size of the routes that have this hostname.
     bytes: usize,

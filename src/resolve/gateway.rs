@@ -42,8 +42,9 @@ fn ours<'a>(
 
 pub fn gateway(reader: &Reader, request: &Request, memo: &mut RouteMemo) -> Option<Resolved> {
     let Request { settings, gateway: key, .. } = request;
+    let seating = memo.seatings.remove(key);
     let (gateway, class) = ours(reader, request)?;
-    let parameters = match class {
+    let mut parameters = match class {
         Some(class) => parameters::of_gateway(reader, &settings.namespace, class, gateway),
         None => {
             let message =
@@ -54,6 +55,10 @@ pub fn gateway(reader: &Reader, request: &Request, memo: &mut RouteMemo) -> Opti
             }
         }
     };
+    if parameters.in_force != memo.parameters {
+        memo.parameters = parameters.in_force;
+    }
+    parameters.in_force = memo.parameters.clone();
     let in_force = parameters.in_force.clone().unwrap_or_default();
 
     let admission = Admission::new(&gateway.allowed_listeners.namespaces, "None", &key.namespace)
@@ -65,7 +70,11 @@ pub fn gateway(reader: &Reader, request: &Request, memo: &mut RouteMemo) -> Opti
     let mut budget = Budget::new(in_force.limits);
     members.iter_mut().flat_map(|member| &mut member.listeners).for_each(|each| budget.admit_listener(each));
     conflict::mark_overlaps(&mut members);
-    let mut attached = attachment::attach(engine, &mut members, &mut budget);
+    let mut attached = attachment::attach(engine, &mut members, budget, seating);
+    if attached.refused && attached.revisited.is_some() {
+        // A seating's budget is an overestimate, and knows nothing of which route is the newest.
+        return self::gateway(reader, request, memo);
+    }
     let (collectors, missing_collectors) =
         collectors::backends(reader, settings, &in_force.telemetry, &mut attached.policies);
 
@@ -85,7 +94,7 @@ pub fn gateway(reader: &Reader, request: &Request, memo: &mut RouteMemo) -> Opti
     let sets = || members[1..].iter().map(|member| (member.reference.key.clone(), member));
     let frontend = &gateway.tls.frontend;
     let validations = frontend.per_port.iter().map(|port| &port.tls).chain([&frontend.default]);
-    Some(Resolved {
+    let resolved = Resolved {
         parameters,
         waiting: attached.waiting || reader.is_waiting(),
         accepted: accepted.status,
@@ -108,7 +117,13 @@ pub fn gateway(reader: &Reader, request: &Request, memo: &mut RouteMemo) -> Opti
         model,
         routes: attached.routes,
         policies: attached.policies,
-    })
+        memoized: attached.memoized,
+        revisited: attached.revisited,
+    };
+    if !attached.refused && attached.seating.is_worth_keeping() {
+        memo.seatings.insert((*key).clone(), attached.seating);
+    }
+    Some(resolved)
 }
 
 /// What stands for a Gateway whose resolution panicked: the last result if there is one, so that it is
@@ -142,6 +157,8 @@ pub fn failed(reader: &Reader, request: &Request, last: Option<&Resolved>) -> Op
             set_verdicts: BTreeMap::new(),
             routes: Default::default(),
             policies: BTreeMap::new(),
+            memoized: BTreeSet::new(),
+            revisited: None,
         },
     })
 }
@@ -211,7 +228,10 @@ fn ports(members: &mut [Member]) -> BTreeMap<ListenerPort, Vec<model::Listener>>
         }
     }
     ports.retain(|_, listeners| listeners.iter().any(|listener| listener.protocol != Protocol::Closed));
-    ports.values_mut().for_each(|listeners| listeners.sort_by(|a, b| a.hostname.cmp(&b.hostname)));
+    for listeners in ports.values_mut() {
+        listeners.sort_by(|a, b| a.hostname.cmp(&b.hostname));
+        listeners.shrink_to_fit();
+    }
     ports
 }
 

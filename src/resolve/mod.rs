@@ -27,6 +27,7 @@ mod regex;
 mod retry;
 mod route;
 mod rule;
+mod seating;
 mod security;
 mod traffic;
 mod values;

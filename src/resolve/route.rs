@@ -1,6 +1,8 @@
 //! A route of any kind in; its model and its faults, which hold for every Gateway, out.
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
+
+use ahash::HashMap;
 
 use super::{
     PolicyVerdict, Settings,
@@ -8,15 +10,19 @@ use super::{
     budget::Size,
     fault::{At, Fault, each},
     policy::{self, Wardrobe},
-    rule, values,
+    rule,
+    seating::Seating,
+    values,
 };
 use crate::{
     api::{
         Kind, Object, ObjectRef,
-        route::{Route, Rule},
+        route::{self, Route, Rule},
     },
     index::{Lookup, Reader},
+    key::ObjectKey,
     model::{self, BackendProtocol, Hostname, Rules, Weighted},
+    parameters::Parameters,
 };
 
 #[derive(Debug)]
@@ -49,6 +55,10 @@ pub struct RouteMemo {
     fresh: Vec<(ObjectRef, Vec<Lookup>)>,
     wardrobes: HashMap<ObjectRef, Wardrobe>,
     pub(super) policies: policy::Memo,
+    /// By Gateway.
+    pub(super) seatings: HashMap<ObjectKey, Seating>,
+    /// Those that were last in force for a Gateway. The next one's are nearly always the same.
+    pub(super) parameters: Option<Arc<Parameters>>,
 }
 
 impl RouteMemo {
@@ -57,6 +67,16 @@ impl RouteMemo {
         self.held.remove(object);
         self.wardrobes.remove(object);
         self.policies.forget(object);
+    }
+
+    /// Must be called when a Gateway has to be resolved again, with the object that is the cause.
+    pub(crate) fn disturb(&mut self, gateway: &ObjectKey, cause: &ObjectRef) {
+        match self.seatings.get_mut(gateway) {
+            Some(seating) if route::KINDS.contains(&cause.kind) => {
+                seating.unsettled.insert(cause.clone());
+            }
+            _ => drop(self.seatings.remove(gateway)),
+        }
     }
 
     /// Those resolved since the last call, with their lookups.

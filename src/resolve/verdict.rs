@@ -32,6 +32,11 @@ pub struct Resolved {
     pub set_verdicts: BTreeMap<ObjectKey, ListenerSetVerdict>,
     pub routes: HashMap<ObjectRef, RouteVerdict>,
     pub policies: BTreeMap<ObjectRef, PolicyVerdict>,
+    /// The policies whose own models it rests on. One that lost a conflict has a verdict, but is not among them.
+    pub(crate) memoized: BTreeSet<ObjectRef>,
+    /// If any, only these routes were looked at, and `routes` lacks the verdicts on the rest until the translator
+    /// has carried them over.
+    pub(crate) revisited: Option<BTreeSet<ObjectRef>>,
 }
 
 #[derive(Debug, Clone, PartialEq)]

@@ -2,7 +2,7 @@
 
 use super::{Effects, Translator};
 use crate::{
-    envoy::{Builder, GatewayConfig, ResourceKind},
+    envoy::{Builder, GatewayConfig},
     key::{ObjectKey, PortMap},
 };
 
@@ -60,25 +60,19 @@ impl Translator {
 
     fn feed(&mut self, service: &ObjectKey, gateway: &ObjectKey, used: bool) {
         if used {
-            self.feeds.entry(service.clone()).or_default().insert(gateway.clone());
-        } else if self
-            .feeds
-            .get_mut(service)
-            .is_some_and(|gateways| gateways.remove(gateway) && gateways.is_empty())
-        {
-            self.feeds.remove(service);
+            self.feeds.insert(service.clone(), gateway.clone());
+        } else {
+            self.feeds.remove(service, gateway);
         }
     }
 
     pub(super) fn refresh_endpoints(&mut self, service: &ObjectKey, effects: &mut Effects) {
-        for gateway in self.feeds.get(service).into_iter().flatten() {
+        for gateway in self.feeds.get(service) {
             let Some(built) = self.built.get_mut(gateway) else { continue };
             for fresh in built.builder.refresh(service, &self.index) {
-                let mut held = built.last.resources.iter_mut();
-                if let Some(held) =
-                    held.find(|held| held.kind == ResourceKind::Endpoints && held.name == fresh.name)
-                {
-                    *held = fresh.clone();
+                let held = &mut built.last.resources;
+                if let Ok(at) = held.binary_search_by(|held| held.place().cmp(&fresh.place())) {
+                    held[at] = fresh.clone();
                     effects.endpoints.push((gateway.clone(), fresh));
                 }
             }

@@ -8,7 +8,9 @@ mod containment;
 mod resolving;
 mod statuses;
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::BTreeSet;
+
+use ahash::{HashMap, HashMapExt, HashSet, HashSetExt};
 
 pub use crate::resolve::{Resolved, Settings};
 use crate::{
@@ -16,6 +18,7 @@ use crate::{
     envoy::Resource,
     index::{Dependents, Index, Lookup},
     key::ObjectKey,
+    multimap::Multimap,
     parameters,
     resolve::RouteMemo,
 };
@@ -41,19 +44,19 @@ pub struct Translator {
     /// The lookups of each Gateway, each class and each route in `routes`.
     dependents: Dependents,
     routes: RouteMemo,
-    resolved: HashMap<ObjectKey, Resolved>,
+    resolved: HashMap<ObjectKey, Box<Resolved>>,
     /// The Gateways that were handed out to be resolved, and have not been yet.
     unresolved: HashSet<ObjectKey>,
     /// The Gateways that have a verdict on each route and policy.
-    judges: HashMap<ObjectRef, BTreeSet<ObjectKey>>,
+    judges: Multimap<ObjectRef, ObjectKey>,
     /// The statuses to check once a Gateway stops waiting.
     deferred: HashMap<ObjectKey, BTreeSet<ObjectRef>>,
     /// The Gateways that each policy's status names, whether or not they still have a verdict on it.
     ancestors: Dependents,
     followed: HashSet<ObjectRef>,
-    built: HashMap<ObjectKey, building::Built>,
+    built: HashMap<ObjectKey, Box<building::Built>>,
     /// The built Gateways that have each Service's endpoints.
-    feeds: HashMap<ObjectKey, BTreeSet<ObjectKey>>,
+    feeds: Multimap<ObjectKey, ObjectKey>,
     deliveries: HashMap<ObjectKey, statuses::Delivered>,
     stages: containment::Stages,
 }
@@ -67,12 +70,12 @@ impl Translator {
             routes: RouteMemo::default(),
             resolved: HashMap::new(),
             unresolved: HashSet::new(),
-            judges: HashMap::new(),
+            judges: Multimap::default(),
             deferred: HashMap::new(),
             ancestors: Dependents::default(),
             followed: HashSet::new(),
             built: HashMap::new(),
-            feeds: HashMap::new(),
+            feeds: Multimap::default(),
             deliveries: HashMap::new(),
             stages: containment::Stages::default(),
         }
@@ -115,10 +118,10 @@ impl Translator {
         let mut stale: BTreeSet<ObjectRef> =
             changed.iter().flat_map(|lookup| self.dependents.of(lookup)).cloned().collect();
         if !changed.is_empty() && matches!(subject.kind, Kind::Gateway | Kind::GatewayClass) {
-            stale.insert(subject);
+            stale.insert(subject.clone());
         }
         for dependent in stale {
-            self.invalidate(dependent, &mut effects);
+            self.invalidate(dependent, &subject, &mut effects);
         }
         for lookup in &changed {
             if let Lookup::Linked(Kind::EndpointSlice, service) = lookup {
@@ -133,9 +136,12 @@ impl Translator {
         effects
     }
 
-    fn invalidate(&mut self, dependent: ObjectRef, effects: &mut Effects) {
+    fn invalidate(&mut self, dependent: ObjectRef, cause: &ObjectRef, effects: &mut Effects) {
         match dependent.kind {
-            Kind::Gateway => effects.gateways.push(dependent.key),
+            Kind::Gateway => {
+                self.routes.disturb(&dependent.key, cause);
+                effects.gateways.push(dependent.key);
+            }
             Kind::GatewayClass => {
                 let reader = self.index.reader();
                 if let Some(class) = reader.get::<GatewayClass>(&dependent.key) {
@@ -150,7 +156,10 @@ impl Translator {
             }
             _ => {
                 self.routes.forget(&dependent);
-                effects.gateways.extend(self.judges.get(&dependent).into_iter().flatten().cloned());
+                for gateway in self.judges.get(&dependent) {
+                    self.routes.disturb(gateway, &dependent);
+                    effects.gateways.push(gateway.clone());
+                }
             }
         }
     }

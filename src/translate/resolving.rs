@@ -1,42 +1,62 @@
 //! Resolving one Gateway, and the books that follow from it: lookups, on-demand objects and verdicts.
 
-use std::collections::BTreeSet;
+use std::{
+    collections::{BTreeSet, HashMap},
+    mem,
+};
 
 use super::{Effects, Resolved, Translator};
 use crate::{
     api::{Kind, ObjectRef, Presence, listener_set::ListenerSet, route},
     index::Lookup,
     key::ObjectKey,
-    resolve,
+    resolve::{self, RouteVerdict},
 };
 
 impl Translator {
     /// `None` if it is gone, cannot be decoded, or is not this controller's.
     pub fn resolved(&self, gateway: &ObjectKey) -> Option<&Resolved> {
-        self.resolved.get(gateway)
+        self.resolved.get(gateway).map(Box::as_ref)
     }
 
     /// To be called for each of [`Effects::gateways`]. A Gateway that is `held`, by having this controller's
     /// port record, stays this controller's while its class is missing.
     pub fn resolve(&mut self, gateway: &ObjectKey, held: bool) -> Effects {
-        let old = self.resolved.remove(gateway);
+        let mut old = self.resolved.remove(gateway).map(|old| *old);
         self.unresolved.remove(gateway);
         let reader = self.index.reader();
         let request = resolve::Request { settings: &self.settings, gateway, held };
-        let new = self.stages.resolve(&reader, &request, &mut self.routes, old.as_ref());
+        let mut new = self.stages.resolve(&reader, &request, &mut self.routes, old.as_ref());
+        let unvisited = new.as_mut().and_then(|new| new.revisited.take()).zip(old.as_mut()).map(set_aside);
+        let reference = ObjectRef::new(Kind::Gateway, gateway.clone());
         let exists = self.index.object(Kind::Gateway, gateway).is_some();
-        let mut lookups = vec![(
-            ObjectRef::new(Kind::Gateway, gateway.clone()),
-            if exists { reader.into_lookups() } else { Vec::new() },
-        )];
+        let mut own = if exists { reader.into_lookups() } else { Vec::new() };
+        if unvisited.is_some() {
+            own.extend(
+                self.dependents.lookups_of(&reference).iter().filter(|it| is_of_namespace(it)).cloned(),
+            );
+            own.sort();
+            own.dedup();
+        }
+        let mut lookups = vec![(reference, own)];
         let fresh = self.routes.take_fresh();
 
         let mut effects = Effects::default();
         let mut changed = changed_verdicts(gateway, old.as_ref(), new.as_ref());
         let mut unjudged = self.update_judges(gateway, &changed, new.as_ref());
+        if let Some((new, unvisited)) = new.as_mut().zip(unvisited) {
+            let revisited = mem::replace(&mut new.routes, unvisited);
+            new.routes.extend(revisited);
+        }
         unjudged.extend(
-            fresh.iter().map(|(route, _)| route.clone()).filter(|route| !self.judges.contains_key(route)),
+            fresh.iter().map(|(route, _)| route.clone()).filter(|route| self.judges.get(route).is_empty()),
         );
+        let is_needed = |policy: &ObjectRef| {
+            let others = self.judges.get(policy).iter().filter_map(|judge| self.resolved(judge));
+            new.iter().chain(others).any(|resolved| resolved.memoized.contains(policy))
+        };
+        unjudged
+            .extend(old.iter().flat_map(|old| &old.memoized).filter(|policy| !is_needed(policy)).cloned());
         lookups.extend(fresh);
         for route in unjudged {
             self.routes.forget(&route);
@@ -61,7 +81,7 @@ impl Translator {
             effects.statuses = changed.into_iter().collect();
         }
         if let Some(new) = new {
-            self.resolved.insert(gateway.clone(), new);
+            self.resolved.insert(gateway.clone(), Box::new(new));
         }
         effects
     }
@@ -96,14 +116,9 @@ impl Translator {
         for subject in
             changed.iter().filter(|subject| !matches!(subject.kind, Kind::Gateway | Kind::ListenerSet))
         {
-            let judges = self.judges.entry(subject.clone()).or_default();
             if new.is_some_and(|new| new.routes.contains_key(subject) || new.policies.contains_key(subject)) {
-                judges.insert(gateway.clone());
-            } else {
-                judges.remove(gateway);
-            }
-            if judges.is_empty() {
-                self.judges.remove(subject);
+                self.judges.insert(subject.clone(), gateway.clone());
+            } else if self.judges.remove(subject, gateway) {
                 unjudged.push(subject.clone());
             }
         }
@@ -131,6 +146,18 @@ impl Translator {
             }
         }
     }
+}
+
+/// Leaves in `old` the verdicts on the routes that were looked at again, and returns the rest, which still hold.
+fn set_aside((revisited, old): (BTreeSet<ObjectRef>, &mut Resolved)) -> HashMap<ObjectRef, RouteVerdict> {
+    let mut rest = mem::take(&mut old.routes);
+    old.routes = revisited.iter().filter_map(|route| rest.remove_entry(route)).collect();
+    rest
+}
+
+/// These are all the lookups that a settled route makes on its Gateway's behalf.
+fn is_of_namespace(lookup: &Lookup) -> bool {
+    matches!(lookup, Lookup::Selectors(_) | Lookup::Object(ObjectRef { kind: Kind::Namespace, .. }))
 }
 
 /// The objects on which the two differ.

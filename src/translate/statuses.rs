@@ -139,7 +139,7 @@ impl Translator {
     fn standing(&self, gateway: &ObjectKey) -> Option<Standing<&Resolved>> {
         match self.resolved.get(gateway) {
             Some(resolved) if resolved.waiting => Some(Standing::Unknown),
-            Some(resolved) => Some(Standing::Known(resolved)),
+            Some(resolved) => Some(Standing::Known(&**resolved)),
             None => {
                 let object = self.index.object(Kind::Gateway, gateway)?;
                 let unknown =
@@ -189,7 +189,7 @@ impl Translator {
     /// not exist leads to none, and stands for itself.
     fn policy_status(&self, subject: &Subject) -> Value {
         let (meta, reference) = (&subject.object.meta, subject.object.reference());
-        let mut gateways = self.judges.get(&reference).cloned().unwrap_or_default();
+        let mut gateways: BTreeSet<_> = self.judges.get(&reference).iter().cloned().collect();
         gateways.extend(written_ancestors(&subject.status, &meta.key).map(|ancestor| ancestor.key));
         let missing = resolve::missing_targets(&self.index, subject.object);
         gateways.retain(|gateway| {

@@ -12,20 +12,21 @@ use kube::{
     core::Request,
 };
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, value::RawValue};
 use tokio::{
     sync::mpsc,
     time::{Instant, sleep, timeout_at},
 };
 
-use super::{Event, Settings};
+use super::{Event, Settings, manifest::Manifest};
 use crate::{
     api::{Kind, Object, Presence, Scope},
     client::{Trouble, describe, has_code},
     key::{ObjectKey, is_object_name},
 };
 
-const PAGE: u32 = 500;
+/// Every kind's page is in memory at once.
+const PAGE: u32 = 250;
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_secs(3);
 
@@ -65,10 +66,18 @@ struct PageMeta {
     r#continue: Option<String>,
 }
 
+/// The items are parsed one by one, since that takes ten times their text.
 #[derive(Deserialize)]
-struct Page {
+struct Page<'a> {
     metadata: PageMeta,
-    items: Option<Vec<Value>>,
+    #[serde(borrow)]
+    items: Option<Vec<&'a RawValue>>,
+}
+
+fn parse<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T, WatchError> {
+    serde_json::from_str(text).map_err(|error| {
+        WatchError::Broken(format!("an answer is not the JSON expected ({:?})", error.classify()))
+    })
 }
 
 impl Collections {
@@ -135,13 +144,16 @@ impl Collections {
         let requests = request_at(kind, version, namespace);
         let mut parameters = ListParams { label_selector, limit: Some(PAGE), ..ListParams::default() };
         if kind.presence() == Presence::OnDemand {
-            let page: Page = self.client.request(requests.list_metadata(&parameters.limit(1))?).await?;
-            return Ok((Vec::new(), page.metadata.resource_version));
+            let text = self.client.request_text(requests.list_metadata(&parameters.limit(1))?).await?;
+            return Ok((Vec::new(), parse::<Page>(&text)?.metadata.resource_version));
         }
         let mut objects = Vec::new();
         loop {
-            let page: Page = self.client.request(requests.list(&parameters)?).await?;
-            objects.extend(page.items.into_iter().flatten().filter_map(|item| trim(kind, &item)));
+            let text = self.client.request_text(requests.list(&parameters)?).await?;
+            let page: Page = parse(&text)?;
+            for item in page.items.into_iter().flatten() {
+                objects.extend(trim(kind, &parse::<Manifest>(item.get())?.0));
+            }
             parameters.continue_token = page.metadata.r#continue.filter(|token| !token.is_empty());
             if parameters.continue_token.is_none() {
                 return Ok((objects, page.metadata.resource_version));
@@ -164,7 +176,7 @@ pub(super) fn trim(kind: Kind, object: &Value) -> Option<Object> {
 #[derive(Deserialize)]
 struct Line {
     r#type: String,
-    object: Value,
+    object: Manifest,
 }
 
 /// An object as a watch event carried it.
@@ -238,9 +250,7 @@ impl Watch {
         let mut lines = std::pin::pin!(stream.lines());
         while let Some(line) = timeout_at(deadline, lines.next()).await.map_err(|_| WatchError::Overdue)? {
             let line = line.map_err(|error| WatchError::Broken(describe(&error)))?;
-            let Line { r#type, object } = serde_json::from_str(&line).map_err(|error| {
-                WatchError::Broken(format!("an event is not JSON ({:?})", error.classify()))
-            })?;
+            let Line { r#type, object: Manifest(object) } = parse(&line)?;
             if r#type == "ERROR" {
                 let broken = || WatchError::Broken(object["message"].as_str().unwrap_or_default().to_owned());
                 return Err(if object["code"] == 410 { WatchError::Expired } else { broken() });

@@ -5,6 +5,7 @@
 
 mod collection;
 mod listed;
+mod manifest;
 mod on_demand;
 
 use std::{collections::BTreeMap, time::Duration};

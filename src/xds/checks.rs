@@ -13,18 +13,14 @@ use envoy_types::pb::envoy::config::{
 };
 use prost::Message;
 
-use super::{
-    ledger::Ledger,
-    published::{Entry, Published},
-    slot::Standing,
-};
+use super::{ledger::Ledger, published::Entry, slot::Standing};
 use crate::envoy::{Resource, ResourceKind};
 
 /// Longer than a check's default timeout. Waiting is better where it works: no request meets a failed endpoint.
 const FIRST_CHECKS: Duration = Duration::from_secs(2);
 
 /// Of one Gateway in one Envoy.
-#[derive(Default)]
+#[derive(Default, PartialEq)]
 pub struct FirstChecks {
     /// It runs from the oldest wait, so that further edits do not put it off.
     deadline: Option<Instant>,
@@ -33,8 +29,8 @@ pub struct FirstChecks {
 
 impl FirstChecks {
     /// Returns when to look again.
-    pub fn observe(&mut self, target: &Published, ledger: &Ledger, now: Instant) -> Option<Instant> {
-        let waiting = target.of_kind(ResourceKind::Cluster).iter().any(|cluster| may_wait(cluster, ledger));
+    pub fn observe(&mut self, clusters: &[&Entry], ledger: &Ledger, now: Instant) -> Option<Instant> {
+        let waiting = clusters.iter().any(|cluster| may_wait(cluster, ledger));
         self.deadline = waiting.then(|| self.deadline.unwrap_or(now + FIRST_CHECKS));
         self.overdue = self.deadline.is_some_and(|deadline| deadline <= now);
         self.deadline.filter(|_| !self.overdue)

@@ -2,17 +2,14 @@
 //!
 //! It only watches: nothing that is sent depends on it.
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    ops::Bound,
-    sync::Arc,
-    time::Instant,
-};
+use std::{collections::BTreeSet, ops::Bound, sync::Arc, time::Instant};
+
+use ahash::HashMap;
 
 use super::{
     ledger::{Ledger, is_wildcard},
     published::{Entry, Prefix, Published},
-    rollout::Rollout,
+    rollout::Rollouts,
     session::Changes,
     slot::Standing,
 };
@@ -34,8 +31,6 @@ pub struct Deliveries {
     touched: BTreeSet<Prefix>,
 }
 
-type Rollouts = HashMap<Prefix, Box<Rollout>>;
-
 impl Deliveries {
     pub fn begin(&mut self, node: &NodeId, changes: &mut Changes, rollouts: &Rollouts) {
         for (prefix, dispatch) in changes.dispatches.drain() {
@@ -51,22 +46,30 @@ impl Deliveries {
         }
     }
 
+    pub fn awaits(&self, prefix: &str) -> bool {
+        self.awaited.contains_key(prefix)
+    }
+
     pub fn touch(&mut self, prefix: &str) {
         self.touched.extend(self.awaited.get_key_value(prefix).map(|(prefix, _)| prefix.clone()));
     }
 
-    /// Costs the size of each touched Gateway, or for endpoints alone that of the change.
     pub fn review(&mut self, rollouts: &Rollouts, ledger: &Ledger, now: Instant) {
         for prefix in std::mem::take(&mut self.touched) {
             let Some(list) = self.awaited.remove(&prefix) else { continue };
             let Some(rollout) = rollouts.get(&prefix) else { continue };
-            let (Some(target), Some(latest)) = (&rollout.target, &rollout.latest) else { continue };
+            let (Some(target), Some(latest)) = (&rollout.target, rollout.latest()) else { continue };
             let mut whole = None;
             for (awaited, delivery) in list {
                 let answer = match &awaited {
                     Awaited::After(Some(older)) if Arc::ptr_eq(older, target) => None,
                     Awaited::After(_) => *whole.get_or_insert_with(|| {
-                        answer(ResourceKind::ALL.into_iter().flat_map(|kind| target.of_kind(kind)), ledger)
+                        answer(
+                            ResourceKind::ALL
+                                .into_iter()
+                                .flat_map(|kind| rollout.focus.entries(target, kind)),
+                            ledger,
+                        )
                     }),
                     Awaited::Endpoints(names) => answer(
                         names.iter().filter_map(|name| latest.get(ResourceKind::Endpoints, name)),

@@ -123,7 +123,7 @@ impl Ledger {
         if slot.charged {
             table.charged -= name.len() + SLOT_COST;
         }
-        if let Some((nonce, _)) = slot.sent {
+        if let Some((nonce, _)) = slot.sent.map(|sent| *sent) {
             table.in_flight.remove(&(nonce, name));
         }
     }
@@ -197,7 +197,7 @@ impl Ledger {
         }
         let version = resource.version;
         let nonce = self.outbox.send(resource, slot.alone);
-        if let Some((superseded, _)) = slot.sent.replace((nonce, version)) {
+        if let Some((superseded, _)) = slot.sent.replace(Box::new((nonce, version))).map(|sent| *sent) {
             table.in_flight.remove(&(superseded, entry.name.clone()));
         }
         table.in_flight.insert((nonce, entry.name.clone()));
@@ -240,7 +240,7 @@ impl Ledger {
             table.in_flight.remove(&key);
             let (_, name) = key;
             let Some(slot) = table.slots.get_mut(&name) else { continue };
-            let Some((_, version)) = slot.sent.take() else { continue };
+            let Some((_, version)) = slot.sent.take().map(|sent| *sent) else { continue };
             let routine = error.is_none() && slot.debt == Debt::Paid && !slot.suspect;
             let own_error =
                 error.and_then(|text| if slot.alone { Some(text) } else { blamed_cluster(text, &name) });
@@ -257,7 +257,7 @@ impl Ledger {
                 if kind == Secret && slot.suspect {
                     mended.push(name.clone());
                 }
-                (slot.held, slot.suspect, slot.refusal) = (Held::At(version), false, None);
+                (slot.held, slot.suspect, slot.refusal) = (Held::at(version), false, None);
             }
             answered.push(Answered { name, routine });
         }

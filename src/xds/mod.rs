@@ -9,12 +9,14 @@
 //! ```
 //!
 //! `rollout` decides when a resource may go, and `ledger` whether it has to. Resources are held once for
-//! the fleet, so a stream holds only their names and versions.
+//! the fleet, so a stream holds only their names and versions, and for a Gateway on its `shelf` only the versions.
 
 mod ads;
 mod checks;
 mod deliveries;
 mod fleet;
+mod focus;
+mod framing;
 pub mod grpc;
 mod ledger;
 mod metrics;
@@ -25,6 +27,7 @@ mod refusal;
 mod rollout;
 mod session;
 mod settings;
+mod shelf;
 mod slot;
 mod stream;
 

@@ -1,6 +1,7 @@
 //! A Gateway's configuration in, the form of it that all of its fleet's streams share out.
 
 use std::{
+    cmp::Ordering,
     collections::BTreeMap,
     sync::{Arc, Mutex},
 };
@@ -44,6 +45,10 @@ impl Entry {
         }
     }
 
+    fn place(&self) -> (ResourceKind, &str) {
+        (self.kind, &self.name)
+    }
+
     pub fn version(&self) -> Version {
         lock(&self.current).version
     }
@@ -56,51 +61,75 @@ impl Entry {
 pub struct Published {
     pub stamp: u64,
     pub ports: BTreeMap<Arc<str>, u16>,
-    /// Sorted by kind and name.
-    entries: Vec<Entry>,
+    /// Sorted by kind and name. One that has not changed is the same as in the configuration before.
+    entries: Box<[Arc<Entry>]>,
 }
 
 impl Published {
     /// `None` if it is the same as `before`. Only listeners and clusters that changed are decoded.
     pub fn new(config: GatewayConfig, before: Option<&Self>) -> Option<Self> {
         let GatewayConfig { stamp, ports, mut resources } = config;
-        resources.sort_by(|a, b| (a.kind, &a.name).cmp(&(b.kind, &b.name)));
-        resources.dedup_by(|a, b| a.kind == b.kind && a.name == b.name);
-        let unchanged = |resource: &Resource| {
-            before?.get(resource.kind, &resource.name).filter(|entry| entry.version() == resource.version)
-        };
-        let alike =
-            |old: &Self| (old.stamp, &old.ports, old.entries.len()) == (stamp, &ports, resources.len());
-        if before.is_some_and(alike) && resources.iter().all(|resource| unchanged(resource).is_some()) {
-            return None;
-        }
+        resources.sort_by(|a, b| a.place().cmp(&b.place()));
+        resources.dedup_by(|a, b| a.place() == b.place());
         let existing = |(kind, name): (ResourceKind, String)| {
-            let at =
-                resources.binary_search_by(|other| (other.kind, &*other.name).cmp(&(kind, &name))).ok()?;
+            let at = resources.binary_search_by(|other| other.place().cmp(&(kind, &name))).ok()?;
             Some((kind, resources[at].name.clone()))
         };
-        let entry = |resource: &Resource| match unchanged(resource) {
-            Some(old) => {
-                Entry { needs: old.needs.clone(), is_checked: old.is_checked, ..Entry::new(old.resource()) }
+        let mut olds = before.into_iter().flat_map(|before| &before.entries).peekable();
+        let entry = |resource: &Resource| {
+            while olds.next_if(|old| old.place() < resource.place()).is_some() {}
+            match olds.next_if(|old| old.place() == resource.place()) {
+                Some(old) if old.version() == resource.version => old.clone(),
+                _ => Arc::new(Entry {
+                    needs: needs::of(resource).into_iter().filter_map(existing).collect(),
+                    is_checked: checks::is_checked(resource),
+                    ..Entry::new(resource.clone())
+                }),
             }
-            None => Entry {
-                needs: needs::of(resource).into_iter().filter_map(existing).collect(),
-                is_checked: checks::is_checked(resource),
-                ..Entry::new(resource.clone())
-            },
         };
-        Some(Self { stamp, entries: resources.iter().map(entry).collect(), ports })
+        let entries: Box<[_]> = resources.iter().map(entry).collect();
+        let is_same = |old: &Self| {
+            (old.stamp, &old.ports) == (stamp, &ports)
+                && old.entries.iter().map(Arc::as_ptr).eq(entries.iter().map(Arc::as_ptr))
+        };
+        (!before.is_some_and(is_same)).then_some(Self { stamp, ports, entries })
     }
 
     pub fn get(&self, kind: ResourceKind, name: &str) -> Option<&Entry> {
-        let at = self.entries.binary_search_by(|entry| (entry.kind, &*entry.name).cmp(&(kind, name))).ok()?;
+        let at = self.entries.binary_search_by(|entry| entry.place().cmp(&(kind, name))).ok()?;
         Some(&self.entries[at])
     }
 
-    pub fn of_kind(&self, kind: ResourceKind) -> &[Entry] {
+    pub fn entries(&self) -> &[Arc<Entry>] {
+        &self.entries
+    }
+
+    pub fn of_kind(&self, kind: ResourceKind) -> &[Arc<Entry>] {
         let start = self.entries.partition_point(|entry| entry.kind < kind);
         let end = self.entries.partition_point(|entry| entry.kind <= kind);
         &self.entries[start..end]
+    }
+
+    /// The names of a kind that are not the same entry in both. Those that are cost only the reading of an address.
+    pub fn differences<'a>(
+        &'a self,
+        other: &'a Self,
+        kind: ResourceKind,
+    ) -> impl Iterator<Item = &'a Arc<str>> {
+        let (mut ours, mut theirs) =
+            (self.of_kind(kind).iter().peekable(), other.of_kind(kind).iter().peekable());
+        std::iter::from_fn(move || {
+            while ours.peek().zip(theirs.peek()).is_some_and(|(a, b)| Arc::ptr_eq(a, b)) {
+                ours.next();
+                theirs.next();
+            }
+            let entry = match ours.peek().zip(theirs.peek()).map(|(a, b)| a.name.cmp(&b.name)) {
+                Some(Ordering::Equal) => ours.next().and(theirs.next()),
+                Some(Ordering::Greater) => theirs.next(),
+                Some(Ordering::Less) | None => ours.next().or_else(|| theirs.next()),
+            };
+            Some(&entry?.name)
+        })
     }
 
     /// Whether anything changed. Endpoints of a cluster that the Gateway does not have are dropped.

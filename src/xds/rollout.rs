@@ -3,7 +3,7 @@
 //! The order is clusters and at once their endpoints; then, when those are in place, filters, listeners and routes;
 //! then, when those are accepted, the removal of filters, and a grace period later of clusters. Secrets and
 //! endpoints wait for nothing.
-//! Only this Gateway's resources are looked at, so a step costs as much as the Gateway is large.
+//! Only this Gateway's resources are looked at, and of its clusters only those in [`Focus`].
 
 use std::{
     collections::BTreeMap,
@@ -14,9 +14,10 @@ use std::{
 use super::{
     Settings,
     checks::{self, FirstChecks},
+    focus::Focus,
     ledger::Ledger,
-    published::{Entry, Published},
-    slot::{Debt, Held, Standing},
+    published::{Entry, Prefix, Published},
+    slot::{Debt, Held, Slot, Standing},
 };
 use crate::{
     envoy::ResourceKind::{self, Cluster, Endpoints, Filter, Listener, Routes, Secret},
@@ -28,11 +29,14 @@ pub const PATIENCE: Duration = Duration::from_millis(500);
 /// How many rejections of each kind are reported. No Gateway has more listeners than this.
 const MAX_REJECTIONS: usize = 64;
 
+pub type Rollouts = ahash::HashMap<Prefix, Box<Rollout>>;
+
 #[derive(Default)]
 pub struct Rollout {
-    pub latest: Option<Arc<Published>>,
+    latest: Option<Arc<Published>>,
     /// What is being rolled out. Were it always the latest, constant edits could hold the routes back for ever.
     pub target: Option<Arc<Published>>,
+    pub focus: Focus,
     pinned_until: Option<Instant>,
     warming_since: Option<Instant>,
     checks: FirstChecks,
@@ -57,11 +61,60 @@ pub struct Step<'a> {
 }
 
 impl Rollout {
+    /// As it is once the configuration has been accepted whole.
+    pub fn after(config: Arc<Published>) -> Self {
+        let acceptance = Some(whole_acceptance(&config));
+        Self { latest: Some(config.clone()), target: Some(config), acceptance, ..Self::default() }
+    }
+
+    /// The configuration, if [`Rollout::after`] would give as good a rollout as this.
+    pub fn finished(&self, now: Instant) -> Option<&Arc<Published>> {
+        let Self {
+            latest,
+            target,
+            focus,
+            pinned_until,
+            warming_since: _,
+            checks,
+            retiring,
+            acceptance,
+            quiet_until,
+            wake,
+            doubted,
+        } = self;
+        let (latest, target) = (latest.as_ref()?, target.as_ref()?);
+        let is_idle =
+            focus.is_empty() && retiring.is_empty() && !doubted && *checks == FirstChecks::default();
+        let has_timer =
+            pinned_until.is_some() || wake.is_some() || quiet_until.is_some_and(|until| now < until);
+        (is_idle
+            && !has_timer
+            && Arc::ptr_eq(latest, target)
+            && *acceptance.as_ref()? == whole_acceptance(latest))
+        .then_some(latest)
+    }
+
+    pub fn latest(&self) -> Option<&Published> {
+        self.latest.as_deref()
+    }
+
+    pub fn aim_at(&mut self, latest: Option<Arc<Published>>) {
+        self.focus.compare(self.latest.as_ref(), latest.as_ref());
+        self.latest = latest;
+    }
+
+    /// The Envoy has said something of the resource.
+    pub fn note(&mut self, kind: ResourceKind, name: &str) {
+        self.focus.note(kind, self.latest.as_ref().and_then(|latest| latest.get(kind, name)));
+    }
+
     pub fn step(&mut self, step: &mut Step) {
         self.wake = None;
         if self.latest.is_none() || self.pinned_until.is_none_or(|until| until <= step.now) {
+            self.focus.compare(self.target.as_ref(), self.latest.as_ref());
             (self.target, self.pinned_until) = (self.latest.clone(), None);
         }
+        self.focus.list(self.target.as_deref(), step.ledger, step.prefix);
         self.remove_listeners(step);
         let routed = match self.target.clone() {
             Some(target) => self.deliver(&target, step),
@@ -78,6 +131,30 @@ impl Rollout {
         if self.target.as_ref().map(Arc::as_ptr) != self.latest.as_ref().map(Arc::as_ptr) {
             self.wake_at(self.pinned_until.unwrap_or(step.now));
         }
+        let mut focus = std::mem::take(&mut self.focus);
+        focus.narrow(|name| self.is_at_rest(name, step.ledger));
+        self.focus = focus;
+    }
+
+    /// Whether no step would do anything about a cluster and its endpoints, nor wait for them.
+    fn is_at_rest(&self, name: &str, ledger: &Ledger) -> bool {
+        let is_accepted = |entry: &Entry, slot: &Slot| {
+            slot.standing(entry.version()) == Standing::Accepted && slot.refusal.is_none()
+        };
+        let cluster =
+            match (self.target.as_ref().and_then(|it| it.get(Cluster, name)), ledger.slot(Cluster, name)) {
+                (Some(cluster), Some(slot)) => {
+                    is_accepted(cluster, slot)
+                        && is_paid_for(cluster, ledger)
+                        && !checks::may_wait(cluster, ledger)
+                }
+                (wanted, held) => wanted.is_none() && held.is_none(),
+            };
+        cluster
+            && ledger.slot(Endpoints, name).is_none_or(|slot| match self.newest_endpoints(name) {
+                Some(endpoints) => is_accepted(endpoints, slot),
+                None => slot.debt == Debt::Paid,
+            })
     }
 
     /// Whether there is nothing to send, and nothing of the Gateway's is left in the Envoy.
@@ -98,11 +175,14 @@ impl Rollout {
 
     /// The newest endpoints, even while an older configuration is being rolled out.
     pub fn offer_endpoints(&self, name: &str, ledger: &mut Ledger, now: Instant) {
-        let configs = [&self.latest, &self.target];
-        if let Some(entry) = configs.into_iter().find_map(|config| config.as_ref()?.get(Endpoints, name)) {
+        if let Some(entry) = self.newest_endpoints(name) {
             let cluster = self.target.as_ref().and_then(|target| target.get(Cluster, name));
             self.checks.offer(cluster, entry, ledger, now);
         }
+    }
+
+    fn newest_endpoints(&self, name: &str) -> Option<&Entry> {
+        [&self.latest, &self.target].into_iter().find_map(|config| config.as_ref()?.get(Endpoints, name))
     }
 
     fn wake_at(&mut self, at: Instant) {
@@ -126,23 +206,24 @@ impl Rollout {
 
     /// Says whether the Envoy's listeners and routes are the target's, and so refer to no other cluster.
     fn deliver(&mut self, target: &Published, step: &mut Step) -> bool {
-        let mut sent = self.offer(target.of_kind(Cluster), step);
+        let clusters = self.focus.entries(target, Cluster);
+        let mut sent = self.offer(target, Cluster, step);
         if sent {
             self.warming_since = Some(step.now);
         }
-        if let Some(at) = self.checks.observe(target, step.ledger, step.now) {
+        if let Some(at) = self.checks.observe(&clusters, step.ledger, step.now) {
             self.wake_at(at);
         }
-        for entry in target.of_kind(Endpoints) {
+        for entry in self.focus.entries(target, Endpoints) {
             self.offer_endpoints(&entry.name, step.ledger, step.now);
         }
-        self.offer(target.of_kind(Secret), step);
+        self.offer(target, Secret, step);
 
-        let warm = self.is_warm(target, step);
+        let warm = self.is_warm(&clusters, step);
         let open = warm || self.has_waited(step.settings.warming_timeout, step.now);
         if open {
             for kind in [Filter, Listener, Routes] {
-                sent |= self.offer(target.of_kind(kind), step);
+                sent |= self.offer(target, kind, step);
             }
         }
 
@@ -170,9 +251,9 @@ impl Rollout {
         settled && !refused(Listener) && !refused(Routes)
     }
 
-    fn offer(&mut self, entries: &[Entry], step: &mut Step) -> bool {
+    fn offer(&mut self, target: &Published, kind: ResourceKind, step: &mut Step) -> bool {
         let mut sent = false;
-        for entry in entries {
+        for entry in self.focus.entries(target, kind) {
             sent |= step.ledger.offer(entry, step.now);
             if entry.kind == Listener
                 && let Some(at) =
@@ -196,14 +277,11 @@ impl Rollout {
     ///
     /// The CDS ACK cannot be waited for, since it waits for every Gateway's clusters. An ACK of a cluster's
     /// endpoints and secrets, sent after it, shows as much. One without endpoints is given a moment instead.
-    fn is_warm(&mut self, target: &Published, step: &Step) -> bool {
+    fn is_warm(&mut self, clusters: &[&Entry], step: &Step) -> bool {
         let ledger = &*step.ledger;
-        let paid = |(kind, name): &(ResourceKind, Arc<str>)| {
-            ledger.slot(*kind, name).is_some_and(|slot| slot.debt == Debt::Paid)
-        };
-        let warm = target.of_kind(Cluster).iter().all(|cluster| match ledger.standing(cluster) {
+        let warm = clusters.iter().all(|cluster| match ledger.standing(cluster) {
             Standing::Rejected => true,
-            _ if !cluster.needs.iter().all(paid) => false,
+            _ if !is_paid_for(cluster, ledger) => false,
             Standing::Accepted => true,
             Standing::Pending if checks::may_wait(cluster, ledger) && !self.checks.overdue => false,
             Standing::Pending if !ledger.is_open(Cluster) => false,
@@ -220,10 +298,12 @@ impl Rollout {
 
     fn assess(&mut self, target: &Published, standings: &[Standing], complete: bool, step: &Step) {
         let rejections = |kind| {
-            let rejections = step.ledger.slots(kind, step.prefix).filter_map(move |(name, slot)| {
-                let cause = slot.refusal.as_ref()?.cause.clone();
-                target.get(kind, name).map(|_| Rejection { kind, name: name.clone(), cause })
-            });
+            let rejections = self.focus.slots(step.ledger, kind, step.prefix).into_iter().filter_map(
+                move |(name, slot)| {
+                    let cause = slot.refusal.as_ref()?.cause.clone();
+                    target.get(kind, name).map(|_| Rejection { kind, name: name.clone(), cause })
+                },
+            );
             rejections.take(MAX_REJECTIONS)
         };
         let rejections: Vec<_> = ResourceKind::ALL.into_iter().flat_map(rejections).collect();
@@ -250,7 +330,7 @@ impl Rollout {
     /// One unanswered subscription would keep all of a starting Envoy's ports closed.
     fn deny_the_rest(&self, step: &mut Step) {
         for kind in [Endpoints, Secret, Filter, Routes] {
-            let owed = (step.ledger.slots(kind, step.prefix)).filter(|(name, slot)| {
+            let owed = self.focus.slots(step.ledger, kind, step.prefix).into_iter().filter(|(name, slot)| {
                 slot.debt == Debt::Due && slot.sent.is_none() && !self.wanted(kind, name)
             });
             for name in owed.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
@@ -272,8 +352,8 @@ impl Rollout {
 
     /// A request that is paused in a filter keeps its old route, so the cluster has to outlast it.
     fn retire_clusters(&mut self, unreferenced: bool, step: &mut Step) {
-        let unwanted =
-            step.ledger.slots(Cluster, step.prefix).filter(|(name, _)| !self.wanted(Cluster, name));
+        let held = self.focus.slots(step.ledger, Cluster, step.prefix);
+        let unwanted = held.into_iter().filter(|(name, _)| !self.wanted(Cluster, name));
         let new_deadline = unreferenced.then(|| step.now + step.settings.cluster_grace);
         let deadlines = unwanted
             .filter_map(|(name, _)| Some((name.clone(), self.retiring.get(name).copied().or(new_deadline)?)));
@@ -284,6 +364,21 @@ impl Rollout {
             self.wake_at(*at);
         }
     }
+}
+
+fn whole_acceptance(config: &Published) -> Acceptance {
+    let mut ports: Vec<u16> = config.ports.values().copied().collect();
+    ports.sort_unstable();
+    ports.dedup();
+    Acceptance { stamp: Some(config.stamp), ports, rejections: Vec::new() }
+}
+
+/// Whether Envoy has answered all that the cluster warms for.
+fn is_paid_for(cluster: &Entry, ledger: &Ledger) -> bool {
+    cluster
+        .needs
+        .iter()
+        .all(|(kind, name)| ledger.slot(*kind, name).is_some_and(|slot| slot.debt == Debt::Paid))
 }
 
 /// An LDS ACK alone does not mean that a listener is accepted: its routes and secrets have to be too.

@@ -16,7 +16,8 @@ use super::{
     ledger::{Answered, Ledger, is_wildcard},
     outbox::Response,
     published::{Entry, Prefix, Published, prefix_for, prefix_of},
-    rollout::{PATIENCE, Rollout, Step},
+    rollout::{PATIENCE, Rollouts, Step},
+    shelf::Shelf,
     slot::{Debt, Held, Standing},
 };
 use crate::{
@@ -60,7 +61,9 @@ pub struct Session {
     node: NodeId,
     settings: Arc<Settings>,
     ledger: Ledger,
-    rollouts: HashMap<Prefix, Box<Rollout>>,
+    /// Each Gateway is here or on the shelf.
+    rollouts: Rollouts,
+    shelf: Shelf,
     dirty: BTreeSet<Prefix>,
     fresh_endpoints: BTreeSet<Arc<str>>,
     timers: BTreeSet<(Instant, Prefix)>,
@@ -94,7 +97,8 @@ impl Session {
             node,
             settings,
             ledger: Ledger::new(allowance, salt),
-            rollouts: HashMap::new(),
+            rollouts: Rollouts::default(),
+            shelf: Shelf::default(),
             dirty: BTreeSet::new(),
             fresh_endpoints: BTreeSet::new(),
             timers: BTreeSet::new(),
@@ -131,6 +135,7 @@ impl Session {
     }
 
     pub fn update(&mut self, mut changes: Changes) {
+        changes.gateways.keys().chain(&changes.endpoints).for_each(|name| self.unshelve(name));
         // The time that a starting Envoy takes is not the change's.
         if self.ready {
             self.deliveries.begin(&self.node, &mut changes, &self.rollouts);
@@ -138,7 +143,7 @@ impl Session {
         self.readiness.host_network = changes.host_network;
         self.fresh_endpoints.extend(changes.endpoints);
         for (prefix, config) in changes.gateways {
-            self.rollouts.entry(prefix.clone()).or_default().latest = config;
+            self.rollouts.entry(prefix.clone()).or_default().aim_at(config);
             self.dirty.insert(prefix);
         }
     }
@@ -149,7 +154,7 @@ impl Session {
         let Some(prefix) = self.doubts.pop_front() else { return };
         if current {
             self.ledger.slots_mut(Listener, &prefix).for_each(|slot| slot.known = true);
-            self.touch(&prefix);
+            self.touch(Listener, &prefix);
         } else {
             self.ask_at = Some(now + ASK_AGAIN);
             self.doubts.push_back(prefix);
@@ -169,7 +174,7 @@ impl Session {
             } else if &*name == readiness::NAME {
                 self.log_readiness_refusal();
             } else {
-                self.touch(&name);
+                self.touch(kind, &name);
             }
         }
         let first = !std::mem::replace(&mut self.greeted[kind as usize], true);
@@ -181,8 +186,9 @@ impl Session {
             return;
         }
         for name in &request.resource_names_unsubscribe {
+            self.unshelve(name);
             self.ledger.forget(kind, name);
-            self.touch(name);
+            self.touch(kind, name);
         }
         for name in &request.resource_names_subscribe {
             let held = versions.get(name).filter(|_| first).map(|version| Held::parse(version));
@@ -209,6 +215,8 @@ impl Session {
 
     fn open(&mut self, kind: ResourceKind) {
         self.ledger.open(kind);
+        self.shelf.take_all(&mut self.rollouts, &mut self.ledger);
+        self.rollouts.values_mut().for_each(|rollout| rollout.focus.widen());
         self.dirty.extend(self.rollouts.keys().cloned());
     }
 
@@ -222,6 +230,7 @@ impl Session {
     }
 
     fn subscribe(&mut self, kind: ResourceKind, name: &str, held: Option<Held>, first: bool, now: Instant) {
+        self.unshelve(name);
         let warming =
             kind == Endpoints && self.ledger.slot(Cluster, name).is_some_and(|slot| slot.sent.is_some());
         if self.admit(kind, name, now)
@@ -253,7 +262,7 @@ impl Session {
         if rollout.is_none() && !possible() {
             return false;
         }
-        let known = rollout.and_then(|rollout| rollout.latest.as_ref()?.get(kind, name));
+        let known = rollout.and_then(|rollout| rollout.latest()?.get(kind, name));
         if self.ledger.admit(kind, name, known.map(|entry| &entry.name)).is_none() {
             self.start_over_at.get_or_insert(now + self.settings.cluster_grace * 2);
             return false;
@@ -261,13 +270,32 @@ impl Session {
         if rollout.is_none() {
             self.rollouts.insert(prefix.into(), Box::default());
         }
-        self.touch(name);
+        self.touch(kind, name);
         true
     }
 
-    fn touch(&mut self, name: &str) {
-        if let Some((prefix, _)) = prefix_of(name).and_then(|prefix| self.rollouts.get_key_value(prefix)) {
-            self.dirty.insert(prefix.clone());
+    /// Takes down the Gateway that a name belongs to.
+    fn unshelve(&mut self, name: &str) {
+        if let Some(prefix) = prefix_of(name) {
+            self.shelf.take(prefix, &mut self.rollouts, &mut self.ledger);
+        }
+    }
+
+    fn shelve(&mut self, now: Instant) {
+        let Self { rollouts, shelf, ledger, deliveries, .. } = self;
+        rollouts
+            .retain(|prefix, rollout| deliveries.awaits(prefix) || !shelf.put(prefix, rollout, ledger, now));
+        if rollouts.len() * 4 < rollouts.capacity() {
+            rollouts.shrink_to(rollouts.len() * 2 + 1);
+        }
+    }
+
+    fn touch(&mut self, kind: ResourceKind, name: &str) {
+        self.unshelve(name);
+        let Some(prefix) = prefix_of(name) else { return };
+        self.dirty.extend(self.rollouts.get_key_value(prefix).map(|(prefix, _)| prefix.clone()));
+        if let Some(rollout) = self.rollouts.get_mut(prefix) {
+            rollout.note(kind, name);
         }
     }
 
@@ -293,11 +321,15 @@ impl Session {
         self.deliveries.review(&self.rollouts, &self.ledger, now);
         if !self.ready && self.offer_readiness(now) {
             self.ready = true;
+            self.shelve(now);
             self.ledger.compact();
             turn.reports.push(Report::Connected { node: self.node.clone(), ready: true });
         }
         turn.confirm = self.next_question(now);
         turn.responses = self.ledger.take_responses();
+        if self.ready {
+            self.shelve(now);
+        }
         turn
     }
 

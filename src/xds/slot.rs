@@ -11,12 +11,17 @@ pub enum Held {
     Nothing,
     /// Any version or none. A NACK leaves this: Envoy may have applied the resource, or been spoiled by it.
     Unknown,
-    At(Version),
+    /// In bytes, which need no alignment, so that a slot's flags fit beside them.
+    At([u8; 8]),
 }
 
 impl Held {
+    pub fn at(version: Version) -> Self {
+        Self::At(version.0.to_ne_bytes())
+    }
+
     pub fn parse(version: &str) -> Self {
-        u64::from_str_radix(version, 16).map_or(Self::Unknown, |hash| Self::At(Version(hash)))
+        u64::from_str_radix(version, 16).map_or(Self::Unknown, |hash| Self::at(Version(hash)))
     }
 }
 
@@ -41,7 +46,7 @@ pub enum Standing {
 pub struct Slot {
     pub held: Held,
     /// The nonce and version that have had no answer yet.
-    pub sent: Option<(NonZeroU64, Version)>,
+    pub sent: Option<Box<(NonZeroU64, Version)>>,
     pub debt: Debt,
     /// Stays until some version is accepted.
     pub refusal: Option<Box<Refusal>>,
@@ -57,7 +62,37 @@ pub struct Slot {
     pub charged: bool,
 }
 
+/// All that there is to a slot with nothing under way and nothing amiss.
+#[derive(Clone, Copy)]
+pub struct Dormant {
+    held: Held,
+    inherited: bool,
+}
+
+impl From<Dormant> for Slot {
+    fn from(Dormant { held, inherited }: Dormant) -> Self {
+        Self { held, inherited, known: true, ..Self::default() }
+    }
+}
+
 impl Slot {
+    pub fn dormant(&self) -> Option<Dormant> {
+        match *self {
+            Self {
+                held,
+                inherited,
+                sent: None,
+                debt: Debt::Paid,
+                refusal: None,
+                suspect: false,
+                alone: _,
+                known: true,
+                charged: false,
+            } => Some(Dormant { held, inherited }),
+            _ => None,
+        }
+    }
+
     fn refusal_of(&self, version: Version) -> Option<&Refusal> {
         self.refusal.as_deref().filter(|refusal| refusal.version == version)
     }
@@ -67,7 +102,7 @@ impl Slot {
             Standing::Pending
         } else if self.refusal_of(version).is_some() {
             Standing::Rejected
-        } else if self.sent.is_none() && self.held == Held::At(version) {
+        } else if self.sent.is_none() && self.held == Held::at(version) {
             Standing::Accepted
         } else {
             Standing::Pending
@@ -82,11 +117,11 @@ impl Slot {
     /// One version is in flight at a time, so a slow Envoy skips to the newest. Clusters cannot wait like
     /// that: their ACKs stop for as long as anybody's cluster warms.
     pub fn wants(&self, kind: ResourceKind, version: Version, now: Instant) -> bool {
-        match (self.sent, self.refusal_of(version)) {
+        match (self.sent.as_deref().copied(), self.refusal_of(version)) {
             (Some((_, sent)), _) => kind == ResourceKind::Cluster && sent != version,
             _ if self.debt == Debt::Due => true,
             (None, Some(refusal)) => refusal.retry_at.is_some_and(|at| at <= now),
-            (None, None) => self.held != Held::At(version),
+            (None, None) => self.held != Held::at(version),
         }
     }
 }

@@ -152,6 +152,19 @@ impl Generator {
         object
     }
 
+    /// One of many routes, nearly all of which name the Gateway `left/one`.
+    pub fn numbered_route(&mut self) -> Value {
+        let number = self.rng.usize(..24);
+        let kind = ["GRPCRoute", "TLSRoute", "TCPRoute"].get(number % 8).unwrap_or(&"HTTPRoute");
+        let mut spec = self.route(kind);
+        if self.rng.u32(..8) != 0 {
+            spec["parentRefs"][0] = json!({"namespace": NAMESPACES[0], "name": NAMES[0]});
+        }
+        let metadata = json!({"namespace": NAMESPACES[number % 3 / 2], "name": format!("r{number}")});
+        drop_nulls(&mut spec);
+        json!({"kind": kind, "metadata": metadata, "spec": spec})
+    }
+
     fn named(&mut self) -> Value {
         json!({"name": self.pick(&NAMES), "namespace": self.maybe(4, &NAMESPACES)})
     }

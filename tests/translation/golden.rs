@@ -6,7 +6,7 @@
 
 use std::{fs, path::Path};
 
-use berth::api::Kind;
+use berth::{api::Kind, envoy::ResourceKind};
 use berth_testbed::Authority;
 use serde_json::{Map, Value};
 
@@ -35,8 +35,18 @@ fn outcome(manifests: &str) -> String {
             text += &print::yaml(&Map::from_iter([(reference.to_string(), status)]).into());
         }
     }
-    for resource in cluster.configs.values().flat_map(|config| &config.resources) {
-        text += &format!("--- # {:?}\n{}", resource.kind, print::yaml(&print::resource(resource)));
+    for config in cluster.configs.values() {
+        let mut resources: Vec<_> = config.resources.iter().collect();
+        // In the order in which a request meets them, with each cluster's endpoints after it.
+        resources.sort_by_key(|it| match it.kind {
+            ResourceKind::Listener => (0, &it.name),
+            ResourceKind::Routes => (1, &it.name),
+            ResourceKind::Cluster | ResourceKind::Endpoints => (2, &it.name),
+            ResourceKind::Secret | ResourceKind::Filter => (3, &it.name),
+        });
+        for resource in resources {
+            text += &format!("--- # {:?}\n{}", resource.kind, print::yaml(&print::resource(resource)));
+        }
     }
     text
 }

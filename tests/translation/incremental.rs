@@ -45,13 +45,33 @@ fn churn(cluster: &mut Cluster, generator: &mut Generator) {
     }
 }
 
+/// A Gateway with many routes takes the change of one without looking at the rest.
+fn churn_routes(cluster: &mut Cluster, generator: &mut Generator) {
+    match generator.rng.u32(..8) {
+        0..4 => drop(cluster.apply(generator.numbered_route())),
+        _ => churn(cluster, generator),
+    }
+}
+
 #[test]
 fn any_sequence_of_events_gives_the_bytes_and_status_of_a_build_from_scratch() {
+    matches_a_build_from_scratch(churn, 40);
+}
+
+#[test]
+fn the_same_holds_for_gateways_with_many_routes() {
+    let most_routes = matches_a_build_from_scratch(churn_routes, 80);
+    assert!(most_routes >= 16, "the generator reaches only {most_routes} routes");
+}
+
+/// Returns the most routes that a Gateway had.
+fn matches_a_build_from_scratch(churn: fn(&mut Cluster, &mut Generator), events: usize) -> usize {
+    let mut most_routes = 0;
     let (mut kinds, mut reasons) = (BTreeSet::new(), BTreeSet::new());
     for seed in seeds() {
         let (mut cluster, mut generator) = (Cluster::new(), Generator::new(seed));
         for round in 0..4 {
-            for _ in 0..40 {
+            for _ in 0..events {
                 churn(&mut cluster, &mut generator);
                 for _ in 0..generator.rng.usize(..8) {
                     cluster.step(|pending| generator.rng.usize(..pending));
@@ -94,6 +114,7 @@ fn any_sequence_of_events_gives_the_bytes_and_status_of_a_build_from_scratch() {
                     "InternalError",
                     "{at}"
                 );
+                most_routes = most_routes.max(cluster.translator.resolved(key).unwrap().routes.len());
                 kinds.extend(names.iter().map(|(kind, _)| *kind));
             }
         }
@@ -110,6 +131,7 @@ fn any_sequence_of_events_gives_the_bytes_and_status_of_a_build_from_scratch() {
         let reached = |reason| reasons.contains(&(kind, reason));
         assert!(POLICY_REASONS.into_iter().all(reached), "the generator reaches only {reasons:?}");
     }
+    most_routes
 }
 
 #[test]
@@ -205,6 +227,21 @@ fn a_secret_is_held_only_while_it_is_referred_to_and_its_gateway_waits_for_it() 
     cluster.delete(&reference("Gateway a/web"));
     assert_eq!(cluster.resolve(&web).release, [secret]);
     assert_eq!(cluster.translator.index().all(Kind::Secret).count(), 0);
+}
+
+#[test]
+fn a_policy_that_loses_its_target_lets_go_of_what_it_referred_to() {
+    let mut cluster = with_web();
+    let target = json!([{"group": "gateway.networking.k8s.io", "kind": "Gateway", "name": "web"}]);
+    cluster.put("SecurityPolicy a/older", json!({"targetRefs": []}));
+    cluster.put(
+        "SecurityPolicy a/newer",
+        json!({"targetRefs": target, "basicAuth": {"users": {"name": "users"}}}),
+    );
+    assert_eq!(cluster.settle().followed, [reference("Secret a/users")].into());
+
+    cluster.put("SecurityPolicy a/older", json!({"targetRefs": target}));
+    assert!(cluster.settle().followed.is_empty());
 }
 
 #[test]

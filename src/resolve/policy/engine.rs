@@ -2,7 +2,7 @@
 
 use std::{
     cmp::Reverse,
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     rc::Rc,
     sync::Arc,
 };
@@ -101,12 +101,27 @@ pub struct Engine<'r, 'a> {
     /// Each policy that another overrides, with that other, until [`Engine::settle`].
     overrides: Vec<(ObjectRef, ObjectRef)>,
     waiting: bool,
+    /// Set whenever a route has a part in some policy's verdict.
+    pub consulted: bool,
+    /// The policies that were taken from the memo.
+    pub memoized: BTreeSet<ObjectRef>,
 }
 
 impl<'r, 'a> Engine<'r, 'a> {
     pub fn new(reader: &'r Reader<'a>, settings: &'r Settings, memo: &'r mut RouteMemo) -> Self {
-        let (ledger, selectors, merges, overrides) = Default::default();
-        Self { reader, settings, memo, ledger, selectors, merges, overrides, waiting: false }
+        let (ledger, selectors, merges, overrides, memoized) = Default::default();
+        Self {
+            reader,
+            settings,
+            memo,
+            ledger,
+            selectors,
+            merges,
+            overrides,
+            waiting: false,
+            consulted: false,
+            memoized,
+        }
     }
 
     /// Adds the verdicts, and returns whether a policy needs an on-demand object that is not known yet.
@@ -218,6 +233,7 @@ impl<'r, 'a> Engine<'r, 'a> {
     /// A merge depends on the Gateway, so it is worked out once each time that the Gateway is resolved.
     fn effective<T: Policy>(&mut self, chain: &[Claim<'a>]) -> Arc<Effective<T>> {
         if let [only] = chain {
+            self.memoized.insert(only.reference.clone());
             return self.memo.policies.get(self.reader, self.settings, only);
         }
         let key = chain.iter().map(|claim| claim.reference.clone()).collect();
@@ -232,6 +248,7 @@ impl<'r, 'a> Engine<'r, 'a> {
 
     /// Tells a policy in force that it cannot do all that it asks for.
     pub fn refuse<T>(&mut self, link: &Link<'a, T>, fault: Fault) {
+        self.consulted = true;
         self.ledger.refuse(&link.chain[0], fault);
     }
 

@@ -77,6 +77,7 @@ impl<'a> Engine<'_, 'a> {
         let reader = self.reader;
         let claims =
             self.claims(object, route.named_by.iter().filter_map(|each| reader.object(each.kind, &each.key)));
+        self.consulted |= !claims.is_empty();
         if places.len() == 0
             || (claims.is_empty() && places.clone().all(|(_, inherited)| inherited.is_empty()))
         {

@@ -33,33 +33,6 @@ UDPRoute a/dns:
         ResolvedRefs: "False UnsupportedProtocol: spec.rules[0].backendRefs[1]: Service a/other has no UDP port 53"
       parentRef: {kind: Gateway, name: web}
 --- # Listener
-address: {socket_address: {address: "0.0.0.0", port_value: 10053}}
-filter_chains:
-  - filters:
-      - name: envoy.filters.network.connection_limit
-        typed_config:
-          "@type": filters.network.connection_limit.v3.ConnectionLimit
-          max_connections: "100000"
-          stat_prefix: a/web/tcp/53
-      - name: envoy.filters.network.tcp_proxy
-        typed_config:
-          "@type": filters.network.tcp_proxy.v3.TcpProxy
-          stat_prefix: a/web/tcp/53
-          weighted_clusters: {clusters: [{name: a/web/tcp/a/app/53, weight: 3}, {name: a/web/invalid, weight: 1}]}
-name: a/web/tcp/53
-per_connection_buffer_limit_bytes: 32768
-stat_prefix: a/web/tcp/53
---- # Cluster
-circuit_breakers: {thresholds: [{max_connections: 100000, max_pending_requests: 100000, max_requests: 100000, max_retries: 1024}]}
-connect_timeout: "10s"
-eds_cluster_config: {eds_config: {ads: {}, initial_fetch_timeout: "0s", resource_api_version: V3}}
-name: a/web/tcp/a/app/53
-per_connection_buffer_limit_bytes: 32768
-type: EDS
---- # Endpoints
-cluster_name: a/web/tcp/a/app/53
-endpoints: [{lb_endpoints: [{endpoint: {address: {socket_address: {address: "192.0.2.1", port_value: 5301}}}}]}]
---- # Listener
 address: {socket_address: {address: "0.0.0.0", port_value: 10443}}
 filter_chains:
   - {filter_chain_match: {server_names: ["*.example.com"]}, name: "*.example.com"}
@@ -98,6 +71,23 @@ name: a/web/tcp/443
 per_connection_buffer_limit_bytes: 32768
 stat_prefix: a/web/tcp/443
 --- # Listener
+address: {socket_address: {address: "0.0.0.0", port_value: 10053}}
+filter_chains:
+  - filters:
+      - name: envoy.filters.network.connection_limit
+        typed_config:
+          "@type": filters.network.connection_limit.v3.ConnectionLimit
+          max_connections: "100000"
+          stat_prefix: a/web/tcp/53
+      - name: envoy.filters.network.tcp_proxy
+        typed_config:
+          "@type": filters.network.tcp_proxy.v3.TcpProxy
+          stat_prefix: a/web/tcp/53
+          weighted_clusters: {clusters: [{name: a/web/tcp/a/app/53, weight: 3}, {name: a/web/invalid, weight: 1}]}
+name: a/web/tcp/53
+per_connection_buffer_limit_bytes: 32768
+stat_prefix: a/web/tcp/53
+--- # Listener
 address: {socket_address: {address: "0.0.0.0", port_value: 10053, protocol: UDP}}
 listener_filters:
   - name: envoy.filters.udp_listener.udp_proxy
@@ -109,6 +99,16 @@ listener_filters:
 name: a/web/udp/53
 stat_prefix: a/web/udp/53
 udp_listener_config: {}
+--- # Cluster
+circuit_breakers: {thresholds: [{max_connections: 100000, max_pending_requests: 100000, max_requests: 100000, max_retries: 1024}]}
+connect_timeout: "10s"
+eds_cluster_config: {eds_config: {ads: {}, initial_fetch_timeout: "0s", resource_api_version: V3}}
+name: a/web/tcp/a/app/53
+per_connection_buffer_limit_bytes: 32768
+type: EDS
+--- # Endpoints
+cluster_name: a/web/tcp/a/app/53
+endpoints: [{lb_endpoints: [{endpoint: {address: {socket_address: {address: "192.0.2.1", port_value: 5301}}}}]}]
 --- # Cluster
 circuit_breakers: {thresholds: [{max_connections: 100000, max_pending_requests: 100000, max_requests: 100000, max_retries: 1024}]}
 common_lb_config: {locality_weighted_lb_config: {}}
