@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use ahash::{HashMap, HashSet};
 use opentelemetry::{
     KeyValue,
     metrics::{Counter, Gauge},
@@ -9,6 +10,7 @@ use opentelemetry::{
 
 use crate::{
     api::{Kind, condition},
+    key::ObjectKey,
     telemetry::catalog,
     translate::Translator,
 };
@@ -32,8 +34,10 @@ pub struct Census {
     queue: Gauge<u64>,
     ports: Gauge<u64>,
     gateways: Gauge<u64>,
-    /// By reason. Counting reads every Gateway, so it is done only after one has changed.
-    counts: Option<[u64; REASONS.len()]>,
+    /// Of this controller's Gateways, as positions in `REASONS`.
+    reasons: HashMap<ObjectKey, usize>,
+    counts: [u64; REASONS.len()],
+    changed: HashSet<ObjectKey>,
 }
 
 pub struct Facts<'a> {
@@ -54,13 +58,19 @@ impl Census {
             queue: catalog::TRANSLATION_QUEUE.gauge(),
             ports: catalog::PORTS.gauge(),
             gateways: catalog::GATEWAYS.gauge(),
-            counts: None,
+            reasons: HashMap::default(),
+            counts: Default::default(),
+            changed: HashSet::default(),
         }
     }
 
     pub fn saw(&mut self, kind: Kind) {
         self.events.add(1, &[KeyValue::new("kind", kind.name())]);
-        self.counts.take_if(|_| matches!(kind, Kind::Gateway | Kind::GatewayClass));
+    }
+
+    /// Its status may have changed, or whether it is this controller's.
+    pub fn review(&mut self, gateway: &ObjectKey) {
+        self.changed.insert(gateway.clone());
     }
 
     pub fn take(&mut self, facts: Facts) {
@@ -74,27 +84,26 @@ impl Census {
         self.ports.record(facts.ports.0 as u64, &[KeyValue::new("state", "held")]);
         self.ports.record(facts.ports.1 as u64, &[KeyValue::new("state", "quarantined")]);
         if facts.synced {
-            let counts = self.counts.unwrap_or_else(|| count(facts.translator));
-            // Whether a Gateway is this controller's is known only once it has been resolved.
-            self.counts = (facts.queued == 0).then_some(counts);
-            for (reason, count) in REASONS.into_iter().zip(counts) {
+            for gateway in std::mem::take(&mut self.changed) {
+                if let Some(old) = self.reasons.remove(&gateway) {
+                    self.counts[old] -= 1;
+                }
+                if let Some(new) = reason(facts.translator, &gateway) {
+                    self.counts[new] += 1;
+                    self.reasons.insert(gateway, new);
+                }
+            }
+            for (reason, count) in REASONS.into_iter().zip(self.counts) {
                 self.gateways.record(count, &[KeyValue::new("reason", reason)]);
             }
         }
     }
 }
 
-fn count(translator: &Translator) -> [u64; REASONS.len()] {
-    let mut counts = [0; REASONS.len()];
-    let ours = translator
-        .index()
-        .all(Kind::Gateway)
-        .filter(|gateway| translator.resolved(&gateway.meta.key).is_some());
-    for gateway in ours {
-        let status = gateway.status();
-        let programmed = condition::find(&status["conditions"], "Programmed");
-        let reason = programmed.and_then(|condition| condition["reason"].as_str()).unwrap_or("Pending");
-        counts[REASONS.iter().position(|known| *known == reason).unwrap_or(REASONS.len() - 1)] += 1;
-    }
-    counts
+fn reason(translator: &Translator, gateway: &ObjectKey) -> Option<usize> {
+    translator.resolved(gateway)?;
+    let status = translator.index().object(Kind::Gateway, gateway)?.status();
+    let programmed = condition::find(&status["conditions"], "Programmed");
+    let reason = programmed.and_then(|condition| condition["reason"].as_str()).unwrap_or("Pending");
+    Some(REASONS.iter().position(|known| *known == reason).unwrap_or(REASONS.len() - 1))
 }

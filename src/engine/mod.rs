@@ -10,6 +10,7 @@ mod leader;
 mod queue;
 mod serving;
 mod state;
+mod throttle;
 
 use std::{
     collections::BTreeSet,
@@ -18,9 +19,10 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use futures::future::OptionFuture;
 use tokio::{
     sync::{mpsc, watch},
-    time::{Instant, MissedTickBehavior},
+    time::{Instant, MissedTickBehavior, sleep_until},
 };
 use tokio_util::sync::CancellationToken;
 
@@ -125,6 +127,7 @@ pub async fn run(context: Context, inputs: Inputs, outputs: Outputs) {
     let mut events = Vec::new();
     loop {
         let busy = engine.state.has_work() || engine.leader.as_ref().is_some_and(Leader::has_work);
+        let release = OptionFuture::from(engine.state.next_release().map(sleep_until));
         tokio::select! {
             () = shutdown.cancelled() => return,
             _ = tick.tick() => {
@@ -153,6 +156,7 @@ pub async fn run(context: Context, inputs: Inputs, outputs: Outputs) {
                     leader.wake(wake, &mut engine.state);
                 }
             }
+            Some(()) = release => {}
             () = tokio::task::yield_now(), if busy => {}
         }
         engine.advance(&watches);
@@ -173,7 +177,7 @@ impl Engine {
     }
 
     fn tick(&mut self) {
-        self.state.expire_quarantine(self.context.settings.quarantine);
+        self.state.expire(self.context.settings.quarantine);
         self.state.take_census();
         if let Some(leader) = &mut self.leader {
             leader.tick();

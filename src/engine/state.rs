@@ -11,12 +11,13 @@ use tracing::warn;
 use super::{
     census::{Census, Facts},
     queue::FairQueue,
+    throttle::Throttle,
     unix_time,
 };
 use crate::{
     api::{
         Change, Kind, Object, ObjectRef, condition, gateway::Gateway, gateway_service::GatewayService,
-        kept_parameters::KeptParameters,
+        kept_parameters::KeptParameters, route,
     },
     envoy::Resource,
     fleet::FleetId,
@@ -56,6 +57,8 @@ pub struct State {
     pub journeys: Journeys,
     cache: Cache,
     unresolved: FairQueue<ObjectKey>,
+    /// The Gateways that it holds count as settled, as they would if the watch of routes were a little slower.
+    throttle: Throttle,
     /// Gateways that wait for an on-demand object.
     waiting: HashSet<ObjectKey>,
     /// The kinds that are not current, and why.
@@ -77,6 +80,7 @@ impl State {
             unpublished: Unpublished::default(),
             cache,
             unresolved: FairQueue::default(),
+            throttle: Throttle::default(),
             waiting: HashSet::new(),
             behind: Kind::ALL.iter().map(|kind| (*kind, "not listed yet".to_owned())).collect(),
             listed: false,
@@ -126,6 +130,7 @@ impl State {
         let objects = &mut self.changes.objects;
         match reference.kind {
             Kind::Gateway => {
+                self.census.review(&reference.key);
                 let sighting = after.map(|gateway| sight_gateway(gateway, controller));
                 self.ledger.see_gateway(&reference.key, sighting, unix_time());
                 // A class has a finalizer while it has Gateways.
@@ -157,13 +162,18 @@ impl State {
             }
             _ => {}
         }
-        let effects = self.translator.apply(change);
+        let mut effects = self.translator.apply(change);
         if self.synced {
+            let is_route = route::KINDS.contains(&cause.object.kind);
             // A Gateway's status alone can change what is served, since its ports are there.
             let own = (cause.object.kind == Kind::Gateway).then(|| cause.object.key.clone());
             let fed = effects.endpoints.iter().map(|(gateway, _)| gateway);
             self.journeys
                 .begin(cause, effects.gateways.iter().chain(fed).chain(&own).collect::<BTreeSet<_>>());
+            if is_route {
+                let now = tokio::time::Instant::now();
+                effects.gateways.retain(|key| self.unresolved.contains(key) || self.throttle.admit(key, now));
+            }
         }
         self.absorb(effects);
     }
@@ -196,6 +206,9 @@ impl State {
     /// Resolves the Gateway whose turn it is. Returns whether there was one.
     pub fn resolve_next(&mut self) -> bool {
         self.absorb_ledger();
+        while let Some(key) = self.throttle.release(tokio::time::Instant::now()) {
+            self.unresolved.push(key.namespace.clone(), key);
+        }
         let next = self.listed.then(|| self.unresolved.pop()).flatten();
         if let Some(key) = &next {
             self.resolve(key);
@@ -222,6 +235,7 @@ impl State {
         } else {
             self.waiting.remove(key);
         }
+        self.census.review(key);
         self.unpublished.resolved.insert(key.clone());
         self.changes.objects.insert(ObjectRef::new(Kind::Gateway, key.clone()));
         self.changes.fleets.extend(fleet);
@@ -234,7 +248,12 @@ impl State {
 
     /// What led to a Gateway's present translation, unless more is to come of it.
     pub fn take_journey(&mut self, key: &ObjectKey) -> Option<Journey> {
-        self.is_settled(key).then(|| self.journeys.take(key)).flatten()
+        (self.is_settled(key) && !self.throttle.holds(key)).then(|| self.journeys.take(key)).flatten()
+    }
+
+    /// When there will be work even without an event.
+    pub fn next_release(&self) -> Option<tokio::time::Instant> {
+        self.throttle.next_release()
     }
 
     pub fn has_work(&self) -> bool {
@@ -250,7 +269,8 @@ impl State {
         mem::take(&mut self.interests)
     }
 
-    pub fn expire_quarantine(&mut self, quarantine: Duration) {
+    pub fn expire(&mut self, quarantine: Duration) {
+        self.throttle.sweep(tokio::time::Instant::now());
         self.ledger.expire(unix_time().saturating_sub(quarantine.as_secs() + 1));
     }
 

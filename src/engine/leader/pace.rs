@@ -44,13 +44,20 @@ impl Pace {
         self.held.remove(target);
     }
 
-    /// Starts a new count, and gives the objects that wait.
+    /// Starts a new count, and gives the objects that wait: of a churning namespace, as many as it may write.
     pub fn tick(&mut self) -> Vec<ObjectRef> {
         self.namespaces.retain(|_, activity| {
             *activity = Activity { churned_last_tick: activity.demand > CALM_DEMAND, ..Activity::default() };
             activity.churned_last_tick
         });
-        self.held.keys().cloned().collect()
+        let mut turns: HashMap<&str, u32> = self.namespaces.keys().map(|name| (&**name, 0)).collect();
+        let has_turn = |target: &&ObjectRef| {
+            turns.get_mut(&*target.key.namespace).is_none_or(|taken| {
+                *taken += 1;
+                *taken <= WRITES_WHILE_CHURNING
+            })
+        };
+        self.held.keys().filter(has_turn).cloned().collect()
     }
 }
 

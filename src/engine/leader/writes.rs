@@ -8,6 +8,7 @@ use kube::{
     core::Request,
     runtime::events::{Event, EventType, Recorder, Reporter},
 };
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 
 use crate::{
@@ -93,11 +94,11 @@ impl Writer {
         Self { collections: context.collections.clone(), recorder }
     }
 
-    async fn send(
+    async fn send<T: DeserializeOwned>(
         &self,
         target: &ObjectRef,
         build: impl FnOnce(Request, &str) -> Built,
-    ) -> Result<Value, WriteError> {
+    ) -> Result<T, WriteError> {
         let request = build(self.collections.request(target.kind, &target.key.namespace), &target.key.name);
         count_write(target.kind.name());
         Ok(self.collections.client.request(request.map_err(kube::Error::BuildRequest)?).await?)
@@ -108,7 +109,7 @@ impl Writer {
     }
 
     pub async fn patch(&self, target: &ObjectRef, patch: &Value) -> Result<(), WriteError> {
-        self.send(target, |all, name| all.patch(name, &Self::as_berth(), &Patch::Merge(patch)))
+        self.send::<IgnoredAny>(target, |all, name| all.patch(name, &Self::as_berth(), &Patch::Merge(patch)))
             .await
             .map(drop)
     }
@@ -117,7 +118,7 @@ impl Writer {
         let build = |all: Request, name: &str| {
             all.patch_subresource("status", name, &Self::as_berth(), &Patch::Merge(patch))
         };
-        self.send(target, build).await.map(drop)
+        self.send::<IgnoredAny>(target, build).await.map(drop)
     }
 
     pub async fn apply(&self, target: &ObjectRef, object: &Value) -> Result<Value, WriteError> {
