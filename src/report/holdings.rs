@@ -31,7 +31,7 @@ impl Pool {
 
 /// One Envoy's, sorted by Gateway.
 #[derive(Debug, Default, Clone)]
-pub struct Holdings(Vec<Arc<Pair>>);
+pub(super) struct Holdings(Vec<Arc<Pair>>);
 
 impl Holdings {
     fn position(&self, gateway: &ObjectKey) -> Result<usize, usize> {
@@ -46,11 +46,7 @@ impl Holdings {
         self.0.iter().map(|held| (&held.0, &held.1))
     }
 
-    pub fn values(&self) -> impl Iterator<Item = &Acceptance> {
-        self.iter().map(|(_, acceptance)| acceptance)
-    }
-
-    pub(super) fn set(&mut self, gateway: ObjectKey, acceptance: Option<Acceptance>, pool: &mut Pool) {
+    pub fn set(&mut self, gateway: ObjectKey, acceptance: Option<Acceptance>, pool: &mut Pool) {
         let place = self.position(&gateway).map_or_else(|at| at..at, |at| at..at + 1);
         self.0.splice(place, acceptance.map(|acceptance| pool.share((gateway, acceptance))));
     }

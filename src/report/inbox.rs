@@ -15,7 +15,7 @@ use tonic_prost::ProstCodec;
 
 use super::{
     Arrival, Ledger, Report,
-    wire::{Frame, MAX_FRAME_BYTES},
+    wire::{Frame, MAX_FRAME_BYTES, Snapshot},
 };
 use crate::lease::Term;
 
@@ -95,7 +95,7 @@ impl Tray {
     /// Returns why the stream ended.
     async fn take(self, mut frames: Streaming<Frame>) -> Status {
         let reading = async {
-            let mut snapshot = Some(Vec::new());
+            let mut snapshot = Some(Snapshot::default());
             while let Some(frame) = frames.message().await? {
                 let reports = frame
                     .reports()
@@ -104,8 +104,8 @@ impl Tray {
                     Some(parts) => parts.extend(reports),
                     None => self.changes(reports),
                 }
-                if let Some(reports) = snapshot.take_if(|_| frame.completes_snapshot) {
-                    self.snapshot(reports);
+                if let Some(whole) = snapshot.take_if(|_| frame.completes_snapshot) {
+                    self.snapshot(whole.reports);
                 }
             }
             Ok(Status::aborted("the member ended its stream"))

@@ -8,7 +8,10 @@ use std::{
 
 use tokio::sync::mpsc;
 
-use super::{Acceptance, Holdings, Rejection, Report, holdings::Pool};
+use super::{
+    Acceptance, Rejection, Report,
+    holdings::{Holdings, Pool},
+};
 use crate::{fleet::NodeId, key::ObjectKey};
 
 /// The most reports in one batch.
@@ -21,7 +24,7 @@ pub struct Ledger(Arc<Mutex<State>>);
 
 #[derive(Default)]
 struct State {
-    envoys: BTreeMap<NodeId, Envoy>,
+    envoys: BTreeMap<NodeId, Stream>,
     pool: Pool,
     reader: Option<mpsc::Sender<Vec<Report>>>,
 }
@@ -29,27 +32,34 @@ struct State {
 pub struct Envoy {
     pub connected: SystemTime,
     pub ready: bool,
-    pub gateways: Holdings,
+    pub gateways: BTreeMap<ObjectKey, Acceptance>,
     /// Kept for as long as the stream lasts, even once it has been put right.
     pub last_rejection: Option<(SystemTime, Rejection)>,
 }
 
 impl Default for Envoy {
     fn default() -> Self {
-        Self {
-            connected: SystemTime::now(),
-            ready: false,
-            gateways: Holdings::default(),
-            last_rejection: None,
-        }
+        Self { connected: SystemTime::now(), ready: false, gateways: BTreeMap::new(), last_rejection: None }
     }
 }
 
-impl Envoy {
+/// An [`Envoy`] as it is kept: its Gateways are apart, in a form that its fleet shares.
+#[derive(Default)]
+struct Stream {
+    envoy: Envoy,
+    gateways: Holdings,
+}
+
+impl Stream {
+    fn whole(&self) -> Envoy {
+        let gateways = self.gateways.iter().map(|(key, held)| (key.clone(), held.clone())).collect();
+        Envoy { gateways, last_rejection: self.envoy.last_rejection.clone(), ..self.envoy }
+    }
+
     fn hold(&mut self, gateway: ObjectKey, acceptance: Acceptance, pool: &mut Pool) {
         let known = self.gateways.get(&gateway).map_or(&[][..], |known| &known.rejections);
         if let Some(new) = acceptance.rejections.iter().find(|rejection| !known.contains(rejection)) {
-            self.last_rejection = Some((SystemTime::now(), new.clone()));
+            self.envoy.last_rejection = Some((SystemTime::now(), new.clone()));
         }
         self.gateways.set(gateway, Some(acceptance), pool);
     }
@@ -67,13 +77,15 @@ impl Ledger {
         let state = &mut *self.lock();
         for report in batch.iter().cloned() {
             match report {
-                Report::Connected { node, ready } => state.envoys.entry(node).or_default().ready = ready,
+                Report::Connected { node, ready } => {
+                    state.envoys.entry(node).or_default().envoy.ready = ready
+                }
                 Report::Gateway { node, gateway, acceptance: Some(acceptance) } => {
                     state.envoys.entry(node).or_default().hold(gateway, acceptance, &mut state.pool);
                 }
                 Report::Gateway { node, gateway, acceptance: None } => {
-                    if let Some(envoy) = state.envoys.get_mut(&node) {
-                        envoy.gateways.set(gateway, None, &mut state.pool);
+                    if let Some(stream) = state.envoys.get_mut(&node) {
+                        stream.gateways.set(gateway, None, &mut state.pool);
                     }
                 }
                 Report::Disconnected { node } => drop(state.envoys.remove(&node)),
@@ -85,7 +97,8 @@ impl Ledger {
     /// Reads each Envoy in turn. Reports wait for the reading of one Envoy at most.
     pub fn each<T>(&self, read: impl Fn(&NodeId, &Envoy) -> T) -> Vec<T> {
         let nodes: Vec<NodeId> = self.lock().envoys.keys().cloned().collect();
-        nodes.iter().filter_map(|node| Some(read(node, self.lock().envoys.get(node)?))).collect()
+        let envoy = |node| self.lock().envoys.get(node).map(Stream::whole);
+        nodes.iter().filter_map(|node| Some(read(node, &envoy(node)?))).collect()
     }
 
     /// There is one reader at a time: this ends the one before.
@@ -94,9 +107,9 @@ impl Ledger {
         let mut state = self.lock();
         state.reader = Some(reader);
         let mut snapshot = Vec::new();
-        for (node, envoy) in &state.envoys {
+        for (node, Stream { envoy, gateways }) in &state.envoys {
             snapshot.push(Report::Connected { node: node.clone(), ready: false });
-            snapshot.extend(envoy.gateways.iter().map(|(gateway, acceptance)| Report::Gateway {
+            snapshot.extend(gateways.iter().map(|(gateway, acceptance)| Report::Gateway {
                 node: node.clone(),
                 gateway: gateway.clone(),
                 acceptance: Some(acceptance.clone()),

@@ -8,7 +8,6 @@ mod message;
 mod tally;
 mod wire;
 
-pub use holdings::Holdings;
 pub(crate) use inbox::Inbox;
 pub use ledger::{Envoy, Ledger};
 pub(crate) use link::Link;

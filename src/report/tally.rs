@@ -5,7 +5,10 @@ use std::{
     sync::Arc,
 };
 
-use super::{Acceptance, Arrival, Holdings, Rejection, Report, holdings::Pool};
+use super::{
+    Acceptance, Arrival, Rejection, Report,
+    holdings::{Holdings, Pool},
+};
 use crate::{fleet::FleetId, key::ObjectKey};
 
 #[derive(Debug, Default)]

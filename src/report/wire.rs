@@ -2,7 +2,12 @@
 //!
 //! The gRPC method's name holds the version. Within one, a report may gain only fields that can be ignored.
 
+use std::hash::Hash;
+
+use ahash::HashSet;
+
 use super::{Report, ledger::BATCH};
+use crate::{fleet::NodeId, key::ObjectKey};
 
 pub(crate) const METHOD: &str = "/berth.report.v1.Reports/Stream";
 pub(super) const MAX_FRAME_BYTES: usize = 64 << 20;
@@ -35,12 +40,38 @@ impl Frame {
     }
 }
 
+/// A snapshot as it arrives. It names each Envoy and each Gateway hundreds of times, so their names are kept once.
+#[derive(Default)]
+pub(super) struct Snapshot {
+    pub reports: Vec<Report>,
+    nodes: HashSet<NodeId>,
+    gateways: HashSet<ObjectKey>,
+}
+
+impl Snapshot {
+    pub fn extend(&mut self, reports: Vec<Report>) {
+        for mut report in reports {
+            if let Report::Gateway { node, gateway, .. } = &mut report {
+                share(node, &mut self.nodes);
+                share(gateway, &mut self.gateways);
+            }
+            self.reports.push(report);
+        }
+    }
+}
+
+fn share<T: Clone + Eq + Hash>(name: &mut T, known: &mut HashSet<T>) {
+    match known.get(name) {
+        Some(first) => name.clone_from(first),
+        None => drop(known.insert(name.clone())),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::{
         envoy::ResourceKind,
-        fleet::NodeId,
         report::{Acceptance, Rejection},
     };
 

@@ -1,6 +1,7 @@
 //! Benchmarks that need a cluster or the test bed. `./dev bench` builds and runs them.
 
 mod compare;
+mod count;
 mod fairness;
 mod floor;
 mod plot;

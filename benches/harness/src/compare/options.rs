@@ -2,7 +2,9 @@
 
 use std::{path::PathBuf, str::FromStr, time::Duration};
 
-use clap::{Args, ValueEnum, builder::RangedU64ValueParser};
+use clap::{Args, ValueEnum};
+
+use crate::count::count;
 
 #[derive(Args)]
 pub struct Options {
@@ -18,19 +20,19 @@ pub struct Options {
     #[arg(long, value_delimiter = ',', default_value = "routes,gateways")]
     pub(super) parts: Vec<Part>,
     /// Routes on the one Gateway.
-    #[arg(long, default_value_t = 1000, value_parser = positive())]
+    #[arg(long, default_value_t = 1000, value_parser = count(1..))]
     pub(super) routes: usize,
     /// New routes to time, and as many endpoint changes.
-    #[arg(long, default_value_t = 20, value_parser = positive())]
+    #[arg(long, default_value_t = 20, value_parser = count(1..))]
     pub(super) changes: usize,
     /// Gateways on port 80.
-    #[arg(long, default_value_t = 50, value_parser = positive())]
+    #[arg(long, default_value_t = 50, value_parser = count(1..))]
     pub(super) gateways: usize,
     /// Further Gateways to time, one after another.
-    #[arg(long, default_value_t = 3, value_parser = positive())]
+    #[arg(long, default_value_t = 3, value_parser = count(1..))]
     pub(super) more_gateways: usize,
     /// Requests in each round of load.
-    #[arg(long, default_value_t = 10_000, value_parser = positive())]
+    #[arg(long, default_value_t = 10_000, value_parser = count(1..))]
     pub(super) requests: usize,
     /// How long after a change is served its CPU is still counted. Idle CPU is taken over 20 times as long.
     #[arg(long, default_value = "500ms", value_parser = humantime::parse_duration)]
@@ -44,10 +46,6 @@ pub struct Options {
     /// The directory for the table, the JSON and the plots.
     #[arg(long, default_value = "target/bench")]
     pub(super) out: PathBuf,
-}
-
-fn positive() -> RangedU64ValueParser<usize> {
-    RangedU64ValueParser::new().range(1..)
 }
 
 #[derive(Clone, Copy, ValueEnum)]

@@ -14,26 +14,21 @@ use std::{fs, path::PathBuf};
 
 use anyhow::{Context, Result};
 use berth_testbed::Bed;
-use clap::builder::RangedU64ValueParser;
 
 use self::{report::Report, stage::Stage, way::Way};
-use crate::progress;
+use crate::{count::count, progress};
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The sizes of the Gateway. Each route has its own hostname, cluster and endpoint.
-    #[arg(long, value_delimiter = ',', default_value = "2,100,1000,5000", value_parser = positive())]
+    #[arg(long, value_delimiter = ',', default_value = "2,100,1000,5000", value_parser = count(1..))]
     routes: Vec<usize>,
     /// How many changes of each kind make a median.
-    #[arg(long, default_value_t = 20, value_parser = positive())]
+    #[arg(long, default_value_t = 20, value_parser = count(1..))]
     changes: usize,
     /// Write floor.json and floor.svg here.
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
-}
-
-fn positive() -> RangedU64ValueParser<usize> {
-    RangedU64ValueParser::new().range(1..)
 }
 
 pub fn run(args: Args) -> Result<()> {

@@ -1,4 +1,5 @@
-//! A cluster's life with three replicas: everything is created, rests, changes, reconnects and starts cold.
+//! A cluster's life with three replicas: everything is created, rests, changes, reconnects, starts cold and
+//! loses its leader.
 
 use std::time::Instant;
 
@@ -25,7 +26,7 @@ pub struct Life {
     pub create_cpu_s: f64,
     pub busiest_idle_percent: f64,
     pub resident_mib: f64,
-    /// Over all of the steps.
+    /// Over all of the steps but the failover.
     pub peak_mib: f64,
     pub real_envoy_private_mib: f64,
     pub route_edit: Change,
@@ -34,6 +35,16 @@ pub struct Life {
     pub cold_start_s: f64,
     /// Until every Envoy is served again.
     pub cold_start_cpu_s: f64,
+    pub failover: Failover,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Failover {
+    /// Until the two others serve every Envoy.
+    pub seconds: f64,
+    pub resources_sent: u64,
+    pub writes: usize,
+    pub peak_mib: f64,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -75,6 +86,9 @@ pub async fn live(site: &mut Site<'_>, args: &Args) -> Result<Life> {
     site.calm().await?;
     let cold = site.usage()?;
     usages.extend(&cold);
+
+    progress::say("killing the leader");
+    let failover = fail_over(site).await?;
     Ok(Life {
         gateways: site.shape.gateways,
         envoys: site.shape.envoys(),
@@ -89,6 +103,21 @@ pub async fn live(site: &mut Site<'_>, args: &Args) -> Result<Life> {
         reconnect,
         cold_start_s,
         cold_start_cpu_s: cold.iter().map(|usage| usage.cpu.as_secs_f64()).sum(),
+        failover,
+    })
+}
+
+async fn fail_over(site: &mut Site<'_>) -> Result<Failover> {
+    let writes = site.bed.writes_but_leases().len();
+    site.crowd.reset();
+    let seconds = site.kill_leader().await?.as_secs_f64();
+    site.calm().await?;
+    site.bed.heartbeats(2).await;
+    Ok(Failover {
+        seconds,
+        resources_sent: site.crowd.counts().resources,
+        writes: site.bed.writes_but_leases().len() - writes,
+        peak_mib: most(site.usage()?.iter().map(|usage| mebibytes(usage.peak))),
     })
 }
 

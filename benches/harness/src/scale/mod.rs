@@ -15,7 +15,6 @@ use std::{fs, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result};
 use berth_testbed::Bed;
-use clap::builder::RangedU64ValueParser;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::{Deserialize, Serialize};
 
@@ -24,6 +23,7 @@ use self::{
     site::{Shape, Site},
     sweep::Load,
 };
+use crate::count::count;
 
 /// Only decides how soon a run that is stuck fails.
 const PATIENCE: Duration = Duration::from_mins(10);
@@ -31,22 +31,22 @@ const PATIENCE: Duration = Duration::from_mins(10);
 #[derive(clap::Args)]
 pub struct Args {
     /// Gateways on shared fleets. Each has 2 routes, and each route 5 endpoints
-    #[arg(long, default_value_t = 5000, value_parser = within(10..=100_000))]
+    #[arg(long, default_value_t = 5000, value_parser = count(10..=100_000))]
     gateways: usize,
     /// The Envoys of those fleets
-    #[arg(long, default_value_t = 1000, value_parser = within(10..=100_000))]
+    #[arg(long, default_value_t = 1000, value_parser = count(10..=100_000))]
     envoys: usize,
     /// Gateways with one Envoy each
-    #[arg(long, default_value_t = 1000, value_parser = within(3..=100_000))]
+    #[arg(long, default_value_t = 1000, value_parser = count(3..=100_000))]
     dedicated: usize,
     /// The numbers of replicas to churn against. Each is compared with the first
-    #[arg(long, value_delimiter = ',', default_value = "1,2,4,8", value_parser = within(1..=32))]
+    #[arg(long, value_delimiter = ',', default_value = "1,2,4,8", value_parser = count(1..=32))]
     replicas: Vec<usize>,
     /// The edits of each churn, at 100 a second
-    #[arg(long, default_value_t = 1500, value_parser = within(1..=1_000_000))]
+    #[arg(long, default_value_t = 1500, value_parser = count(1..=1_000_000))]
     edits: usize,
     /// How many single changes are timed
-    #[arg(long, default_value_t = 40, value_parser = within(1..=10_000))]
+    #[arg(long, default_value_t = 40, value_parser = count(1..=10_000))]
     changes: usize,
     /// How long CPU at rest is measured
     #[arg(long, default_value = "20s", value_parser = humantime::parse_duration)]
@@ -57,10 +57,6 @@ pub struct Args {
     /// Where the table, the JSON and the plots go
     #[arg(long, default_value = "target/bench")]
     out: PathBuf,
-}
-
-fn within(range: std::ops::RangeInclusive<u64>) -> RangedU64ValueParser<usize> {
-    range.into()
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]

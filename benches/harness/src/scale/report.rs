@@ -12,7 +12,7 @@ use crate::{
 
 type Measure<T> = (&'static str, fn(&T) -> f64);
 
-const LIFE: [Measure<Life>; 23] = [
+const LIFE: [Measure<Life>; 27] = [
     ("Gateways", |it| it.gateways as f64),
     ("Envoys", |it| it.envoys as f64),
     ("route edit, to a real Envoy's answer, ms", |it| it.route_edit.served_ms),
@@ -36,6 +36,10 @@ const LIFE: [Measure<Life>; 23] = [
     ("all reconnect, resources resent", |it| it.reconnect.resources_sent as f64),
     ("all reconnect, writes but Leases", |it| it.reconnect.writes as f64),
     ("all reconnect, leaders lost", |it| it.reconnect.terms_ended as f64),
+    ("leader killed, until all are served, s", |it| it.failover.seconds),
+    ("leader killed, resources resent", |it| it.failover.resources_sent as f64),
+    ("leader killed, writes but Leases", |it| it.failover.writes as f64),
+    ("leader killed, larger survivor's peak, MiB", |it| it.failover.peak_mib),
 ];
 
 const SHARDED: [Measure<Load>; 4] = [
@@ -62,8 +66,11 @@ pub fn write(runs: &[(Run, Figures)], out: &Path) -> Result<()> {
     if !sweeps.is_empty() {
         plot::write(&out.join("scale.svg"), &SHARDED.map(|measure| panel(measure, &sweeps)))?;
     }
-    for (run, Life { reconnect, .. }) in lives {
-        ensure!(reconnect.resources_sent == 0, "{run:?}: reconnecting Envoys were sent what they held");
+    for (run, Life { reconnect, failover, .. }) in lives {
+        ensure!(
+            reconnect.resources_sent + failover.resources_sent == 0,
+            "{run:?}: reconnecting Envoys were sent what they held"
+        );
     }
     Ok(())
 }

@@ -102,6 +102,29 @@ impl<'a> Site<'a> {
         self.running.drain(..).try_for_each(|replica| Ok(fs::remove_dir_all(replica.cache_directory())?))
     }
 
+    /// Waits until the others have a leader and serve every Envoy. Returns how long the latter took.
+    pub async fn kill_leader(&mut self) -> Result<Duration> {
+        let leader = self.bed.leader().await;
+        self.running.retain(|replica| replica.name != leader.name);
+        let start = Instant::now();
+        leader.kill();
+        within(PATIENCE, "the others to serve every Envoy", async || {
+            let streams: u64 = self.streams().await.iter().sum();
+            ensure!(streams == self.shape.envoys() as u64, "they serve {streams}");
+            Ok(())
+        })
+        .await?;
+        let took = start.elapsed();
+        within(PATIENCE, "another leader", async || self.bed.try_leader().await).await?;
+        fs::remove_dir_all(leader.cache_directory())?;
+        Ok(took)
+    }
+
+    /// Of each running replica.
+    pub async fn streams(&self) -> Vec<u64> {
+        join_all(self.running.iter().map(|replica| replica.metric("berth_xds_streams"))).await
+    }
+
     /// Starts more replicas at once, and waits until they are ready.
     pub async fn add_replicas(&mut self, count: usize) {
         let new = &self.bed.replicas()[self.running.len()..][..count];

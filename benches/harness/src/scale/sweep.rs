@@ -1,7 +1,6 @@
 //! The same churn against more and more replicas, once with no Envoy connected and once with all.
 
 use anyhow::Result;
-use futures::future::join_all;
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -43,7 +42,7 @@ pub async fn sweep(site: &mut Site<'_>, args: &Args) -> Result<Vec<Load>> {
         site.calm().await?;
         site.crowd.reset();
         let served = churn(site, args, 2 * position + 2).await?;
-        let streams = join_all(site.running.iter().map(|replica| replica.metric("berth_xds_streams"))).await;
+        let streams = site.streams().await;
         let memory = site.usage()?.into_iter().zip(&before);
         loads.push(Load {
             replicas,

@@ -1,0 +1,9 @@
+//! The parser of a flag that counts something.
+
+use std::ops::RangeBounds;
+
+use clap::builder::RangedU64ValueParser;
+
+pub fn count(range: impl RangeBounds<u64>) -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(range)
+}
