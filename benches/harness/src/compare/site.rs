@@ -150,7 +150,7 @@ impl Site {
             let all = pods.list_metadata(&ListParams::default()).await?.into_iter().map(|pod| pod.metadata);
             let mut left = all.filter(|pod| pod.uid.as_ref().is_some_and(|uid| proxies.contains(uid)));
             let ending = left.find(|pod| pod.deletion_timestamp.is_some() || start.elapsed() < LINGER);
-            ensure!(ending.is_none(), "{:?} is left", ending.and_then(|pod| pod.name));
+            ensure!(ending.is_none(), "{} is left", ending.and_then(|pod| pod.name).unwrap_or_default());
             Ok(())
         })
         .await

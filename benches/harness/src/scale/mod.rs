@@ -57,6 +57,9 @@ pub struct Args {
     /// Where the table, the JSON and the plots go
     #[arg(long, default_value = "target/bench")]
     out: PathBuf,
+    /// Measure nothing, and make the table and the plots from the JSON that --runs left in --out
+    #[arg(long)]
+    redraw: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -82,7 +85,7 @@ pub fn run(args: &Args) -> Result<()> {
     fs::create_dir_all(&args.out).with_context(|| format!("--out {}", args.out.display()))?;
     let mut all = Vec::new();
     let file = |run: Run| args.out.join(format!("scale-{run:?}.json").to_lowercase());
-    for run in args.runs.iter().copied() {
+    for run in args.runs.iter().copied().filter(|_| !args.redraw) {
         let shape = match run {
             Run::Tenth => Shape { gateways: args.gateways / 10, shared_envoys: Some(args.envoys / 10) },
             Run::Whole => Shape { gateways: args.gateways, shared_envoys: Some(args.envoys) },
@@ -95,7 +98,8 @@ pub fn run(args: &Args) -> Result<()> {
         });
     }
     for run in args.runs.iter().copied() {
-        all.push((run, serde_json::from_slice(&fs::read(file(run))?)?));
+        let text = fs::read(file(run)).with_context(|| format!("reading {}", file(run).display()))?;
+        all.push((run, serde_json::from_slice(&text)?));
     }
     report::write(&all, &args.out)
 }
