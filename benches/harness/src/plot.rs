@@ -126,7 +126,9 @@ fn draw_lines(area: &Area, across: &str, series: &[Series]) -> Result<()> {
             .label(name)
             .legend(move |(x, y)| PathElement::new([(x, y), (x + 16, y)], style));
     }
+    let falls = series.iter().all(|(_, points)| points.first().map(|it| it.1) > points.last().map(|it| it.1));
+    let corner = if falls { SeriesLabelPosition::UpperRight } else { SeriesLabelPosition::UpperLeft };
     let mut legend = chart.configure_series_labels();
-    legend.position(SeriesLabelPosition::UpperLeft).label_font((FONT, 14)).background_style(WHITE.mix(0.8));
+    legend.position(corner).label_font((FONT, 14)).background_style(WHITE.mix(0.8));
     Ok(legend.draw()?)
 }
