@@ -101,7 +101,9 @@ impl Spec for Gateway {
     const KEEPS_STATUS: bool = true;
 
     fn decode(object: &Value) -> Result<Self, DecodeError> {
-        field(object, "spec")
+        let mut gateway: Self = field(object, "spec")?;
+        gateway.listeners.shrink_to_fit();
+        Ok(gateway)
     }
 
     fn links(&self, _meta: &Meta) -> Vec<ObjectRef> {

@@ -6,6 +6,9 @@ use std::{
     sync::Arc,
 };
 
+/// A start queues every object, and most of that room is not needed again.
+const KEPT_ROOM: usize = 256;
+
 /// An item is in it at most once.
 #[derive(Debug)]
 pub struct FairQueue<T> {
@@ -41,6 +44,11 @@ impl<T: Clone + Eq + Hash> FairQueue<T> {
                 self.lanes.remove(&namespace);
             } else {
                 self.turns.push_back(namespace);
+            }
+            if self.turns.is_empty() {
+                self.turns.shrink_to(KEPT_ROOM);
+                self.lanes.shrink_to(KEPT_ROOM);
+                self.queued.shrink_to(KEPT_ROOM);
             }
             if let Some(item) = item.filter(|item| self.queued.remove(item)) {
                 return Some(item);

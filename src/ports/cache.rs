@@ -25,6 +25,7 @@ const FORMAT: &str = "1";
 const RECORD: &str = "record/";
 const RELEASED: &str = "released/";
 const MEMORY_BYTES: u64 = 2 << 20;
+const MOST_IN_BATCH: usize = 256;
 
 #[derive(Debug, thiserror::Error)]
 pub enum CacheError {
@@ -162,17 +163,26 @@ fn encode(memo: Memo) -> (String, Option<String>) {
     }
 }
 
+/// Atomic unless there are very many, as at a start: sled frees none of the pages that it replaces within a batch.
+fn write(database: &sled::Db, memos: Vec<Memo>) -> sled::Result<()> {
+    if memos.len() > MOST_IN_BATCH {
+        return memos.into_iter().try_for_each(|memo| write(database, vec![memo]));
+    }
+    let mut batch = sled::Batch::default();
+    for memo in memos {
+        match encode(memo) {
+            (key, Some(value)) => batch.insert(key.as_bytes(), value.as_bytes()),
+            (key, None) => batch.remove(key.as_bytes()),
+        }
+    }
+    database.apply_batch(batch)
+}
+
 fn write_all(database: &sled::Db, receiver: &mpsc::Receiver<Vec<Memo>>) {
     let mut failing = false;
     while let Ok(first) = receiver.recv() {
-        let mut batch = sled::Batch::default();
-        for memo in first.into_iter().chain(receiver.try_iter().flatten()) {
-            match encode(memo) {
-                (key, Some(value)) => batch.insert(key.as_bytes(), value.as_bytes()),
-                (key, None) => batch.remove(key.as_bytes()),
-            }
-        }
-        let result = database.apply_batch(batch).and_then(|()| database.flush());
+        let mut waiting = [first].into_iter().chain(receiver.try_iter());
+        let result = waiting.try_for_each(|memos| write(database, memos)).and_then(|()| database.flush());
         if let (Err(error), false) = (&result, failing) {
             warn!(%error, "cannot write the port cache; ports stay where they are");
         }
@@ -237,6 +247,15 @@ mod tests {
         cache.store(vec![Memo::Record("team-a/web".parse().unwrap(), None)]);
         drop(cache);
         assert_eq!(reopen(directory.path()).1, memos()[1..]);
+    }
+
+    #[test]
+    fn more_than_a_batch_holds_is_all_stored() {
+        let directory = tempfile::tempdir().unwrap();
+        let record = |at| Memo::Record(format!("a/{at:04}").parse().unwrap(), RECORD_TEXT.parse().ok());
+        let many: Vec<_> = (0..=MOST_IN_BATCH).map(record).collect();
+        Cache::open(directory.path()).0.store(many.clone());
+        assert_eq!(reopen(directory.path()).1, many);
     }
 
     #[test]

@@ -6,7 +6,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use super::{checks, lock, needs};
+use super::{checks, lock, needs, slot::Dormant};
 use crate::{
     envoy::{GatewayConfig, Resource, ResourceKind, Version},
     key::ObjectKey,
@@ -63,7 +63,12 @@ pub struct Published {
     pub ports: BTreeMap<Arc<str>, u16>,
     /// Sorted by kind and name. One that has not changed is the same as in the configuration before.
     entries: Box<[Arc<Entry>]>,
+    /// What the last stream to shelve it held.
+    dormant: Mutex<DormantSlots>,
 }
+
+/// For each entry of a configuration, unless the Envoy does not subscribe to that.
+pub type DormantSlots = Arc<Vec<Option<Dormant>>>;
 
 impl Published {
     /// `None` if it is the same as `before`. Only listeners and clusters that changed are decoded.
@@ -92,7 +97,16 @@ impl Published {
             (old.stamp, &old.ports) == (stamp, &ports)
                 && old.entries.iter().map(Arc::as_ptr).eq(entries.iter().map(Arc::as_ptr))
         };
-        (!before.is_some_and(is_same)).then_some(Self { stamp, ports, entries })
+        (!before.is_some_and(is_same)).then(|| Self { stamp, ports, entries, dormant: Mutex::default() })
+    }
+
+    /// A fleet's Envoys nearly always hold the same, so their streams keep one copy between them.
+    pub fn share(&self, slots: Vec<Option<Dormant>>) -> DormantSlots {
+        let mut last = lock(&self.dormant);
+        if **last != slots {
+            *last = Arc::new(slots);
+        }
+        last.clone()
     }
 
     pub fn get(&self, kind: ResourceKind, name: &str) -> Option<&Entry> {

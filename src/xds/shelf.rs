@@ -9,9 +9,8 @@ use ahash::HashMap;
 
 use super::{
     ledger::Ledger,
-    published::{Prefix, Published},
+    published::{DormantSlots, Prefix, Published},
     rollout::{Rollout, Rollouts},
-    slot::Dormant,
 };
 
 /// Taking a Gateway down costs its size, which a change of a larger one must not.
@@ -19,8 +18,7 @@ const MOST_RESOURCES: usize = 32;
 
 struct Shelved {
     config: Arc<Published>,
-    /// For each of its entries, unless the Envoy does not subscribe to that.
-    slots: Box<[Option<Dormant>]>,
+    slots: DormantSlots,
 }
 
 #[derive(Default)]
@@ -37,7 +35,7 @@ impl Shelf {
         });
         let Some(slots) = slots.collect() else { return false };
         config.entries().iter().for_each(|entry| ledger.forget(entry.kind, &entry.name));
-        self.0.insert(prefix.clone(), Shelved { config: config.clone(), slots });
+        self.0.insert(prefix.clone(), Shelved { config: config.clone(), slots: config.share(slots) });
         true
     }
 
@@ -54,7 +52,7 @@ impl Shelf {
 
 impl Shelved {
     fn restore(self, ledger: &mut Ledger) -> Box<Rollout> {
-        for (entry, dormant) in self.config.entries().iter().zip(self.slots) {
+        for (entry, dormant) in self.config.entries().iter().zip(self.slots.iter().copied()) {
             if let Some(dormant) = dormant
                 && let Some(slot) = ledger.admit(entry.kind, &entry.name, Some(&entry.name))
             {

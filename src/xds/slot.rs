@@ -63,7 +63,7 @@ pub struct Slot {
 }
 
 /// All that there is to a slot with nothing under way and nothing amiss.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Dormant {
     held: Held,
     inherited: bool,
