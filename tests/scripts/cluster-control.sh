@@ -13,10 +13,10 @@ ECHO_IMAGES=$(printf 'registry.k8s.io/gateway-api/conformance/echo-basic:%s,' v0
 NONROOT=65532:65532
 PATH=$PATH:/usr/sbin:/sbin
 
-# Program: its Debian package. These work with the kernel, and conda-forge does not have them all.
+# Program: its Debian package. Most work with the kernel, and conda-forge does not have them all.
 declare -A SYSTEM_PACKAGES=(
   [containerd]=containerd [ctr]=containerd [runc]=runc [ip]=iproute2 [iptables]=iptables
-  [conntrack]=conntrack [openssl]=openssl [sysctl]=procps [pgrep]=procps
+  [conntrack]=conntrack [openssl]=openssl [sysctl]=procps [pgrep]=procps [curl]=curl
 )
 
 # await WHAT COMMAND...

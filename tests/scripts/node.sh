@@ -61,6 +61,7 @@ start_api_server() {
   local token
   token=$(openssl rand -hex 16)
   echo "$token,admin,admin,system:masters" >tokens.csv
+  echo "Authorization: Bearer $token" >authorization
   openssl genrsa -out accounts.key 2048
   openssl req -x509 -newkey rsa:2048 -nodes -days 30 -subj /CN=kubernetes -keyout tls.key -out tls.crt \
     -addext "subjectAltName=IP:127.0.0.1,IP:$NODE_IP,IP:$SERVICES.0.1,DNS:kubernetes.default.svc" \
@@ -156,8 +157,11 @@ assign_balancer_addresses() {
       | select(($ip | startswith($balancers + ".")) and .status.loadBalancer.ingress[0].ip != $ip)
       | "\(.metadata.namespace) \(.metadata.name) \($ip)"' |
     while read -r namespace name ip; do
-      kubectl --namespace "$namespace" patch service "$name" --subresource=status --type=merge \
-        --patch "{\"status\": {\"loadBalancer\": {\"ingress\": [{\"ip\": \"$ip\"}]}}}" || true
+      # The time that kubectl takes to start would be in every new Gateway's.
+      curl --silent --show-error --fail --max-time 30 --noproxy '*' --cacert tls.crt --output /dev/null \
+        --request PATCH --header @authorization --header 'Content-Type: application/merge-patch+json' \
+        --data "{\"status\": {\"loadBalancer\": {\"ingress\": [{\"ip\": \"$ip\"}]}}}" \
+        "https://$NODE_IP:6443/api/v1/namespaces/$namespace/services/$name/status" || true
     done
 }
 
