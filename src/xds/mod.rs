@@ -9,7 +9,7 @@
 //! ```
 //!
 //! `rollout` decides when a resource may go, and `ledger` whether it has to. Resources are held once for
-//! the fleet, so a stream holds only their names and versions, and for a Gateway on its `shelf` only the versions.
+//! the fleet, so a stream holds only their names and versions, and for a Gateway on its `shelf` only a pointer.
 
 mod ads;
 mod checks;

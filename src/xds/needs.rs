@@ -24,7 +24,7 @@ use prost::{Message, Name};
 
 use crate::envoy::{Resource, ResourceKind};
 
-/// A cluster is taken to need the endpoints of its own name; the caller drops whatever does not exist.
+/// A cluster is taken to need the endpoints of its own name; the caller drops those if they do not exist.
 pub fn of(resource: &Resource) -> Vec<(ResourceKind, String)> {
     let mut needs = Vec::new();
     match resource.kind {

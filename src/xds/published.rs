@@ -3,10 +3,10 @@
 use std::{
     cmp::Ordering,
     collections::BTreeMap,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, Weak},
 };
 
-use super::{checks, lock, needs, slot::Dormant};
+use super::{checks, lock, needs, shelf::Shelved};
 use crate::{
     envoy::{GatewayConfig, Resource, ResourceKind, Version},
     key::ObjectKey,
@@ -26,7 +26,7 @@ pub fn prefix_of(resource_name: &str) -> Option<&str> {
 pub struct Entry {
     pub kind: ResourceKind,
     pub name: Arc<str>,
-    /// What Envoy subscribes to once it has this listener or cluster.
+    /// What Envoy subscribes to once it has this listener or cluster. Of these only a filter may not exist.
     pub needs: Arc<[(ResourceKind, Arc<str>)]>,
     /// A cluster with an active health check.
     pub is_checked: bool,
@@ -64,11 +64,8 @@ pub struct Published {
     /// Sorted by kind and name. One that has not changed is the same as in the configuration before.
     entries: Box<[Arc<Entry>]>,
     /// What the last stream to shelve it held.
-    dormant: Mutex<DormantSlots>,
+    pub shelved: Mutex<Weak<Shelved>>,
 }
-
-/// For each entry of a configuration, unless the Envoy does not subscribe to that.
-pub type DormantSlots = Arc<Vec<Option<Dormant>>>;
 
 impl Published {
     /// `None` if it is the same as `before`. Only listeners and clusters that changed are decoded.
@@ -76,9 +73,11 @@ impl Published {
         let GatewayConfig { stamp, ports, mut resources } = config;
         resources.sort_by(|a, b| a.place().cmp(&b.place()));
         resources.dedup_by(|a, b| a.place() == b.place());
-        let existing = |(kind, name): (ResourceKind, String)| {
-            let at = resources.binary_search_by(|other| other.place().cmp(&(kind, &name))).ok()?;
-            Some((kind, resources[at].name.clone()))
+        let need = |(kind, name): (ResourceKind, String)| match resources
+            .binary_search_by(|other| other.place().cmp(&(kind, &name)))
+        {
+            Ok(at) => Some((kind, resources[at].name.clone())),
+            Err(_) => (kind == ResourceKind::Filter).then(|| (kind, name.into())),
         };
         let mut olds = before.into_iter().flat_map(|before| &before.entries).peekable();
         let entry = |resource: &Resource| {
@@ -86,7 +85,7 @@ impl Published {
             match olds.next_if(|old| old.place() == resource.place()) {
                 Some(old) if old.version() == resource.version => old.clone(),
                 _ => Arc::new(Entry {
-                    needs: needs::of(resource).into_iter().filter_map(existing).collect(),
+                    needs: needs::of(resource).into_iter().filter_map(need).collect(),
                     is_checked: checks::is_checked(resource),
                     ..Entry::new(resource.clone())
                 }),
@@ -97,16 +96,27 @@ impl Published {
             (old.stamp, &old.ports) == (stamp, &ports)
                 && old.entries.iter().map(Arc::as_ptr).eq(entries.iter().map(Arc::as_ptr))
         };
-        (!before.is_some_and(is_same)).then(|| Self { stamp, ports, entries, dormant: Mutex::default() })
+        (!before.is_some_and(is_same)).then(|| Self { stamp, ports, entries, shelved: Mutex::default() })
     }
 
-    /// A fleet's Envoys nearly always hold the same, so their streams keep one copy between them.
-    pub fn share(&self, slots: Vec<Option<Dormant>>) -> DormantSlots {
-        let mut last = lock(&self.dormant);
-        if **last != slots {
-            *last = Arc::new(slots);
+    /// All that an Envoy has or subscribes to once it has taken this. A name may come twice.
+    pub fn names(&self) -> impl Iterator<Item = (ResourceKind, &Arc<str>)> {
+        let filters = self.filters().map(|name| (ResourceKind::Filter, name));
+        self.entries.iter().map(|entry| (entry.kind, &entry.name)).chain(filters)
+    }
+
+    /// The name, if it is among [`Published::names`].
+    pub fn name(&self, kind: ResourceKind, name: &str) -> Option<&Arc<str>> {
+        match self.get(kind, name) {
+            Some(entry) => Some(&entry.name),
+            None if kind == ResourceKind::Filter => self.filters().find(|filter| ***filter == *name),
+            None => None,
         }
-        last.clone()
+    }
+
+    fn filters(&self) -> impl Iterator<Item = &Arc<str>> {
+        let needs = self.of_kind(ResourceKind::Listener).iter().flat_map(|listener| listener.needs.iter());
+        needs.filter(|(kind, _)| *kind == ResourceKind::Filter).map(|(_, name)| name)
     }
 
     pub fn get(&self, kind: ResourceKind, name: &str) -> Option<&Entry> {

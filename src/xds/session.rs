@@ -262,8 +262,8 @@ impl Session {
         if rollout.is_none() && !possible() {
             return false;
         }
-        let known = rollout.and_then(|rollout| rollout.latest()?.get(kind, name));
-        if self.ledger.admit(kind, name, known.map(|entry| &entry.name)).is_none() {
+        let known = rollout.and_then(|rollout| rollout.latest()?.name(kind, name));
+        if self.ledger.admit(kind, name, known).is_none() {
             self.start_over_at.get_or_insert(now + self.settings.cluster_grace * 2);
             return false;
         }

@@ -1,64 +1,169 @@
-//! The Gateways that one Envoy has accepted whole, in a fifth of the memory. Nearly all are so, nearly all the time.
+//! The Gateways that one Envoy has accepted whole, at a pointer each. Nearly all are so, nearly all the time.
 //!
 //! A Gateway on the shelf has no rollout, and its resources have no slots. It must be taken down before either is
 //! looked at.
 
-use std::{sync::Arc, time::Instant};
+use std::{
+    borrow::Borrow,
+    hash::{Hash, Hasher},
+    sync::Arc,
+    time::Instant,
+};
 
-use ahash::HashMap;
+use ahash::HashSet;
 
 use super::{
     ledger::Ledger,
-    published::{DormantSlots, Prefix, Published},
+    lock,
+    published::{Prefix, Published},
     rollout::{Rollout, Rollouts},
+    slot::Dormant,
 };
 
 /// Taking a Gateway down costs its size, which a change of a larger one must not.
 const MOST_RESOURCES: usize = 32;
 
-struct Shelved {
+/// A fleet's Envoys nearly always hold the same, so their streams keep one of these between them.
+pub struct Shelved {
+    prefix: Prefix,
     config: Arc<Published>,
-    slots: DormantSlots,
+    /// For each of the configuration's names, unless the Envoy does not subscribe to that.
+    slots: Box<[Option<Dormant>]>,
 }
 
 #[derive(Default)]
-pub struct Shelf(HashMap<Prefix, Shelved>);
+pub struct Shelf(HashSet<ByPrefix>);
 
 impl Shelf {
     /// Says whether it could, in which case the caller drops the rollout.
     pub fn put(&mut self, prefix: &Prefix, rollout: &Rollout, ledger: &mut Ledger, now: Instant) -> bool {
         let is_small = rollout.latest().is_some_and(|config| config.entries().len() <= MOST_RESOURCES);
         let Some(config) = is_small.then(|| rollout.finished(now)).flatten() else { return false };
-        let slots = config.entries().iter().map(|entry| match ledger.slot(entry.kind, &entry.name) {
+        let slots = config.names().map(|(kind, name)| match ledger.slot(kind, name) {
             Some(slot) => slot.dormant().map(Some),
             None => Some(None),
         });
         let Some(slots) = slots.collect() else { return false };
-        config.entries().iter().for_each(|entry| ledger.forget(entry.kind, &entry.name));
-        self.0.insert(prefix.clone(), Shelved { config: config.clone(), slots: config.share(slots) });
+        config.names().for_each(|(kind, name)| ledger.forget(kind, name));
+        self.0.replace(ByPrefix(Shelved::shared(prefix, config, slots)));
         true
     }
 
     pub fn take(&mut self, prefix: &str, rollouts: &mut Rollouts, ledger: &mut Ledger) {
-        if let Some((prefix, shelved)) = self.0.remove_entry(prefix) {
-            rollouts.insert(prefix, shelved.restore(ledger));
-        }
+        rollouts.extend(self.0.take(prefix).map(|shelved| shelved.0.restore(ledger)));
     }
 
     pub fn take_all(&mut self, rollouts: &mut Rollouts, ledger: &mut Ledger) {
-        rollouts.extend(self.0.drain().map(|(prefix, shelved)| (prefix, shelved.restore(ledger))));
+        rollouts.extend(self.0.drain().map(|shelved| shelved.0.restore(ledger)));
     }
 }
 
 impl Shelved {
-    fn restore(self, ledger: &mut Ledger) -> Box<Rollout> {
-        for (entry, dormant) in self.config.entries().iter().zip(self.slots.iter().copied()) {
+    fn shared(prefix: &Prefix, config: &Arc<Published>, slots: Box<[Option<Dormant>]>) -> Arc<Self> {
+        let mut last = lock(&config.shelved);
+        last.upgrade().filter(|last| last.slots == slots).unwrap_or_else(|| {
+            let new = Arc::new(Self { prefix: prefix.clone(), config: config.clone(), slots });
+            *last = Arc::downgrade(&new);
+            new
+        })
+    }
+
+    fn restore(&self, ledger: &mut Ledger) -> (Prefix, Box<Rollout>) {
+        for ((kind, name), dormant) in self.config.names().zip(self.slots.iter().copied()) {
             if let Some(dormant) = dormant
-                && let Some(slot) = ledger.admit(entry.kind, &entry.name, Some(&entry.name))
+                && let Some(slot) = ledger.admit(kind, name, Some(name))
             {
                 *slot = dormant.into();
             }
         }
-        Box::new(Rollout::after(self.config))
+        (self.prefix.clone(), Box::new(Rollout::after(self.config.clone())))
+    }
+}
+
+struct ByPrefix(Arc<Shelved>);
+
+impl Borrow<str> for ByPrefix {
+    fn borrow(&self) -> &str {
+        &self.0.prefix
+    }
+}
+
+impl Hash for ByPrefix {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.prefix.hash(state);
+    }
+}
+
+impl PartialEq for ByPrefix {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.prefix == other.0.prefix
+    }
+}
+
+impl Eq for ByPrefix {}
+
+#[cfg(test)]
+mod tests {
+    use envoy_types::pb::{
+        envoy::{
+            config::listener::v3::{Filter, FilterChain, Listener, filter},
+            extensions::filters::network::http_connection_manager::v3::{
+                HttpConnectionManager, HttpFilter, http_filter,
+            },
+        },
+        google::protobuf::Any,
+    };
+    use prost::{Message, Name};
+
+    use super::*;
+    use crate::{
+        envoy::{GatewayConfig, Resource, ResourceKind},
+        xds::slot::Held,
+    };
+
+    const FILTER: &str = "a/web/security";
+
+    fn listener_whose_filter_has_no_resource() -> Arc<Published> {
+        let config_type = Some(http_filter::ConfigType::ConfigDiscovery(Default::default()));
+        let http_filters = vec![HttpFilter { name: FILTER.into(), config_type, ..Default::default() }];
+        let value = HttpConnectionManager { http_filters, ..Default::default() }.encode_to_vec();
+        let manager =
+            filter::ConfigType::TypedConfig(Any { type_url: HttpConnectionManager::type_url(), value });
+        let filters = vec![Filter { config_type: Some(manager), ..Default::default() }];
+        let filter_chains = vec![FilterChain { filters, ..Default::default() }];
+        let body = Listener { filter_chains, ..Default::default() }.encode_to_vec();
+        let resources = vec![Resource::new(ResourceKind::Listener, "a/web/tcp/80", body)];
+        Arc::new(
+            Published::new(GatewayConfig { stamp: 1, ports: Default::default(), resources }, None).unwrap(),
+        )
+    }
+
+    #[test]
+    fn a_shelved_gateway_leaves_no_slot_and_only_envoys_that_agree_share_it() {
+        let (config, prefix) = (listener_whose_filter_has_no_resource(), Prefix::from("a/web/"));
+        let helds = [Held::Unknown, Held::Unknown, Held::Nothing];
+        let envoys = helds.map(|held| {
+            let (mut shelf, mut ledger) = (Shelf::default(), Ledger::new(0, 0));
+            ledger
+                .admit(ResourceKind::Filter, FILTER, config.name(ResourceKind::Filter, FILTER))
+                .unwrap()
+                .held = held;
+            assert!(shelf.put(&prefix, &Rollout::after(config.clone()), &mut ledger, Instant::now()));
+            assert_eq!(ledger.slots(ResourceKind::Filter, "").count(), 0);
+            (shelf, ledger)
+        });
+        let [first, second, third] =
+            envoys.each_ref().map(|(shelf, _)| Arc::as_ptr(&shelf.0.get("a/web/").unwrap().0));
+        assert!(first == second && second != third);
+
+        for ((mut shelf, mut ledger), held) in envoys.into_iter().zip(helds) {
+            let mut rollouts = Rollouts::default();
+            shelf.take(&prefix, &mut rollouts, &mut ledger);
+            assert!(
+                rollouts.contains_key(&prefix)
+                    && ledger.slot(ResourceKind::Filter, FILTER).unwrap().held == held
+            );
+        }
+        assert_eq!(Arc::strong_count(&config), 1);
     }
 }
