@@ -56,7 +56,7 @@ rbac:
 serviceAccount:
   annotations: {}
 
-# Enough for about 1,500 Gateways. See Sizing in docs/performance.md.
+# Enough for about 2,000 Gateways. See Sizing in docs/performance.md.
 resources:
   requests:
     cpu: 50m
