@@ -52,6 +52,8 @@ rbac:
   dedicatedFleets: true
   # RBAC subjects, such as {kind: Group, name: sre}, to whom `berth status` and the like show every tenant.
   operators: []
+  # Lets whoever has `admin` or `edit` in a namespace write Gateways, routes and policies there, and `view` read them.
+  tenantRoles: true
 
 serviceAccount:
   annotations: {}
