@@ -25,4 +25,5 @@ mod security;
 mod services;
 mod stable_ports;
 mod telemetry;
+mod tenancy;
 mod test_bed;

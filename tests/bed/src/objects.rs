@@ -91,6 +91,11 @@ impl Objects {
         Self { client, kinds: Mutex::default(), namespaces: Mutex::default() }
     }
 
+    /// For a user of a namespace that exists, who may not create it.
+    pub(crate) fn within(client: kube::Client, namespace: &str) -> Self {
+        Self { namespaces: Mutex::new([namespace.to_owned()].into()), ..Self::new(client) }
+    }
+
     async fn resource(&self, kind: &str) -> Result<Resource> {
         let known = || lock(&self.kinds).get(kind).cloned();
         within(DISCOVERY_LAG, &format!("the API server to know {kind}"), async || {

@@ -21,7 +21,18 @@ impl<'a> Bystander<'a> {
         bed.class("berth", json!({})).await;
         let replica = bed.start_replicas(1).await.remove(0);
         bed.tenant(KEY, "berth").await;
-        let envoy = bed.start_envoy("berth:0").await;
+        Self::load(bed, replica, bed.start_envoy("berth:0").await).await
+    }
+
+    /// The same on a class `berth` that is installed, and whose pods Berth provisions.
+    pub async fn start_provisioned(bed: &'a Bed) -> Self {
+        let replica = bed.add_replica();
+        replica.flag(&format!("--envoy-xds-host={}", replica.host().ip)).start().await;
+        bed.tenant(KEY, "berth").await;
+        Self::load(bed, replica, bed.start_pod("berth:0").await).await
+    }
+
+    async fn load(bed: &'a Bed, replica: Replica, envoy: Envoy) -> Self {
         let port = bed.target_port(KEY, 80).await;
         envoy.request(port).reaches(KEY).await;
         let mut load = Load::default();

@@ -1,0 +1,11 @@
+//! What a tenant with only a namespace's rights can and cannot do under the chart's defaults, beside a bystander.
+
+mod budgets;
+mod fleets;
+mod guards;
+mod reach;
+mod requests;
+mod results;
+mod services;
+mod site;
+mod unreadable;

@@ -1,0 +1,1 @@
+//! A tenant reaches no other namespace's pods, and reads nothing of other tenants.

@@ -1,0 +1,1 @@
+//! Whatever the API server can store or answer costs that object alone.
