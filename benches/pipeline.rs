@@ -76,7 +76,7 @@ fn cluster(gateways: usize, routes: usize) -> Translator {
 
 fn resolved(gateways: usize, routes: usize) -> Translator {
     let mut translator = cluster(gateways, routes);
-    (0..gateways).for_each(|tenant| drop(translator.resolve(&gateway(tenant), false)));
+    (0..gateways).for_each(|tenant| drop(translator.resolve(&gateway(tenant), None)));
     translator
 }
 
@@ -101,7 +101,7 @@ fn edit(bencher: Bencher, gateways: usize, routes: usize, change: fn(usize, usiz
         let effects = translator.apply(change);
         assert_eq!(effects.gateways.len() + effects.endpoints.len(), 1);
         for gateway in effects.gateways {
-            translator.resolve(&gateway, false);
+            translator.resolve(&gateway, None);
             encode(&mut translator, routes);
         }
     });
@@ -111,7 +111,7 @@ fn edit(bencher: Bencher, gateways: usize, routes: usize, change: fn(usize, usiz
 fn resolve_a_gateway_by_routes(bencher: Bencher, routes: usize) {
     bencher
         .with_inputs(|| cluster(1, routes))
-        .bench_local_refs(|translator| translator.resolve(&gateway(0), false));
+        .bench_local_refs(|translator| translator.resolve(&gateway(0), None));
 }
 
 #[bench(args = ROUTES, sample_count = 10)]

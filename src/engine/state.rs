@@ -225,9 +225,9 @@ impl State {
     }
 
     fn resolve(&mut self, key: &ObjectKey) {
-        let fleet = self.ledger.placement(key).map(|placement| placement.fleet);
+        let (fleet, class) = self.ledger.placement(key).map(|placement| (placement.fleet, placement.class)).unzip();
         let start = Instant::now();
-        let effects = self.translator.resolve(key, fleet.is_some());
+        let effects = self.translator.resolve(key, class.as_deref());
         self.journeys.passed(key, "resolve", start);
         self.absorb(effects);
         if self.translator.resolved(key).is_some_and(|resolved| resolved.waiting) {

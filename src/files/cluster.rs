@@ -133,7 +133,7 @@ impl Cluster {
 
     /// Resolves and builds the Gateway now, whatever else is pending.
     pub fn resolve(&mut self, gateway: &ObjectKey) -> Effects {
-        let effects = self.translator.resolve(gateway, false);
+        let effects = self.translator.resolve(gateway, None);
         self.absorb(&effects);
         let Some(resolved) = self.translator.resolved(gateway) else {
             self.translator.unbuild(gateway);

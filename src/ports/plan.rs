@@ -92,8 +92,11 @@ impl<'a> Planner<'a> {
 
     fn is_leaving(&self, record: &Record) -> bool {
         self.request.deleting
-            || matches!(self.request.claimant, Claimant::Theirs)
-            || self.request.class.is_some_and(|class| *class != *record.class)
+            || match self.request.claimant {
+                Claimant::Ours(_) => self.request.class.is_some_and(|class| *class != *record.class),
+                Claimant::Theirs => true,
+                Claimant::Unknown | Claimant::Absent { .. } => false,
+            }
     }
 
     fn write(&mut self, record: Record) -> Option<Step> {

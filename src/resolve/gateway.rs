@@ -28,33 +28,30 @@ use crate::{
     parameters::{self, Parameters},
 };
 
-/// The Gateway, if it is this controller's, and its class, unless that is missing.
+/// The Gateway, if it is this controller's, and the class that serves it, unless that is missing.
 fn ours<'a>(
     reader: &Reader<'a>,
     request: &Request,
 ) -> Option<(View<'a, Gateway>, Option<View<'a, GatewayClass>>)> {
     let gateway = reader.get::<Gateway>(request.gateway)?;
-    let class = reader.get::<GatewayClass>(&gateway.class());
-    let ours =
-        class.map_or(request.held, |class| *class.controller_name == *request.settings.controller_name);
-    ours.then_some((gateway, class))
+    let is_ours = |class: &View<GatewayClass>| *class.controller_name == *request.settings.controller_name;
+    match reader.get::<GatewayClass>(&gateway.class()) {
+        Some(class) => is_ours(&class).then_some((gateway, Some(class))),
+        None => Some((gateway, reader.get(&ObjectKey::cluster_scoped(request.held?)).filter(is_ours))),
+    }
 }
 
 pub fn gateway(reader: &Reader, request: &Request, memo: &mut RouteMemo) -> Option<Resolved> {
     let Request { settings, gateway: key, .. } = request;
     let seating = memo.seatings.remove(key);
     let (gateway, class) = ours(reader, request)?;
-    let mut parameters = match class {
-        Some(class) => parameters::of_gateway(reader, &settings.namespace, class, gateway),
-        None => {
-            let message =
-                format!("spec.gatewayClassName: GatewayClass {} does not exist", gateway.gateway_class_name);
-            parameters::Outcome {
-                in_force: None,
-                problem: Some(parameters::Problem { reason: "Invalid", message }),
-            }
-        }
-    };
+    let outcome = class.map(|class| parameters::of_gateway(reader, &settings.namespace, class, gateway));
+    let mut parameters = outcome.unwrap_or_default();
+    if class.is_none_or(|class| class.meta.key != gateway.class()) {
+        let message =
+            format!("spec.gatewayClassName: GatewayClass {} does not exist", gateway.gateway_class_name);
+        parameters.problem = Some(parameters::Problem { reason: "Invalid", message });
+    }
     if parameters.in_force != memo.parameters {
         memo.parameters = parameters.in_force;
     }

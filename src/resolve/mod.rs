@@ -59,6 +59,6 @@ pub struct Settings {
 pub(crate) struct Request<'a> {
     pub settings: &'a Settings,
     pub gateway: &'a crate::key::ObjectKey,
-    /// It has this controller's port record, and so is served even if its class is missing.
-    pub held: bool,
+    /// The class under which it holds this controller's ports. That one serves it while the class it names is missing.
+    pub held: Option<&'a str>,
 }

@@ -127,14 +127,14 @@ mod tests {
     #[test]
     fn a_gateway_whose_resolution_panics_keeps_its_configuration_and_says_so() {
         let (mut translator, [known, new], ports) = served(["known", "new"]);
-        translator.resolve(&known, false);
+        translator.resolve(&known, None);
         let before = translator.build(&known, &ports);
         assert!(!before.resources.is_empty());
 
         translator.stages.resolve = |_, _, _| panic!("a bug");
         for gateway in [&known, &new] {
             assert_eq!(
-                translator.resolve(gateway, false).statuses,
+                translator.resolve(gateway, None).statuses,
                 [ObjectRef::new(Kind::Gateway, gateway.clone())]
             );
             assert_eq!(reason(&translator, gateway, "Accepted"), "InternalError");
@@ -143,14 +143,14 @@ mod tests {
         assert_eq!(translator.build(&known, &ports), before);
 
         translator.stages = Stages::default();
-        translator.resolve(&new, false);
+        translator.resolve(&new, None);
         assert!(translator.resolved(&new).unwrap().accepted);
     }
 
     #[test]
     fn a_gateway_whose_build_panics_keeps_its_resources_but_not_a_port_that_it_gave_up() {
         let (mut translator, [gateway, _], ports) = served(["one", "other"]);
-        translator.resolve(&gateway, false);
+        translator.resolve(&gateway, None);
         let before = translator.build(&gateway, &ports);
 
         translator.stages.build = |_, _, _, _, _| panic!("a bug");

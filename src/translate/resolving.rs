@@ -19,9 +19,9 @@ impl Translator {
         self.resolved.get(gateway).map(Box::as_ref)
     }
 
-    /// To be called for each of [`Effects::gateways`]. A Gateway that is `held`, by having this controller's
-    /// port record, stays this controller's while its class is missing.
-    pub fn resolve(&mut self, gateway: &ObjectKey, held: bool) -> Effects {
+    /// To be called for each of [`Effects::gateways`]. `held` is the class under which the Gateway holds this
+    /// controller's ports, and under which it stays while the class that it names is missing.
+    pub fn resolve(&mut self, gateway: &ObjectKey, held: Option<&str>) -> Effects {
         let mut old = self.resolved.remove(gateway).map(|old| *old);
         self.unresolved.remove(gateway);
         let reader = self.index.reader();

@@ -64,7 +64,7 @@ fn a_patch_carries_the_resource_version_and_keeps_the_time_of_an_unchanged_condi
 fn programmed_keeps_its_generation_until_a_delivery_is_made_for_the_new_one() {
     let (mut cluster, web) = (with_web(), "a/web".parse().unwrap());
     cluster.settle().put("Gateway a/web", gateway(json!([{"name": "http", "port": 81, "protocol": "HTTP"}])));
-    cluster.translator.resolve(&web, false);
+    cluster.translator.resolve(&web, None);
     let patch = cluster.translator.status_patch(&reference("Gateway a/web"), NOW).unwrap();
     for conditions in [&patch["status"]["conditions"], &patch["status"]["listeners"][0]["conditions"]] {
         let generation =
@@ -125,10 +125,10 @@ fn a_gateway_with_invalid_parameters_or_no_class_says_so_and_is_still_served() {
     assert_eq!(cluster.config("a/web").ports.len(), 1);
 
     cluster.delete(&reference("GatewayClass berth"));
-    cluster.translator.resolve(&web, true);
+    cluster.translator.resolve(&web, Some("berth"));
     let resolved = cluster.translator.resolved(&web).unwrap();
     assert_eq!((resolved.accepted, resolved.served.len()), (false, 1));
-    cluster.translator.resolve(&web, false);
+    cluster.translator.resolve(&web, None);
     assert!(cluster.translator.resolved(&web).is_none());
 }
 

@@ -61,7 +61,7 @@ pub async fn take(
     }
     // A Secret or a ConfigMap is read only once something asks for it.
     loop {
-        let wanted = snapshot.translator.resolve(&gateway, false).fetch;
+        let wanted = snapshot.translator.resolve(&gateway, None).fetch;
         if wanted.is_empty() {
             break;
         }
