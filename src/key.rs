@@ -151,5 +151,8 @@ impl FromStr for ListenerPort {
 
 serde_as_text!(ListenerPort);
 
+/// A port that an Envoy binds. On a dedicated fleet, TCP and UDP listeners can have the same number.
+pub type ContainerPort = (Transport, u16);
+
 /// The container port behind each of a Gateway's listener ports.
 pub type PortMap = std::collections::BTreeMap<ListenerPort, u16>;

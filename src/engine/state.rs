@@ -225,7 +225,8 @@ impl State {
     }
 
     fn resolve(&mut self, key: &ObjectKey) {
-        let (fleet, class) = self.ledger.placement(key).map(|placement| (placement.fleet, placement.class)).unzip();
+        let (fleet, class) =
+            self.ledger.placement(key).map(|placement| (placement.fleet, placement.class)).unzip();
         let start = Instant::now();
         let effects = self.translator.resolve(key, class.as_deref());
         self.journeys.passed(key, "resolve", start);

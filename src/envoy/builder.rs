@@ -44,7 +44,7 @@ impl Builder {
             model.ports.iter().filter_map(|(port, listeners)| Some((*port, *ports.get(port)?, listeners)));
         for (port, container_port, listeners) in served.clone() {
             let listener = listener::listener(scope, port, container_port, listeners);
-            config.ports.insert(listener.name.clone(), container_port);
+            config.ports.insert(listener.name.clone(), (port.transport, container_port));
             config.resources.push(listener);
             let mut own = tables.remove(&port).unwrap_or_default();
             config.resources.extend(own.update(scope, port, listeners, &mut self.routes));

@@ -5,7 +5,10 @@ use std::{collections::BTreeMap, fmt, sync::Arc};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::{digest::digest, key::ObjectKey};
+use crate::{
+    digest::digest,
+    key::{ContainerPort, ObjectKey},
+};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum ResourceKind {
@@ -87,6 +90,6 @@ pub struct GatewayConfig {
     /// the leader can tell what they accepted without building it. Routes and endpoints do not change it.
     pub stamp: u64,
     /// The container port of each listener resource.
-    pub ports: BTreeMap<Arc<str>, u16>,
+    pub ports: BTreeMap<Arc<str>, ContainerPort>,
     pub resources: Vec<Resource>,
 }

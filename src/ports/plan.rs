@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     fleet::FleetId,
-    key::{ListenerPort, ObjectKey, PortMap},
+    key::{ContainerPort, ListenerPort, ObjectKey, PortMap},
     names,
 };
 
@@ -45,7 +45,7 @@ pub struct Request<'a> {
     pub finalizer: bool,
     pub annotation: Option<&'a str>,
     /// The container ports that every Ready Envoy of its fleet has accepted as this Gateway's.
-    pub accepted: &'a [u16],
+    pub accepted: &'a [ContainerPort],
 }
 
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -304,7 +304,8 @@ impl<'a> Planner<'a> {
             |listener: &ListenerPort, state| record.claims.get(listener).is_some_and(|it| it.state == state);
         let accepted: PortMap = (held.iter().map(|(listener, port)| (*listener, *port)))
             .filter(|(listener, port)| {
-                is(listener, ClaimState::Granted) && self.request.accepted.contains(port)
+                is(listener, ClaimState::Granted)
+                    && self.request.accepted.contains(&(listener.transport, *port))
             })
             .collect();
         let listed =

@@ -4,7 +4,12 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{envoy::ResourceKind, fleet::NodeId, key::ObjectKey};
+use super::wire::WireAcceptance;
+use crate::{
+    envoy::ResourceKind,
+    fleet::NodeId,
+    key::{ContainerPort, ObjectKey},
+};
 
 /// A change in what one replica knows of one of its Envoys. Each replaces the last of its subject.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -20,12 +25,12 @@ pub enum Report {
 
 /// Where one Envoy stands with one Gateway.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(default)]
+#[serde(from = "WireAcceptance", into = "WireAcceptance")]
 pub struct Acceptance {
     /// The stamp of the last configuration that the Envoy accepted whole.
     pub stamp: Option<u64>,
     /// The container ports, sorted, whose listener it accepted together with the routes and secrets.
-    pub ports: Vec<u16>,
+    pub ports: Vec<ContainerPort>,
     /// The current resources that it rejected, and that are withheld from it.
     pub rejections: Vec<Rejection>,
 }

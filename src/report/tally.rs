@@ -9,7 +9,10 @@ use super::{
     Acceptance, Arrival, Rejection, Report,
     holdings::{Holdings, Pool},
 };
-use crate::{fleet::FleetId, key::ObjectKey};
+use crate::{
+    fleet::FleetId,
+    key::{ContainerPort, ObjectKey},
+};
 
 #[derive(Debug, Default)]
 struct Envoy {
@@ -56,7 +59,7 @@ pub struct Standing {
     /// A Ready Envoy has accepted the Gateway's current configuration.
     pub confirmed: bool,
     /// The container ports that every Ready Envoy, and at least one, has accepted.
-    pub ports: Vec<u16>,
+    pub ports: Vec<ContainerPort>,
     pub rejections: Vec<Rejection>,
 }
 
@@ -159,7 +162,7 @@ impl Tally {
             },
         };
         let nothing = Acceptance::default();
-        let mut common: Option<Vec<u16>> = None;
+        let mut common: Option<Vec<ContainerPort>> = None;
         for (pod, envoy) in envoys {
             let acceptance = envoy.gateways.get(gateway).unwrap_or(&nothing);
             standing.rejections.extend(acceptance.rejections.iter().cloned());
@@ -181,9 +184,13 @@ impl Tally {
 mod tests {
     use super::*;
 
+    fn tcp(ports: &[u16]) -> Vec<ContainerPort> {
+        ports.iter().map(|port| (crate::key::Transport::Tcp, *port)).collect()
+    }
+
     fn envoy(pod: &str, ports: &[u16]) -> Vec<Report> {
         let node: crate::fleet::NodeId = format!("berth:0/{pod}").parse().unwrap();
-        let acceptance = Some(Acceptance { stamp: Some(7), ports: ports.to_vec(), rejections: Vec::new() });
+        let acceptance = Some(Acceptance { stamp: Some(7), ports: tcp(ports), rejections: Vec::new() });
         let gateway = Report::Gateway { node: node.clone(), gateway: "a/web".parse().unwrap(), acceptance };
         vec![gateway, Report::Connected { node, ready: true }]
     }
@@ -204,7 +211,7 @@ mod tests {
     #[test]
     fn a_port_counts_once_every_ready_envoy_has_accepted_it() {
         let tally = tally(&["m", "n"], vec![("m", envoy("x", &[1, 2])), ("n", envoy("y", &[2]))]);
-        assert_eq!(standing(&tally, Readiness::Reported).ports, [2]);
+        assert_eq!(standing(&tally, Readiness::Reported).ports, tcp(&[2]));
     }
 
     #[test]
@@ -213,13 +220,13 @@ mod tests {
         let pods = |names: &[&str]| names.iter().map(|name| (*name).into()).collect();
         assert!(standing(&tally, Readiness::Reported).ports.is_empty());
         assert!(standing(&tally, Readiness::Pods(&pods(&["x", "y"]))).ports.is_empty());
-        assert_eq!(standing(&tally, Readiness::Pods(&pods(&["x"]))).ports, [1]);
+        assert_eq!(standing(&tally, Readiness::Pods(&pods(&["x"]))).ports, tcp(&[1]));
         assert!(!standing(&tally, Readiness::Pods(&pods(&[]))).confirmed);
     }
 
     #[test]
     fn a_pods_newest_stream_speaks_for_it() {
         let tally = tally(&["m", "n"], vec![("n", envoy("x", &[1])), ("m", envoy("x", &[1, 2]))]);
-        assert_eq!(standing(&tally, Readiness::Reported).ports, [1, 2]);
+        assert_eq!(standing(&tally, Readiness::Reported).ports, tcp(&[1, 2]));
     }
 }

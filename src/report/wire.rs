@@ -5,9 +5,13 @@
 use std::hash::Hash;
 
 use ahash::HashSet;
+use serde::{Deserialize, Serialize};
 
-use super::{Report, ledger::BATCH};
-use crate::{fleet::NodeId, key::ObjectKey};
+use super::{Acceptance, Rejection, Report, ledger::BATCH};
+use crate::{
+    fleet::NodeId,
+    key::{ContainerPort, ObjectKey, Transport},
+};
 
 pub(crate) const METHOD: &str = "/berth.report.v1.Reports/Stream";
 pub(super) const MAX_FRAME_BYTES: usize = 64 << 20;
@@ -37,6 +41,31 @@ impl Frame {
 
     pub fn reports(&self) -> serde_json::Result<Vec<Report>> {
         serde_json::from_slice(&self.reports)
+    }
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct WireAcceptance {
+    stamp: Option<u64>,
+    ports: Vec<u16>,
+    /// `ports` with their transports. Where this is absent, a number stands for both.
+    transports: Option<Vec<ContainerPort>>,
+    rejections: Vec<Rejection>,
+}
+
+impl From<Acceptance> for WireAcceptance {
+    fn from(Acceptance { stamp, ports, rejections }: Acceptance) -> Self {
+        let numbers = ports.iter().map(|(_, number)| *number).collect();
+        Self { stamp, ports: numbers, transports: Some(ports), rejections }
+    }
+}
+
+impl From<WireAcceptance> for Acceptance {
+    fn from(WireAcceptance { stamp, ports, transports, rejections }: WireAcceptance) -> Self {
+        let over = |transport: Transport| ports.iter().map(move |number| (transport, *number));
+        let ports = transports.unwrap_or_else(|| over(Transport::Tcp).chain(over(Transport::Udp)).collect());
+        Self { stamp, ports, rejections }
     }
 }
 
@@ -70,10 +99,7 @@ fn share<T: Clone + Eq + Hash>(name: &mut T, known: &mut HashSet<T>) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{
-        envoy::ResourceKind,
-        report::{Acceptance, Rejection},
-    };
+    use crate::envoy::ResourceKind;
 
     fn node() -> NodeId {
         "berth:0/a".parse().unwrap()
@@ -88,7 +114,11 @@ mod tests {
             {"Disconnected": {"node": "berth:0/a"}}]"#;
         let rejections =
             vec![Rejection { kind: ResourceKind::Routes, name: "n/g/x".into(), cause: "bad".into() }];
-        let acceptance = Some(Acceptance { stamp: Some(u64::MAX), ports: vec![10080], rejections });
+        let acceptance = Some(Acceptance {
+            stamp: Some(u64::MAX),
+            ports: vec![(Transport::Tcp, 10080), (Transport::Udp, 10080)],
+            rejections,
+        });
         let expected = [
             Report::Connected { node: node(), ready: true },
             Report::Gateway { node: node(), gateway: "n/g".parse().unwrap(), acceptance },
@@ -96,6 +126,14 @@ mod tests {
         ];
         assert_eq!(Frame { reports: json.into(), completes_snapshot: false }.reports().unwrap(), expected);
         assert_eq!(Frame::of(&expected).reports().unwrap(), expected);
+    }
+
+    #[test]
+    fn an_accepted_port_keeps_its_transport_beside_its_bare_number() {
+        let acceptance = Acceptance { ports: vec![(Transport::Tcp, 10053)], ..Acceptance::default() };
+        let json = serde_json::json!(acceptance);
+        assert_eq!(json["ports"], serde_json::json!([10053]));
+        assert_eq!(serde_json::from_value::<Acceptance>(json).unwrap(), acceptance);
     }
 
     #[test]

@@ -29,7 +29,7 @@ impl Translator {
         match config {
             Some(config) => built.last = GatewayConfig { stamp: resolved.stamp, ..config },
             // A container port that the Gateway has given up may be another's by now.
-            None if built.last.ports.values().any(|old| ports.values().all(|port| port != old)) => {
+            None if built.last.ports.values().any(|(_, old)| ports.values().all(|port| port != old)) => {
                 built.last = GatewayConfig::default();
             }
             None => {}

@@ -9,7 +9,7 @@ use std::{
 use super::{checks, lock, needs, shelf::Shelved};
 use crate::{
     envoy::{GatewayConfig, Resource, ResourceKind, Version},
-    key::ObjectKey,
+    key::{ContainerPort, ObjectKey},
 };
 
 /// `NAMESPACE/NAME/`, which the names of one Gateway's resources start with, and no other's do.
@@ -60,7 +60,7 @@ impl Entry {
 
 pub struct Published {
     pub stamp: u64,
-    pub ports: BTreeMap<Arc<str>, u16>,
+    pub ports: BTreeMap<Arc<str>, ContainerPort>,
     /// Sorted by kind and name. One that has not changed is the same as in the configuration before.
     entries: Box<[Arc<Entry>]>,
     /// What the last stream to shelve it held.

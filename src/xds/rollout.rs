@@ -315,7 +315,7 @@ impl Rollout {
             self.quiet_until = Some(step.now + PATIENCE);
         }
         // A port that was accepted stays so through an edit, since Envoy serves the old listener meanwhile.
-        let mut ports: Vec<u16> = (target.of_kind(Listener).iter().zip(standings))
+        let mut ports: Vec<_> = (target.of_kind(Listener).iter().zip(standings))
             .filter_map(|(listener, standing)| {
                 let port = *target.ports.get(&listener.name)?;
                 (*standing == Standing::Accepted || before.ports.contains(&port)).then_some(port)
@@ -367,7 +367,7 @@ impl Rollout {
 }
 
 fn whole_acceptance(config: &Published) -> Acceptance {
-    let mut ports: Vec<u16> = config.ports.values().copied().collect();
+    let mut ports: Vec<_> = config.ports.values().copied().collect();
     ports.sort_unstable();
     ports.dedup();
     Acceptance { stamp: Some(config.stamp), ports, rejections: Vec::new() }

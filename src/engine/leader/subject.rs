@@ -215,13 +215,14 @@ impl<'a> Subject<'a> {
                 return PortState::Unavailable(format!("port {listener}: {refusal}"));
             }
             let port = self.placement.as_ref().and_then(|placement| placement.ports.get(listener));
+            let port = port.map(|port| (listener.transport, *port));
             match port.zip(self.standing.as_ref()) {
                 Some((port, standing))
-                    if !standing.rejections.is_empty() && !standing.ports.contains(port) =>
+                    if !standing.rejections.is_empty() && !standing.ports.contains(&port) =>
                 {
                     PortState::Rejected(programmed::describe(&standing.rejections))
                 }
-                Some((port, standing)) if standing.ports.contains(port) && self.is_pointed(listener) => {
+                Some((port, standing)) if standing.ports.contains(&port) && self.is_pointed(listener) => {
                     if standing.confirmed || !standing.rejections.is_empty() {
                         PortState::Programmed
                     } else if *verdict == Verdict::Unknown {

@@ -122,8 +122,8 @@ impl Leader {
             }
         };
         let served = self.ledger.placement(key).filter(|_| self.envoys_accept);
-        let accepted: Vec<u16> =
-            served.into_iter().flat_map(|placement| placement.ports.into_values()).collect();
+        let ports = served.into_iter().flat_map(|placement| placement.ports);
+        let accepted: Vec<_> = ports.map(|(listener, port)| (listener.transport, port)).collect();
         let request = Request {
             key,
             namespace: NAMESPACE,

@@ -5,6 +5,7 @@ use std::{
     time::Duration,
 };
 
+use berth::key::Transport::Tcp;
 use berth::{
     envoy::ResourceKind::{self, Cluster, Endpoints, Listener, Routes},
     xds::Settings,
@@ -268,7 +269,7 @@ async fn no_timing_leaves_a_route_without_its_cluster_and_every_one_ends_in_the_
                 state.acceptance("envoy", site).map(|acceptance| (acceptance.stamp, acceptance.ports));
             assert_eq!(
                 reported,
-                state.sites.get(&site.gateway).map(|site| (Some(site.stamp), vec![site.port]))
+                state.sites.get(&site.gateway).map(|site| (Some(site.stamp), vec![(Tcp, site.port)]))
             );
         }
     }

@@ -5,6 +5,7 @@ use std::{
     sync::{Arc, Mutex, MutexGuard},
 };
 
+use berth::key::Transport::Tcp;
 use berth::{
     envoy::{
         ResourceKind,
@@ -197,7 +198,8 @@ impl Plane {
 
     /// Waits for the report that the site is accepted whole.
     pub async fn accepted(&self, envoy: &Envoy, site: &Site) {
-        let whole = Acceptance { stamp: Some(site.stamp), ports: vec![site.port], rejections: Vec::new() };
+        let whole =
+            Acceptance { stamp: Some(site.stamp), ports: vec![(Tcp, site.port)], rejections: Vec::new() };
         let what = format!("{} to be accepted", site.gateway);
         self.until(&what, |state| state.acceptance(&envoy.name, site).as_ref() == Some(&whole)).await;
     }

@@ -150,7 +150,7 @@ fn a_failed_bind_is_tried_again_until_the_port_is_free() {
         assert!(!plane.state().is_ready(&envoy.name));
         drop(ready_squatter);
         envoy.ready().await;
-        assert_eq!(plane.state().acceptance(&envoy.name, &blocked).unwrap().ports, [0; 0]);
+        assert_eq!(plane.state().acceptance(&envoy.name, &blocked).unwrap().ports, []);
 
         drop(squatter);
         plane.accepted(&envoy, &blocked).await;

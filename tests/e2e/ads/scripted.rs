@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use berth::key::Transport::Tcp;
 use berth::{
     envoy::ResourceKind::{Cluster, Endpoints, Filter, Listener, Routes},
     report::Report,
@@ -95,7 +96,7 @@ async fn rejected_routes_keep_the_old_cluster_and_are_not_sent_again() {
 
     assert_eq!((envoy.names(Cluster).count(), plane.state().nacks()), (2, 1));
     let acceptance = plane.state().acceptance("envoy", &site).unwrap();
-    assert_eq!((acceptance.stamp, acceptance.ports), (Some(1), vec![10000]));
+    assert_eq!((acceptance.stamp, acceptance.ports), (Some(1), vec![(Tcp, 10000)]));
     let cause = &acceptance.rejections[0].cause;
     assert!(cause.starts_with("Proto constraint validation failed (Bad y") && cause.len() == 400, "{cause}");
 }
@@ -272,7 +273,7 @@ async fn readiness_waits_for_a_port_that_is_added_during_the_sync() {
     envoy.settle().await;
     let state = plane.state();
     assert_eq!(state.sent.last().unwrap().1, "berth_ready");
-    assert_eq!(state.acceptance("envoy", &early).unwrap().ports, [10002]);
+    assert_eq!(state.acceptance("envoy", &early).unwrap().ports, [(Tcp, 10002)]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 
+use berth::key::Transport::Tcp;
 use berth::{
     envoy::{GatewayConfig, Resource, ResourceKind},
     key::ObjectKey,
@@ -119,7 +120,7 @@ impl Site {
     pub fn config(&self) -> GatewayConfig {
         GatewayConfig {
             stamp: self.stamp,
-            ports: [(self.name(ResourceKind::Listener).into(), self.port)].into(),
+            ports: [(self.name(ResourceKind::Listener).into(), (Tcp, self.port))].into(),
             resources: ResourceKind::ALL.into_iter().filter_map(|kind| self.resource(kind)).collect(),
         }
     }
