@@ -3,6 +3,7 @@
 
 mod follow;
 mod trouble;
+mod write_fault;
 
 use std::time::Duration;
 
@@ -14,6 +15,7 @@ use tower::{BoxError, Service, layer::layer_fn, util::BoxService};
 
 pub(crate) use follow::{Objects, follow};
 pub use trouble::Trouble;
+pub use write_fault::WriteFault;
 
 /// Long enough for a page of a list from a busy API server.
 const CALL_DEADLINE: Duration = Duration::from_secs(20);

@@ -11,13 +11,14 @@ use tokio::time::Instant;
 use super::{
     Write,
     fleets::Fleets,
-    programmed::{self, PROGRAMMED, Verdict},
+    programmed::{self, PROGRAMMED, ServiceFault, Verdict},
     store::{ApiStore, Planned, record_condition},
     subject::Subject,
     writes::{self, WriteError, Writer},
 };
 use crate::{
     api::{Kind, ObjectRef, condition},
+    client::WriteFault,
     digest::digest,
     engine::{Context, state::State},
     key::ObjectKey,
@@ -33,7 +34,7 @@ pub struct Gateways {
     refused: HashSet<ObjectKey>,
     orphaned_since: HashMap<ObjectKey, Instant>,
     doubted_since: HashMap<ObjectKey, Instant>,
-    service_faults: HashMap<ObjectKey, String>,
+    service_faults: HashMap<ObjectKey, ServiceFault>,
 }
 
 pub struct Review {
@@ -60,10 +61,14 @@ impl Gateways {
     }
 
     pub fn finish(&mut self, key: &ObjectKey, result: &Result<Outcome, WriteError>) {
-        match result.as_ref().map_err(WriteError::refusal) {
+        match result {
             Ok(Outcome::Done) => drop(self.service_faults.remove(key)),
-            Err(Some(fault)) => drop(self.service_faults.insert(key.clone(), fault)),
-            Ok(Outcome::Wait) | Err(None) => {}
+            Err(error) if !error.is_outdated() => {
+                let is_refusal = error.fault() == WriteFault::Refused;
+                self.service_faults
+                    .insert(key.clone(), ServiceFault { cause: error.explanation(), is_refusal });
+            }
+            Ok(Outcome::Wait) | Err(_) => {}
         }
     }
 
@@ -122,7 +127,7 @@ impl Gateways {
         let status =
             state.translator.index().object(Kind::Gateway, key).map(|it| it.status()).unwrap_or_default();
         let addresses = subject.addresses(&status);
-        let fault = self.service_faults.get(key).map(String::as_str).filter(|_| exposing);
+        let fault = self.service_faults.get(key).filter(|_| exposing);
         let mut verdict = subject.verdict(plan, &addresses, fault);
         let last = condition::find(&status["conditions"], PROGRAMMED);
         let doubted = matches!(verdict, Verdict::Waiting(..)) && last.is_some_and(programmed::is_from_envoys);

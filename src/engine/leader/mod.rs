@@ -36,6 +36,7 @@ use super::{
 };
 use crate::{
     api::{Kind, Object, ObjectRef, class::GatewayClass, gateway::Gateway, kept_parameters::KeptParameters},
+    client::WriteFault,
     digest::digest,
     fleet::FleetId,
     key::ObjectKey,
@@ -193,7 +194,7 @@ impl Leader {
         self.writing.remove(&target);
         let repeats = self.attempts.finish(&target, aspect, basis, &result);
         if let Some(error) = result.as_ref().err().filter(|error| !error.is_outdated()) {
-            count_write_failure(error.refusal().is_some());
+            count_write_failure(error.fault() == WriteFault::Refused);
         }
         match &result {
             Err(error) if !error.is_outdated() && repeats.is_power_of_two() => {

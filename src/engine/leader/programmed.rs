@@ -52,6 +52,13 @@ pub fn describe(rejections: &[Rejection]) -> String {
     rejections.iter().take(REJECTIONS_SHOWN).map(describe).collect::<Vec<_>>().join("; ")
 }
 
+/// Why a Gateway's Service could not be written.
+pub struct ServiceFault {
+    pub cause: String,
+    /// Otherwise it may pass by itself.
+    pub is_refusal: bool,
+}
+
 /// The facts about a Gateway that holds ports.
 pub struct Facts<'a> {
     pub fleet: &'a crate::fleet::FleetId,
@@ -59,8 +66,7 @@ pub struct Facts<'a> {
     pub fleet_problem: Option<&'a str>,
     /// `None` until the fleet's pods are known.
     pub standing: Option<&'a Standing>,
-    /// Why the Service could not be written.
-    pub service_fault: Option<&'a str>,
+    pub service_fault: Option<&'a ServiceFault>,
     /// The reason and message, if it lacks an address or one that it asked for.
     pub no_address: Option<(&'static str, String)>,
     /// Its address is that of the nodes, so it has none for as long as no Envoy is Ready.
@@ -74,8 +80,13 @@ pub fn judge(facts: Facts<'_>) -> Verdict {
     if let Some(standing) = facts.standing.filter(|standing| !standing.rejections.is_empty()) {
         return Verdict::Refused(REJECTED, describe(&standing.rejections));
     }
-    if let Some(fault) = facts.service_fault {
-        return Verdict::Refused("NoResources", format!("its Service could not be written: {fault}"));
+    if let Some(ServiceFault { cause, is_refusal }) = facts.service_fault {
+        let message = format!("its Service could not be written: {cause}");
+        return if *is_refusal {
+            Verdict::Refused("NoResources", message)
+        } else {
+            Verdict::Waiting("Pending", message)
+        };
     }
     if let Some((reason, message)) = facts.no_address.clone().filter(|_| !facts.address_needs_envoy) {
         return Verdict::Refused(reason, message);

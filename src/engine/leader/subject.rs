@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{
     fleets::Fleets,
-    programmed::{self, Facts, Verdict},
+    programmed::{self, Facts, ServiceFault, Verdict},
 };
 use crate::{
     api::{
@@ -168,7 +168,7 @@ impl<'a> Subject<'a> {
         self.unsupported_address().or(over_limit)
     }
 
-    pub fn verdict(&self, plan: &Plan, held: &[String], service_fault: Option<&str>) -> Verdict {
+    pub fn verdict(&self, plan: &Plan, held: &[String], service_fault: Option<&ServiceFault>) -> Verdict {
         let (Some(gateway), Some(resolved)) = (self.gateway, self.resolved) else { return Verdict::Unknown };
         let refused = |reason, message: &str| Verdict::Refused(reason, message.to_owned());
         let Some(placement) = self.placement.as_ref().filter(|placement| !placement.ports.is_empty()) else {

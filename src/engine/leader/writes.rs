@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use crate::{
     api::{Kind, Meta, ObjectRef},
-    client::{describe, has_code},
+    client::{WriteFault, describe},
     engine::Context,
     key::ObjectKey,
     names,
@@ -36,34 +36,32 @@ pub enum WriteError {
 }
 
 impl WriteError {
-    /// The object changed or went away after it was last seen, so the watch has more to tell.
-    pub fn is_outdated(&self) -> bool {
-        let is_gone = |error: &kube::Error| {
-            let is_namespace = |status: &kube::core::Status| {
-                status.details.as_ref().is_some_and(|it| it.kind == "namespaces")
-            };
-            matches!(error, kube::Error::Api(status) if status.code == 404 && !is_namespace(status))
-        };
-        matches!(self, Self::Call(error) if has_code(error, 409) || is_gone(error))
+    pub fn fault(&self) -> WriteFault {
+        match self {
+            Self::Call(error) => WriteFault::of(error),
+            Self::Occupied(_) => WriteFault::Refused,
+            Self::Read(_) | Self::Panicked => WriteFault::Unavailable,
+        }
     }
 
-    /// What to tell the Gateway's owner, if trying again will not help by itself.
-    pub fn refusal(&self) -> Option<String> {
+    pub fn is_outdated(&self) -> bool {
+        self.fault() == WriteFault::Outdated
+    }
+
+    /// What to tell the Gateway's owner.
+    pub fn explanation(&self) -> String {
         match self {
             Self::Call(kube::Error::Api(status))
                 if status.message.contains("failed to allocate a nodePort") =>
             {
-                Some(format!(
+                format!(
                     "{}; the cluster has run out of NodePorts: set envoyService.allocateLoadBalancerNodePorts to \
                      false in the EnvoyProxy, or widen the API server's --service-node-port-range",
                     status.message
-                ))
+                )
             }
-            Self::Call(kube::Error::Api(status)) if matches!(status.code, 400 | 403 | 422 | 500) => {
-                Some(status.message.clone())
-            }
-            Self::Occupied(_) => Some(self.to_string()),
-            _ => None,
+            Self::Call(kube::Error::Api(status)) => status.message.clone(),
+            _ => self.to_string(),
         }
     }
 }

@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     api::{Kind, Meta},
-    client::{describe, has_code},
+    client::{WriteFault, describe, has_code},
     fleet::FleetId,
     lease::Term,
     names,
@@ -180,15 +180,10 @@ impl Writer {
 
 fn failure(verb: &str, what: &str, error: &kube::Error) -> Failure {
     let message = format!("cannot {verb} {what}: {}", describe(error));
-    let failure = match error {
-        kube::Error::Api(status) => match status.code {
-            409 => Failure::Overtaken,
-            // A patch that does not fit the object's schema is answered with 500.
-            500 if status.message.contains("typed patch object") => Failure::Refused(message),
-            401 | 429 | 500.. => Failure::Unavailable(message),
-            _ => Failure::Refused(message),
-        },
-        _ => Failure::Unavailable(message),
+    let failure = match WriteFault::of(error) {
+        WriteFault::Outdated => Failure::Overtaken,
+        WriteFault::Refused => Failure::Refused(message),
+        WriteFault::Unavailable => Failure::Unavailable(message),
     };
     if !matches!(failure, Failure::Overtaken) {
         count_write_failure(matches!(failure, Failure::Refused(_)));
