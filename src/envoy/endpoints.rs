@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    net::{IpAddr, SocketAddr},
+    net::{IpAddr, Ipv4Addr, SocketAddr},
     sync::Arc,
 };
 
@@ -26,22 +26,7 @@ pub fn endpoints(cluster: &Arc<str>, backend: &Backend, index: &Index, local: bo
     let mut localities = match &backend.target {
         Target::Dns { .. } => return None,
         Target::Service(port) => vec![locality(index, port, backend.probe_port(), local)],
-        Target::Pool(members) => {
-            let mut weights: BTreeMap<&ServicePort, u32> = BTreeMap::new();
-            for (weight, port) in members {
-                let sum = weights.entry(port).or_default();
-                *sum = sum.saturating_add(*weight);
-            }
-            let weighted = |(port, weight): (&ServicePort, u32)| LocalityLbEndpoints {
-                locality: Some(Locality {
-                    sub_zone: format!("{}/{}", port.service, port.port_name),
-                    ..Default::default()
-                }),
-                load_balancing_weight: proto::count(weight),
-                ..locality(index, port, None, local)
-            };
-            weights.into_iter().map(weighted).collect()
-        }
+        Target::Pool(members) => pool(members, |port| locality(index, port, None, local)),
     };
     localities.retain(|locality| !locality.lb_endpoints.is_empty());
     let assignment = ClusterLoadAssignment {
@@ -50,6 +35,31 @@ pub fn endpoints(cluster: &Arc<str>, backend: &Backend, index: &Index, local: bo
         ..Default::default()
     };
     Some(Resource::new(ResourceKind::Endpoints, cluster.clone(), canonical::encode(&assignment)))
+}
+
+/// A locality for each Service, by weight. Gateway API has the share of one that is invalid or has no endpoints
+/// dropped, so that goes to port 0, which no socket can have.
+fn pool(
+    members: &[(u32, Option<ServicePort>)],
+    locality: impl Fn(&ServicePort) -> LocalityLbEndpoints,
+) -> Vec<LocalityLbEndpoints> {
+    let mut shares: BTreeMap<String, (u32, LocalityLbEndpoints)> = BTreeMap::new();
+    for (weight, port) in members {
+        let named =
+            port.as_ref().map(|port| (format!("{}/{}", port.service, port.port_name), locality(port)));
+        let (name, endpoints) = named.filter(|(_, it)| !it.lb_endpoints.is_empty()).unwrap_or_else(|| {
+            let lb_endpoints = vec![endpoint(Ipv4Addr::LOCALHOST.to_string(), 0, None)];
+            ("dropped".to_owned(), LocalityLbEndpoints { lb_endpoints, ..Default::default() })
+        });
+        let (sum, _) = shares.entry(name).or_insert((0, endpoints));
+        *sum = sum.saturating_add(*weight);
+    }
+    let weighted = |(sub_zone, (weight, endpoints))| LocalityLbEndpoints {
+        locality: Some(Locality { sub_zone, ..Default::default() }),
+        load_balancing_weight: proto::count(weight),
+        ..endpoints
+    };
+    shares.into_iter().map(weighted).collect()
 }
 
 pub fn by_name(cluster: &str, host: &str, port: u16, probe: Option<u16>) -> ClusterLoadAssignment {

@@ -49,14 +49,14 @@ pub fn tcp_proxy(scope: Scope, port: ListenerPort, listener: &Listener, route: &
 /// Envoy's UDP proxy takes one cluster, so a port has its own, and its oldest route decides the endpoints.
 pub fn udp_pool(port: ListenerPort, listener: &Listener) -> Backend {
     let shares = listener.routes.first().map_or(&[][..], |route| route.shares());
-    let member = |share: &Weighted| match &share.backend.as_ref()?.target {
-        Target::Service(service) => Some((share.weight, service.clone())),
-        _ => None,
+    let member = |share: &Weighted| match share.backend.as_ref().map(|backend| &backend.target) {
+        Some(Target::Service(service)) => (share.weight, Some(service.clone())),
+        _ => (share.weight, None),
     };
     Backend {
         name: format!("udp/{}", port.number).into(),
         protocol: BackendProtocol::Udp,
-        target: Target::Pool(shares.iter().filter_map(member).collect()),
+        target: Target::Pool(shares.iter().map(member).collect()),
         tls: None,
         relay: Default::default(),
         traffic: shares.iter().find_map(|share| share.backend.as_ref()?.traffic.clone()),

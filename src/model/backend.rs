@@ -36,8 +36,8 @@ pub enum BackendProtocol {
 #[derive(Debug, Clone, PartialEq)]
 pub enum Target {
     Service(ServicePort),
-    /// Several Services behind one cluster, by weight, for a proxy that cannot weigh clusters.
-    Pool(Vec<(u32, ServicePort)>),
+    /// Several Services behind one cluster, by weight, for a proxy that cannot weigh clusters. `None` is an invalid one.
+    Pool(Vec<(u32, Option<ServicePort>)>),
     Dns {
         host: String,
         port: u16,
@@ -56,7 +56,7 @@ impl Target {
     pub fn services(&self) -> Vec<&ServicePort> {
         match self {
             Self::Service(port) => vec![port],
-            Self::Pool(members) => members.iter().map(|(_, port)| port).collect(),
+            Self::Pool(members) => members.iter().filter_map(|(_, port)| port.as_ref()).collect(),
             Self::Dns { .. } => Vec::new(),
         }
     }
