@@ -4,7 +4,7 @@ use std::{ops::RangeInclusive, sync::Arc, time::Duration};
 
 use k8s_openapi::api::core::v1::Container;
 
-use super::{MetricSink, Telemetry, telemetry, validate};
+use super::{MetricSink, Telemetry, resources::Resources, telemetry, validate};
 use crate::api::envoy_proxy::{
     ContainerSpec, EnvoyProxySpec, FleetMode, IpFamilies, IpFamily, IpFamilyPolicy, KubernetesProvider,
     Patch, PodSpec, ProviderType, ServiceSpec, ServiceType, Tenants,
@@ -26,6 +26,7 @@ pub struct Parameters {
     pub min_drain_duration: Duration,
     /// Merged, and without defaults.
     pub spec: Arc<EnvoyProxySpec>,
+    resources: Resources,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -115,11 +116,14 @@ impl Parameters {
         };
         let drain_timeout = duration(shutdown.drain_timeout, 60);
         let (telemetry, metric_sinks) = telemetry::parse(&spec).unwrap_or_default();
+        let mode = fleet.mode.unwrap_or(FleetMode::Shared);
+        let is_external = spec.provider.as_ref().and_then(|p| p.r#type) == Some(ProviderType::External);
         Self {
-            mode: fleet.mode.unwrap_or(FleetMode::Shared),
+            mode,
             max_gateways: number(fleet.max_gateways, 250),
             port_range: port_range(&spec),
-            is_external: spec.provider.as_ref().and_then(|p| p.r#type) == Some(ProviderType::External),
+            is_external,
+            resources: Resources::of(&spec, mode == FleetMode::Shared && !is_external),
             host_network: Workload::of(&spec).host_network(),
             limits: Limits {
                 gateways_per_namespace: number(limits.gateways_per_namespace, 1000),
@@ -145,6 +149,16 @@ impl Parameters {
 
     pub fn workload(&self) -> Workload<'_> {
         Workload::of(&self.spec)
+    }
+
+    /// Each Envoy's memory limit, in bytes: its container's, or the default of a shared fleet that Berth runs.
+    pub fn envoy_memory(&self) -> Option<u64> {
+        self.resources.memory
+    }
+
+    /// Each Envoy's worker threads. `None` is one for each core of its node.
+    pub fn workers(&self) -> Option<u32> {
+        self.resources.workers
     }
 
     pub(super) fn tenants(&self) -> Option<&Tenants> {

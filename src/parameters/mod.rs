@@ -11,6 +11,7 @@ mod kept;
 mod merge;
 mod metadata;
 pub mod patch;
+mod resources;
 mod telemetry;
 mod tenant;
 #[cfg(test)]
@@ -25,6 +26,7 @@ pub use access_log::{AccessLog, LogFormat, LogSink};
 pub use collector::{Collector, Otlp};
 pub use effective::{Limits, Parameters, Workload};
 pub use kept::{Keep, subject_of, to_keep};
+pub use resources::quantity;
 pub use telemetry::{MetricSink, Telemetry};
 
 pub use crate::api::envoy_proxy::FleetMode;

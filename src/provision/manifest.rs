@@ -8,7 +8,10 @@ use serde_json::Value;
 
 use crate::{
     digest::digest,
-    parameters::patch::{is_same_item, merge_key},
+    parameters::{
+        patch::{is_same_item, merge_key},
+        quantity,
+    },
 };
 
 const APPLIED_ANNOTATION: &str = "berth.dev/applied";
@@ -117,17 +120,6 @@ fn carries(name: &str, live: &Value, wanted: &Value) -> bool {
 fn is_same_quantity(live: &Value, wanted: &Value) -> bool {
     let read = |value: &Value| value.as_f64().or_else(|| quantity(value.as_str()?));
     read(live).zip(read(wanted)).is_some_and(|(live, wanted)| (live - wanted).abs() <= wanted.abs() * 1e-12)
-}
-
-/// The value of a Kubernetes quantity, such as `100m` or `1.5Gi`.
-pub fn quantity(text: &str) -> Option<f64> {
-    let binary =
-        ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"].into_iter().zip(1..).map(|(unit, n)| (unit, 1024_f64.powi(n)));
-    let decimal = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"].into_iter().zip(-3..);
-    let mut units = binary.chain(decimal.map(|(unit, n)| (unit, 1000_f64.powi(n))));
-    units
-        .find_map(|(unit, factor)| Some(text.strip_suffix(unit)?.parse::<f64>().ok()? * factor))
-        .filter(|n| n.is_finite())
 }
 
 #[cfg(test)]

@@ -12,7 +12,7 @@ use super::{Fleet, live::items, object_name};
 use crate::{
     api::envoy_proxy::{ContainerSpec, LogLevel},
     envoy::bootstrap::{self, Bootstrap, POD_VARIABLE, READY_PATH, READY_PORT, STATS_PORT},
-    provision::manifest::quantity,
+    parameters::quantity,
 };
 
 pub(super) const ENVOY: &str = "envoy";
