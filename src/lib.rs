@@ -30,6 +30,7 @@ pub mod files;
 pub mod fleet;
 pub mod index;
 pub mod inspect;
+mod json;
 pub mod key;
 pub mod lease;
 pub mod model;

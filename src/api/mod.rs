@@ -34,5 +34,6 @@ pub mod security;
 pub mod service;
 
 pub use kind::{Body, Kind, Presence, Scope, Typed};
+use object::check_spec;
 pub use object::{Change, DecodeError, Meta, Object, ObjectRef, Spec, View, field};
 pub(crate) use schema::DURATION;

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use super::{Body, Kind, Typed};
-use crate::{key::ObjectKey, names};
+use crate::{json, key::ObjectKey, names};
 
 /// The trimmed form of one kind.
 pub trait Spec: Sized {
@@ -44,6 +44,17 @@ pub fn field<T: DeserializeOwned + Default>(object: &Value, name: &str) -> Resul
             cause: error.into_inner().to_string(),
         }),
     }
+}
+
+/// Refuses a spec that is too deep or too large to hold. A kind whose schema keeps unknown fields needs this.
+pub(super) fn check_spec(object: &Value) -> Result<(), DecodeError> {
+    let spec = &object["spec"];
+    json::check(spec).map_err(|excess| {
+        let mut fields = spec.as_object().into_iter().flatten();
+        let culprit = fields.find(|(_, value)| json::check(value).is_err()).map(|(name, _)| name);
+        let name = culprit.map(|name| format!(".{}", name[..name.floor_char_boundary(64)].escape_debug()));
+        DecodeError { field: format!("spec{}", name.unwrap_or_default()), cause: excess.to_string() }
+    })
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
@@ -126,6 +137,21 @@ impl Object {
         let status =
             object.get("status").filter(|_| kind.keeps_status()).map(|status| status.to_string().into());
         Ok(Self { kind, meta, body: kind.decode(object).unwrap_or_else(Body::Undecodable), status })
+    }
+
+    /// An on-demand object whose content Berth could not get.
+    pub(crate) fn unreadable(reference: ObjectRef, cause: String) -> Self {
+        let meta = Meta { key: reference.key, ..Meta::default() };
+        let body = Body::Undecodable(DecodeError { field: "data".into(), cause });
+        Self { kind: reference.kind, meta, body, status: None }
+    }
+
+    /// Why it could not be read, or a policy's reason why only its targets could.
+    pub fn decode_error(&self) -> Option<&DecodeError> {
+        match &self.body {
+            Body::Undecodable(error) => Some(error),
+            body => body.policy()?.flaw.as_ref(),
+        }
     }
 
     pub fn reference(&self) -> ObjectRef {

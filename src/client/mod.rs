@@ -1,17 +1,12 @@
-//! The Kubernetes client. In: a cluster's configuration. Out: a client whose calls end in bounded time
-//! and are never repeated behind the caller's back.
+//! The Kubernetes client. In: a cluster's configuration. Out: a client whose calls end in bounded time,
+//! whose answers can always be parsed, and whose writes are never repeated behind the caller's back.
 
 mod follow;
+mod reply;
 mod trouble;
 mod write_fault;
 
-use std::time::Duration;
-
-use bytes::Bytes;
-use http::{Request, Response};
-use http_body_util::{BodyExt, Full, combinators::UnsyncBoxBody};
-use kube::client::{Body, ClientBuilder};
-use tower::{BoxError, Service, layer::layer_fn, util::BoxService};
+use std::{sync::Arc, time::Duration};
 
 pub(crate) use follow::{Objects, follow};
 pub use trouble::Trouble;
@@ -21,73 +16,26 @@ pub use write_fault::WriteFault;
 const CALL_DEADLINE: Duration = Duration::from_secs(20);
 const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
 
-pub(crate) type Reply = Response<UnsyncBoxBody<Bytes, BoxError>>;
-pub(crate) type Stack = BoxService<Request<Body>, Reply, BoxError>;
-
-#[derive(Debug, thiserror::Error)]
-#[error("no answer within {}", humantime::format_duration(*.0))]
-struct Overdue(Duration);
-
-#[derive(Debug, thiserror::Error)]
-#[error("the API server is unreachable")]
-struct Unreachable(#[source] BoxError);
-
-/// The HTTP client's own text does not say what it could not connect to.
-fn name_the_server(error: BoxError) -> BoxError {
-    let connecting = error.downcast_ref().is_some_and(hyper_util::client::legacy::Error::is_connect);
-    if connecting { Unreachable(error).into() } else { error }
-}
-
 /// A call must end within the deadline, its body included. A watch must only begin within it: whoever
 /// holds the watch judges its silence.
 pub fn connect(config: kube::Config) -> Result<kube::Client, kube::Error> {
-    Ok(builder(config, CALL_DEADLINE)?.build())
+    with_deadline(config, CALL_DEADLINE)
 }
 
-pub(crate) fn builder(
+pub(crate) fn with_deadline(
     mut config: kube::Config,
     deadline: Duration,
-) -> Result<ClientBuilder<Stack>, kube::Error> {
+) -> Result<kube::Client, kube::Error> {
     // A write that is repeated late would carry a decision made on what was known long before.
     config.default_retry = false;
     config.connect_timeout = Some(deadline.min(CONNECT_DEADLINE));
-    Ok(ClientBuilder::try_from(config)?
-        .with_layer(&layer_fn(|inner| BoxService::new(Deadline { inner, deadline }))))
-}
-
-struct Deadline<S> {
-    inner: S,
-    deadline: Duration,
-}
-
-impl<S, B> Service<Request<Body>> for Deadline<S>
-where
-    S: Service<Request<Body>, Response = Response<B>, Error = BoxError>,
-    S::Future: Send + 'static,
-    B: hyper::body::Body<Data = Bytes, Error = BoxError> + Send + 'static,
-{
-    type Response = Reply;
-    type Error = BoxError;
-    type Future = futures::future::BoxFuture<'static, Result<Reply, BoxError>>;
-
-    fn poll_ready(&mut self, cx: &mut std::task::Context<'_>) -> std::task::Poll<Result<(), BoxError>> {
-        self.inner.poll_ready(cx)
-    }
-
-    fn call(&mut self, request: Request<Body>) -> Self::Future {
-        let watch = request.uri().query().is_some_and(|q| q.split('&').any(|pair| pair == "watch=true"));
-        let (call, deadline) = (self.inner.call(request), self.deadline);
-        let reply = async move {
-            let (head, body) = call.await.map_err(name_the_server)?.into_parts();
-            let body = if watch {
-                body.boxed_unsync()
-            } else {
-                Full::new(body.collect().await?.to_bytes()).map_err(BoxError::from).boxed_unsync()
-            };
-            Ok(Response::from_parts(head, body))
-        };
-        Box::pin(async move { tokio::time::timeout(deadline, reply).await.map_err(|_| Overdue(deadline))? })
-    }
+    let namespace = config.default_namespace.clone();
+    let replies = Arc::new(reply::Replies::new(config.try_into()?, deadline));
+    let service = tower::service_fn(move |request| {
+        let replies = replies.clone();
+        async move { replies.to(request).await }
+    });
+    Ok(kube::Client::new(service, namespace))
 }
 
 /// How [`describe`] begins when no answer came, whatever the call was.
@@ -116,10 +64,7 @@ pub fn has_code(error: &kube::Error, code: u16) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering},
-    };
+    use std::sync::atomic::{AtomicUsize, Ordering};
 
     use futures::StreamExt;
     use k8s_openapi::api::core::v1::ConfigMap;
@@ -144,7 +89,7 @@ mod tests {
                 }
             }
         });
-        let client = builder(kube::Config::new(url), DEADLINE).unwrap().build();
+        let client = with_deadline(kube::Config::new(url), DEADLINE).unwrap();
         (Api::namespaced(client, "default"), requests)
     }
 

@@ -103,8 +103,8 @@ pub(crate) async fn start(settings: Settings, inputs: Inputs) -> Result<Leases, 
 async fn run(settings: Settings, inputs: Inputs, started: oneshot::Sender<Result<Leases, Error>>) {
     let Inputs { kube, namespace, identity, member, freshness, shutdown } = inputs;
     // Half a term leaves time for a second try after a call that got no answer.
-    let client = match client::builder(kube, settings.lease_term / 2) {
-        Ok(builder) => builder.build(),
+    let client = match client::with_deadline(kube, settings.lease_term / 2) {
+        Ok(client) => client,
         Err(error) => return drop(started.send(Err(error.into()))),
     };
     let api = Api::namespaced(client.clone(), &namespace);

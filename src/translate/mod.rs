@@ -14,7 +14,7 @@ use ahash::{HashMap, HashMapExt, HashSet, HashSetExt};
 
 pub use crate::resolve::{Resolved, Settings};
 use crate::{
-    api::{Body, Change, Kind, ObjectRef, Presence, class::GatewayClass},
+    api::{Change, Kind, ObjectRef, Presence, class::GatewayClass},
     envoy::Resource,
     index::{Dependents, Index, Lookup},
     key::ObjectKey,
@@ -99,7 +99,7 @@ impl Translator {
         self.note_ancestors(&subject);
         match self.index.object(subject.kind, &subject.key) {
             Some(object) => {
-                if let (Body::Undecodable(error), false) = (&object.body, changed.is_empty()) {
+                if let (Some(error), false) = (object.decode_error(), changed.is_empty()) {
                     self.stages.report_undecodable(&subject, error);
                 }
                 if subject.kind.keeps_status() {

@@ -26,6 +26,7 @@ pub struct EnvoyProxy(pub Arc<EnvoyProxySpec>);
 
 impl Spec for EnvoyProxy {
     fn decode(object: &Value) -> Result<Self, DecodeError> {
+        super::check_spec(object)?;
         let mut spec: EnvoyProxySpec = field(object, "spec")?;
         if let (Some(telemetry), Some(namespace)) =
             (&mut spec.telemetry, object["metadata"]["namespace"].as_str())

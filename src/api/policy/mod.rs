@@ -14,7 +14,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value, json};
 pub use values::*;
 
-use super::{Body, DecodeError, Kind, Meta, ObjectRef, Spec, field};
+use super::{Body, DecodeError, Kind, Meta, ObjectRef, Spec, check_spec, field};
 use crate::key::ObjectKey;
 
 pub const KINDS: [Kind; 3] = [Kind::BackendTrafficPolicy, Kind::ClientTrafficPolicy, Kind::SecurityPolicy];
@@ -48,7 +48,8 @@ pub struct Target {
 impl Policy {
     fn decode(kind: Kind, object: &Value) -> Result<Self, DecodeError> {
         let mut settings: Map<String, Value> = field(object, "spec")?;
-        let mut policy = Self::default();
+        let excess = check_spec(object).err();
+        let mut policy = Self { flaw: excess.clone(), ..Self::default() };
         let namespace = object["metadata"]["namespace"].as_str().unwrap_or_default();
         for name in Head::fields(kind) {
             let Some(value) = settings.remove(name) else { continue };
@@ -61,6 +62,10 @@ impl Policy {
         if policy.enforced && on_route {
             let cause = "cannot be set on a policy that targets a route".into();
             policy.flaw.get_or_insert(DecodeError { field: "spec.enforced".into(), cause });
+        }
+        if excess.is_some() {
+            // The names stay, since they say what kind of guard was asked for.
+            settings.values_mut().for_each(|setting| *setting = json!({}));
         }
         Ok(Self { settings: settings.into(), ..policy })
     }

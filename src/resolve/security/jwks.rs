@@ -43,7 +43,7 @@ pub fn loadable(text: &[u8]) -> Result<String, String> {
     if text.len() > LARGEST {
         return Err(format!("is longer than {LARGEST} bytes"));
     }
-    let set: Value = serde_json::from_slice(text)
+    let set: Value = serde_json::from_slice(&crate::json::sanitize(text))
         .map_err(|error| format!("is not JSON, at line {} and column {}", error.line(), error.column()))?;
     let written = set["keys"].as_array().ok_or(r#"is not a JSON Web Key Set, which has a list "keys""#)?;
     let mut keys = Vec::new();
