@@ -100,6 +100,11 @@ impl<'a> Bystander<'a> {
 
     pub async fn assert_unharmed(self) {
         self.assert_no_rejection_or_panic("the test").await;
+        self.assert_served().await;
+    }
+
+    /// None of its requests has failed.
+    pub async fn assert_served(self) {
         self.load.stop().await.assert_clean();
     }
 }

@@ -80,7 +80,7 @@ fn an_accepted_tcp_port_does_not_count_for_a_rejected_udp_port() {
         let ports = bed.service("team-a/dns").await["spec"]["ports"].take();
         let udp = ports.as_array().unwrap().iter().find(|it| it["protocol"] == "UDP");
         assert!(udp.is_none_or(|udp| udp["targetPort"] != port), "{ports}");
-        site.finish().await;
+        site.bystander.assert_served().await;
     });
 }
 
