@@ -65,7 +65,8 @@ pub fn is_ready(pod: &Value) -> bool {
 }
 
 impl Cluster {
-    pub async fn start() -> Self {
+    /// Installs nothing.
+    pub async fn connect() -> Self {
         let config = kube::Config::infer().await.expect("a kubeconfig; use `./dev test cluster`");
         assert_eq!(
             config.cluster_url.host(),
@@ -74,6 +75,11 @@ impl Cluster {
         );
         let cluster = Self(Objects::new(kube::Client::try_from(config).expect("a client")));
         cluster.enforce(NAMESPACE, "restricted").await;
+        cluster
+    }
+
+    pub async fn start() -> Self {
+        let cluster = Self::connect().await;
         if !IS_PRISTINE.load(Ordering::SeqCst) {
             cluster.helm("").await;
             IS_PRISTINE.store(true, Ordering::SeqCst);

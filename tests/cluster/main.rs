@@ -9,3 +9,4 @@ mod inspection;
 mod manual;
 mod placement;
 mod removal;
+mod upgrade;

@@ -110,6 +110,9 @@ return_cluster() {
   say "the cluster's logs are in $CLUSTER/log"
 }
 
+# Builds the tests in tests/cluster, and prints the path of their program.
+cluster_tests() { build test --no-run --test cluster | grep '/cluster-[^/]*$'; }
+
 # load_image REF[,REF...] FILE[:DEST]...
 # The image also gets the shared libraries of each file. It runs as $IMAGE_USER or root.
 load_image() (

@@ -102,7 +102,7 @@ bench() (
 cluster() {
   local tests berth bench
   need_root
-  tests=$(build test --no-run --test cluster | grep '/cluster-[^/]*$')
+  tests=$(cluster_tests)
   berth=$(build build --bin berth)
   bench=$(build build --bin berth-bench)
   borrow_cluster
