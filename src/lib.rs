@@ -19,6 +19,7 @@
 //! `run` serves the result to an Envoy of its own. `explain` follows one request through a model.
 
 pub mod api;
+mod backoff;
 pub mod cli;
 pub mod client;
 pub mod dashboard;

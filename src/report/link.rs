@@ -17,6 +17,7 @@ use super::{
     wire::{Frame, METHOD},
 };
 use crate::{
+    backoff::Backoff,
     client::{Trouble, describe},
     lease::{Roster, Term},
     pki::{SERVER_NAME, Tls},
@@ -93,7 +94,7 @@ impl Link {
     async fn report_remotely(&self, leader: &str, address: SocketAddr) -> Infallible {
         let mut trouble = Trouble::new(format!("report to the leader, {leader} at {address} (its --pod-ip)"));
         let _ = self.tls.clone().wait_for(Option::is_some).await.map(drop);
-        let (mut failing_since, mut retry) = (Instant::now(), FIRST_RETRY);
+        let (mut failing_since, mut failures) = (Instant::now(), 0_u32);
         loop {
             let opened = tokio::time::timeout(self.lease_term / 2, self.open(address)).await;
             let cause = match opened.unwrap_or_else(|_| Err("no answer".into())) {
@@ -104,7 +105,7 @@ impl Link {
                     let cause = response.message().await.err().map(|status| status.message().to_owned());
                     failing_since = Instant::now();
                     if began.elapsed() > LAST_RETRY {
-                        retry = FIRST_RETRY;
+                        failures = 0;
                     }
                     cause.unwrap_or_default()
                 }
@@ -117,8 +118,8 @@ impl Link {
             } else {
                 tracing::debug!(leader, cause, "the stream of reports ended");
             }
-            tokio::time::sleep(retry).await;
-            retry = LAST_RETRY.min(retry * 2);
+            tokio::time::sleep(Backoff::doubling(FIRST_RETRY, LAST_RETRY).pause(failures)).await;
+            failures = failures.saturating_add(1);
         }
     }
 

@@ -21,14 +21,18 @@ use tokio::{
 use super::{Event, Settings, manifest::Manifest};
 use crate::{
     api::{Kind, Object, Presence, Scope},
+    backoff::Backoff,
     client::{Trouble, describe, has_code},
     key::{ObjectKey, is_object_name},
 };
 
 /// Every kind's page is in memory at once.
 const PAGE: u32 = 250;
-const FIRST_PAUSE: Duration = Duration::from_millis(200);
-const LONGEST_PAUSE: Duration = Duration::from_secs(3);
+const SHORTEST_WATCH: Duration = Duration::from_millis(200);
+const RELIST: Backoff =
+    Backoff::doubling(Duration::from_millis(100), Duration::from_millis(1500)).with_jitter();
+/// A watch that has lasted this long starts again from the shortest pause.
+const STABLE: Duration = Duration::from_secs(6);
 
 #[derive(Debug, thiserror::Error)]
 pub enum WatchError {
@@ -224,7 +228,7 @@ impl Watch {
                 Err(error) => return error,
             }
             // A server that ends every watch at once must not be asked in a tight loop.
-            tokio::time::sleep_until(started + FIRST_PAUSE).await;
+            tokio::time::sleep_until(started + SHORTEST_WATCH).await;
         }
     }
 
@@ -269,7 +273,7 @@ impl Watch {
 /// What happens between one list and the next.
 pub(super) struct Retry {
     trouble: Trouble,
-    pause: Duration,
+    failures: u32,
     listed: Instant,
 }
 
@@ -277,7 +281,7 @@ impl Retry {
     pub fn new(kind: Kind) -> Self {
         Self {
             trouble: Trouble::new(format!("watch {}", kind.plural())),
-            pause: FIRST_PAUSE,
+            failures: 0,
             listed: Instant::now(),
         }
     }
@@ -293,8 +297,8 @@ impl Retry {
             self.trouble.failed(&error);
             watch.send(Event::Behind(watch.kind, error.to_string())).await;
         }
-        let lasted = std::mem::replace(&mut self.listed, Instant::now()).elapsed() > 2 * LONGEST_PAUSE;
-        self.pause = if lasted { FIRST_PAUSE } else { (self.pause * 2).min(LONGEST_PAUSE) };
-        sleep(self.pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+        let lasted = std::mem::replace(&mut self.listed, Instant::now()).elapsed() > STABLE;
+        self.failures = if lasted { 0 } else { self.failures.saturating_add(1) };
+        sleep(RELIST.pause(self.failures)).await;
     }
 }

@@ -8,13 +8,15 @@ use envoy_types::pb::envoy::{
 };
 use prost::Message;
 
-use crate::envoy::{Resource, ResourceKind, Version};
+use crate::{
+    backoff::Backoff,
+    envoy::{Resource, ResourceKind, Version},
+};
 
 const MAX_CAUSE: usize = 400;
 /// Envoy's complaints about these may quote a user's line or a key.
 const CREDENTIAL_SIGNS: [&str; 4] = ["basic auth", "credential key", "apikeyauth", "local jwks"];
-const FIRST_RETRY: Duration = Duration::from_secs(1);
-const LAST_RETRY: Duration = Duration::from_secs(30);
+const RETRY: Backoff = Backoff::doubling(Duration::from_secs(1), Duration::from_secs(30));
 
 /// One Envoy's rejection of one resource.
 pub struct Refusal {
@@ -22,7 +24,8 @@ pub struct Refusal {
     pub cause: String,
     /// When the same content is worth sending again.
     pub retry_at: Option<Instant>,
-    backoff: Duration,
+    /// In a row, this one included.
+    failed_binds: u32,
 }
 
 impl Refusal {
@@ -34,17 +37,17 @@ impl Refusal {
         now: Instant,
     ) -> Self {
         if kind == ResourceKind::Listener && is_failed_bind(text) {
-            let backoff =
-                before.map_or(FIRST_RETRY, |before| (before.backoff * 2).clamp(FIRST_RETRY, LAST_RETRY));
+            let earlier = before.map_or(0, |before| before.failed_binds);
             // Our own words, since Envoy's may name the listener that has the port.
             let cause = if text.contains("Permission denied") {
                 "Envoy is not permitted to bind the port"
             } else {
                 "Envoy cannot bind the port: it is in use, or its address is not available"
             };
-            return Self { version, cause: cause.into(), retry_at: Some(now + backoff), backoff };
+            let retry_at = Some(now + RETRY.pause(earlier));
+            return Self { version, cause: cause.into(), retry_at, failed_binds: earlier + 1 };
         }
-        Self { version, cause: cause(kind, text), retry_at: None, backoff: Duration::ZERO }
+        Self { version, cause: cause(kind, text), retry_at: None, failed_binds: 0 }
     }
 }
 

@@ -8,7 +8,7 @@ use std::{collections::HashMap, time::Duration};
 use tokio::time::Instant;
 
 use super::writes::WriteError;
-use crate::{api::ObjectRef, ports::Outcome};
+use crate::{api::ObjectRef, backoff::Backoff, ports::Outcome};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 /// Long enough that even a slow watch shows a write before it is repeated.
@@ -73,7 +73,7 @@ impl Attempts {
         let earlier = self.0.get(&key).filter(|last| last.basis == basis).map_or(0, |last| last.repeats);
         let accepted = changed_object(result);
         let first = if accepted { WATCH_LAG } else { FIRST_PAUSE };
-        let retry = Instant::now() + first.saturating_mul(1 << earlier.min(8)).min(LONGEST_PAUSE);
+        let retry = Instant::now() + Backoff::doubling(first, LONGEST_PAUSE).pause(earlier);
         // A write that the watch never shows, as when a webhook undoes it, must not hold up the others.
         let changed_object = accepted && earlier == 0;
         self.0.insert(key, Attempt { basis, repeats: earlier + 1, changed_object, retry });

@@ -27,6 +27,7 @@ use super::{
 };
 use crate::{
     api::{Meta, gateway::Infrastructure},
+    backoff::Backoff,
     client::Trouble,
     fleet::FleetId,
     parameters::Parameters,
@@ -34,8 +35,7 @@ use crate::{
 };
 
 const WRITERS: usize = 16;
-const FIRST_BACKOFF: Duration = Duration::from_millis(100);
-const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
+const BACKOFF: Backoff = Backoff::doubling(Duration::from_millis(50), Duration::from_secs(15)).with_jitter();
 
 struct Want {
     class: Arc<str>,
@@ -250,8 +250,7 @@ impl Reconciler {
             Some(Failure::Unavailable(_) | Failure::Overtaken) => {}
             None => entry.refusal = None,
         }
-        let backoff = FIRST_BACKOFF.saturating_mul(1 << entry.attempts.min(16)).min(LONGEST_BACKOFF);
-        entry.not_before = Some(Instant::now() + backoff.mul_f64(0.5 + fastrand::f64() / 2.0));
+        entry.not_before = Some(Instant::now() + BACKOFF.pause(entry.attempts));
         entry.attempts += 1;
     }
 
