@@ -4,12 +4,14 @@
 mod follow;
 mod reply;
 mod trouble;
+mod updates;
 mod write_fault;
 
 use std::{sync::Arc, time::Duration};
 
 pub(crate) use follow::{Objects, follow};
 pub use trouble::Trouble;
+pub(crate) use updates::{RawObject, Relist, Update, log_errors, updates};
 pub use write_fault::WriteFault;
 
 /// Long enough for a page of a list from a busy API server.

@@ -1,14 +1,14 @@
 //! One list, or one watch, with the user's own rights. In: a kind and a namespace. Out: its trimmed objects, and
 //! whether they can be trusted.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, pin::pin, sync::Arc, time::Duration};
 
 use futures::StreamExt;
 use k8s_openapi::api::core::v1 as core;
 use kube::{
     Api, ResourceExt,
     api::{ApiResource, DynamicObject, GroupVersionKind, ListParams},
-    runtime::watcher::{self, Error, Event},
+    runtime::watcher::{self, Error},
 };
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
@@ -16,7 +16,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{Scope, objects::Item};
 use crate::{
     api::Kind,
-    client::{describe, has_code},
+    client::{RawObject, Relist, Update, describe, has_code, updates},
     key::ObjectKey,
     names,
     provision::fleets::Pod,
@@ -134,7 +134,7 @@ impl Task {
     }
 
     async fn mirror(&self, resource: &ApiResource) -> watcher::Result<()> {
-        let api: Api<DynamicObject> = match &self.source.namespace {
+        let api: Api<RawObject> = match &self.source.namespace {
             Some(namespace) => Api::namespaced_with(self.client.clone(), namespace, resource),
             None => Api::all_with(self.client.clone(), resource),
         };
@@ -144,49 +144,38 @@ impl Task {
             (Some(Kind::Gateway), Some(name)) => config.fields(&format!("metadata.name={name}")),
             _ => config,
         };
-        let (mut events, mut listed) = (watcher::watcher(api, config).boxed(), BTreeMap::new());
-        while let Some(event) = events.next().await {
-            match event? {
-                Event::Init => listed.clear(),
-                Event::InitApply(object) => listed.extend(self.read(key_of(&object), object)),
-                Event::InitDone => {
-                    self.held
-                        .send_replace(Held { state: State::Current, items: std::mem::take(&mut listed) });
-                    if !self.follow {
-                        break;
-                    }
+        let mut updates = pin!(updates(api, config, Relist::after_error(RETRY), |object| self.read(&object)));
+        while let Some(update) = updates.next().await {
+            let update = update?;
+            self.held.send_modify(|held| match update {
+                Update::Listed(all) => {
+                    *held = Held { state: State::Current, items: all.into_iter().collect() }
                 }
-                Event::Apply(object) => {
-                    let key = key_of(&object);
-                    let item = self.read(key.clone(), object);
-                    self.held.send_modify(|held| {
-                        held.items.remove(&key);
-                        held.items.extend(item);
-                    });
+                Update::Applied(object) => {
+                    held.items.remove(&key_of(&object));
+                    held.items.extend(self.read(&object));
                 }
-                Event::Delete(object) => {
-                    self.held.send_modify(|held| drop(held.items.remove(&key_of(&object))))
-                }
+                Update::Deleted(object) => drop(held.items.remove(&key_of(&object))),
+            });
+            if !self.follow {
+                break;
             }
         }
         Ok(())
     }
 
-    fn read(&self, key: ObjectKey, object: DynamicObject) -> Option<(ObjectKey, Arc<Item>)> {
-        let DynamicObject { mut metadata, mut data, .. } = object;
-        metadata.managed_fields = None;
-        data.as_object_mut()?.insert("metadata".to_owned(), serde_json::json!(metadata));
+    fn read(&self, object: &RawObject) -> Option<(ObjectKey, Arc<Item>)> {
+        let (key, object) = (key_of(object), object.json());
         let Scope { berth_namespace, controller, .. } = &*self.scope;
         let item = match self.source.kind {
-            Some(kind) => Item::read(kind, &key, &data, controller),
-            None => {
-                Pod::read(berth_namespace, controller, &data).map(|(fleet, _, pod)| Item::Pod(fleet, pod))?
-            }
+            Some(kind) => Item::read(kind, &key, &object, controller),
+            None => Pod::read(berth_namespace, controller, &object)
+                .map(|(fleet, _, pod)| Item::Pod(fleet, pod))?,
         };
         Some((key, Arc::new(item)))
     }
 }
 
-fn key_of(object: &DynamicObject) -> ObjectKey {
+fn key_of(object: &RawObject) -> ObjectKey {
     ObjectKey::new(object.namespace().unwrap_or_default(), object.name_any())
 }

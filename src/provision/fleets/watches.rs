@@ -1,15 +1,11 @@
 //! A client in; changes to the fleets' objects, their pods and the nodes, trimmed, out.
 
-use std::{sync::Arc, time::Duration};
+use std::{pin::pin, sync::Arc, time::Duration};
 
 use futures::StreamExt;
 use k8s_openapi::api::core::v1 as core;
-use kube::{
-    Api,
-    api::{ApiResource, DynamicObject},
-    runtime::watcher::{self, Event},
-};
-use serde_json::{Value, json};
+use kube::{Api, api::ApiResource, runtime::watcher};
+use serde_json::Value;
 use tokio::{sync::mpsc, task::JoinSet};
 
 use super::{
@@ -17,14 +13,14 @@ use super::{
     live::{self, Held, Pod},
 };
 use crate::{
-    client::{Trouble, describe},
+    client::{RawObject, Relist, Trouble, Update, log_errors, updates},
     fleet::FleetId,
     names,
 };
 
 /// kube gives up on a watch that is silent for a little longer than this.
 const WATCH_SECONDS: u32 = 20;
-const RETRY: Duration = Duration::from_secs(1);
+const RELIST: Relist = Relist::after_error(Duration::from_secs(1));
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Source {
@@ -89,33 +85,19 @@ async fn follow(client: kube::Client, install: Arc<Install>, source: Source, cha
     if source != Source::Nodes {
         config = config.labels(names::FLEET_LABEL);
     }
-    let mut events = watcher::watcher(Api::<DynamicObject>::all_with(client, &resource), config).boxed();
-    let mut trouble = Trouble::new(format!("watch the fleets' {}", resource.plural));
-    let read = |object: DynamicObject| source.read(&install, json!(object));
-    let mut listed = Vec::new();
-    while let Some(event) = events.next().await {
-        let change = match event {
-            Err(error) => {
-                trouble.failed(describe(&error));
-                tokio::time::sleep(RETRY).await;
-                continue;
+    let read = |object: RawObject| source.read(&install, object.json());
+    let trouble = Trouble::new(format!("watch the fleets' {}", resource.plural));
+    let mut updates =
+        pin!(log_errors(updates(Api::all_with(client, &resource), config, RELIST, read), trouble));
+    while let Some(update) = updates.next().await {
+        let change = match (update, source) {
+            (Update::Listed(items), _) => Some(Change::Listed(source, items)),
+            (Update::Applied(object), Source::Part(part)) => {
+                Some(part_changed(&install, part, object.json()))
             }
-            Ok(Event::Init) => {
-                listed.clear();
-                continue;
-            }
-            Ok(Event::InitApply(object)) => {
-                listed.extend(read(object));
-                continue;
-            }
-            Ok(Event::InitDone) => Some(Change::Listed(source, std::mem::take(&mut listed))),
-            Ok(Event::Apply(object)) => match source {
-                Source::Part(part) => Some(part_changed(&install, part, json!(object))),
-                _ => read(object).map(Change::Applied),
-            },
-            Ok(Event::Delete(object)) => read(object).map(Change::Deleted),
+            (Update::Applied(object), _) => read(object).map(Change::Applied),
+            (Update::Deleted(object), _) => read(object).map(Change::Deleted),
         };
-        trouble.succeeded();
         if let Some(change) = change
             && changes.send(change).await.is_err()
         {
