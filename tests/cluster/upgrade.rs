@@ -109,7 +109,7 @@ async fn an_upgrade_from_the_last_release_moves_and_drops_nothing() {
     run("kubectl", &format!("rollout status --namespace {NAMESPACE} deployment/berth --timeout 3m")).await;
     // This shows that a replica of the new release leads.
     cluster.tenant("team-c/web", "berth").await;
-    cluster.served("team-c/web").await;
+    let _ = cluster.served("team-c/web").await;
     settled(&cluster).await;
     assert_eq!(places(&cluster).await, before);
 
