@@ -47,6 +47,7 @@ pub mod resolve;
 pub mod run;
 pub mod shard;
 pub mod status;
+mod supervisor;
 pub mod telemetry;
 pub mod terminal;
 pub mod translate;

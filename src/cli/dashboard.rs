@@ -12,6 +12,7 @@ use super::{
 use crate::{
     dashboard::{self, Dashboard},
     inspect::{Depth, Survey},
+    supervisor,
 };
 
 /// Serve a live, read-only page of the replicas, fleets and Gateways
@@ -44,5 +45,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let (path, router) = Dashboard::start(title, Survey::start(client, scope, Depth::Live)).await?;
     output::print(format_args!("http://{}{path}\n", listener.local_addr()?))?;
     output::tell("Open that address in a browser. Ctrl-C stops the dashboard.");
-    axum::serve(listener, router).await.context("cannot serve the dashboard")
+    tokio::select! {
+        served = axum::serve(listener, router) => served.context("cannot serve the dashboard"),
+        death = supervisor::death() => Err(death.into()),
+    }
 }

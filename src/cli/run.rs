@@ -20,6 +20,7 @@ use crate::{
     key::Transport,
     ports::cache::Cache,
     run::{self, Book, Envoy, Server, Site},
+    supervisor,
     terminal::printable,
 };
 
@@ -101,6 +102,7 @@ pub async fn run(args: Args) -> anyhow::Result<Outcome> {
     ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     loop {
         tokio::select! {
+            death = supervisor::death() => return Err(death.into()),
             () = shutdown.cancelled() => break,
             status = envoy.ended() => bail!("Envoy has ended ({})", status?),
             () = server.step() => {}

@@ -8,7 +8,7 @@ use tokio::{
     sync::{mpsc, watch},
     time::Instant,
 };
-use tracing::info;
+use tracing::{error, info};
 
 use crate::{
     client,
@@ -17,6 +17,7 @@ use crate::{
     ports::cache::Cache,
     provision, replica,
     shard::Freshness,
+    supervisor::{self, endless},
     telemetry::{http, logs, metrics::Metrics, otlp::Otlp},
     translate,
     watch::{Collections, Watches},
@@ -25,6 +26,8 @@ use crate::{
 
 /// The loop reports every second. This is far longer than its longest piece of work, a full list.
 const STUCK: Duration = Duration::from_mins(2);
+/// How long a replica that has lost a task tries to give up its Leases and its Envoys in good order.
+const HAND_OVER: Duration = Duration::from_secs(10);
 
 /// Run a replica of the control plane
 ///
@@ -114,7 +117,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 
     let (pulse, beats) = watch::channel(Pulse { at: Instant::now(), unsynced: Some("starting".to_owned()) });
     let router = http::router(liveness(beats.clone()), readiness(beats, replica.serving), metrics);
-    tokio::spawn(async move { axum::serve(listener, router).await });
+    tokio::spawn(endless("serves probes and metrics", axum::serve(listener, router).into_future()));
 
     let (inspector, questions) = engine::Inspector::new();
     let endpoint = inspect::Endpoint {
@@ -123,7 +126,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         envoys: replica.envoys,
         quarantine: args.engine.quarantine,
     };
-    tokio::spawn(inspect::Guard::new(client.clone(), &namespace).serve(inspection, endpoint.router()));
+    let guard = inspect::Guard::new(client.clone(), &namespace);
+    tokio::spawn(endless("serves inspection", guard.serve(inspection, endpoint.router())));
 
     let collections = Collections::new(client, namespace.clone());
     let inputs = engine::Inputs {
@@ -134,7 +138,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         members: replica.members,
         arrivals: replica.arrivals,
         questions,
-        shutdown,
+        shutdown: shutdown.clone(),
     };
     let external_name_backends = args.enable_external_name_backends;
     let context = engine::Context {
@@ -150,7 +154,17 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         identity,
         authority: replica.authority,
     };
-    engine::run(context, inputs, engine::Outputs { freshness, pulse }).await;
+    // Once the replica is stopping, its tasks are meant to end.
+    let death = async { Some(supervisor::death().await).filter(|_| !shutdown.is_cancelled()) };
+    tokio::select! {
+        () = engine::run(context, inputs, engine::Outputs { freshness, pulse }) => {}
+        Some(death) = death => {
+            error!(cause = %death, "a background task died; stopping, so that the replica is restarted");
+            shutdown.cancel();
+            let _ = tokio::time::timeout(HAND_OVER, replica.stopped).await;
+            return Err(death.into());
+        }
+    }
     replica.stopped.await.context("could not hand over")?;
     otlp.finish();
     info!("stopped");

@@ -8,6 +8,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
 use super::{Relist, Trouble, Update, log_errors, updates};
+use crate::supervisor;
 
 const WATCH_SECONDS: u32 = 10;
 const RETRY: Duration = Duration::from_millis(500);
@@ -26,10 +27,11 @@ where
     K: Resource + Clone + Debug + DeserializeOwned + Send + Sync + 'static,
 {
     let (objects, receiver) = watch::channel(None);
+    let task = format!("watches {}", api.resource_url());
     let relist = Relist { after_error: RETRY, after_silence: silence };
     let named = |object: K| Some((object.name_any(), Arc::new(object)));
     let updates = log_errors(updates(api, selection.timeout(WATCH_SECONDS), relist, named), trouble);
-    tokio::spawn(async move {
+    tokio::spawn(supervisor::finite(task, async move {
         let mut updates = pin!(updates.take_until(objects.closed()));
         while let Some(update) = updates.next().await {
             objects.send_modify(|all: &mut Objects<K>| {
@@ -41,6 +43,6 @@ where
                 }
             });
         }
-    });
+    }));
     receiver
 }

@@ -20,6 +20,7 @@ use crate::{
     key::ObjectKey,
     names,
     provision::fleets::Pod,
+    supervisor::finite,
 };
 
 const WATCH_SECONDS: u32 = 20;
@@ -90,7 +91,8 @@ impl Mirror {
     pub fn start(client: kube::Client, scope: Arc<Scope>, source: Source, follow: bool) -> Self {
         let (sender, held) = watch::channel(Held { state: State::Listing, items: BTreeMap::new() });
         let task = Task { client, scope, source: source.clone(), follow, held: sender };
-        Self { source, held, _task: AbortOnDropHandle::new(tokio::spawn(task.run())) }
+        let task = finite(format!("watches {}", source.plural()), task.run());
+        Self { source, held, _task: AbortOnDropHandle::new(tokio::spawn(task)) }
     }
 
     pub async fn listed(&mut self) {

@@ -25,6 +25,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     client::{self, Trouble},
     shard::Freshness,
+    supervisor::endless,
 };
 
 #[derive(Debug, Clone, Copy, clap::Args)]
@@ -93,7 +94,7 @@ pub(crate) async fn start(settings: Settings, inputs: Inputs) -> Result<Leases, 
     let (started, result) = oneshot::channel();
     std::thread::Builder::new().name("leases".into()).spawn(move || {
         match tokio::runtime::Builder::new_current_thread().enable_all().build() {
-            Ok(runtime) => runtime.block_on(run(settings, inputs, started)),
+            Ok(runtime) => runtime.block_on(endless("renews the Leases", run(settings, inputs, started))),
             Err(error) => drop(started.send(Err(error.into()))),
         }
     })?;
@@ -145,7 +146,7 @@ async fn run(settings: Settings, inputs: Inputs, started: oneshot::Sender<Result
         roster: roster_sender,
     };
     if started.send(Ok(Leases { leadership, membership, roster, stopped })).is_ok() {
-        tokio::spawn(eligibility.run());
+        tokio::spawn(endless("decides whether to lead", eligibility.run()));
         tokio::join!(election.run(), members.run(&namespace));
     }
 }

@@ -16,7 +16,7 @@ use std::{
     thread,
 };
 
-use tracing::{info, warn};
+use tracing::{error, info, warn};
 
 use super::{Memo, Slot};
 
@@ -87,14 +87,18 @@ impl Cache {
             other => other?,
         };
         let (sender, receiver) = mpsc::channel();
-        let thread =
-            thread::Builder::new().name("port-cache".into()).spawn(move || write_all(&database, &receiver));
+        let thread = thread::Builder::new().name("port-cache".into()).spawn(move || {
+            // The replica does not end for this, since the same file could make sled panic after each restart.
+            if panic::catch_unwind(panic::AssertUnwindSafe(|| write_all(&database, &receiver))).is_err() {
+                error!("the thread that writes the port cache died; ports stay where they are");
+            }
+        });
         Ok((Self { writer: Some((sender, thread.map_err(CacheError::Unusable)?)) }, memos))
     }
 
     pub fn store(&self, memos: Vec<Memo>) {
         if let Some((sender, _)) = self.writer.as_ref().filter(|_| !memos.is_empty()) {
-            // The thread ends early only by a panic in sled, which has been printed.
+            // The thread ends early only by a panic in sled, which has been logged.
             let _ = sender.send(memos);
         }
     }

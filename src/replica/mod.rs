@@ -34,6 +34,7 @@ use crate::{
     pki,
     report::{Arrival, Inbox, Ledger, Link, Report},
     shard::{self, Freshness},
+    supervisor::endless,
     xds::Ads,
 };
 
@@ -216,13 +217,13 @@ pub async fn start(settings: Settings, inputs: Inputs) -> Result<Replica, Error>
 
     let envoys = link.ledger.clone();
     let mut tasks = JoinSet::new();
-    tasks.spawn(keeper.run());
-    tasks.spawn(link.ledger.clone().fold(reports));
-    tasks.spawn(link.run());
-    tasks.spawn(door.hand_back());
-    tasks.spawn(judge.run(shutdown.clone()));
+    tasks.spawn(endless("keeps the CA", keeper.run()));
+    tasks.spawn(endless("records the Envoys' reports", link.ledger.clone().fold(reports)));
+    tasks.spawn(endless("reports to the leader", link.run()));
+    tasks.spawn(endless("hands Envoys back", door.hand_back()));
+    tasks.spawn(endless("publishes this replica's state", judge.run(shutdown.clone())));
     let stopped = tokio::spawn(async move {
-        listener.run(socket, shutdown).await;
+        endless("accepts xDS connections", listener.run(socket, shutdown)).await;
         let _ = stopped.await;
         tasks.shutdown().await;
     });

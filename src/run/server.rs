@@ -10,6 +10,7 @@ use super::{Site, node};
 use crate::{
     key::ObjectKey,
     report::{Acceptance, Report},
+    supervisor,
     xds::{
         self, Ads, Demand, FleetSink, Update,
         grpc::{Entrance, Requests, Responses},
@@ -23,7 +24,7 @@ pub struct Server {
     reports: mpsc::UnboundedReceiver<Report>,
     is_ready: bool,
     acceptances: HashMap<ObjectKey, Acceptance>,
-    _task: JoinSet<Result<(), tonic::transport::Error>>,
+    _task: JoinSet<()>,
 }
 
 impl Server {
@@ -34,7 +35,8 @@ impl Server {
         let service = Open(ads).into_service().max_decoding_message_size(usize::MAX);
         let connections = UnixListenerStream::new(UnixListener::bind(socket)?);
         let mut task = JoinSet::new();
-        task.spawn(tonic::transport::Server::builder().serve_with_incoming(service, connections));
+        let serving = tonic::transport::Server::builder().serve_with_incoming(service, connections);
+        task.spawn(supervisor::endless("serves xDS", serving));
         Ok(Self {
             site,
             sink: None,

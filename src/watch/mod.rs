@@ -16,6 +16,7 @@ use tokio::{sync::mpsc, task::JoinSet};
 use crate::{
     api::{Change, Kind, Object, ObjectRef, Presence},
     key::ObjectKey,
+    supervisor::endless,
 };
 
 #[derive(Debug, Clone, clap::Args)]
@@ -57,12 +58,13 @@ impl Watches {
         let (mut interests, mut tasks) = (BTreeMap::new(), JoinSet::new());
         for kind in Kind::ALL.iter().copied() {
             let watch = collection::Watch::new(collections.clone(), kind, settings.clone(), sender.clone());
+            let task = format!("watches {}", kind.plural());
             if kind.presence() == Presence::OnDemand {
                 let (interest, receiver) = mpsc::unbounded_channel();
                 interests.insert(kind, interest);
-                tasks.spawn(on_demand::run(watch, receiver));
+                tasks.spawn(endless(task, on_demand::run(watch, receiver)));
             } else {
-                tasks.spawn(listed::run(watch));
+                tasks.spawn(endless(task, listed::run(watch)));
             }
         }
         Self { events, interests, _tasks: tasks }

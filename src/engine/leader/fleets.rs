@@ -20,6 +20,7 @@ use crate::{
     parameters::{self, Parameters},
     provision::fleets::{self, FleetState, Order},
     report::Tally,
+    supervisor::finite,
 };
 
 /// What was last ordered for a fleet, to send only what differs.
@@ -61,7 +62,10 @@ impl Fleets {
             seen: HashMap::new(),
             due: state.ledger.fleets().cloned().collect(),
             complete: false,
-            _task: AbortOnDropHandle::new(tokio::spawn(fleets::run(context, ordered, report))),
+            _task: AbortOnDropHandle::new(tokio::spawn(finite(
+                "provisions the fleets",
+                fleets::run(context, ordered, report),
+            ))),
         }
     }
 

@@ -16,6 +16,7 @@ use crate::{
     client::{RawObject, Relist, Trouble, Update, log_errors, updates},
     fleet::FleetId,
     names,
+    supervisor::finite,
 };
 
 /// kube gives up on a watch that is silent for a little longer than this.
@@ -75,7 +76,10 @@ impl Source {
 /// The watches end when the set is dropped.
 pub(super) fn start(client: &kube::Client, install: &Arc<Install>) -> (JoinSet<()>, mpsc::Receiver<Change>) {
     let (sender, changes) = mpsc::channel(256);
-    let tasks = Source::all().map(|source| follow(client.clone(), install.clone(), source, sender.clone()));
+    let tasks = Source::all().map(|source| {
+        let task = format!("watches the fleets' {}", source.resource().plural);
+        finite(task, follow(client.clone(), install.clone(), source, sender.clone()))
+    });
     (tasks.collect(), changes)
 }
 
