@@ -142,6 +142,7 @@ fn allocate_a_port_by_gateways(bencher: Bencher, gateways: usize) {
         max_gateways: 250,
         gateways_per_namespace: 1000,
         range: 10_000..=29_999,
+        budget: berth::parameters::Parameters::default().port_budget(),
         host_network: false,
         service: true,
     };

@@ -35,6 +35,7 @@ pub struct Limits {
     pub routes_per_gateway: usize,
     pub config_bytes_per_gateway: usize,
     pub connections_per_gateway: u32,
+    pub descriptors_per_envoy: u32,
 }
 
 /// What a Deployment's and a DaemonSet's settings have in common.
@@ -130,6 +131,7 @@ impl Parameters {
                 routes_per_gateway: number(limits.routes_per_gateway, 10_000),
                 config_bytes_per_gateway: number(limits.config_bytes_per_gateway, 32 << 20),
                 connections_per_gateway: number(limits.connections_per_gateway, 100_000),
+                descriptors_per_envoy: number(limits.descriptors_per_envoy, 65_536),
             },
             telemetry,
             metric_sinks,

@@ -5,6 +5,7 @@
 //! ConfigMap, stay in force.
 
 mod access_log;
+mod capacity;
 mod collector;
 mod effective;
 mod kept;
@@ -23,6 +24,7 @@ use std::sync::Arc;
 
 pub use self::tracing::{Sampler, Tag, Tracer, Tracing};
 pub use access_log::{AccessLog, LogFormat, LogSink};
+pub use capacity::{PortBudget, TrafficBudget};
 pub use collector::{Collector, Otlp};
 pub use effective::{Limits, Parameters, Workload};
 pub use kept::{Keep, subject_of, to_keep};

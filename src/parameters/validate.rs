@@ -89,6 +89,7 @@ fn check_numbers(spec: &EnvoyProxySpec) -> Result<(), Fault> {
         ("limits.routesPerGateway", limits.routes_per_gateway, 1..=i32::MAX),
         ("limits.configBytesPerGateway", limits.config_bytes_per_gateway, 1..=i32::MAX),
         ("limits.connectionsPerGateway", limits.connections_per_gateway, 1..=i32::MAX),
+        ("limits.descriptorsPerEnvoy", limits.descriptors_per_envoy, 1024..=i32::MAX),
         ("provider.kubernetes.envoyDeployment.replicas", replicas, 0..=i32::MAX),
     ] {
         if let Some(number) = number.filter(|number| !range.contains(number)) {

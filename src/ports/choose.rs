@@ -7,6 +7,7 @@ use crate::{
     digest::digest,
     fleet::{FleetId, RESERVED_PORTS},
     key::{ListenerPort, ObjectKey},
+    parameters::PortBudget,
 };
 
 /// The most that one Gateway holds, counting its ListenerSets' and those in quarantine.
@@ -23,6 +24,7 @@ pub struct Policy {
     pub max_gateways: usize,
     pub gateways_per_namespace: usize,
     pub range: RangeInclusive<u16>,
+    pub budget: PortBudget,
     pub host_network: bool,
     pub service: bool,
 }
@@ -61,6 +63,20 @@ pub enum Refusal {
     #[error("the Gateway already holds {MAX_PORTS} ports, counting those that it released recently")]
     TooManyPorts,
     #[error(
+        "fleet {0} has {1} ports, as many as limits.descriptorsPerEnvoy allows with a socket for each of Envoy's workers"
+    )]
+    NoDescriptors(FleetId, usize),
+    #[error(
+        "its namespace has {1} ports on fleet {0}, counting those that it released recently, which is its share of \
+         limits.descriptorsPerEnvoy and fleet.portRange"
+    )]
+    FleetShareUsed(FleetId, usize),
+    #[error(
+        "its namespace has {0} ports of this class, counting those that it released recently, which is its share of \
+         limits.descriptorsPerEnvoy and fleet.portRange"
+    )]
+    ClassShareUsed(usize),
+    #[error(
         "another Gateway holds this port on the nodes of fleet {0}, which uses host networking and no Service"
     )]
     Taken(FleetId),
@@ -76,7 +92,12 @@ pub(super) struct Chooser<'a> {
 
 impl Chooser<'_> {
     /// The fleet for a new placement: the one wished for if it would do, else the first with room.
-    pub fn fleet(&self, class: &Arc<str>, wished: Option<&FleetId>) -> Result<FleetId, Refusal> {
+    pub fn fleet(
+        &self,
+        class: &Arc<str>,
+        wished: Option<&FleetId>,
+        ports: usize,
+    ) -> Result<FleetId, Refusal> {
         if self.ledger.neighbours_of_class(self.key, class) >= self.policy.gateways_per_namespace {
             return Err(Refusal::NamespaceFull(self.policy.gateways_per_namespace));
         }
@@ -85,7 +106,15 @@ impl Chooser<'_> {
         }
         let shared = |index| FleetId::Shared { class: class.clone(), index };
         let seats = |fleet: &FleetId| self.ledger.members(fleet).filter(|other| *other != self.key).count();
-        let has_room = |fleet: &FleetId| seats(fleet) < self.policy.max_gateways.max(1);
+        let share = self.policy.budget.namespace_in_class;
+        if self.ledger.usage_beside(self.key, &shared(0)).namespace_in_class >= share {
+            return Err(Refusal::ClassShareUsed(share));
+        }
+        // With no other fleet to go to, a Gateway gets as many of its ports as are left.
+        let has_room = |fleet: &FleetId| {
+            seats(fleet) < self.policy.max_gateways.max(1)
+                && (self.policy.host_network || self.has_ports_for(fleet, ports.min(MAX_PORTS)))
+        };
         let last = if self.policy.host_network { 0 } else { u32::MAX };
         // A wish may join a fleet but not start one, or any tenant could have pods of its own.
         let wished = wished.filter(|fleet| {
@@ -98,6 +127,29 @@ impl Chooser<'_> {
             .chain((0..=last).map(shared))
             .find(has_room)
             .ok_or(Refusal::FleetFull(shared(0)))
+    }
+
+    /// An unused fleet always has, since no other would have more.
+    fn has_ports_for(&self, fleet: &FleetId, ports: usize) -> bool {
+        let (others, budget) = (self.ledger.usage_beside(self.key, fleet), self.policy.budget);
+        others.taken == 0
+            || others.held + ports <= budget.held_to_join
+                && others.taken + ports <= budget.taken_to_join
+                && others.namespace + ports <= budget.namespace
+    }
+
+    /// Why a Gateway that holds or has released `taken` ports may not take one that is new to it.
+    fn limit_reached(&self, fleet: &FleetId, taken: usize) -> Option<Refusal> {
+        if taken >= MAX_PORTS {
+            return Some(Refusal::TooManyPorts);
+        }
+        let FleetId::Shared { .. } = fleet else { return None };
+        let (others, budget) = (self.ledger.usage_beside(self.key, fleet), self.policy.budget);
+        if others.namespace + taken >= budget.namespace {
+            return Some(Refusal::FleetShareUsed(fleet.clone(), budget.namespace));
+        }
+        let share = budget.namespace_in_class;
+        (others.namespace_in_class + taken >= share).then_some(Refusal::ClassShareUsed(share))
     }
 
     /// A port for `listener`, beside the claims already in `record`.
@@ -115,10 +167,18 @@ impl Chooser<'_> {
         if record.claims.len() >= MAX_PORTS {
             return Err(Refusal::TooManyPorts);
         }
+        let most = self.policy.budget.fleet;
+        if matches!(fleet, FleetId::Shared { .. })
+            && self.ledger.usage_beside(self.key, fleet).held + record.claims.len() >= most
+        {
+            return Err(Refusal::NoDescriptors(fleet.clone(), most));
+        }
         if self.policy.is_direct() {
             return match listener.number {
                 port if RESERVED_PORTS.contains(&port) => Err(Refusal::Reserved),
-                port if unnamed(&slot(port)) => Ok(port),
+                port if unnamed(&slot(port)) => {
+                    self.limit_reached(fleet, record.claims.len()).map_or(Ok(port), Err)
+                }
                 _ => Err(Refusal::Taken(fleet.clone())),
             };
         }
@@ -131,11 +191,8 @@ impl Chooser<'_> {
             self.ledger.quarantine.of(self.key).filter(|(slot, _)| record.claim_of(slot).is_none()).collect();
         let reusable = released.iter().filter(|(held, _)| *held == &slot(held.port));
         let last_held = reusable.clone().filter(|(_, of)| **of == listener).map(|(slot, _)| slot.port);
-        if record.claims.len() + released.len() >= MAX_PORTS {
-            return last_held
-                .chain(reusable.map(|(slot, _)| slot.port))
-                .find(free)
-                .ok_or(Refusal::TooManyPorts);
+        if let Some(refusal) = self.limit_reached(fleet, record.claims.len() + released.len()) {
+            return last_held.chain(reusable.map(|(slot, _)| slot.port)).find(free).ok_or(refusal);
         }
         let range = &self.policy.range;
         let first = self.first_choice(fleet, listener);

@@ -9,7 +9,9 @@ use std::{
 };
 
 use super::{
-    Claim, ClaimState, Record, Recorded, Released, ServiceSighting, Sighting, Slot, holding::Holding,
+    Claim, ClaimState, Record, Recorded, Released, ServiceSighting, Sighting, Slot,
+    census::{Census, Usage},
+    holding::Holding,
     quarantine::Quarantine,
 };
 use crate::{
@@ -52,6 +54,7 @@ pub struct Ledger {
     holdings: BTreeMap<ObjectKey, Holding>,
     by_slot: Multimap<Slot, ObjectKey>,
     by_fleet: Multimap<FleetId, ObjectKey>,
+    held: Census,
     touched: Touched,
 }
 
@@ -64,6 +67,7 @@ impl Ledger {
             holdings: BTreeMap::new(),
             by_slot: Multimap::default(),
             by_fleet: Multimap::default(),
+            held: Census::default(),
             touched: Touched::default(),
         };
         for memo in cached {
@@ -167,6 +171,8 @@ impl Ledger {
             let (slots, fleets) = ([before.slots(), holding.slots()], [before.fleets(), holding.fleets()]);
             self.touched.freed |=
                 relink(&mut self.by_slot, key, &slots) | relink(&mut self.by_fleet, key, &fleets);
+            slots[0].difference(&slots[1]).for_each(|slot| self.held.remove(&key.namespace, &slot.fleet));
+            slots[1].difference(&slots[0]).for_each(|slot| self.held.add(&key.namespace, &slot.fleet));
             let rivals = slots.iter().flatten().flat_map(|slot| self.by_slot.get(slot));
             self.touched.gateways.extend(rivals.chain([key]).cloned());
             self.touched.fleets.extend(fleets.into_iter().flatten());
@@ -213,6 +219,31 @@ impl Ledger {
     /// How many ports are held, and how many are in quarantine.
     pub fn port_counts(&self) -> (usize, usize) {
         (self.by_slot.keys().len(), self.quarantine.len())
+    }
+
+    pub(super) fn usage_beside(&self, key: &ObjectKey, fleet: &FleetId) -> Usage {
+        let own = self.holding(key).map(Holding::slots).unwrap_or_default();
+        let own_taken = |counts: &dyn Fn(&FleetId) -> bool| {
+            let released = self.quarantine.of(key).map(|(slot, _)| slot);
+            own.iter().chain(released).filter(|slot| counts(&slot.fleet)).count()
+        };
+        let of_namespace = |counts: &dyn Fn(&FleetId) -> bool| {
+            let taken =
+                [&self.held, &self.quarantine.census].map(|it| it.of_namespace(&key.namespace, counts));
+            taken.iter().sum::<usize>() - own_taken(counts)
+        };
+        let is_this = |other: &FleetId| other == fleet;
+        let is_of_class = |other: &FleetId| match (other, fleet) {
+            (FleetId::Shared { class, .. }, FleetId::Shared { class: wanted, .. }) => class == wanted,
+            _ => false,
+        };
+        let held = self.held.of_fleet(fleet);
+        Usage {
+            held: held - own.iter().filter(|slot| is_this(&slot.fleet)).count(),
+            taken: held + self.quarantine.census.of_fleet(fleet) - own_taken(&is_this),
+            namespace: of_namespace(&is_this),
+            namespace_in_class: of_namespace(&is_of_class),
+        }
     }
 
     pub(super) fn neighbours_of_class(&self, key: &ObjectKey, class: &str) -> usize {

@@ -7,6 +7,7 @@
 //! All but `cache` is pure.
 
 pub mod cache;
+mod census;
 mod choose;
 mod holding;
 mod ledger;

@@ -171,8 +171,9 @@ impl<'a> Planner<'a> {
     }
 
     fn new_fleet(&mut self, class: &Arc<str>, wished: Option<&FleetId>) -> Option<FleetId> {
-        let policy = self.wants().filter(|wants| wants.placeable)?.policy?;
-        let chosen = Chooser { ledger: self.ledger, key: self.request.key, policy }.fleet(class, wished);
+        let wants = self.wants().filter(|wants| wants.placeable)?;
+        let chooser = Chooser { ledger: self.ledger, key: self.request.key, policy: wants.policy? };
+        let chosen = chooser.fleet(class, wished, wants.declared.len());
         chosen.map_err(|refusal| self.plan.unplaced = Some(refusal)).ok()
     }
 

@@ -46,7 +46,8 @@ section! {
         provider: Provider,
         /// Envoy's own log.
         logging: Logging,
-        /// Worker threads in each Envoy. By default the container's CPU limit, rounded up, or else one for each core.
+        /// Worker threads in each Envoy. By default the container's CPU limit, rounded up. Without one, a shared
+        /// fleet has 4 and a dedicated fleet one for each core.
         #[schemars(range(min = 1, max = 1024))]
         concurrency: i32,
         /// How an Envoy drains before its pod stops.
@@ -140,6 +141,10 @@ section! {
         /// Open client connections to one Gateway, in each Envoy. The default is 100000.
         #[schemars(range(min = 1))]
         connections_per_gateway: i32,
+        /// File descriptors that a shared Envoy may use: at most the hard limit that the nodes give a container.
+        /// Listeners get a quarter and connections two thirds, and a namespace a quarter of each. The default is 65536.
+        #[schemars(range(min = 1024))]
+        descriptors_per_envoy: i32,
     }
 }
 

@@ -69,6 +69,7 @@ impl<'a> Subject<'a> {
             max_gateways: parameters.max_gateways,
             gateways_per_namespace: parameters.limits.gateways_per_namespace,
             range: parameters.port_range.clone(),
+            budget: parameters.port_budget(),
             host_network: parameters.host_network,
             service: parameters.has_service(),
         });

@@ -12,6 +12,7 @@ use super::api::{Api, Calls, Gateway, Service};
 use crate::{
     key::ObjectKey,
     names,
+    parameters::Parameters,
     ports::{
         Claimant, Ledger, Plan, Policy, Recorded, Request, ServiceSighting, Sighting, Step, Wants, perform,
         plan,
@@ -27,6 +28,7 @@ pub fn policy() -> Policy {
         max_gateways: 250,
         gateways_per_namespace: 100,
         range: 10_000..=29_999,
+        budget: Parameters::default().port_budget(),
         host_network: false,
         service: true,
     }

@@ -9,6 +9,7 @@ use super::{
 use crate::{
     key::{ListenerPort, ObjectKey},
     names,
+    parameters::PortBudget,
     ports::{Policy, Refusal, Step},
 };
 
@@ -273,4 +274,88 @@ fn on_the_hosts_network_a_port_is_the_listeners_own_with_no_quarantine_and_no_se
     assert!(matches!(leader.plan(&key("c/web")).unplaced, Some(Refusal::FleetFull(_))));
     leader.edit("a/web", |it| it.deleting = true);
     assert_eq!(leader.claims("b/web"), "TCP/80=shared:0,80,granted TCP/81=shared:0,81,granted");
+}
+
+/// A fleet holds 16 ports and takes Gateways up to 12. A namespace has 4 in a fleet, and 16 in all.
+fn few_descriptors() -> Policy {
+    Policy { budget: PortBudget::new(1024, 16, 20_000, 1), ..policy() }
+}
+
+impl Leader {
+    fn fleet(&self, gateway: &str) -> String {
+        self.service(gateway).unwrap().fleet.to_string()
+    }
+
+    fn refusals(&self, gateway: &str) -> Vec<Refusal> {
+        let plan = self.plan(&key(gateway));
+        plan.unplaced.into_iter().chain(plan.unavailable.into_values()).collect()
+    }
+}
+
+#[test]
+fn a_namespace_has_a_share_of_a_fleets_ports_and_can_swap_but_not_add_beyond_it() {
+    let mut leader = Leader::with(few_descriptors());
+    leader.listen("a/1", 1..=2);
+    leader.listen("a/2", 1..=3);
+    leader.listen("a/3", 1..=2);
+    assert_eq!(["a/1", "a/2", "a/3"].map(|it| leader.fleet(it)), ["shared:0", "shared:1", "shared:0"]);
+    leader.listen("a/1", 1..=3);
+    assert_eq!(leader.refusals("a/1"), [Refusal::FleetShareUsed("shared:0".parse().unwrap(), 4)]);
+    leader.listen("a/1", 2..=3);
+    assert_eq!((leader.refusals("a/1"), leader.ledger.port_counts()), (vec![], (7, 0)));
+}
+
+#[test]
+fn a_fleet_takes_no_gateway_into_the_room_for_growth_and_no_port_beyond_its_descriptors() {
+    let mut leader = Leader::with(few_descriptors());
+    let tenants = ["a/1", "b/1", "c/1", "d/1", "e/1", "f/1", "g/1"];
+    tenants.iter().for_each(|name| leader.listen(name, 1..=2));
+    assert_eq!([leader.fleet("f/1"), leader.fleet("g/1")], ["shared:0", "shared:1"]);
+    tenants[..3].iter().for_each(|name| leader.listen(name, 1..=4));
+    assert_eq!(leader.refusals("b/1"), []);
+    assert_eq!(leader.refusals("c/1"), vec![Refusal::NoDescriptors("shared:0".parse().unwrap(), 16); 2]);
+}
+
+#[test]
+fn ports_in_quarantine_count_against_their_namespace_until_it_ends() {
+    let mut leader = Leader::with(few_descriptors());
+    for name in ["a/1", "a/2", "a/3", "a/4"] {
+        leader.listen(name, 1..=4);
+        leader.edit(name, |it| it.deleting = true);
+    }
+    leader.listen("a/5", [80]);
+    assert_eq!(leader.refusals("a/5"), [Refusal::ClassShareUsed(16)]);
+    leader.listen("b/1", [80]);
+    leader.listen("a/1", 1..=4);
+    assert_eq!([leader.fleet("b/1"), leader.fleet("a/1")], ["shared:0"; 2]);
+    leader.ledger.expire(0);
+    leader.settle();
+    assert_eq!(leader.fleet("a/5"), "shared:1");
+}
+
+#[test]
+fn a_fleet_whose_range_is_in_quarantine_is_skipped() {
+    let budget = PortBudget::new(65_536, 4, 2, 1);
+    let mut leader = Leader::with(Policy { range: 10_000..=10_001, budget, ..policy() });
+    leader.listen("a/web", 1..=2);
+    leader.edit("a/web", |it| it.deleting = true);
+    leader.listen("b/web", [80]);
+    assert_eq!(leader.fleet("b/web"), "shared:1");
+}
+
+#[test]
+fn ports_held_beyond_a_lowered_budget_stay_where_they_are() {
+    let mut leader = Leader::with(policy());
+    leader.listen("a/web", 1..=20);
+    let claims = leader.claims("a/web");
+    leader.policy = few_descriptors();
+    leader.api.borrow_mut().edit(&key("a/web"), |it| it.record = None);
+    leader.restart();
+    leader.listen("a/web", 1..=21);
+    assert_eq!((leader.claims("a/web"), leader.refusals("a/web").len()), (claims, 1));
+}
+
+#[test]
+fn by_default_a_namespace_can_have_fifty_gateways_of_the_most_ports() {
+    assert!(policy().budget.namespace_in_class >= 50 * crate::ports::MAX_PORTS);
 }
