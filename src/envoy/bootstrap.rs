@@ -11,7 +11,7 @@ use std::{
 
 use serde_json::{Value, json};
 
-use super::metric_sinks;
+use super::{metric_sinks, overload};
 use crate::{envoy::ResourceKind, fleet::FleetId, parameters::MetricSink};
 
 /// The request header that carries the node ID, so that a replica can turn a stream away unread.
@@ -58,7 +58,7 @@ pub struct Bootstrap {
     pub host_network: bool,
     /// Serves readiness and stats on IPv6 as well as IPv4. The kernel must have IPv6.
     pub dual_stack: bool,
-    /// As the heap nears this size Envoy returns memory, then refuses requests.
+    /// As the heap nears this size Envoy sheds load.
     pub max_heap_bytes: Option<u64>,
     /// Over all listeners.
     pub max_connections: u64,
@@ -125,7 +125,7 @@ pub fn render(bootstrap: &Bootstrap) -> Value {
         },
         "stats_config": stats_config(),
         "deferred_stat_options": {"enable_deferred_creation_stats": true},
-        "overload_manager": overload_manager(bootstrap),
+        "overload_manager": overload::manager(bootstrap.max_heap_bytes, bootstrap.max_connections),
         "layered_runtime": {"layers": [
             {"name": "berth", "static_layer": {
                 "re2.max_program_size.error_level": RE2_MAX_PROGRAM_SIZE,
@@ -300,30 +300,6 @@ fn stats_config() -> Value {
             {"contains": ".compressor."}, {"contains": ".fault."},
         ]}},
     })
-}
-
-fn overload_manager(bootstrap: &Bootstrap) -> Value {
-    const HEAP: &str = "envoy.resource_monitors.fixed_heap";
-    let mut monitors = vec![json!({
-        "name": "envoy.resource_monitors.global_downstream_max_connections",
-        "typed_config": typed(
-            "resource_monitors.downstream_connections.v3.DownstreamConnectionsConfig",
-            json!({"max_active_downstream_connections": bootstrap.max_connections}),
-        ),
-    })];
-    let mut actions = Vec::new();
-    if let Some(bytes) = bootstrap.max_heap_bytes {
-        let config =
-            typed("resource_monitors.fixed_heap.v3.FixedHeapConfig", json!({"max_heap_size_bytes": bytes}));
-        monitors.push(json!({"name": HEAP, "typed_config": config}));
-        actions.extend([("shrink_heap", 0.9), ("stop_accepting_requests", 0.98)].map(|(action, share)| {
-            json!({
-                "name": format!("envoy.overload_actions.{action}"),
-                "triggers": [{"name": HEAP, "threshold": {"value": share}}],
-            })
-        }));
-    }
-    json!({"refresh_interval": "0.250s", "resource_monitors": monitors, "actions": actions})
 }
 
 #[cfg(test)]

@@ -13,6 +13,7 @@ pub(crate) mod endpoints;
 mod listener;
 mod memo;
 mod metric_sinks;
+pub(crate) mod overload;
 mod policy;
 pub mod print;
 mod proto;

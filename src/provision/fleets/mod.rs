@@ -15,6 +15,7 @@ mod settings;
 mod state;
 #[cfg(test)]
 mod tests;
+mod turns;
 mod watches;
 mod writer;
 

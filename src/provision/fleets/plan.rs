@@ -9,7 +9,8 @@ use super::{
     live::Live,
     objects::DEFAULT_REPLICAS,
     pod::{self, Release},
-    rollout::{self, IMAGE_ANNOTATION, ROLLING_ANNOTATION, Turns},
+    rollout::{self, IMAGE_ANNOTATION, REVISION, REVISION_ANNOTATION, ROLLING_ANNOTATION},
+    turns::Turns,
 };
 use crate::{
     pki::{Authority, Credentials},
@@ -73,8 +74,9 @@ pub(super) fn upkeep(
     }
     plan.ensure(live, Part::ServiceAccount, Manifest::new(fleet.service_account()));
     let part = fleet.workload_part();
-    let workload = plan.workload(fleet, live, turns);
-    plan.ensure(live, part, workload);
+    if let Some(workload) = plan.workload(fleet, live, turns) {
+        plan.ensure(live, part, workload);
+    }
     for (part, object) in [(Part::Autoscaler, fleet.autoscaler()), (Part::Budget, fleet.budget())] {
         match object {
             Some(object) => plan.ensure(live, part, Manifest::new(object)),
@@ -136,23 +138,36 @@ impl Plan {
         }
     }
 
-    fn workload(&mut self, fleet: &Fleet, live: &Live, turns: &Turns) -> Manifest {
+    /// `None` leaves a workload of an earlier revision as it is until its turn.
+    fn workload(&mut self, fleet: &Fleet, live: &Live, turns: &Turns) -> Option<Manifest> {
         let part = fleet.workload_part();
         let running = live.json(part).unwrap_or_default();
         let mut kept = fleet.workload(&Release::of(&running["spec"]["template"]));
-        let mut annotations = BTreeMap::new();
+        let mut annotations = BTreeMap::from([(REVISION_ANNOTATION, REVISION.to_owned())]);
+        let running_stamp = &running["metadata"]["annotations"][TEMPLATE_ANNOTATION];
+        let finish = |mut workload: Value, image: &str| {
+            if let Some(field) = envoy_image(&mut workload) {
+                *field = image.into();
+            }
+            let stamp = digest_of(&json!([workload["spec"]["template"], pod::bootstrap_inputs(fleet)]));
+            (workload, format!("v1:{stamp:016x}"))
+        };
 
         let mut image =
             envoy_image(&mut kept).and_then(|image| image.as_str()).unwrap_or_default().to_owned();
         let mut is_rolling = rollout::is_rolling(&running);
         // A fleet that serves nothing has nothing to lose, and would prove nothing.
         let takes_turns = is_rolling || live.pods.values().any(|pod| pod.ready);
-        if let Some(applied) =
-            rollout::applied_image(&running).filter(|applied| takes_turns && *applied != image)
-        {
-            if turns.ahead_of(fleet.id, &image).is_some() {
+        if let Some(applied) = rollout::applied_image(&running).filter(|_| takes_turns) {
+            let is_upgraded =
+                !rollout::has_revision(&running) && *running_stamp != finish(kept.clone(), applied).1;
+            let needs_turn = is_upgraded || applied != image;
+            if needs_turn && turns.ahead_of(fleet.id, &image).is_some() {
                 self.awaits = Some(std::mem::replace(&mut image, applied.to_owned()));
-            } else {
+                if is_upgraded {
+                    return None;
+                }
+            } else if needs_turn {
                 is_rolling = true;
                 self.tries = Some(image.clone());
             }
@@ -161,16 +176,9 @@ impl Plan {
             annotations.insert(ROLLING_ANNOTATION, "true".to_owned());
         }
 
-        let finish = |mut workload: Value| {
-            if let Some(field) = envoy_image(&mut workload) {
-                *field = image.as_str().into();
-            }
-            let stamp = digest_of(&json!([workload["spec"]["template"], pod::bootstrap_inputs(fleet)]));
-            (workload, format!("v1:{stamp:016x}"))
-        };
-        let (mut workload, mut stamp) = finish(kept);
-        if running["metadata"]["annotations"][TEMPLATE_ANNOTATION] != stamp {
-            (workload, stamp) = finish(fleet.workload(&Release::current(fleet)));
+        let (mut workload, mut stamp) = finish(kept, &image);
+        if *running_stamp != stamp {
+            (workload, stamp) = finish(fleet.workload(&Release::current(fleet)), &image);
         }
         annotations.extend([(TEMPLATE_ANNOTATION, stamp), (IMAGE_ANNOTATION, image)]);
         let is_scaled_by_others = part == Part::Deployment && workload["spec"]["replicas"].is_null();
@@ -178,11 +186,11 @@ impl Plan {
             Manifest::new(pod::merged(workload, json!({"metadata": {"annotations": annotations}})));
         // Leaving out a field that Berth still owns would reset it, to a single Envoy.
         let replicas = match live.parts.get(&part) {
-            _ if !is_scaled_by_others => return manifest,
-            Some(held) if !held.owns_replicas => return manifest,
+            _ if !is_scaled_by_others => return Some(manifest),
+            Some(held) if !held.owns_replicas => return Some(manifest),
             Some(_) if fleet.min_replicas().is_some() => running["spec"]["replicas"].clone(),
             _ => fleet.min_replicas().unwrap_or(DEFAULT_REPLICAS).into(),
         };
-        manifest.with(&["spec", "replicas"], replicas)
+        Some(manifest.with(&["spec", "replicas"], replicas))
     }
 }

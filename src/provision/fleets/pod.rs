@@ -12,7 +12,7 @@ use super::{Fleet, live::items, object_name};
 use crate::{
     api::envoy_proxy::{ContainerSpec, LogLevel},
     envoy::bootstrap::{self, Bootstrap, POD_VARIABLE, READY_PATH, READY_PORT, STATS_PORT},
-    parameters::quantity,
+    parameters::FleetMode,
 };
 
 pub(super) const ENVOY: &str = "envoy";
@@ -29,6 +29,7 @@ const FILE_ANNOTATION: &str = "berth.dev/file.";
 
 /// The user of distroless images.
 const NON_ROOT: u32 = 65532;
+const MEMORY_REQUEST: &str = "128Mi";
 /// The rest of the memory limit is for stacks, code and the allocator's slack.
 const HEAP_SHARE: f64 = 0.8;
 
@@ -70,26 +71,27 @@ impl Release {
     }
 }
 
-fn limit(fleet: &Fleet, resource: &str) -> Option<f64> {
-    let limits = fleet.parameters.workload().container?.resources.as_ref()?.limits.as_ref()?;
-    quantity(&limits.get(resource)?.0).filter(|amount| *amount > 0.0)
-}
-
 fn bootstrap_of(fleet: &Fleet) -> Bootstrap {
     let settings = &fleet.install.settings;
     let host = settings
         .envoy_xds_host
         .clone()
         .unwrap_or_else(|| format!("berth-xds.{}.svc", fleet.install.namespace));
+    let defaults =
+        Bootstrap::new(fleet.id.clone(), None, vec![(host, settings.envoy_xds_port)], Path::new(RUN_DIR));
     Bootstrap {
         credentials_dir: CREDENTIALS_DIR.into(),
         files_dir: FILES_DIR.into(),
         host_network: fleet.parameters.host_network,
         dual_stack: settings.envoy_ipv6,
-        max_heap_bytes: limit(fleet, "memory").map(|bytes| (bytes * HEAP_SHARE).ceil() as u64),
+        max_heap_bytes: fleet
+            .parameters
+            .envoy_memory()
+            .map(|bytes| (bytes as f64 * HEAP_SHARE).ceil() as u64),
+        max_connections: fleet.parameters.fleet_connections().map_or(defaults.max_connections, u64::from),
         timers: settings.timers(),
         metric_sinks: fleet.parameters.metric_sinks.clone(),
-        ..Bootstrap::new(fleet.id.clone(), None, vec![(host, settings.envoy_xds_port)], Path::new(RUN_DIR))
+        ..defaults
     }
 }
 
@@ -104,7 +106,8 @@ pub(super) fn bootstrap_inputs(fleet: &Fleet) -> Value {
         timers.ping_timeout,
     ];
     let always = [json!(replicas), json!(dual_stack), json!(timers.map(|timer| timer.as_millis() as u64))];
-    followed_by(always, Some(&metric_sinks)).into()
+    let connections = fleet.parameters.fleet_connections().map(Value::from);
+    followed_by(always.into_iter().chain(connections), Some(&metric_sinks)).into()
 }
 
 /// `base` with `own` merged over it.
@@ -151,7 +154,7 @@ pub(super) fn template(fleet: &Fleet, release: &Release) -> Value {
         "runAsGroup": NON_ROOT,
         "seccompProfile": {"type": "RuntimeDefault"},
     });
-    let helper = release.helper_image.as_ref().map(|image| helper(image, &container));
+    let helper = release.helper_image.as_ref().map(|image| helper(image, resources(fleet, &container)));
     let spec = json!({
         "serviceAccountName": name,
         "automountServiceAccountToken": false,
@@ -177,20 +180,22 @@ fn restricted() -> Value {
     json!({"allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]}})
 }
 
-fn resources(container: &ContainerSpec) -> Value {
-    container
-        .resources
-        .as_ref()
-        .map_or(json!({"requests": {"cpu": "100m", "memory": "128Mi"}}), |own| json!(own))
+fn resources(fleet: &Fleet, container: &ContainerSpec) -> Value {
+    let requests = json!({"requests": {"cpu": "100m", "memory": MEMORY_REQUEST}});
+    let written = container.resources.as_ref().map_or(requests, |own| json!(own));
+    let is_limited = !written["limits"]["memory"].is_null() || fleet.parameters.mode == FleetMode::Dedicated;
+    let Some(limit) = fleet.parameters.envoy_memory().filter(|_| !is_limited) else { return written };
+    // Without a request, Kubernetes would reserve the whole limit.
+    merged(json!({"requests": {"memory": MEMORY_REQUEST}, "limits": {"memory": limit.to_string()}}), written)
 }
 
 /// It has Envoy's resources, which costs the pod nothing and satisfies any quota that Envoy does.
-fn helper(image: &str, envoy: &ContainerSpec) -> Value {
+fn helper(image: &str, resources: Value) -> Value {
     json!({
         "name": HELPER,
         "image": image,
         "args": ["drain", "--install", format!("{RUN_DIR}/berth")],
-        "resources": resources(envoy),
+        "resources": resources,
         "securityContext": restricted(),
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "volumeMounts": [{"name": "berth-run", "mountPath": RUN_DIR}],
@@ -235,7 +240,7 @@ fn envoy(fleet: &Fleet, release: &Release, own: &ContainerSpec) -> Value {
         "startupProbe": {"httpGet": ready, "periodSeconds": 1, "timeoutSeconds": 3, "failureThreshold": 1_000_000},
         "readinessProbe": {"httpGet": ready, "periodSeconds": 5, "timeoutSeconds": 3, "failureThreshold": 3},
         "lifecycle": {"preStop": pre_stop},
-        "resources": resources(own),
+        "resources": resources(fleet, own),
         "securityContext": merged(security, &own.security_context),
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "volumeMounts": followed_by(mounts, own.volume_mounts.as_deref()),
@@ -249,8 +254,7 @@ fn arguments(fleet: &Fleet, release: &Release) -> Vec<String> {
     let level = word(levels.remove("default").unwrap_or(LogLevel::Warn));
     let components: Vec<String> =
         levels.into_iter().map(|(name, level)| format!("{name}:{}", word(level))).collect();
-    let workers =
-        spec.concurrency.or_else(|| limit(fleet, "cpu").map(|cores| cores.ceil().min(1024.0) as i32));
+    let workers = fleet.parameters.workers();
     let options = [
         (BOOTSTRAP_OPTION, Some(release.bootstrap.clone())),
         ("--drain-time-s", Some(fleet.parameters.drain_timeout.as_secs().max(1).to_string())),

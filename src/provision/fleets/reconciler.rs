@@ -20,8 +20,8 @@ use super::{
     eviction::Unseen,
     live::{Live, Nodes},
     plan::{self, Plan, Write},
-    rollout::{self, Turns},
-    state,
+    rollout, state,
+    turns::{Stage, Turns},
     watches::{self, Change, Item, Source},
     writer::{Done, Failure, Writer},
 };
@@ -84,6 +84,7 @@ pub async fn run(
     let Context { client, namespace, controller_name, settings, term, mut authority } = context;
     let install = Arc::new(Install { namespace, controller: controller_name, settings });
     let (_watches, mut changes) = watches::start(&client, &install);
+    let turns = Turns::new(install.settings.roll_patience, Instant::now());
     let mut this = Reconciler {
         writer: Writer { client, install, term },
         authority: authority.borrow_and_update().clone(),
@@ -92,7 +93,7 @@ pub async fn run(
         nodes: Nodes::new(),
         unlisted: Source::all().collect(),
         is_complete: false,
-        turns: Turns::default(),
+        turns,
         queue: VecDeque::new(),
         alarms: BTreeSet::new(),
         writing: JoinSet::new(),
@@ -101,6 +102,7 @@ pub async fn run(
     loop {
         let renewal = this.authority.as_ref().map(|authority| renewed + authority.renewal_interval());
         let alarm = this.alarms.first().map(|(at, _)| *at);
+        let turn = this.turns.next_deadline();
         let has_work = this.unlisted.is_empty() && this.writing.len() < WRITERS && !this.queue.is_empty();
         tokio::select! {
             order = orders.recv() => match order {
@@ -122,8 +124,10 @@ pub async fn run(
                     this.enqueue(&fleet);
                 }
             }
+            () = sleep_until(turn.unwrap_or(renewed)), if turn.is_some() => {}
             () = tokio::task::yield_now(), if has_work => this.step(),
         }
+        this.turns.set_time(Instant::now());
         if this.queue.is_empty()
             && let Some(fleet) = this.turns.next()
         {
@@ -202,8 +206,9 @@ impl Reconciler {
                 self.enqueue_all();
                 // Before any fleet is planned, learn which of them an earlier leader left rolling.
                 if self.unlisted.remove(&source) && self.unlisted.is_empty() {
+                    self.turns.set_time(Instant::now());
                     for (fleet, entry) in &self.fleets {
-                        self.turns.set_trying(fleet, rollout::on_trial(&entry.live));
+                        self.turns.note(fleet, rollout::progress(&entry.live));
                     }
                 }
             }
@@ -256,6 +261,7 @@ impl Reconciler {
 
     /// Plans the next fleet, starts its writes, and reports its state.
     fn step(&mut self) {
+        self.turns.set_time(Instant::now());
         let Some(id) = self.queue.pop_front() else { return };
         let Some(mut entry) = self.fleets.remove(&id) else { return };
         entry.is_queued = false;
@@ -307,7 +313,8 @@ impl Reconciler {
     }
 
     fn carry_out(&mut self, id: &FleetId, entry: &mut Entry, plan: Plan) {
-        let mut trying = rollout::on_trial(&entry.live);
+        let mut progress = rollout::progress(&entry.live);
+        let tries = plan.tries.map(|image| (image, Stage::Trying));
         if let Some(image) = plan.awaits {
             let ahead = self.turns.ahead_of(id, &image).map(ToString::to_string);
             if self.turns.wait(id, image.clone()) {
@@ -316,7 +323,7 @@ impl Reconciler {
         }
         // A fleet whose writes are refused gives up its turn between attempts.
         if entry.refusal.is_none() {
-            trying = plan.tries.clone().or(trying);
+            progress = tries.clone().or(progress);
         }
         if plan.writes.is_empty() {
             (entry.attempts, entry.not_before, entry.refusal) = (0, None, None);
@@ -325,7 +332,7 @@ impl Reconciler {
             self.alarms.insert((at, id.clone()));
         } else {
             entry.is_writing = true;
-            trying = plan.tries.or(trying);
+            progress = tries.or(progress);
             let (writer, id) = (self.writer.clone(), id.clone());
             let gateway = entry.want.as_ref().and_then(|want| Some(want.gateway.as_ref()?.0.clone()));
             let told = entry.refusal.clone();
@@ -339,6 +346,6 @@ impl Reconciler {
                 (id, done, failure)
             });
         }
-        self.turns.set_trying(id, trying);
+        self.turns.note(id, progress);
     }
 }

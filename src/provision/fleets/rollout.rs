@@ -1,18 +1,25 @@
-//! Fleets that want another image in; whose turn it is out.
+//! A fleet's workload in; how far it is with its image out.
 //!
-//! A workload that is taking a new image says so in an annotation until all its pods are Ready. While one
-//! does, no other fleet takes that image, so a bad image stops at the first fleet, under any leader.
-
-use std::collections::{BTreeMap, BTreeSet};
+//! A workload that is taking a new image or revision says so in an annotation until all its pods are Ready, so
+//! any leader can tell whose turn it is.
 
 use serde_json::Value;
 
-use super::live::{Live, items};
-use crate::fleet::FleetId;
+use super::{
+    live::{Live, items},
+    turns::Stage,
+};
 
 /// The image that Berth last applied, which the template itself may have drifted from.
 pub(super) const IMAGE_ANNOTATION: &str = "berth.dev/image";
 pub(super) const ROLLING_ANNOTATION: &str = "berth.dev/rolling";
+pub(super) const REVISION_ANNOTATION: &str = "berth.dev/revision";
+/// Raised by a release whose pod templates differ for the same parameters. Fleets take it in turns, as an image.
+pub(super) const REVISION: &str = "2";
+
+pub(super) fn has_revision(workload: &Value) -> bool {
+    workload["metadata"]["annotations"][REVISION_ANNOTATION] == REVISION
+}
 
 pub(super) fn applied_image(workload: &Value) -> Option<&str> {
     workload["metadata"]["annotations"][IMAGE_ANNOTATION].as_str()
@@ -43,45 +50,17 @@ pub(super) fn creation_failure(workload: &Value) -> Option<&str> {
     conditions.find(|condition| condition["type"] == "ReplicaFailure" && condition["status"] == "True")?["message"].as_str()
 }
 
-/// The image that the fleet is trying out. A fleet that is stuck for a reason that is not the image, such
-/// as its namespace's quota, holds nobody up.
-pub(super) fn on_trial(live: &Live) -> Option<String> {
-    let workload = live.workloads().find(is_rolling)?;
+/// The image that the fleet is trying out, or runs. A fleet that is stuck for a reason that is not the image,
+/// such as its namespace's quota, holds nobody up.
+pub(super) fn progress(live: &Live) -> Option<(String, Stage)> {
+    let Some(workload) = live.workloads().find(is_rolling) else {
+        let workload = live.workloads().find(|it| is_settled(it) && has_revision(it))?;
+        let image = applied_image(&workload).filter(|_| live.pods.values().any(|pod| pod.ready))?;
+        return Some((image.to_owned(), Stage::Running));
+    };
     let is_stuck = creation_failure(&workload).is_some()
         || workload["spec"]["paused"] == true
         || workload["spec"]["updateStrategy"]["type"] == "OnDelete"
         || live.pods.values().any(|pod| pod.unschedulable);
-    applied_image(&workload).filter(|_| !is_stuck).map(str::to_owned)
-}
-
-#[derive(Debug, Default)]
-pub(super) struct Turns {
-    trying: BTreeMap<FleetId, String>,
-    waiting: BTreeMap<String, BTreeSet<FleetId>>,
-}
-
-impl Turns {
-    pub fn set_trying(&mut self, fleet: &FleetId, image: Option<String>) {
-        match image {
-            Some(image) => self.trying.insert(fleet.clone(), image),
-            None => self.trying.remove(fleet),
-        };
-    }
-
-    /// The other fleet that `fleet` must wait for before it takes `image`.
-    pub fn ahead_of(&self, fleet: &FleetId, image: &str) -> Option<&FleetId> {
-        self.trying.iter().find(|(other, tried)| *other != fleet && *tried == image).map(|(other, _)| other)
-    }
-
-    /// Returns whether the fleet was not waiting already.
-    pub fn wait(&mut self, fleet: &FleetId, image: String) -> bool {
-        self.waiting.entry(image).or_default().insert(fleet.clone())
-    }
-
-    /// A fleet to plan again, because the image that it waits for is free.
-    pub fn next(&mut self) -> Option<FleetId> {
-        self.waiting.retain(|_, fleets| !fleets.is_empty());
-        let is_free = |image: &String| !self.trying.values().any(|tried| tried == image);
-        self.waiting.iter_mut().find(|(image, _)| is_free(image))?.1.pop_first()
-    }
+    applied_image(&workload).filter(|_| !is_stuck).map(|image| (image.to_owned(), Stage::Trying))
 }

@@ -34,6 +34,9 @@ pub struct Settings {
     /// How long a Ready Envoy may go without a stream to any replica before its pod is evicted
     #[arg(long, env = "BERTH_EVICT_AFTER", default_value = "5m", value_parser = crate::pki::parse_period)]
     pub evict_after: Duration,
+    /// How long one namespace's dedicated fleets can keep other namespaces' from taking a new Envoy image
+    #[arg(long, env = "BERTH_ROLL_PATIENCE", default_value = "1m", value_parser = crate::pki::parse_period)]
+    pub roll_patience: Duration,
     /// How long an Envoy waits for a replica to accept a connection
     #[arg(long, env = "BERTH_ENVOY_CONNECT_TIMEOUT", default_value = "500ms", value_parser = parse_timer)]
     pub envoy_connect_timeout: Duration,

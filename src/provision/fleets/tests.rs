@@ -11,7 +11,7 @@ use super::{
     live::{Held, Live, Nodes, Pod},
     plan::{Plan, Write},
     pod::Release,
-    rollout::Turns,
+    turns::Turns,
     *,
 };
 use crate::provision::manifest::digest_of;
@@ -95,7 +95,7 @@ impl Case {
     }
 
     fn reconcile(&mut self) -> Vec<String> {
-        self.store(self.plan(&Turns::default()))
+        self.store(self.plan(&Turns::new(Duration::ZERO, Instant::now())))
     }
 
     fn edit(&mut self, part: Part, change: Value) {
@@ -131,18 +131,70 @@ fn a_fleet_is_created_once_and_loses_what_its_parameters_drop() {
     assert!(case.live.parts.is_empty());
 }
 
-/// If this fails, upgrading Berth would restart every Envoy. Put what must change in `Release`.
+/// If this fails, upgrading Berth would restart every Envoy. Put what must change in `Release`, or raise `REVISION`.
 #[test]
-fn the_pod_template_is_the_same_in_every_release() {
-    let digest = |kubernetes: Value| {
+fn the_pod_template_is_the_same_in_every_release_of_a_revision() {
+    let digest = |kubernetes: Value, mode: &str| {
         let release =
             Release::of(&json!({"spec": {"initContainers": [{"name": "berth-helper", "image": "berth:1"}]}}));
-        let case = Case::new("berth:0", kubernetes);
+        let mut case = Case::new("berth:0", json!({}));
+        let spec = json!({"fleet": {"mode": mode}, "provider": {"kubernetes": kubernetes}});
+        case.parameters = Parameters::new(serde_json::from_value(spec).unwrap());
         let template = case.fleet().workload(&release)["spec"]["template"].take();
         format!("{:016x}", digest_of(&json!([template, pod::bootstrap_inputs(&case.fleet())])))
     };
     let on_host = json!({"envoyDaemonSet": {"pod": {"hostNetwork": true}}});
-    assert_eq!([digest(json!({})), digest(on_host)], ["7577a1ed72c3a891", "6e53eacbdaa64a37"]);
+    assert_eq!(
+        [digest(json!({}), "Dedicated"), digest(on_host, "Dedicated"), digest(json!({}), "Shared")],
+        ["7577a1ed72c3a891", "6e53eacbdaa64a37", "SHARED"]
+    );
+}
+
+#[test]
+fn a_shared_envoy_has_a_memory_limit_and_four_workers_unless_its_operator_says_otherwise() {
+    let own = |resources: Value| json!({"container": {"resources": resources}});
+    let patch = json!({"containers": [{"name": "envoy", "resources": {"limits": {"memory": "1Gi"}}}]});
+    for (deployment, expected) in [
+        (json!({}), ["128Mi", "2147483648", "4"]),
+        (own(json!({"limits": {"cpu": "7.5"}})), ["128Mi", "2147483648", "8"]),
+        (own(json!({"requests": {"memory": "3Gi"}})), ["3Gi", "3221225472", "4"]),
+        (own(json!({"limits": {"memory": "1Gi"}})), ["", "1Gi", "4"]),
+        (json!({"patch": {"value": {"spec": {"template": {"spec": patch}}}}}), ["128Mi", "1Gi", "4"]),
+    ] {
+        let case = Case::running("berth:0", json!({"envoyDeployment": deployment}));
+        let envoy = case.pod()["containers"][0].take();
+        let workers = items(&envoy["args"]).skip_while(|it| *it != "--concurrency").nth(1).unwrap();
+        let [request, limit] = ["requests", "limits"].map(|kind| &envoy["resources"][kind]["memory"]);
+        assert_eq!([request, limit, workers].map(text), expected);
+        assert_eq!(
+            case.parameters.envoy_memory().map(|it| it as f64),
+            crate::parameters::quantity(text(limit))
+        );
+    }
+}
+
+#[test]
+fn fleets_of_an_earlier_revision_take_the_new_template_one_at_a_time() {
+    let mut cases = ["berth:0", "berth:1"].map(|id| Case::running(id, json!({})));
+    for case in &mut cases {
+        let annotations = json!({rollout::REVISION_ANNOTATION: null, "berth.dev/template": "v1:0"});
+        let template = json!({"spec": {"enableServiceLinks": true}});
+        case.edit(
+            Part::Deployment,
+            json!({"metadata": {"annotations": annotations}, "spec": {"template": template}}),
+        );
+    }
+    let round = |cases: &mut [Case; 2]| {
+        let mut turns = Turns::new(Duration::ZERO, Instant::now());
+        cases.each_mut().map(|case| {
+            case.store(case.plan(&turns));
+            turns.note(&case.id, rollout::progress(&case.live));
+            case.pod()["enableServiceLinks"] == false
+        })
+    };
+    assert_eq!([round(&mut cases), round(&mut cases)], [[true, false]; 2]);
+    cases[0].settle(Part::Deployment);
+    assert_eq!(round(&mut cases), [true, true]);
 }
 
 #[test]
@@ -190,12 +242,12 @@ fn a_new_image_goes_to_one_fleet_at_a_time_and_stops_at_one_that_fails() {
     let mut cases = ["berth:0", "berth:1", "berth:2"].map(|id| Case::running(id, json!({})));
     let round = |cases: &mut [Case; 3], image: &str| {
         // As after a failover: all that is known is in the objects.
-        let mut turns = Turns::default();
-        cases.iter().for_each(|case| turns.set_trying(&case.id, rollout::on_trial(&case.live)));
+        let mut turns = Turns::new(Duration::ZERO, Instant::now());
+        cases.iter().for_each(|case| turns.note(&case.id, rollout::progress(&case.live)));
         cases.each_mut().map(|case| {
             case.install.settings.envoy_image = format!("envoy:{image}");
             case.store(case.plan(&turns));
-            turns.set_trying(&case.id, rollout::on_trial(&case.live));
+            turns.note(&case.id, rollout::progress(&case.live));
             case.pod()["containers"][0]["image"].as_str().unwrap().replace("envoy:", "")
         })
     };
