@@ -123,6 +123,9 @@ endpoints:
   - lb_endpoints: [{endpoint: {address: {socket_address: {address: "192.0.2.1", port_value: 5302}}}}]
     load_balancing_weight: 3
     locality: {sub_zone: a/app/udp}
+  - lb_endpoints: [{endpoint: {address: {socket_address: {address: "127.0.0.1", port_value: 0}}}}]
+    load_balancing_weight: 1
+    locality: {sub_zone: dropped}
 --- # Secret
 name: a/web/certificate/a/tls
 tls_certificate: {certificate_chain: {inline_string: "(certificates: 1)"}, private_key: {inline_string: "(redacted)"}}
