@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, str::FromStr, sync::Arc};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{DecodeError, Spec, field};
+use super::{DecodeError, Meta, ObjectRef, Spec, field, policy, quota::ServiceUsage};
 use crate::{
     fleet::FleetId,
     key::{ListenerPort, NameError, ObjectKey, PortMap},
@@ -23,6 +23,7 @@ pub struct GatewayService {
     /// The balancer's IPs and hostnames for a `LoadBalancer`, else the cluster IPs.
     pub addresses: Vec<String>,
     pub is_node_port: bool,
+    pub usage: ServiceUsage,
     /// The labels, annotations and spec as compact JSON, in which the leader looks for drift.
     applied: Box<str>,
 }
@@ -114,8 +115,13 @@ impl Spec for GatewayService {
             forwarding: Forwarding::of(object),
             addresses: addresses(object),
             is_node_port: object["spec"]["type"] == "NodePort",
+            usage: ServiceUsage::decode(object)?,
             applied: json!({"metadata": metadata, "spec": object["spec"]}).to_string().into(),
         })
+    }
+
+    fn links(&self, _meta: &Meta) -> Vec<ObjectRef> {
+        vec![policy::namespace(&self.gateway)]
     }
 }
 

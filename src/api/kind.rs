@@ -16,6 +16,7 @@ use super::{
     listener_set::ListenerSet,
     namespace::Namespace,
     policy::{BackendTrafficPolicy, ClientTrafficPolicy, SecurityPolicy},
+    quota::ResourceQuota,
     route::{GrpcRoute, HttpRoute, TcpRoute, TlsRoute, UdpRoute},
     secret::{ConfigMap, Secret},
     service::Service,
@@ -163,6 +164,7 @@ kinds! {
     Service(Service) = CORE, "Service", "services", ["v1"], Scope::Namespaced, Required;
     EndpointSlice(EndpointSlice) = DISCOVERY, "EndpointSlice", "endpointslices", ["v1"],
         Scope::Namespaced, Required;
+    ResourceQuota(ResourceQuota) = CORE, "ResourceQuota", "resourcequotas", ["v1"], Scope::Namespaced, Required;
     Secret(Secret) = CORE, "Secret", "secrets", ["v1"], Scope::Namespaced, OnDemand;
     ConfigMap(ConfigMap) = CORE, "ConfigMap", "configmaps", ["v1"], Scope::Namespaced, OnDemand;
 

@@ -27,6 +27,7 @@ pub mod listener_set;
 pub mod namespace;
 mod object;
 pub mod policy;
+pub mod quota;
 pub mod reference;
 pub mod route;
 pub mod secret;

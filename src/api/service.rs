@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{DecodeError, Spec, field};
+use super::{DecodeError, Meta, ObjectRef, Spec, field, policy, quota::ServiceUsage};
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -13,6 +13,8 @@ pub struct Service {
     /// The primary family first.
     pub ip_families: Box<[Box<str>]>,
     pub ports: Box<[ServicePort]>,
+    #[serde(skip)]
+    pub usage: ServiceUsage,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
@@ -33,6 +35,10 @@ impl Service {
 
 impl Spec for Service {
     fn decode(object: &Value) -> Result<Self, DecodeError> {
-        field(object, "spec")
+        Ok(Self { usage: ServiceUsage::decode(object)?, ..field(object, "spec")? })
+    }
+
+    fn links(&self, meta: &Meta) -> Vec<ObjectRef> {
+        vec![policy::namespace(&meta.key)]
     }
 }

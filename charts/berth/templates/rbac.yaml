@@ -39,7 +39,7 @@ rules:
     resources: [services, secrets, configmaps, serviceaccounts]
     verbs: [get, list, watch]
   - apiGroups: [""]
-    resources: [namespaces, nodes, pods]
+    resources: [namespaces, resourcequotas, nodes, pods]
     verbs: [list, watch]
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]

@@ -92,6 +92,7 @@ fn built_in(kind: Kind, api_version: &str) -> Value {
     match kind {
         Kind::Namespace => crd::schema::<core::Namespace>(),
         Kind::Service => crd::schema::<core::Service>(),
+        Kind::ResourceQuota => crd::schema::<core::ResourceQuota>(),
         Kind::Secret => crd::schema::<core::Secret>(),
         Kind::ConfigMap => crd::schema::<core::ConfigMap>(),
         Kind::EndpointSlice => crd::schema::<EndpointSlice>(),
