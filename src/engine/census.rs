@@ -10,6 +10,7 @@ use opentelemetry::{
 
 use crate::{
     api::{Kind, condition},
+    fleet::FleetId,
     key::ObjectKey,
     telemetry::catalog,
     translate::Translator,
@@ -34,6 +35,10 @@ pub struct Census {
     queue: Gauge<u64>,
     ports: Gauge<u64>,
     gateways: Gauge<u64>,
+    memory: Gauge<u64>,
+    memory_limit: Gauge<u64>,
+    /// Those that have series.
+    fleets: HashSet<FleetId>,
     /// Of this controller's Gateways, as positions in `REASONS`.
     reasons: HashMap<ObjectKey, usize>,
     counts: [u64; REASONS.len()],
@@ -58,6 +63,9 @@ impl Census {
             queue: catalog::TRANSLATION_QUEUE.gauge(),
             ports: catalog::PORTS.gauge(),
             gateways: catalog::GATEWAYS.gauge(),
+            memory: catalog::FLEET_MEMORY.gauge(),
+            memory_limit: catalog::FLEET_MEMORY_LIMIT.gauge(),
+            fleets: HashSet::default(),
             reasons: HashMap::default(),
             counts: Default::default(),
             changed: HashSet::default(),
@@ -96,7 +104,26 @@ impl Census {
             for (reason, count) in REASONS.into_iter().zip(self.counts) {
                 self.gateways.record(count, &[KeyValue::new("reason", reason)]);
             }
+            self.take_memory(facts.translator);
         }
+    }
+
+    /// A dedicated fleet's name is a tenant's. A series cannot be removed, so that of a fleet that has gone reads 0.
+    fn take_memory(&mut self, translator: &Translator) {
+        let mut gone = std::mem::take(&mut self.fleets);
+        let record = |fleet: &FleetId, used, limit| {
+            let labels = [KeyValue::new("fleet", fleet.to_string())];
+            self.memory.record(used, &labels);
+            self.memory_limit.record(limit, &labels);
+        };
+        for (fleet, used, limit) in
+            translator.memory_usage().filter(|it| matches!(it.0, FleetId::Shared { .. }))
+        {
+            record(fleet, used, limit.unwrap_or(0));
+            gone.remove(fleet);
+            self.fleets.insert(fleet.clone());
+        }
+        gone.iter().for_each(|fleet| record(fleet, 0, 0));
     }
 }
 

@@ -192,6 +192,9 @@ impl State {
         self.changes.fleets.extend(touched.fleets);
         self.changes.freed |= touched.freed;
         for key in touched.gateways {
+            let fleet = self.ledger.placement(&key).map(|placement| placement.fleet);
+            let effects = self.translator.place(&key, fleet.as_ref());
+            self.absorb(effects);
             // Without a class, whether a Gateway is served depends on whether it holds ports.
             let index = self.translator.index();
             let gateway = index.get::<Gateway>(&key);
@@ -228,6 +231,7 @@ impl State {
         let (fleet, class) =
             self.ledger.placement(key).map(|placement| (placement.fleet, placement.class)).unzip();
         let start = Instant::now();
+        self.translator.place(key, fleet.as_ref());
         let effects = self.translator.resolve(key, class.as_deref());
         self.journeys.passed(key, "resolve", start);
         self.absorb(effects);

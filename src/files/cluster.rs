@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use crate::{
     api::{Change, DecodeError, Kind, Object, ObjectRef, Presence, condition::Condition},
     envoy::GatewayConfig,
+    fleet::FleetId,
     key::{ListenerPort, ObjectKey, PortMap},
     status::{Delivery, PortState},
     translate::{Effects, Resolved, Settings, Translator},
@@ -102,6 +103,12 @@ impl Cluster {
         self.enqueue(Task::Resolve(gateway.clone()));
     }
 
+    /// Until this is called, a Gateway is judged as if it were alone in its fleet.
+    pub fn join(&mut self, gateway: &ObjectKey, fleet: &FleetId) {
+        let effects = self.translator.place(gateway, Some(fleet));
+        self.absorb(&effects);
+    }
+
     /// Does all that is pending.
     pub fn settle(&mut self) {
         while self.step(|_| 0) {}
@@ -129,6 +136,13 @@ impl Cluster {
             }
         }
         true
+    }
+
+    /// The same, among the tasks that a replica does before it may write a status.
+    pub fn step_before_writing(&mut self, choose: impl FnOnce(usize) -> usize) -> bool {
+        let reads = self.queue.iter().enumerate().filter(|(_, task)| !matches!(task, Task::Write(_)));
+        let positions: Vec<usize> = reads.map(|(position, _)| position).collect();
+        !positions.is_empty() && self.step(|_| positions[choose(positions.len())])
     }
 
     /// Resolves and builds the Gateway now, whatever else is pending.

@@ -13,7 +13,9 @@ pub use dependents::Dependents;
 pub use reader::Reader;
 
 use crate::{
-    api::{Change, Kind, Object, ObjectRef, Presence, Typed, View, policy, route},
+    api::{
+        Change, Kind, Object, ObjectRef, Presence, Typed, View, endpoint_slice::EndpointSlice, policy, route,
+    },
     key::ObjectKey,
     multimap::Multimap,
 };
@@ -28,6 +30,8 @@ pub enum Lookup {
     Selectors(ObjectRef),
     /// The routes of any kind that name a parent.
     Routes(ObjectRef),
+    /// The [bound](Index::endpoint_bound) on a Service's endpoints.
+    EndpointBound(ObjectKey),
 }
 
 impl Lookup {
@@ -54,6 +58,28 @@ pub struct Index {
 impl Index {
     /// Returns the lookups whose answers changed: none for an update that translation would not notice.
     pub fn apply(&mut self, change: Change) -> Vec<Lookup> {
+        let (old, new) = match &change {
+            Change::Applied(object) => (self.object(object.kind, &object.meta.key), Some(&**object)),
+            Change::Deleted(reference) => (self.object(reference.kind, &reference.key), None),
+        };
+        let slices = old.into_iter().chain(new).filter(|object| object.kind == Kind::EndpointSlice);
+        let services = slices.flat_map(Object::links).filter(|link| link.kind == Kind::Service);
+        let bounds: BTreeMap<_, _> =
+            services.map(|it| (it.key.clone(), self.endpoint_bound(&it.key))).collect();
+        let mut changed = self.store(change);
+        let moved = bounds.into_iter().filter(|(service, bound)| self.endpoint_bound(service) != *bound);
+        changed.extend(moved.map(|(service, _)| Lookup::EndpointBound(service)));
+        changed
+    }
+
+    /// At least as many as a Service has endpoints. It is a power of two, so that few changes of endpoints change it.
+    pub fn endpoint_bound(&self, service: &ObjectKey) -> usize {
+        const LEAST: usize = 4;
+        let slices = self.linked::<EndpointSlice>(&ObjectRef::new(Kind::Service, service.clone()));
+        slices.map(|slice| slice.endpoints.len()).sum::<usize>().max(LEAST).next_power_of_two()
+    }
+
+    fn store(&mut self, change: Change) -> Vec<Lookup> {
         match change {
             Change::Applied(mut object) => {
                 let reference = object.reference();

@@ -74,6 +74,17 @@ impl<'a> Reader<'a> {
         self.index.policies(&namespace)
     }
 
+    /// See [`Index::endpoint_bound`].
+    pub fn endpoint_bound(&self, service: &ObjectKey) -> usize {
+        self.lookups.borrow_mut().push(Lookup::EndpointBound(service.clone()));
+        self.index.endpoint_bound(service)
+    }
+
+    /// For what the caller follows by other means, as the budgets do statuses.
+    pub(crate) fn unnoted(&self) -> &'a Index {
+        self.index
+    }
+
     /// Takes over the lookups of a fork.
     pub fn join(&self, fork: Self) {
         self.lookups.borrow_mut().extend(fork.lookups.into_inner());

@@ -49,6 +49,8 @@ pub struct ServicePort {
     pub service: ObjectKey,
     pub port_name: Box<str>,
     pub prefers_ipv6: bool,
+    /// See [`crate::index::Index::endpoint_bound`].
+    pub endpoints: usize,
 }
 
 impl Target {

@@ -1,6 +1,9 @@
 //! The rules of HTTPRoutes and GRPCRoutes.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use super::{Backend, Weighted, policy::Policies};
 
@@ -62,12 +65,48 @@ pub enum Text {
     Regex(Regex),
 }
 
+impl Match {
+    pub fn regexes(&self) -> impl Iterator<Item = &Regex> {
+        let path = if let Path::Regex(pattern) = &self.path { Some(pattern) } else { None };
+        path.into_iter().chain(self.headers.iter().chain(&self.query).filter_map(|(_, text)| text.regex()))
+    }
+}
+
+impl Text {
+    pub fn regex(&self) -> Option<&Regex> {
+        if let Self::Regex(pattern) = self { Some(pattern) } else { None }
+    }
+}
+
 /// Valid in RE2. It must match the whole of a text.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone)]
 pub struct Regex {
     pub pattern: String,
     /// An estimate of the instructions that it compiles to.
     pub size: usize,
+    /// Its characters and classes, with repetitions written out.
+    pub atoms: usize,
+    /// Filled in when it is first asked for, since that takes time.
+    pub work: Arc<OnceLock<RegexWork>>,
+}
+
+impl PartialEq for Regex {
+    fn eq(&self, other: &Self) -> bool {
+        self.pattern == other.pattern
+    }
+}
+
+/// The most that a pattern costs an Envoy. Times are in nanoseconds.
+#[derive(Debug, Clone)]
+pub struct RegexWork {
+    /// What every text that it reads far into starts with.
+    pub prefix: Box<[u8]>,
+    /// The most bytes that it reads, if there is a bound.
+    pub longest: Option<usize>,
+    pub per_byte: usize,
+    /// The time to build all of its automaton, and the bytes that this then takes.
+    pub build: usize,
+    pub memory: usize,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]

@@ -8,7 +8,7 @@ use std::{
 
 use super::{
     Attachment, PolicyVerdict, ResolvedRoute, RouteVerdict,
-    budget::{Budget, Place, Size},
+    budget::{Bids, Budgets},
     listener::Listener,
     members::Member,
     policy::Engine,
@@ -21,13 +21,18 @@ use crate::{
     model::{Protocol, Route},
 };
 
+/// A listener, by position.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Place {
+    pub member: usize,
+    pub listener: usize,
+}
+
 pub struct Attached {
     pub routes: HashMap<ObjectRef, RouteVerdict>,
     pub policies: BTreeMap<ObjectRef, PolicyVerdict>,
     /// A route that is served needs an on-demand object that is not known yet.
     pub waiting: bool,
-    /// A limit kept some route out.
-    pub refused: bool,
     pub memoized: BTreeSet<ObjectRef>,
     pub revisited: Option<BTreeSet<ObjectRef>>,
     pub seating: Seating,
@@ -45,9 +50,15 @@ pub fn by_name(a: &ObjectKey, b: &ObjectKey) -> Ordering {
     a.namespace.bytes().chain([b'/']).cmp(b.namespace.bytes().chain([b'/']))
 }
 
-/// Routes are taken oldest first, so it is the newest that a limit refuses. With the `last` seating, only its
-/// unsettled routes are looked at, and its budget is spent in place of `budget`.
-pub fn attach(mut engine: Engine, members: &mut [Member], budget: Budget, last: Option<Seating>) -> Attached {
+/// Each route adds to `bids`, and is left out if `budgets` has refused it so far. With the `last` seating, only its
+/// unsettled routes are looked at.
+pub fn attach(
+    mut engine: Engine,
+    members: &mut [Member],
+    budgets: &Budgets,
+    bids: &mut Bids,
+    last: Option<Seating>,
+) -> Attached {
     let (reader, settings) = (engine.reader, engine.settings);
     let inherited = engine.inherited(members);
     let listeners = members.iter_mut().flat_map(|member| &mut member.listeners);
@@ -60,7 +71,7 @@ pub fn attach(mut engine: Engine, members: &mut [Member], budget: Budget, last: 
             let unsettled = last.vacate();
             (last, Some(unsettled))
         }
-        None => (Seating::new(budget), None),
+        None => (Seating::default(), None),
     };
     let mut objects: Vec<&Object> = Vec::new();
     for (member, kind) in members.iter().flat_map(|member| route::KINDS.map(|kind| (member, kind))) {
@@ -75,7 +86,7 @@ pub fn attach(mut engine: Engine, members: &mut [Member], budget: Budget, last: 
         members.iter().enumerate().map(|(at, member)| (member.reference.clone(), at)).collect();
 
     let (mut routes, mut policies) = (HashMap::with_capacity(objects.len()), BTreeMap::new());
-    let (mut waiting, mut refused) = (false, false);
+    let mut waiting = false;
     let mut places = Vec::new();
     for object in objects {
         let Some(spec) = object.body.route() else { continue };
@@ -93,17 +104,24 @@ pub fn attach(mut engine: Engine, members: &mut [Member], budget: Budget, last: 
         let on = |at: &Place| (model(&route, listener(at)), &inherited[at.member][at.listener]);
         engine.consulted = false;
         let dressed = engine.dress(object, &route, places.iter().map(on));
-        let size = Size::covering(dressed.iter().map(|each| &*each.size));
-        let admitted =
-            seating.budget.admit_route(&route, size.as_ref().unwrap_or(&route.size), &places, members);
-        engine.settle(|_| admitted.is_ok());
+        let size = |at: usize| dressed.get(at).map_or(&route.size, |each| &*each.size);
+        let sizes = places.iter().enumerate().map(|(at, place)| (listener(place), size(at)));
+        let (reservation, refusal) = match places.is_empty() {
+            true => (None, None),
+            false => (
+                bids.route(object, &route.model.hostnames, sizes, None),
+                budgets.refusal(bids, &route.reference),
+            ),
+        };
+        engine.settle(|_| refusal.is_none());
         if engine.consulted || route.waiting || !route.policies.is_empty() {
             seating.unsettled.insert(route.reference.clone());
         }
-        if let Err(refusal) = admitted {
-            parents.iter_mut().for_each(|(_, outcome)| *outcome = refusal.min(*outcome));
+        if let Some(refusal) = refusal {
+            parents
+                .iter_mut()
+                .for_each(|(_, outcome)| *outcome = Attachment::OverLimit(refusal.excess).min(*outcome));
             places.clear();
-            refused = true;
         }
         if places.iter().any(|place| listener(place).protocol != Protocol::TlsPassthrough) {
             waiting |= route.waiting;
@@ -113,12 +131,12 @@ pub fn attach(mut engine: Engine, members: &mut [Member], budget: Budget, last: 
             (*place, dressed.get(position).map_or(model(&route, listener(place)), |each| &each.route).clone())
         });
         seating.seat(Seat::new(object, route.usable, models.collect()));
-        routes.insert(route.reference.clone(), RouteVerdict { route, parents });
+        routes.insert(route.reference.clone(), RouteVerdict { route, parents, reservation });
     }
     seating.fill(members);
     let memoized = std::mem::take(&mut engine.memoized);
     waiting |= engine.finish(&mut policies);
-    Attached { routes, policies, waiting, refused, memoized, revisited, seating }
+    Attached { routes, policies, waiting, memoized, revisited, seating }
 }
 
 /// Without policies.

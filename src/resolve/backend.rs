@@ -76,6 +76,7 @@ impl<'r, 'a> Backends<'r, 'a> {
                 service: service.meta.key.clone(),
                 port_name: port.name.clone(),
                 prefers_ipv6: service.prefers_ipv6(),
+                endpoints: self.reader.endpoint_bound(&service.meta.key),
             };
             (Target::Service(target), Some(port))
         };

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::{
     GatewayVerdict, ListenerSetVerdict, ListenerVerdict, Request, Resolved, RouteMemo, attachment,
-    budget::Budget,
+    budget::Budgets,
     certificates, client, collectors, conflict,
     fault::{At, Fault, Reason, each},
     listener::port_of,
@@ -41,7 +41,12 @@ fn ours<'a>(
     }
 }
 
-pub fn gateway(reader: &Reader, request: &Request, memo: &mut RouteMemo) -> Option<Resolved> {
+pub fn gateway(
+    reader: &Reader,
+    request: &Request,
+    memo: &mut RouteMemo,
+    budgets: &mut Budgets,
+) -> Option<Resolved> {
     let Request { settings, gateway: key, .. } = request;
     let seating = memo.seatings.remove(key);
     let (gateway, class) = ours(reader, request)?;
@@ -64,19 +69,31 @@ pub fn gateway(reader: &Reader, request: &Request, memo: &mut RouteMemo) -> Opti
     conflict::refuse_conflicts(&mut members);
     let mut engine = Engine::new(reader, settings, memo);
     client::apply(&mut engine, &mut members, in_force.host_network);
-    let mut budget = Budget::new(in_force.limits);
-    members.iter_mut().flat_map(|member| &mut member.listeners).for_each(|each| budget.admit_listener(each));
+    let client_certificate = client_certificate(reader, gateway);
+    let presented = client_certificate.clone().ok().flatten();
+    let mut bids = budgets.open(key, &in_force, parameters.in_force.is_some(), presented.as_ref());
+    let mut attached = attachment::attach(engine, &mut members, budgets, &mut bids, seating);
+    bids.listeners(&mut members, reader.unnoted(), budgets);
     conflict::mark_overlaps(&mut members);
-    let mut attached = attachment::attach(engine, &mut members, budget, seating);
-    if attached.refused && attached.revisited.is_some() {
-        // A seating's budget is an overestimate, and knows nothing of which route is the newest.
-        return self::gateway(reader, request, memo);
-    }
     let (collectors, missing_collectors) =
         collectors::backends(reader, settings, &in_force.telemetry, &mut attached.policies);
 
-    let client_certificate = client_certificate(reader, gateway);
-    let options = options(reader, request, &in_force, client_certificate.clone().ok().flatten());
+    // While it waits, its last configuration is served, and so its last bids stand.
+    let waiting = attached.waiting || reader.is_waiting();
+    if !waiting {
+        let overturned =
+            budgets.submit(bids, attached.revisited.as_ref(), reader.unnoted(), &settings.controller_name);
+        // No bid depends on a refusal, so the second pass overturns nothing.
+        if !overturned.is_empty() {
+            if let Some(revisited) = attached.revisited {
+                attached.seating.unsettled.extend(revisited.into_iter().chain(overturned));
+                memo.seatings.insert((*key).clone(), attached.seating);
+            }
+            return self::gateway(reader, request, memo, budgets);
+        }
+    }
+
+    let options = options(reader, request, &in_force, presented);
     let declared =
         distinct(members.iter().flat_map(|member| &member.listeners).map(|each| each.verdict.port));
     let model = model::Gateway { options, ports: ports(&mut members), collectors };
@@ -93,7 +110,7 @@ pub fn gateway(reader: &Reader, request: &Request, memo: &mut RouteMemo) -> Opti
     let validations = frontend.per_port.iter().map(|port| &port.tls).chain([&frontend.default]);
     let resolved = Resolved {
         parameters,
-        waiting: attached.waiting || reader.is_waiting(),
+        waiting,
         accepted: accepted.status,
         declared,
         served: model.ports.keys().copied().collect(),
@@ -117,7 +134,7 @@ pub fn gateway(reader: &Reader, request: &Request, memo: &mut RouteMemo) -> Opti
         memoized: attached.memoized,
         revisited: attached.revisited,
     };
-    if !attached.refused && attached.seating.is_worth_keeping() {
+    if !waiting && attached.seating.is_worth_keeping() {
         memo.seatings.insert((*key).clone(), attached.seating);
     }
     Some(resolved)

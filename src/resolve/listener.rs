@@ -94,6 +94,7 @@ impl<'r, 'a> Checker<'r, 'a> {
                 unresolved: Vec::new(),
                 overlapping: false,
                 served: false,
+                reservation: None,
             },
         };
         match self.protocol(owner, spec, &mut listener) {

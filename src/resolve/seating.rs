@@ -1,14 +1,13 @@
 //! Where each of a large Gateway's routes is attached, kept so that a change of one route costs that route.
 //!
-//! It holds for as long as only routes change. Routes bear on one another in two ways, through the limits and through
-//! the verdicts of policies. So a Gateway at a limit has no seating, and a route with a part in a verdict is looked at
+//! It holds for as long as only routes change. Routes bear on one another in two ways, through the budgets and through
+//! the verdicts of policies. So a route is looked at again when its refusal changes, and one with a part in a verdict
 //! every time.
 
 use std::{cmp::Ordering, collections::BTreeSet, sync::Arc};
 
 use super::{
-    attachment::by_name,
-    budget::{Budget, Place},
+    attachment::{Place, by_name},
     members::Member,
 };
 use crate::{
@@ -19,12 +18,10 @@ use crate::{
 /// With fewer routes, a seating would take more memory than its time is worth.
 const FEWEST_SEATS: usize = 8;
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Seating {
     /// Oldest first.
     seats: Vec<Seat>,
-    /// Nothing is refunded, so it only ever overestimates.
-    pub budget: Budget,
     /// The routes to look at next time.
     pub unsettled: BTreeSet<ObjectRef>,
 }
@@ -53,10 +50,6 @@ impl Seat {
 }
 
 impl Seating {
-    pub fn new(budget: Budget) -> Self {
-        Self { seats: Vec::new(), budget, unsettled: BTreeSet::new() }
-    }
-
     pub fn is_worth_keeping(&self) -> bool {
         self.seats.len() >= FEWEST_SEATS
     }

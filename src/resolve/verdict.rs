@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use super::{Fault, ResolvedRoute};
+use super::{Excess, Fault, Reservation, ResolvedRoute, fault::quoted};
 use crate::{
     api::{Kind, ObjectRef, condition::Condition},
     key::{ListenerPort, ObjectKey},
@@ -70,6 +70,7 @@ pub struct ListenerVerdict {
     /// Another listener that ends TLS on its port covers some of its names.
     pub overlapping: bool,
     pub served: bool,
+    pub reservation: Option<Reservation>,
 }
 
 #[derive(Debug, Clone)]
@@ -77,6 +78,7 @@ pub struct RouteVerdict {
     pub route: Arc<ResolvedRoute>,
     /// By position in `spec.parentRefs`, for those that lead to this Gateway.
     pub parents: Vec<(usize, Attachment)>,
+    pub reservation: Option<Reservation>,
 }
 
 /// Equal verdicts give equal status, whatever the routes' models.
@@ -84,10 +86,12 @@ impl PartialEq for RouteVerdict {
     fn eq(&self, other: &Self) -> bool {
         let (ours, theirs) = (&self.route, &other.route);
         self.parents == other.parents
+            && self.reservation == other.reservation
             && (Arc::ptr_eq(ours, theirs)
                 || (ours.uid == theirs.uid
                     && ours.generation == theirs.generation
                     && ours.usable == theirs.usable
+                    && ours.size.costliest_pattern() == theirs.size.costliest_pattern()
                     && ours.invalid == theirs.invalid
                     && ours.unresolved == theirs.unresolved))
     }
@@ -102,13 +106,17 @@ pub enum Attachment {
     KindNotAllowed,
     NamespaceNotAllowed,
     NoCommonHostname,
-    TooManyRoutes {
-        limit: usize,
-    },
-    TooLarge {
-        limit: usize,
-    },
+    OverLimit(Excess),
     Attached,
+}
+
+impl ResolvedRoute {
+    /// The message for [`Attachment::OverLimit`].
+    pub fn over_limit(&self, excess: Excess) -> String {
+        let pattern = self.size.costliest_pattern().filter(|_| matches!(excess, Excess::RegexWork { .. }));
+        let hint = pattern.map(|pattern| format!(". The costliest in spec.rules is {}", quoted(pattern)));
+        excess.message("route") + &hint.unwrap_or_default()
+    }
 }
 
 /// What a policy of any kind is told about one Gateway, its ancestor.

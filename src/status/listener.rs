@@ -64,7 +64,13 @@ fn listener(subject: &Subject, verdict: &ListenerVerdict, state: &PortState) -> 
         }
         (None, PortState::Unknown) if was_unavailable => {}
         (None, _) => {
-            conditions.set(&Condition::new("Accepted", true, "Accepted", "The listener is accepted"))
+            let reservation = verdict.reservation.map(|it| it.to_string()).unwrap_or_default();
+            conditions.set(&Condition::new(
+                "Accepted",
+                true,
+                "Accepted",
+                format!("The listener is accepted{reservation}"),
+            ))
         }
     }
     let programmed = match (conflict, &verdict.refusal) {

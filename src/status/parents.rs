@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::{Subject, conditions::Conditions};
 use crate::{
     api::{condition::Condition, reference::ParentRef},
-    resolve::{Attachment, Fault, PolicyVerdict, ResolvedRoute},
+    resolve::{Attachment, Fault, PolicyVerdict, ResolvedRoute, RouteVerdict},
 };
 
 /// What is known of an object under one parent or ancestor.
@@ -25,9 +25,11 @@ struct List {
 const PARENTS: List = List { field: "parents", reference: "parentRef", most: 32 };
 const ANCESTORS: List = List { field: "ancestors", reference: "ancestorRef", most: 16 };
 
-pub fn route(subject: &Subject, parents: Vec<(ParentRef, Standing<(&ResolvedRoute, Attachment)>)>) -> Value {
-    merge(subject, &PARENTS, parents, |conditions, (route, attachment)| {
-        let accepted = accepted(route, *attachment);
+pub fn route(subject: &Subject, parents: Vec<(ParentRef, Standing<(&RouteVerdict, Attachment)>)>) -> Value {
+    merge(subject, &PARENTS, parents, |conditions, (verdict, attachment)| {
+        let route = &verdict.route;
+        let mut accepted = accepted(route, *attachment);
+        accepted.message.extend(verdict.reservation.filter(|_| accepted.status).map(|it| it.to_string()));
         conditions.set(&accepted);
         conditions.set(&Fault::resolved_refs(&route.unresolved));
         let partly = route.invalid.first().filter(|_| accepted.status).map(|first| {
@@ -85,16 +87,7 @@ pub fn accepted(route: &ResolvedRoute, attachment: Attachment) -> Condition {
         Attachment::NoCommonHostname => {
             ("NoMatchingListenerHostname", "No listener matches any of spec.hostnames".into())
         }
-        Attachment::TooManyRoutes { limit } => (
-            "TooManyRoutes",
-            format!("The Gateway has {limit} older routes, which is its limit (routesPerGateway)"),
-        ),
-        Attachment::TooLarge { limit } => (
-            "ConfigurationTooLarge",
-            format!(
-                "The route would take the Gateway past its limit of {limit} bytes (configBytesPerGateway)"
-            ),
-        ),
+        Attachment::OverLimit(excess) => (excess.reason(), route.over_limit(excess)),
     };
     Condition::new("Accepted", false, reason, message)
 }

@@ -1,6 +1,6 @@
 //! Every metric of a replica. Instruments are made from this table, and so is the manual's page on them.
 //!
-//! A label takes its values from a fixed set. None names an object, so the number of series does not grow with
+//! A label takes its values from a fixed set, or names a shared fleet. So the number of series hardly grows with
 //! the cluster, and `/metrics` shows nothing of a tenant's.
 
 use opentelemetry::{
@@ -62,6 +62,11 @@ metrics! {
         "reason" = "`Programmed`, `Pending`, `AddressNotAssigned`, `AddressNotUsable`, `NoResources`, `Invalid`, \
             `Rejected`, `Other`";
     PORTS: Gauge "berth_ports" "Container ports that are held, or in quarantine", "state" = "`held`, `quarantined`";
+    FLEET_MEMORY: Gauge "berth_fleet_config_memory_bytes"
+        "An estimate of the memory that a shared fleet's configuration takes in each Envoy", "fleet" = "`CLASS:INDEX`";
+    FLEET_MEMORY_LIMIT: Gauge "berth_fleet_config_memory_limit_bytes"
+        "The most that this may be, or 0 for no limit. New routes and listeners are refused from 95%",
+        "fleet" = "`CLASS:INDEX`";
     TRANSLATION_QUEUE: Gauge "berth_translation_queue" "Gateways that wait to be resolved";
     TRANSLATION_TIME: Histogram "berth_translation_seconds" "The time that one stage took for one Gateway",
         "stage" = "`resolve`, `build`";

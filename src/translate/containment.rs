@@ -11,13 +11,13 @@ use crate::{
     index::{Index, Reader},
     key::{ObjectKey, PortMap},
     model,
-    resolve::{self, Request, RouteMemo},
+    resolve::{self, Budgets, Request, RouteMemo},
     telemetry::catalog,
 };
 
 /// The two stages are fields so that a test can make them panic.
 pub struct Stages {
-    resolve: fn(&Reader, &Request, &mut RouteMemo) -> Option<Resolved>,
+    resolve: fn(&Reader, &Request, &mut RouteMemo, &mut Budgets) -> Option<Resolved>,
     build: fn(&mut Builder, &ObjectKey, &model::Gateway, &PortMap, &Index) -> GatewayConfig,
     panics: Counter<u64>,
     undecodable: Counter<u64>,
@@ -42,9 +42,10 @@ impl Stages {
         reader: &Reader,
         request: &Request,
         routes: &mut RouteMemo,
+        budgets: &mut Budgets,
         last: Option<&Resolved>,
     ) -> Option<Resolved> {
-        self.contain("resolve", request.gateway, || (self.resolve)(reader, request, routes))
+        self.contain("resolve", request.gateway, || (self.resolve)(reader, request, routes, budgets))
             .unwrap_or_else(|| resolve::failed(reader, request, last))
     }
 
@@ -131,7 +132,7 @@ mod tests {
         let before = translator.build(&known, &ports);
         assert!(!before.resources.is_empty());
 
-        translator.stages.resolve = |_, _, _| panic!("a bug");
+        translator.stages.resolve = |_, _, _, _| panic!("a bug");
         for gateway in [&known, &new] {
             assert_eq!(
                 translator.resolve(gateway, None).statuses,

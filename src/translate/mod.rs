@@ -3,6 +3,7 @@
 //! [`Translator`] holds the index and all that was derived from it, and recomputes only what a change
 //! touches. It does no I/O: what must happen elsewhere is returned as [`Effects`].
 
+mod budgets;
 mod building;
 mod containment;
 mod resolving;
@@ -20,7 +21,7 @@ use crate::{
     key::ObjectKey,
     multimap::Multimap,
     parameters,
-    resolve::RouteMemo,
+    resolve::{Budgets, RouteMemo},
 };
 
 /// What the caller must do next.
@@ -44,6 +45,7 @@ pub struct Translator {
     /// The lookups of each Gateway, each class and each route in `routes`.
     dependents: Dependents,
     routes: RouteMemo,
+    budgets: Budgets,
     resolved: HashMap<ObjectKey, Box<Resolved>>,
     /// The Gateways that were handed out to be resolved, and have not been yet.
     unresolved: HashSet<ObjectKey>,
@@ -68,6 +70,7 @@ impl Translator {
             index: Index::default(),
             dependents: Dependents::default(),
             routes: RouteMemo::default(),
+            budgets: Budgets::default(),
             resolved: HashMap::new(),
             unresolved: HashSet::new(),
             judges: Multimap::default(),
@@ -128,6 +131,7 @@ impl Translator {
                 self.refresh_endpoints(&service.key, &mut effects);
             }
         }
+        self.reread_status(&subject, &mut effects);
         effects.gateways.sort();
         effects.gateways.dedup();
         self.unresolved.extend(effects.gateways.iter().cloned());

@@ -7,7 +7,7 @@ use std::{
 
 use super::{Effects, Resolved, Translator};
 use crate::{
-    api::{Kind, ObjectRef, Presence, listener_set::ListenerSet, route},
+    api::{Kind, ObjectRef, Presence, gateway::Gateway, listener_set::ListenerSet, route},
     index::Lookup,
     key::ObjectKey,
     resolve::{self, RouteVerdict},
@@ -26,7 +26,8 @@ impl Translator {
         self.unresolved.remove(gateway);
         let reader = self.index.reader();
         let request = resolve::Request { settings: &self.settings, gateway, held };
-        let mut new = self.stages.resolve(&reader, &request, &mut self.routes, old.as_ref());
+        let mut new =
+            self.stages.resolve(&reader, &request, &mut self.routes, &mut self.budgets, old.as_ref());
         let unvisited = new.as_mut().and_then(|new| new.revisited.take()).zip(old.as_mut()).map(set_aside);
         let reference = ObjectRef::new(Kind::Gateway, gateway.clone());
         let exists = self.index.object(Kind::Gateway, gateway).is_some();
@@ -82,7 +83,14 @@ impl Translator {
         }
         if let Some(new) = new {
             self.resolved.insert(gateway.clone(), Box::new(new));
+        } else if self.index.object(Kind::Gateway, gateway).is_none_or(|it| it.view::<Gateway>().is_some()) {
+            // One that cannot be decoded is still served as it was.
+            self.budgets.close(gateway);
         }
+        self.follow_budgets(&mut effects);
+        effects.gateways.sort();
+        effects.gateways.dedup();
+        self.unresolved.extend(effects.gateways.iter().cloned());
         effects
     }
 

@@ -163,7 +163,7 @@ impl Translator {
             });
             let known = verdict.and_then(|verdict| {
                 let (_, attachment) = verdict.parents.iter().find(|(at, _)| *at == position)?;
-                Some(Standing::Known((&*verdict.route, *attachment)))
+                Some(Standing::Known((verdict, *attachment)))
             });
             known.or(Some(Standing::Unknown))
         };

@@ -21,6 +21,14 @@ fn seeds() -> std::ops::Range<u64> {
     0..std::env::var("BERTH_SEEDS").map_or(24, |count| count.parse().unwrap())
 }
 
+/// Two fleets share all the Gateways.
+fn join_fleets(cluster: &mut Cluster) {
+    let gateways = cluster.objects.keys().filter(|object| object.kind == Kind::Gateway);
+    for key in gateways.map(|gateway| gateway.key.clone()).collect::<Vec<_>>() {
+        cluster.join(&key, &format!("berth:{}", key.name.len() % 2).parse().unwrap());
+    }
+}
+
 fn churn(cluster: &mut Cluster, generator: &mut Generator) {
     match generator.rng.u32(..20) {
         0 => {
@@ -30,8 +38,14 @@ fn churn(cluster: &mut Cluster, generator: &mut Generator) {
         1 => {
             let limits =
                 json!({"routesPerGateway": generator.rng.u32(1..20), "configBytesPerGateway": 65536});
+            let container =
+                json!({"resources": {"limits": {"memory": format!("{}Mi", generator.rng.u32(2..12))}}});
+            let provider =
+                json!({"type": "Kubernetes", "kubernetes": {"envoyDeployment": {"container": container}}});
             let metrics = json!({"enablePerRouteStats": generator.rng.bool()});
-            cluster.parameters(json!({"limits": limits, "telemetry": {"metrics": metrics}}));
+            cluster.parameters(
+                json!({"limits": limits, "telemetry": {"metrics": metrics}, "provider": provider}),
+            );
         }
         2 | 3 => {
             let tenants = cluster
@@ -73,6 +87,7 @@ fn matches_a_build_from_scratch(churn: fn(&mut Cluster, &mut Generator), events:
         for round in 0..4 {
             for _ in 0..events {
                 churn(&mut cluster, &mut generator);
+                join_fleets(&mut cluster);
                 for _ in 0..generator.rng.usize(..8) {
                     cluster.step(|pending| generator.rng.usize(..pending));
                 }
@@ -90,6 +105,8 @@ fn matches_a_build_from_scratch(churn: fn(&mut Cluster, &mut Generator), events:
             let (mut scratch, mut objects) = (Cluster::empty(), cluster.objects.values().collect::<Vec<_>>());
             generator.rng.shuffle(&mut objects);
             objects.into_iter().for_each(|object| drop(scratch.store(object.clone())));
+            join_fleets(&mut scratch);
+            while scratch.step_before_writing(|pending| generator.rng.usize(..pending)) {}
             while scratch.step(|pending| generator.rng.usize(..pending)) {}
             assert_eq!(cluster.configs, scratch.configs, "{at}");
             assert_eq!(cluster.followed, scratch.followed, "{at}");

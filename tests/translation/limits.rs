@@ -34,7 +34,7 @@ fn the_newest_route_past_the_limit_is_refused_until_there_is_room() {
         cluster.put(&format!("HTTPRoute a/{name}"), route(to_app()));
     }
     assert!(accepted(cluster.settle(), "y").starts_with("True"));
-    assert!(accepted(&cluster, "x").starts_with("False TooManyRoutes: The Gateway has 2 older routes"));
+    assert!(accepted(&cluster, "x").starts_with("False TooManyRoutes: The Gateway has 2 other routes"));
     assert_eq!(cluster.status("Gateway a/web")["listeners"][0]["attachedRoutes"], 2);
     assert!(!print::config(cluster.config("a/web")).contains("httproute/a/x"));
 

@@ -67,5 +67,8 @@ fn jwt_providers_count_towards_the_size_limit_once_for_each_port() {
         json!({"name": port.to_string(), "port": port, "protocol": "HTTP", "allowedRoutes": kinds})
     };
     cluster.put("Gateway a/web", gateway((80..88).map(listener).collect()));
-    assert!(accepted(&mut cluster).starts_with("False ConfigurationTooLarge"));
+    assert!(accepted(&mut cluster).starts_with("True"));
+    assert!(
+        cluster.condition("Gateway a/web", "/listeners/7", "Accepted").starts_with("False TooManyListeners")
+    );
 }

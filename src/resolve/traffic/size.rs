@@ -35,6 +35,31 @@ pub fn of_cluster(traffic: &Traffic) -> usize {
     FILTER + table + traffic.upstream.active.as_ref().map_or(0, |_| CHECK)
 }
 
+/// What a cluster's settings take in Envoy's memory, with the second copy of an update.
+pub fn cluster_memory(traffic: &Traffic, endpoints: usize) -> usize {
+    // A slot of a table has as many bits as it takes to name an endpoint.
+    let table = match traffic.upstream.balancer {
+        Some(Balancer::Hash { table, .. }) => table as usize * (endpoints.max(1).ilog2() as usize + 1) / 8,
+        _ => 0,
+    };
+    let probe = traffic.upstream.active.as_ref().map_or(0, |_| 32 << 10);
+    2 * (8 * FILTER + table + probe)
+}
+
+/// What one copy of a route takes once its rate limits count as many distinct clients as they can.
+pub fn counts_memory(traffic: &Traffic) -> usize {
+    const COUNTS: usize = 4096;
+    let rule = |rule: &RateRule| {
+        let keys = rule.selectors.iter().filter_map(|selector| match selector {
+            Selector::Distinct(_) => Some(1200),
+            Selector::Source { distinct: true, .. } => Some(0),
+            _ => None,
+        });
+        keys.reduce(|a, b| a + b).map_or(0, |keys| COUNTS * (256 + 2 * ITEM * rule.selectors.len() + keys))
+    };
+    traffic.rate_limits.iter().map(rule).sum()
+}
+
 fn key(key: &HashKey) -> usize {
     ITEM + match key {
         HashKey::Source => 0,

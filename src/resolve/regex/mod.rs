@@ -4,9 +4,14 @@
 //! Depending on its release, Envoy matches bytes or UTF-8. Only what is valid both ways is taken, at the
 //! larger of the two sizes.
 
+mod dialect;
+mod work;
+
 use std::collections::HashSet;
 
+pub use dialect::respell;
 use regex_syntax::utf8::Utf8Sequences;
+pub use work::work;
 
 use super::fault::{Fault, quoted};
 use crate::model::http::Regex;
@@ -30,13 +35,15 @@ const UNICODE_CLASSES: &str = "Any C Cc Cf Co Cs L Ll Lm Lo Lt Lu M Mc Me Mn N N
     Hiragana Katakana Latin Tamil Thai";
 
 pub fn check(pattern: &str) -> Result<Regex, Fault> {
-    let size = match pattern.len() {
+    let cost = match pattern.len() {
         0 => Err("it is empty"),
         1..=MAX_LENGTH => Parser { rest: pattern, folds: false, names: HashSet::new() }.whole(),
         _ => Err("it is too long"),
     };
-    match size {
-        Ok(size) if size <= MAX_SIZE => Ok(Regex { pattern: pattern.to_owned(), size }),
+    match cost {
+        Ok(Cost { size, atoms, .. }) if size <= MAX_SIZE => {
+            Ok(Regex { pattern: pattern.to_owned(), size, atoms, work: Default::default() })
+        }
         Ok(_) => Err(Fault::unsupported(format!(
             "regular expression {} is too large: it would exceed {MAX_SIZE} instructions",
             quoted(pattern)
@@ -59,17 +66,22 @@ type Parsed<T> = Result<T, &'static str>;
 #[derive(Clone, Copy)]
 struct Cost {
     size: usize,
+    atoms: usize,
     /// The largest product of nested counts.
     repeats: usize,
 }
 
 impl Cost {
     fn of(size: usize) -> Self {
-        Self { size, repeats: 1 }
+        Self { size, atoms: 1, repeats: 1 }
     }
 
     fn and(self, other: Self) -> Self {
-        Self { size: self.size.saturating_add(other.size), repeats: self.repeats.max(other.repeats) }
+        Self {
+            size: self.size.saturating_add(other.size),
+            atoms: self.atoms.saturating_add(other.atoms),
+            repeats: self.repeats.max(other.repeats),
+        }
     }
 }
 
@@ -81,9 +93,9 @@ struct Parser<'a> {
 }
 
 impl<'a> Parser<'a> {
-    fn whole(mut self) -> Parsed<usize> {
+    fn whole(mut self) -> Parsed<Cost> {
         let cost = self.sequence(0)?;
-        if self.rest.is_empty() { Ok(cost.size.saturating_add(4)) } else { Err("a ) has no (") }
+        if self.rest.is_empty() { Ok(cost.and(Cost::of(4))) } else { Err("a ) has no (") }
     }
 
     fn eat(&mut self, prefix: &str) -> bool {
@@ -116,8 +128,11 @@ impl<'a> Parser<'a> {
                 if repeats > MAX_REPEAT {
                     return Err("it repeats more than 1000 times");
                 }
-                last =
-                    Some(Cost { size: item.size.saturating_add(1).saturating_mul(copies.max(1)), repeats });
+                last = Some(Cost {
+                    size: item.size.saturating_add(1).saturating_mul(copies.max(1)),
+                    atoms: item.atoms.saturating_mul(copies.max(1)),
+                    repeats,
+                });
                 continue;
             }
             repeated = false;
@@ -128,7 +143,7 @@ impl<'a> Parser<'a> {
                 self.group(depth)?
             } else if self.eat("\\Q") {
                 let text = self.until("\\E").unwrap_or_else(|| std::mem::take(&mut self.rest));
-                (!text.is_empty()).then(|| Cost::of(text.chars().map(|c| self.literal(c)).sum()))
+                text.chars().map(|c| Cost::of(self.literal(c))).reduce(Cost::and)
             } else {
                 Some(Cost::of(self.atom()?))
             };

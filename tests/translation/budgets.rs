@@ -1,0 +1,365 @@
+//! The budgets of a fleet and of its namespaces: what is served stays served, and the edit that does not fit is refused.
+
+use berth::{api::Kind, fleet::FleetId};
+use berth_testbed::Authority;
+use serde_json::{Value, json};
+
+use crate::cluster::{Cluster, gateway, reference, route, to_app};
+
+const MIB: u64 = 1 << 20;
+
+fn fleet() -> FleetId {
+    "berth:0".parse().unwrap()
+}
+
+fn with_memory(limit: &str) -> Cluster {
+    let mut cluster = Cluster::new();
+    let container = json!({"resources": {"limits": {"memory": limit}}});
+    cluster.parameters(json!({"provider": {"type": "Kubernetes", "kubernetes": {"envoyDeployment": {"container": container}}}}));
+    cluster
+}
+
+/// A Gateway of the fleet, which admits every namespace's routes and ListenerSets.
+fn add_gateway(cluster: &mut Cluster, key: &str) {
+    let all = json!({"namespaces": {"from": "All"}});
+    let mut spec = gateway(json!([{"name": "http", "port": 80, "protocol": "HTTP", "allowedRoutes": all}]));
+    spec["allowedListeners"] = all;
+    cluster.put(&format!("Gateway {key}"), spec);
+    cluster.join(&key.parse().unwrap(), &fleet());
+    add_service(cluster, &format!("{}/app", key.split_once('/').unwrap().0));
+}
+
+fn add_service(cluster: &mut Cluster, key: &str) {
+    cluster.put(&format!("Service {key}"), json!({"ports": [{"name": "http", "port": 80}]}));
+}
+
+fn rules(count: usize) -> Value {
+    (0..count).map(|n| json!({"matches": [{"path": {"value": format!("/{n}")}}]})).collect()
+}
+
+/// A route of the Gateway `web` in the namespace `parent`.
+fn hosted(parent: &str, name: &str, hostnames: usize, rules: Value) -> Value {
+    let hostnames: Vec<_> = (0..hostnames).map(|n| format!("{name}-{n}.org")).collect();
+    json!({"parentRefs": [{"namespace": parent, "name": "web"}], "hostnames": hostnames, "rules": rules})
+}
+
+fn accepted(cluster: &Cluster, route: &str) -> String {
+    cluster.condition(&format!("HTTPRoute {route}"), "/parents/0", "Accepted")
+}
+
+fn refused(cluster: &Cluster) -> Vec<String> {
+    let routes = cluster.objects.keys().filter(|object| object.kind == Kind::HttpRoute);
+    routes
+        .map(|route| route.key.to_string())
+        .filter(|key| !accepted(cluster, key).starts_with("True"))
+        .collect()
+}
+
+/// A replica that starts now, and takes the objects in another order.
+fn restarted(cluster: &Cluster) -> Cluster {
+    let mut fresh = Cluster::empty();
+    cluster.objects.values().rev().for_each(|object| drop(fresh.store(object.clone())));
+    cluster.configs.keys().for_each(|key| fresh.join(key, &fleet()));
+    while fresh.step_before_writing(|pending| pending - 1) {}
+    fresh.settle();
+    fresh
+}
+
+fn assert_a_restart_changes_nothing(cluster: &Cluster) {
+    let fresh = restarted(cluster);
+    assert!(cluster.configs == fresh.configs);
+    for (reference, object) in &cluster.objects {
+        assert_eq!(object["status"], fresh.objects[reference]["status"], "{reference}");
+    }
+}
+
+/// Adds routes of about 1 MiB to a namespace's own Gateway until one is refused, which it deletes.
+fn fill(cluster: &mut Cluster, namespace: &str) -> String {
+    add_gateway(cluster, &format!("{namespace}/web"));
+    for n in 0..200 {
+        let key = format!("{namespace}/r{n}");
+        cluster.put(&format!("HTTPRoute {key}"), hosted(namespace, &format!("r{n}"), 16, rules(16)));
+        let outcome = accepted(cluster.settle(), &key);
+        if outcome.starts_with("False") {
+            cluster.delete(&reference(&format!("HTTPRoute {key}")));
+            cluster.settle();
+            return outcome;
+        }
+    }
+    panic!("nothing was refused");
+}
+
+fn used(cluster: &Cluster) -> u64 {
+    cluster.translator.memory_usage().map(|(_, used, _)| used).sum()
+}
+
+#[test]
+fn one_namespace_gets_its_share_of_a_fleet_and_all_together_get_the_fleets() {
+    let mut cluster = with_memory("100Mi");
+    assert!(fill(&mut cluster, "a").contains("its namespace past its share of each Envoy's memory, 35 MiB"));
+    assert!((31 * MIB..35 * MIB).contains(&used(&cluster)), "{}", used(&cluster));
+
+    add_gateway(&mut cluster, "a/second");
+    let mut second = hosted("a", "second", 16, rules(16));
+    second["parentRefs"][0]["name"] = "second".into();
+    cluster.put("HTTPRoute a/second", second);
+    assert!(fill(&mut cluster, "b").contains("its fleet past the 60 MiB"));
+    assert_eq!(refused(&cluster), ["a/second"]);
+    assert!(used(&cluster) <= 60 * MIB && cluster.translator.memory_left(&fleet()).unwrap() < 2 * MIB);
+    assert_a_restart_changes_nothing(&cluster);
+
+    cluster.delete(&reference("Gateway a/web"));
+    assert!(accepted(cluster.settle(), "a/second").starts_with("True"));
+    for key in ["Gateway a/second", "Gateway b/web"] {
+        cluster.delete(&reference(key));
+    }
+    assert_eq!(used(cluster.settle()), 0);
+}
+
+#[test]
+fn however_the_oldest_route_grows_in_a_full_fleet_it_alone_is_refused() {
+    let target = json!([{"group": "gateway.networking.k8s.io", "kind": "HTTPRoute", "name": "old"}]);
+    let users = |count: usize| {
+        let lines: String =
+            (0..count).map(|n| format!("user{n}:{{SHA}}W6ph5Mm5Pz8GgiULbPgzG37mj9g=\n")).collect();
+        let data = base64::Engine::encode(&base64::prelude::BASE64_STANDARD, lines);
+        json!({"kind": "Secret", "metadata": {"namespace": "old", "name": "users"}, "data": {".htpasswd": data}})
+    };
+    let object = |kind: &str, name: &str, spec: Value| json!({"kind": kind, "metadata": {"namespace": "old", "name": name}, "spec": spec});
+    let limit = json!({"clientSelectors": [{"headers": [{"name": "a", "type": "Distinct"}]}], "limit": {"requests": 1, "unit": "Second"}});
+    let endpoints: Vec<_> =
+        (0..3000).map(|n| json!({"addresses": [format!("10.0.{}.{}", n / 250, n % 250)]})).collect();
+    let growths = [
+        object("HTTPRoute", "old", hosted("old", "old", 16, rules(128))),
+        object(
+            "BackendTrafficPolicy",
+            "limit",
+            json!({"targetRefs": target, "rateLimit": {"local": {"rules": [limit]}}}),
+        ),
+        users(1000),
+        json!({
+            "kind": "EndpointSlice", "ports": [{"name": "http", "port": 80}], "endpoints": endpoints,
+            "metadata": {"namespace": "old", "name": "app", "labels": {"kubernetes.io/service-name": "app"}},
+        }),
+    ];
+    for growth in growths {
+        let mut cluster = with_memory("100Mi");
+        add_gateway(&mut cluster, "old/web");
+        cluster.put("HTTPRoute old/old", hosted("old", "old", 16, to_app()));
+        cluster.apply(users(1));
+        cluster.put(
+            "SecurityPolicy old/login",
+            json!({"targetRefs": target, "basicAuth": {"users": {"name": "users"}}}),
+        );
+        fill(&mut cluster, "a");
+        fill(&mut cluster, "b");
+        assert!(refused(&cluster).is_empty());
+
+        let kind = growth["kind"].clone();
+        cluster.apply(growth);
+        // A replica that first sees the edit after a restart.
+        assert_eq!(refused(&restarted(&cluster)), ["old/old"], "{kind}");
+        assert_eq!(refused(cluster.settle()), ["old/old"], "{kind}");
+        assert_a_restart_changes_nothing(&cluster);
+    }
+}
+
+#[test]
+fn an_old_route_that_grows_on_a_shared_gateway_evicts_nobody() {
+    let mut cluster = Cluster::new();
+    cluster.parameters(json!({"limits": {"configBytesPerGateway": 131_072, "routesPerGateway": 15}}));
+    add_gateway(&mut cluster, "shared/web");
+    cluster.put("HTTPRoute oldest/elsewhere", hosted("nowhere", "elsewhere", 1, rules(1)));
+    for n in 0..15 {
+        cluster.put(&format!("HTTPRoute t{n}/app"), hosted("shared", &format!("t{n}"), 2, rules(16)));
+    }
+    cluster.settle().put("HTTPRoute oldest/elsewhere", hosted("shared", "elsewhere", 1, rules(1)));
+    assert!(accepted(cluster.settle(), "oldest/elsewhere").starts_with("False TooManyRoutes"));
+    assert_eq!(refused(&cluster), ["oldest/elsewhere"]);
+
+    cluster.put("HTTPRoute t0/app", hosted("shared", "t0", 16, rules(32)));
+    assert_eq!(refused(cluster.settle()), ["t0/app"]);
+    assert_a_restart_changes_nothing(&cluster);
+}
+
+#[test]
+fn hostnames_that_would_multiply_anothers_route_too_far_are_refused_and_that_route_stays() {
+    let mut cluster = with_memory("100Mi");
+    add_gateway(&mut cluster, "shared/web");
+    cluster.put("HTTPRoute a/named", hosted("shared", "named", 1, rules(1)));
+    cluster.put("HTTPRoute b/hostless", hosted("shared", "", 0, rules(768)));
+    cluster.settle().put("HTTPRoute a/named", hosted("shared", "named", 16, rules(1)));
+    assert_eq!(refused(cluster.settle()), ["a/named"]);
+    assert!(accepted(&cluster, "a/named").contains("another namespace's routes"));
+}
+
+#[test]
+fn an_old_listener_set_that_grows_evicts_no_listener_and_no_route() {
+    let mut cluster = with_memory("100Mi");
+    add_gateway(&mut cluster, "shared/web");
+    let set = |ports: u16| {
+        let listener = |n| json!({"name": format!("p{n}"), "port": 8000 + n, "protocol": "HTTP"});
+        json!({"parentRef": {"namespace": "shared", "name": "web"}, "listeners": (0..ports).map(listener).collect::<Value>()})
+    };
+    cluster.put("ListenerSet old/set", set(1));
+    fill(&mut cluster, "a");
+    fill(&mut cluster, "b");
+    cluster.put("ListenerSet old/set", set(64));
+    assert!(refused(cluster.settle()).is_empty());
+    let listener =
+        |at: usize| cluster.condition("ListenerSet old/set", &format!("/listeners/{at}"), "Accepted");
+    assert!(listener(0).starts_with("True") && listener(63).starts_with("False TooManyListeners"));
+    assert_a_restart_changes_nothing(&cluster);
+}
+
+#[test]
+fn an_edit_in_a_full_fleet_resolves_another_gateway_only_to_give_it_room() {
+    let mut cluster = with_memory("100Mi");
+    fill(&mut cluster, "a");
+    fill(&mut cluster, "b");
+    cluster.put("HTTPRoute b/waiting", hosted("b", "waiting", 16, rules(24)));
+    assert_eq!(refused(cluster.settle()), ["b/waiting"]);
+
+    let own = "a/web".parse().unwrap();
+    let effects = cluster.put("HTTPRoute a/r0", hosted("a", "r0", 16, rules(17)));
+    assert_eq!((effects.gateways, cluster.resolve(&own).gateways), (vec![own.clone()], vec![]));
+    assert_eq!(refused(cluster.settle()), ["b/waiting"]);
+
+    (0..3).for_each(|n| drop(cluster.delete(&reference(&format!("HTTPRoute a/r{n}")))));
+    assert_eq!(cluster.resolve(&own).gateways, ["b/web".parse().unwrap()]);
+    assert!(refused(cluster.settle()).is_empty());
+}
+
+#[test]
+fn a_lower_limit_takes_effect_and_a_higher_one_restores_all() {
+    let mut cluster = with_memory("100Mi");
+    fill(&mut cluster, "a");
+    let parameters = cluster.objects[&reference("EnvoyProxy berth/berth")].clone();
+    cluster.apply(with_memory("50Mi").objects[&reference("EnvoyProxy berth/berth")].clone());
+    assert!(!refused(cluster.settle()).is_empty() && used(&cluster) <= 18 * MIB);
+    cluster.apply(parameters);
+    assert!(refused(cluster.settle()).is_empty());
+}
+
+#[test]
+fn the_defaults_take_5000_routes_on_one_gateway() {
+    let mut cluster = Cluster::new();
+    add_gateway(&mut cluster, "a/web");
+    for n in 0..5000 {
+        add_service(&mut cluster, &format!("a/s{n}"));
+        let rules = json!([{"backendRefs": [{"name": format!("s{n}"), "port": 80}]}]);
+        cluster.put(&format!("HTTPRoute a/r{n}"), hosted("a", &format!("r{n}"), 1, rules));
+    }
+    assert!(refused(cluster.settle()).is_empty());
+    println!("{} MiB", used(&cluster) / MIB);
+}
+
+#[test]
+fn the_defaults_take_2500_listener_sets_on_one_gateway() {
+    let (mut cluster, authority) = (Cluster::new(), Authority::new("authority"));
+    add_gateway(&mut cluster, "a/web");
+    let certificate = authority.issue(&["*.org"]);
+    for n in 0..2500 {
+        let tls = json!({"certificateRefs": [{"name": format!("c{n}")}]});
+        let listener = json!({"name": "https", "port": 443, "protocol": "HTTPS", "hostname": format!("h{n}.org"), "tls": tls});
+        cluster.apply(certificate.secret(&format!("a/c{n}")));
+        cluster.put(
+            &format!("ListenerSet a/l{n}"),
+            json!({"parentRef": {"name": "web"}, "listeners": [listener]}),
+        );
+        add_service(&mut cluster, &format!("a/s{n}"));
+        let rules = json!([{"backendRefs": [{"name": format!("s{n}"), "port": 80}]}]);
+        let parent = json!({"kind": "ListenerSet", "name": format!("l{n}")});
+        cluster.put(&format!("HTTPRoute a/r{n}"), json!({"parentRefs": [parent], "rules": rules}));
+    }
+    assert!(refused(cluster.settle()).is_empty());
+    assert_eq!(cluster.status("Gateway a/web")["attachedListenerSets"], 2500);
+    println!("{} MiB", used(&cluster) / MIB);
+}
+
+#[test]
+fn the_defaults_take_50_gateways_in_one_namespace() {
+    let mut cluster = Cluster::new();
+    for n in 0..50 {
+        add_gateway(&mut cluster, &format!("a/g{n}"));
+        cluster.put(
+            &format!("HTTPRoute a/r{n}"),
+            json!({"parentRefs": [{"name": format!("g{n}")}], "rules": to_app()}),
+        );
+    }
+    assert!(refused(cluster.settle()).is_empty());
+    assert!(cluster.gateways().all(|(_, resolved)| resolved.accepted && resolved.served.len() == 1));
+}
+
+#[test]
+fn a_costly_pattern_is_refused_wherever_it_is_written() {
+    const COSTLY: &str = ".*a.{300}b7";
+    let value = json!({"type": "RegularExpression", "value": COSTLY});
+    let named = json!([{"name": "x", "type": "RegularExpression", "value": COSTLY}]);
+    let target = |kind, name| json!([{"group": "gateway.networking.k8s.io", "kind": kind, "name": name}]);
+    let limited = |selector: Value| {
+        let rule = json!({"clientSelectors": [selector], "limit": {"requests": 1, "unit": "Second"}});
+        json!({"targetRefs": target("HTTPRoute", "app"), "rateLimit": {"local": {"rules": [rule]}}})
+    };
+    let access = json!({"action": "Allow", "principal": {"clientCIDRs": ["10.0.0.0/8"]}, "operation": {"path": value}});
+    let replacement = json!({"match": {"responseHeaders": [{"name": "x", "value": value}]}, "response": {"statusCode": 200}});
+    let cases = [
+        ("HTTPRoute a/app", route(json!([{"matches": [{"path": value}]}]))),
+        ("HTTPRoute a/app", route(json!([{"matches": [{"headers": named}]}]))),
+        ("HTTPRoute a/app", route(json!([{"matches": [{"queryParams": named}]}]))),
+        (
+            "GRPCRoute a/app",
+            route(json!([{"matches": [{"method": {"type": "RegularExpression", "service": COSTLY}}]}])),
+        ),
+        ("BackendTrafficPolicy a/p", limited(json!({"headers": named}))),
+        ("BackendTrafficPolicy a/p", limited(json!({"path": value}))),
+        (
+            "BackendTrafficPolicy a/p",
+            json!({"targetRefs": target("HTTPRoute", "app"), "responseOverride": [replacement]}),
+        ),
+        (
+            "SecurityPolicy a/p",
+            json!({"targetRefs": target("HTTPRoute", "app"), "authorization": {"rules": [access]}}),
+        ),
+        (
+            "ClientTrafficPolicy a/p",
+            json!({"targetRefs": target("Gateway", "web"), "http1": {"ignoredUpgradeTypes": [value]}}),
+        ),
+    ];
+    for (name, spec) in cases {
+        let mut cluster = Cluster::new();
+        add_gateway(&mut cluster, "a/web");
+        cluster.put("HTTPRoute a/app", route(to_app()));
+        cluster.put(name, spec.clone());
+        let (subject, within) = match name {
+            "ClientTrafficPolicy a/p" => ("Gateway a/web", "/listeners/0"),
+            "GRPCRoute a/app" => (name, "/parents/0"),
+            _ => ("HTTPRoute a/app", "/parents/0"),
+        };
+        let outcome = cluster.settle().condition(subject, within, "Accepted");
+        assert!(outcome.starts_with("False") && outcome.contains("regular expressions"), "{spec}: {outcome}");
+    }
+}
+
+#[test]
+fn ordinary_patterns_are_allowed_in_numbers_until_one_request_could_try_too_many() {
+    let path = |value: String| json!({"path": {"type": "RegularExpression", "value": value}});
+    let header =
+        |value: String| json!({"headers": [{"name": "x", "type": "RegularExpression", "value": value}]});
+    let count_refused = |routes: usize, hostnames: usize, each: &dyn Fn(usize) -> Value| {
+        let mut cluster = Cluster::new();
+        add_gateway(&mut cluster, "a/web");
+        for n in 0..routes {
+            let matches: Value = (0..10).map(|at| each(10 * n + at)).collect();
+            cluster.put(
+                &format!("HTTPRoute a/r{n}"),
+                hosted("a", &format!("r{n}"), hostnames, json!([{"matches": matches}])),
+            );
+        }
+        refused(cluster.settle()).len()
+    };
+    assert_eq!(count_refused(200, 0, &|n| path(format!("/api/service-{n}/[^/]+/items(/.*)?"))), 0);
+    assert_eq!(count_refused(25, 0, &|n| header(format!(".*Mobile/{n}.*"))), 0);
+    assert_eq!(count_refused(100, 1, &|n| header(format!(".*Mobile/{n}.*"))), 0);
+    assert!(count_refused(100, 0, &|n| header(format!(".*Mobile/{n}.*"))) > 50);
+}
