@@ -146,7 +146,7 @@ fn the_pod_template_is_the_same_in_every_release_of_a_revision() {
     let on_host = json!({"envoyDaemonSet": {"pod": {"hostNetwork": true}}});
     assert_eq!(
         [digest(json!({}), "Dedicated"), digest(on_host, "Dedicated"), digest(json!({}), "Shared")],
-        ["7577a1ed72c3a891", "6e53eacbdaa64a37", "SHARED"]
+        ["7577a1ed72c3a891", "6e53eacbdaa64a37", "dbc7f0031d3d133d"]
     );
 }
 
