@@ -10,6 +10,8 @@ replicas: 3
 # A second install in the cluster needs another name here, another namespace and other classes.
 controllerName: berth.dev/gateway-controller
 clusterDomain: cluster.local
+# The API server's --service-node-port-range. By default a namespace gets a tenth of these NodePorts.
+serviceNodePortRange: 30000-32767
 # Set it where pods have IPv6 addresses.
 ipv6: false
 

@@ -56,6 +56,9 @@ pub struct Settings {
     /// How long Programmed stays as it is while Envoys reconnect or take a change
     #[arg(long, env = "BERTH_PROGRAMMED_GRACE", default_value = "10s", value_parser = humantime::parse_duration)]
     pub programmed_grace: Duration,
+    /// The API server's flag of this name. By default a namespace gets a tenth of these NodePorts
+    #[arg(long, env = "BERTH_SERVICE_NODE_PORT_RANGE", default_value = "30000-32767")]
+    pub service_node_port_range: provision::quota::NodePortRange,
 }
 
 /// What does not change while the process runs.

@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet, HashSet},
     mem,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -24,6 +25,7 @@ use crate::{
     key::ObjectKey,
     names, parameters,
     ports::{Ledger, Memo, Record, Recorded, ServiceSighting, Sighting, cache::Cache},
+    provision::quota,
     shard::Freshness,
     telemetry::journey::{Cause, Journey, Journeys},
     translate::{self, Effects, Translator},
@@ -47,6 +49,8 @@ pub struct Changes {
     pub fleets: BTreeSet<FleetId>,
     /// A port or a seat came free.
     pub freed: bool,
+    /// The namespaces whose Services or ResourceQuotas changed so that more may fit.
+    pub room: BTreeSet<Arc<str>>,
 }
 
 pub struct State {
@@ -127,6 +131,7 @@ impl State {
         let cause = Cause { at: Instant::now(), object: reference.clone(), version };
         let before = self.translator.index().object(reference.kind, &reference.key);
         let (controller, namespace) = (&*self.settings.controller_name, &*self.settings.namespace);
+        self.changes.room.extend(quota::makes_room(before, after));
         let objects = &mut self.changes.objects;
         match reference.kind {
             Kind::Gateway => {

@@ -222,7 +222,9 @@ fn delivery(resolved: &Resolved, ports: &Ports) -> Delivery {
         Err(cause) => Some((*port, PortState::Unavailable(cause.clone()))),
     };
     let ports: BTreeMap<_, _> = resolved.served.iter().filter_map(state).collect();
-    let programmed = if ports.values().any(|state| *state == PortState::Programmed) {
+    let programmed = if let Some((reason, message)) = resolved.parameters.service.address_refusal() {
+        Some(Condition::new("Programmed", false, reason, message))
+    } else if ports.values().any(|state| *state == PortState::Programmed) {
         programmed(true, "Programmed", "")
     } else if ports.is_empty() {
         None

@@ -4,7 +4,7 @@ use std::{ops::RangeInclusive, sync::Arc, time::Duration};
 
 use k8s_openapi::api::core::v1::Container;
 
-use super::{MetricSink, Telemetry, resources::Resources, telemetry, validate};
+use super::{MetricSink, Telemetry, resources::Resources, telemetry};
 use crate::api::envoy_proxy::{
     ContainerSpec, EnvoyProxySpec, FleetMode, IpFamilies, IpFamily, IpFamilyPolicy, KubernetesProvider,
     Patch, PodSpec, ProviderType, ServiceSpec, ServiceType, Tenants,
@@ -206,12 +206,5 @@ impl Parameters {
             service.ip_family_policy.get_or_insert(IpFamilyPolicy::RequireDualStack);
         }
         service
-    }
-
-    /// Whether the class lets a Gateway ask for this address.
-    pub fn allows_address(&self, address: std::net::IpAddr) -> bool {
-        self.tenants().and_then(|tenants| tenants.addresses.as_ref()).is_none_or(|blocks| {
-            blocks.iter().filter_map(|block| validate::block(block)).any(|block| block.contains(&address))
-        })
     }
 }

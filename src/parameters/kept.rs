@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use k8s_openapi::{api::core::v1::ConfigMap, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 
-use super::{current_of_class, current_of_gateway, of_class};
+use super::{current_of_class, current_of_gateway, of_class, service_grant::ServiceJudge};
 use crate::{
     api::{
         Kind, Meta, ObjectRef, View,
@@ -70,7 +70,8 @@ pub fn to_keep(index: &Index, own_namespace: &str, controller: &str, subject: &O
         None => current_of_class(&reader, class).ok()?.written,
         Some(gateway) => {
             let inherited = of_class(&reader, own_namespace, class).in_force?;
-            match current_of_gateway(&reader, &inherited, gateway).ok()? {
+            let judge = ServiceJudge::new(&reader, own_namespace, (class, &inherited), gateway);
+            match current_of_gateway(&reader, &inherited, gateway, &judge).ok()? {
                 Some(valid) => valid.written,
                 None => return delete(),
             }

@@ -68,40 +68,46 @@ pub(super) fn check_annotations(parent: &str, annotations: Option<&Entries>) -> 
     check(&format!("{parent}.annotations"), annotations, |key, _| key_objection(key))
 }
 
-pub(super) fn check_tenant_annotations(
-    class: &Parameters,
-    parent: &str,
-    annotations: Option<&Entries>,
-) -> Result<(), Fault> {
-    check(&format!("{parent}.annotations"), annotations, |key, _| class.tenant_annotation_objection(key))
+fn tenant_annotation_objection(key: &str) -> Option<&'static str> {
+    if is_security_annotation(key) { Some("would set a security context") } else { key_objection(key) }
 }
 
-pub(super) fn check_infrastructure(class: &Parameters, infrastructure: &Infrastructure) -> Result<(), Fault> {
+pub(super) fn check_tenant_annotations(parent: &str, annotations: Option<&Entries>) -> Result<(), Fault> {
+    check(&format!("{parent}.annotations"), annotations, |key, _| tenant_annotation_objection(key))
+}
+
+pub(super) fn check_infrastructure(infrastructure: &Infrastructure) -> Result<(), Fault> {
     check_labels("spec.infrastructure", Some(&infrastructure.labels))?;
-    check_tenant_annotations(class, "spec.infrastructure", Some(&infrastructure.annotations))
+    check_tenant_annotations("spec.infrastructure", Some(&infrastructure.annotations))
+}
+
+/// A pattern's final `*` matches any ending.
+pub(super) fn is_listed(key: &str, patterns: &[String]) -> bool {
+    patterns
+        .iter()
+        .any(|pattern| pattern.strip_suffix('*').map_or(pattern == key, |start| key.starts_with(start)))
+}
+
+/// Without the entries that no class can allow.
+pub(super) fn well_formed(infrastructure: &Infrastructure) -> Infrastructure {
+    let mut kept = infrastructure.clone();
+    kept.labels.retain(|key, value| label_objection(key, value).is_none());
+    kept.annotations.retain(|key, _| tenant_annotation_objection(key).is_none());
+    kept
 }
 
 impl Parameters {
-    fn tenant_annotation_objection(&self, key: &str) -> Option<&'static str> {
-        let matches = |pattern: &String| {
-            pattern.strip_suffix('*').map_or(pattern == key, |start| key.starts_with(start))
-        };
-        let patterns = self.tenants().and_then(|tenants| tenants.service_annotations.as_ref());
-        if patterns.is_some_and(|patterns| !patterns.iter().any(matches)) {
-            Some("is not among the class's tenants.serviceAnnotations")
-        } else if is_security_annotation(key) {
-            Some("would set a security context")
-        } else {
-            key_objection(key)
-        }
-    }
-
-    /// The part of a Gateway's `infrastructure` that may go on the objects made for it. A Gateway that
-    /// asks for more is not accepted, but keeps running.
+    /// The part of a Gateway's `infrastructure` that may go on its dedicated fleet's pods and other objects. A
+    /// Gateway that asks for more is not accepted, but keeps running.
     pub fn permitted(&self, infrastructure: &Infrastructure) -> Infrastructure {
-        let mut permitted = infrastructure.clone();
-        permitted.labels.retain(|key, value| label_objection(key, value).is_none());
-        permitted.annotations.retain(|key, _| self.tenant_annotation_objection(key).is_none());
+        let mut permitted = well_formed(infrastructure);
+        let tenants = self.tenants();
+        for (entries, patterns) in [
+            (&mut permitted.labels, tenants.and_then(|it| it.service_labels.as_ref())),
+            (&mut permitted.annotations, tenants.and_then(|it| it.service_annotations.as_ref())),
+        ] {
+            entries.retain(|key, _| patterns.is_none_or(|patterns| is_listed(key, patterns)));
+        }
         permitted
     }
 }

@@ -13,6 +13,8 @@ mod merge;
 mod metadata;
 pub mod patch;
 mod resources;
+mod service_grant;
+mod service_settings;
 mod telemetry;
 mod tenant;
 #[cfg(test)]
@@ -29,8 +31,11 @@ pub use collector::{Collector, Otlp};
 pub use effective::{Limits, Parameters, Workload};
 pub use kept::{Keep, subject_of, to_keep};
 pub use resources::quantity;
+pub use service_grant::ServiceGrant;
+pub use service_settings::{Setting, draft_service};
 pub use telemetry::{MetricSink, Telemetry};
 
+use self::service_grant::ServiceJudge;
 pub use crate::api::envoy_proxy::FleetMode;
 use crate::{
     api::{
@@ -48,6 +53,8 @@ pub struct Outcome {
     /// The current parameters if they are valid, else the kept ones.
     pub in_force: Option<Arc<Parameters>>,
     pub problem: Option<Problem>,
+    /// Of a Gateway only.
+    pub service: ServiceGrant,
 }
 
 /// The reason and message of an `Accepted=False`.
@@ -82,10 +89,11 @@ struct Valid {
 
 pub fn of_class(reader: &Reader, own_namespace: &str, class: View<GatewayClass>) -> Outcome {
     match current_of_class(reader, class) {
-        Ok(valid) => Outcome { in_force: Some(valid.parameters), problem: None },
+        Ok(valid) => Outcome { in_force: Some(valid.parameters), ..Outcome::default() },
         Err(problem) => {
             let kept = kept::read(reader, own_namespace, class, None);
-            Outcome { in_force: kept.map(|spec| Arc::new(Parameters::new(spec))), problem: Some(problem) }
+            let in_force = kept.map(|spec| Arc::new(Parameters::new(spec)));
+            Outcome { in_force, problem: Some(problem), ..Outcome::default() }
         }
     }
 }
@@ -103,9 +111,10 @@ pub fn of_gateway(
         ..problem
     });
     let Some(base) = inherited.in_force else {
-        return Outcome { in_force: None, problem: class_problem };
+        return Outcome { problem: class_problem, ..Outcome::default() };
     };
-    let (in_force, own_problem) = match current_of_gateway(reader, &base, gateway) {
+    let judge = ServiceJudge::new(reader, own_namespace, (class, &base), gateway);
+    let (in_force, own_problem) = match current_of_gateway(reader, &base, gateway, &judge) {
         Ok(Some(valid)) => (Some(valid.parameters), None),
         Ok(None) => (Some(base.clone()), None),
         // What was kept was allowed at the time. With nothing kept, the Gateway last had its class's.
@@ -114,14 +123,17 @@ pub fn of_gateway(
             None => (Some(base.clone()), Some(problem)),
         },
     };
+    let judgement = in_force.as_ref().map(|in_force| judge.judge(in_force)).unwrap_or_default();
     let problem = class_problem
         .or_else(|| tenant::check_namespace(reader, &base, class_name, &gateway.meta.key.namespace).err())
         .or(own_problem)
         .or_else(|| {
-            let fault = metadata::check_infrastructure(&base, &gateway.infrastructure).err()?;
+            let fault = metadata::check_infrastructure(&gateway.infrastructure)
+                .err()
+                .or(judgement.infrastructure_fault)?;
             Some(Problem::invalid(format!("Gateway {}: {fault}", gateway.meta.key)))
         });
-    Outcome { in_force, problem }
+    Outcome { in_force, problem, service: judgement.grant }
 }
 
 fn current_of_class(reader: &Reader, class: View<GatewayClass>) -> Result<Valid, Problem> {
@@ -139,16 +151,18 @@ fn current_of_gateway(
     reader: &Reader,
     class: &Parameters,
     gateway: View<Gateway>,
+    judge: &ServiceJudge,
 ) -> Result<Option<Valid>, Problem> {
     let Some(reference) = &gateway.infrastructure.parameters_ref else { return Ok(None) };
     let site = format!("Gateway {}: spec.infrastructure.parametersRef", gateway.meta.key);
     let (key, written) = follow(reader, &site, reference, Some(&gateway.meta.key.namespace))?;
-    let merged = tenant::check(class, &written)
+    let parameters = tenant::check(class, &written)
         .and_then(|()| telemetry::check_tenant(class, &written, &key.namespace))
         .and_then(|()| merge::over(&class.spec, &written))
-        .and_then(|merged| validate::check(&merged).map(|()| merged))
+        .and_then(|merged| validate::check(&merged).map(|()| Parameters::shared(merged)))
+        .and_then(|parameters| judge.judge(&parameters).proxy_fault.map_or(Ok(parameters), Err))
         .map_err(|fault| Problem::within(&key, &fault))?;
-    Ok(Some(Valid { written, parameters: Parameters::shared(merged) }))
+    Ok(Some(Valid { written, parameters }))
 }
 
 fn follow(

@@ -56,33 +56,35 @@ pub(super) fn check(class: &Parameters, own: &EnvoyProxySpec) -> Result<(), Faul
     if class.mode == FleetMode::Shared {
         check_shared(own)?;
     }
-    let allowed = class.tenants().and_then(|tenants| tenants.allow.as_deref()).unwrap_or_default();
-    if let Some((field, permission)) =
-        guarded(class, own).into_iter().find(|(_, need)| !allowed.contains(need))
+    if let Some((field, permission)) = guarded(class, own).into_iter().find(|(_, need)| !class.allows(*need))
     {
         return fault(field, format!("needs {permission:?} in the class's tenants.allow"));
     }
     let service = effective::kubernetes(own).and_then(|kubernetes| kubernetes.envoy_service.as_ref());
-    service.map_or(Ok(()), |service| check_service(class, service))
+    service.map_or(Ok(()), check_service)
 }
 
+/// It lists what is allowed, so that a field that is added to the EnvoyProxy is the class's until it is listed.
 fn check_shared(own: &EnvoyProxySpec) -> Result<(), Fault> {
-    let kubernetes = effective::kubernetes(own);
-    let of_the_pods = [
-        ("logging", own.logging.is_some()),
-        ("concurrency", own.concurrency.is_some()),
-        ("shutdown", own.shutdown.is_some()),
-        ("telemetry", own.telemetry.is_some()),
-        ("provider.kubernetes.envoyDeployment", kubernetes.is_some_and(|k| k.envoy_deployment.is_some())),
-        ("provider.kubernetes.envoyDaemonSet", kubernetes.is_some_and(|k| k.envoy_daemon_set.is_some())),
-        ("provider.kubernetes.envoyHpa", kubernetes.is_some_and(|k| k.envoy_hpa.is_some())),
-        ("provider.kubernetes.envoyPDB", kubernetes.is_some_and(|k| k.envoy_pdb.is_some())),
-    ];
-    of_the_pods.iter().find(|(_, is_set)| *is_set).map_or(Ok(()), |(name, _)| {
-        let cause =
-            "belongs to pods that other Gateways share; set only envoyService, or use a dedicated class";
-        fault(format!("spec.{name}"), cause)
-    })
+    let written = json!(own);
+    for (parent, fields, allowed) in [
+        ("spec", &written, &["provider", "ipFamily"][..]),
+        (KUBERNETES, &written["provider"]["kubernetes"], &["envoyService"]),
+    ] {
+        let mut names = fields.as_object().into_iter().flatten().map(|(name, _)| name.as_str());
+        if let Some(name) = names.find(|name| !allowed.contains(name)) {
+            let cause =
+                "belongs to pods that other Gateways share; set only envoyService, or use a dedicated class";
+            return fault(format!("{parent}.{name}"), cause);
+        }
+    }
+    Ok(())
+}
+
+impl Parameters {
+    pub(super) fn allows(&self, permission: Permission) -> bool {
+        self.tenants().and_then(|tenants| tenants.allow.as_ref()).is_some_and(|it| it.contains(&permission))
+    }
 }
 
 /// Policies may rest on the entries that a class sets, so adding to them is free but changing them is not.
@@ -127,8 +129,6 @@ fn guarded(class: &Parameters, own: &EnvoyProxySpec) -> Vec<(String, Permission)
     ];
     let kubernetes = effective::kubernetes(own).cloned().unwrap_or_default();
     let service = kubernetes.envoy_service.unwrap_or_default();
-    // A balancer may pick its pool of addresses by a Service's labels.
-    let relabels_service = overrides(&service.labels, &class.service().labels);
     let patches = [
         ("envoyService", service.patch),
         ("envoyHpa", kubernetes.envoy_hpa.and_then(|hpa| hpa.patch)),
@@ -148,15 +148,14 @@ fn guarded(class: &Parameters, own: &EnvoyProxySpec) -> Vec<(String, Permission)
                 .filter(|(_, patch)| patch.is_some())
                 .map(|(name, _)| (format!("{KUBERNETES}.{name}.patch"), Patches)),
         )
-        .chain(relabels_service.then(|| (format!("{KUBERNETES}.envoyService.labels"), Patches)))
         .chain(writes_files.then(|| ("spec.telemetry.accessLog.settings.sinks".to_owned(), Volumes)))
         .collect()
 }
 
-/// A patch is no way around what the class says of annotations and addresses.
-fn check_service(class: &Parameters, service: &ServiceSpec) -> Result<(), Fault> {
+/// What no class can allow. A patch is no way around what the class says of addresses.
+fn check_service(service: &ServiceSpec) -> Result<(), Fault> {
     let field = format!("{KUBERNETES}.envoyService");
-    metadata::check_tenant_annotations(class, &field, service.annotations.as_ref())?;
+    metadata::check_tenant_annotations(&field, service.annotations.as_ref())?;
     let Some(own) = &service.patch else { return Ok(()) };
     let field = format!("{field}.patch.value");
     let mut patched = json!({});
@@ -189,5 +188,5 @@ fn check_service(class: &Parameters, service: &ServiceSpec) -> Result<(), Fault>
         entries.map(|(key, value)| (key.clone(), value.as_str().unwrap_or_default().to_owned())).collect()
     };
     metadata::check_labels(&field, Some(&entries("labels")))?;
-    metadata::check_tenant_annotations(class, &field, Some(&entries("annotations")))
+    metadata::check_tenant_annotations(&field, Some(&entries("annotations")))
 }

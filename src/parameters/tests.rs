@@ -154,7 +154,16 @@ fn each_guarded_setting_needs_its_permission_and_no_other() {
         (kubernetes(json!({"envoyHpa": patch})), "envoyHpa.patch", "Patches"),
         (kubernetes(json!({"envoyPDB": patch})), "envoyPDB.patch", "Patches"),
         (pod(json!({"labels": {"egress": "open"}})), "pod.labels", "Patches"),
-        (service(json!({"labels": {"pool": "public"}})), "envoyService.labels", "Patches"),
+        (service(json!({"labels": {"pool": "public"}})), "envoyService.labels[pool]", "Patches"),
+        (
+            service(json!({"annotations": {"scheme": "public"}})),
+            "envoyService.annotations[scheme]",
+            "Patches",
+        ),
+        (service(json!({"type": "NodePort"})), "envoyService.type", "ServiceTypes"),
+        (service(json!({"loadBalancerClass": "public"})), "loadBalancerClass", "LoadBalancerClasses"),
+        (service(json!({"loadBalancerSourceRanges": []})), "loadBalancerSourceRanges", "SourceRanges"),
+        (service(json!({"externalTrafficPolicy": "Cluster"})), "externalTrafficPolicy", "ServiceNetworking"),
         (pod(json!({"volumes": [{"name": "v", "hostPath": {"path": "/"}}]})), "pod.volumes", "Volumes"),
         (
             container(json!({"volumeMounts": [{"name": "v", "mountPath": "/v"}]})),
@@ -194,7 +203,11 @@ fn each_guarded_setting_needs_its_permission_and_no_other() {
     let mut class = pod(
         json!({"nodeSelector": {"pool": "edge"}, "affinity": {"nodeAffinity": {}}, "labels": {"egress": "closed"}}),
     );
-    json_patch::merge(&mut class, &service(json!({"labels": {"pool": "private"}})));
+    let fixed = json!({
+        "labels": {"pool": "private"}, "annotations": {"scheme": "private"}, "type": "LoadBalancer",
+        "loadBalancerClass": "private", "loadBalancerSourceRanges": ["10.0.0.0/8"], "externalTrafficPolicy": "Local",
+    });
+    json_patch::merge(&mut class, &service(fixed));
     for (tenant, field, permission) in &cases {
         let others: std::collections::BTreeSet<_> =
             cases.iter().map(|case| case.2).filter(|other| other != permission).collect();
@@ -212,7 +225,11 @@ fn each_guarded_setting_needs_its_permission_and_no_other() {
 #[test]
 fn no_permission_gives_a_tenant_the_classs_settings_a_shared_fleets_pods_or_anothers_traffic() {
     let patch = |value: Value| service(json!({"patch": {"value": value}}));
-    let class = json!({"tenants": {"allow": ["Patches", "Images"], "serviceAnnotations": ["ok.example/*"]}});
+    let mut class = service(
+        json!({"annotations": {"ok.example/fixed": "1"}, "loadBalancerSourceRanges": ["10.0.0.0/8"]}),
+    );
+    class["tenants"] =
+        json!({"allow": ["Patches", "Images", "ServiceTypes"], "serviceAnnotations": ["ok.example/*"]});
     for (tenant, expected) in [
         (json!({"fleet": {"mode": "Dedicated"}}), "spec.fleet: can be set only"),
         (json!({"limits": {}}), "spec.limits: can be set only"),
@@ -234,9 +251,17 @@ fn no_permission_gives_a_tenant_the_classs_settings_a_shared_fleets_pods_or_anot
             "spec.ports: cannot set targetPort",
         ),
         (
-            patch(json!({"metadata": {"annotations": {"other.example/a": null}}})),
+            patch(json!({"metadata": {"annotations": {"other.example/a": ""}}})),
             "[other.example/a]: is not among",
         ),
+        (
+            patch(json!({"metadata": {"annotations": {"ok.example/fixed": null}}})),
+            "fixed]: is set by the class",
+        ),
+        (patch(json!({"metadata": {"labels": {"pool": "a"}}})), "labels[pool]: is not among"),
+        (patch(json!({"spec": {"loadBalancerSourceRanges": null}})), "needs SourceRanges"),
+        (patch(json!({"spec": {"$retainKeys": ["type"]}})), "needs SourceRanges"),
+        (json!({"ipFamily": "IPv6"}), "ipFamilies: needs ServiceNetworking"),
         (patch(json!({"metadata": {"annotations": null}})), "metadata: can only add"),
         (patch(json!({"metadata": {"labels": {"$patch": "replace"}}})), "[$patch]: is not a valid key"),
         (patch(json!({"$patch": "replace"})), "cannot replace the whole Service"),
@@ -257,7 +282,8 @@ fn infrastructure_that_would_join_another_fleet_is_refused_and_left_out() {
         ("annotations", "berth.dev/gateway", "other/web"),
         ("annotations", "unlisted", "1"),
     ] {
-        let mut cluster = Cluster::with(json!({"tenants": {"serviceAnnotations": ["fine"]}}), json!({}));
+        let tenants = json!({"serviceAnnotations": ["fine"], "serviceLabels": ["fine"]});
+        let mut cluster = Cluster::with(dedicated(json!({}), tenants), json!({}));
         cluster.gateway("1", "c", json!({field: {key: value, "fine": "1"}}));
         let start = format!("Gateway team/web: spec.infrastructure.{field}[{key}]: ");
         assert!(cluster.message().starts_with(&start), "{}", cluster.message());
@@ -268,13 +294,54 @@ fn infrastructure_that_would_join_another_fleet_is_refused_and_left_out() {
 }
 
 #[test]
-fn a_class_can_restrict_addresses() {
-    let allows = |tenants: Value, address: &str| {
-        Cluster::with(json!({"tenants": tenants}), json!({})).valid().allows_address(address.parse().unwrap())
+fn a_shared_classs_balancer_is_asked_only_for_addresses_that_the_class_lists() {
+    let allows = |class: Value, address: &str| {
+        let mut cluster = Cluster::with(class, json!({}));
+        let spec = json!({"gatewayClassName": "c", "addresses": [{"value": address}]});
+        cluster.put(Kind::Gateway, "team/web", json!({"spec": spec}));
+        cluster.outcome().service.address_refusal().is_none()
     };
-    let some = || json!({"addresses": ["10.1.0.0/16", "fd00::1"]});
-    assert!(allows(json!({}), "10.2.0.1") && allows(some(), "10.1.2.3") && allows(some(), "fd00::1"));
-    assert!(!allows(some(), "10.2.0.1") && !allows(json!({"addresses": []}), "10.1.2.3"));
+    let some = || json!({"tenants": {"addresses": ["10.1.0.0/16", "fd00::1"]}});
+    assert!(allows(some(), "10.1.2.3") && allows(some(), "fd00::1") && !allows(some(), "10.2.0.1"));
+    assert!(!allows(json!({}), "10.2.0.1") && allows(service(json!({"disable": true})), "10.2.0.1"));
+    assert!(allows(dedicated(json!({}), json!({})), "10.2.0.1"));
+    assert!(!allows(dedicated(json!({}), json!({"addresses": []})), "10.2.0.1"));
+}
+
+#[test]
+fn only_a_gateways_own_service_under_its_class_shows_what_it_already_has() {
+    let is_accepted = |namespace: &str, class: &str, live: Value| {
+        let own = json!({"type": "NodePort", "ipFamilies": ["IPv4"], "ipFamilyPolicy": "PreferDualStack"});
+        let mut cluster = Cluster::with(json!({}), service(own));
+        let annotations = json!({
+            "berth.dev/controller": CONTROLLER, "berth.dev/gateway": "team/web", "berth.dev/class": class,
+            "berth.dev/fleet": format!("{class}:0"),
+        });
+        let mut spec =
+            json!({"type": "NodePort", "ipFamilies": ["IPv4", "IPv6"], "ipFamilyPolicy": "PreferDualStack"});
+        json_patch::merge(&mut spec, &live);
+        let key = format!("{namespace}/{}", crate::names::service_name(&"team/web".parse().unwrap()));
+        cluster.put(
+            Kind::GatewayService,
+            &key,
+            json!({"metadata": {"annotations": annotations}, "spec": spec}),
+        );
+        cluster.outcome().problem.is_none()
+    };
+    assert!(is_accepted(OWN, "c", json!({})));
+    assert!(!is_accepted(OWN, "c", json!({"type": "ClusterIP"})));
+    assert!(!is_accepted("team", "c", json!({})) && !is_accepted(OWN, "other", json!({})));
+}
+
+#[test]
+fn a_gateway_that_has_no_service_keeps_having_none() {
+    let mut cluster =
+        Cluster::with(json!({"tenants": {"allow": ["ServiceTypes"]}}), service(json!({"disable": true})));
+    cluster.keep();
+    cluster.class("c", json!({}));
+    assert!(!cluster.valid().has_service());
+    cluster.gateway("2", "c", json!({}));
+    assert!(cluster.message().contains("disable: needs ServiceTypes"));
 }
 
 #[test]
@@ -329,7 +396,8 @@ fn a_fault_in_a_classs_parameters_is_named_by_object_field_and_cause() {
 
 #[test]
 fn the_last_valid_parameters_stay_in_force_and_are_written_once() {
-    let mut cluster = Cluster::with(json!({"concurrency": 2}), service(json!({"type": "NodePort"})));
+    let mut cluster =
+        Cluster::with(dedicated(json!({"concurrency": 2}), json!({})), service(json!({"type": "NodePort"})));
     assert_eq!([cluster.keep(), cluster.keep()], [2, 0]);
     let before = cluster.valid();
 

@@ -86,6 +86,7 @@ fn check_numbers(spec: &EnvoyProxySpec) -> Result<(), Fault> {
         ("fleet.portRange.max", ports.max, 1024..=65535),
         ("concurrency", spec.concurrency, 1..=1024),
         ("limits.gatewaysPerNamespace", limits.gateways_per_namespace, 1..=i32::MAX),
+        ("limits.nodePortsPerNamespace", limits.node_ports_per_namespace, 0..=i32::MAX),
         ("limits.routesPerGateway", limits.routes_per_gateway, 1..=i32::MAX),
         ("limits.configBytesPerGateway", limits.config_bytes_per_gateway, 1..=i32::MAX),
         ("limits.connectionsPerGateway", limits.connections_per_gateway, 1..=i32::MAX),

@@ -3,10 +3,7 @@
 
 use std::net::IpAddr;
 
-use crate::{
-    api::{condition::Condition, gateway::Address},
-    parameters::Parameters,
-};
+use crate::api::{condition::Condition, gateway::Address};
 
 /// The most that a Gateway's status holds.
 const MAX_ADDRESSES: usize = 16;
@@ -29,19 +26,8 @@ pub fn unsupported(requested: &[Address]) -> Option<Condition> {
     Some(Condition::new("Accepted", false, "UnsupportedAddress", message))
 }
 
-/// The address to ask the balancer for. A Service has room for one.
-pub fn to_request(requested: &[Address], parameters: &Parameters) -> Option<IpAddr> {
-    let mut wanted =
-        requested.iter().filter(|address| is_ip(address)).filter_map(|address| address.value.parse().ok());
-    wanted.find(|address| parameters.allows_address(*address))
-}
-
 /// The reason and message of a `Programmed=False`, if `held` lacks an address that was requested.
-pub fn shortfall(
-    requested: &[Address],
-    held: &[String],
-    parameters: &Parameters,
-) -> Option<(&'static str, String)> {
+pub fn shortfall(requested: &[Address], held: &[String]) -> Option<(&'static str, String)> {
     let held_ips: Vec<IpAddr> = held.iter().filter_map(|text| text.parse().ok()).collect();
     let mut families = Vec::new();
     requested.iter().enumerate().find_map(|(index, address)| {
@@ -56,9 +42,6 @@ pub fn shortfall(
             Err(_) => "is not an IP address",
             Ok(ip) if families.contains(&ip.is_ipv4()) => {
                 "is the second of its family, and a Service has one of each"
-            }
-            Ok(ip) if !parameters.allows_address(ip) => {
-                "is not among those that the class lets Gateways request"
             }
             Ok(ip) if !held_ips.contains(&ip) => "has not been granted by a load balancer",
             Ok(ip) => {
@@ -98,8 +81,7 @@ mod tests {
     #[test]
     fn each_request_that_is_not_met_is_named_with_its_cause() {
         let held = ["10.0.0.1".to_owned(), "2001:db8::1".to_owned()];
-        let message =
-            |requested: &[Address]| shortfall(requested, &held, &Parameters::default()).map(|(_, text)| text);
+        let message = |requested: &[Address]| shortfall(requested, &held).map(|(_, text)| text);
         assert_eq!(message(&asked("IPAddress", &["10.0.0.1", "2001:db8:0::1", ""])), None);
         assert!(
             message(&asked("IPAddress", &["10.0.0.2"]))

@@ -3,4 +3,5 @@
 pub mod addresses;
 pub mod fleets;
 pub mod manifest;
+pub mod quota;
 pub mod service;

@@ -1,17 +1,20 @@
 //! A Gateway, its parameters and its ports' targets in; its Service out.
 
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::ServiceSpec;
 use serde_json::{Value, json};
 
-use super::{addresses, manifest::Manifest};
+use super::manifest::Manifest;
 use crate::{
     api::{
-        envoy_proxy::ServiceType,
+        View,
         gateway::{Gateway, Infrastructure},
         gateway_service::listener_port,
     },
     key::{ListenerPort, ObjectKey},
     names,
-    parameters::{Parameters, patch},
+    parameters::{Parameters, ServiceGrant, Setting, draft_service, patch},
     ports::{Exposure, Targets},
 };
 
@@ -31,78 +34,89 @@ pub struct Template {
     gateway: ObjectKey,
     uid: Box<str>,
     infrastructure: Infrastructure,
-    address: Option<std::net::IpAddr>,
-    parameters: std::sync::Arc<Parameters>,
+    parameters: Arc<Parameters>,
+    grant: ServiceGrant,
+    /// The live spec, if the Service may take no more balancers and NodePorts than that does.
+    frozen: Option<ServiceSpec>,
 }
 
 impl Template {
     pub fn new(
         controller: &str,
-        gateway: crate::api::View<'_, Gateway>,
-        parameters: &std::sync::Arc<Parameters>,
+        gateway: View<'_, Gateway>,
+        parameters: &Arc<Parameters>,
+        grant: &ServiceGrant,
     ) -> Self {
         Self {
             controller: controller.to_owned(),
             gateway: gateway.meta.key.clone(),
             uid: gateway.meta.uid.clone(),
-            infrastructure: parameters.permitted(&gateway.infrastructure),
-            address: addresses::to_request(&gateway.addresses, parameters),
+            infrastructure: gateway.infrastructure.clone(),
             parameters: parameters.clone(),
+            grant: grant.clone(),
+            frozen: None,
         }
+    }
+
+    pub(super) fn keep_usage_of(&mut self, live: ServiceSpec) {
+        self.frozen = Some(live);
     }
 
     /// A Service has no selector until a port is first pointed, and keeps it from then on: Kubernetes
     /// leaves the EndpointSlices of a Service that loses its selector as they were.
     pub fn render(&self, exposure: &Exposure, targets: &Targets, has_selector: bool) -> Manifest {
-        let options = self.parameters.service();
-        // A balancer may choose its pool by label, so the class has the last word.
-        let mut labels = self.infrastructure.labels.clone();
-        labels.extend(options.labels.unwrap_or_default());
-        labels.extend(names::labels(&exposure.fleet, &exposure.class, Some(&self.gateway)));
-        let mut annotations = options.annotations.unwrap_or_default();
-        annotations.extend(self.infrastructure.annotations.clone());
-        annotations.extend(
-            [
-                (names::CONTROLLER_ANNOTATION, self.controller.clone()),
-                (names::GATEWAY_ANNOTATION, self.gateway.to_string()),
-                (GATEWAY_UID_ANNOTATION, self.uid.to_string()),
-                (names::CLASS_ANNOTATION, exposure.class.to_string()),
-                (names::FLEET_ANNOTATION, exposure.fleet.to_string()),
-            ]
-            .map(|(name, value)| (name.to_owned(), value)),
-        );
         let selects = has_selector || targets.values().any(Option::is_some);
         let mut ports: Vec<Value> =
             targets.iter().map(|(listener, target)| port(*listener, *target)).collect();
         if ports.is_empty() {
             ports.push(port(PLACEHOLDER, None));
         }
-        let mut spec = json!({
-            "type": options.r#type,
-            "ports": ports,
-            "selector": selects.then(|| json!({names::FLEET_LABEL: names::fleet_label(&exposure.fleet)})),
-            "loadBalancerIP": self.address.filter(|_| options.r#type == Some(ServiceType::LoadBalancer)),
-            "loadBalancerClass": options.load_balancer_class,
-            "loadBalancerSourceRanges": options.load_balancer_source_ranges,
-            "allocateLoadBalancerNodePorts": options.allocate_load_balancer_node_ports,
-            "externalTrafficPolicy": options.external_traffic_policy,
-            "ipFamilies": options.ip_families,
-            "ipFamilyPolicy": options.ip_family_policy,
-        });
-        if let Some(fields) = spec.as_object_mut() {
-            fields.retain(|_, value| !value.is_null());
-        }
-        let (namespace, name) = (&exposure.service.namespace, &exposure.service.name);
-        let mut service = json!({
+        let ours = json!({
             "apiVersion": "v1",
             "kind": "Service",
-            "metadata": {"namespace": namespace, "name": name, "labels": labels, "annotations": annotations},
-            "spec": spec,
+            "metadata": {
+                "namespace": exposure.service.namespace,
+                "name": exposure.service.name,
+                "labels": names::labels(&exposure.fleet, &exposure.class, Some(&self.gateway)),
+                "annotations": {
+                    names::CONTROLLER_ANNOTATION: self.controller,
+                    names::GATEWAY_ANNOTATION: self.gateway.to_string(),
+                    GATEWAY_UID_ANNOTATION: self.uid,
+                    names::CLASS_ANNOTATION: exposure.class,
+                    names::FLEET_ANNOTATION: exposure.fleet.to_string(),
+                },
+            },
+            "spec": {
+                "ports": ports,
+                "selector": selects.then(|| json!({names::FLEET_LABEL: names::fleet_label(&exposure.fleet)})),
+                "loadBalancerIP": self.grant.load_balancer_ip,
+            },
         });
-        if let Some(patch) = &options.patch {
+        let mut service = draft_service(&self.parameters, &self.infrastructure);
+        json_patch::merge(&mut service, &ours);
+        if let Some(patch) = &self.parameters.service().patch {
             patch::apply_to_service(&mut service, patch);
         }
+        self.grant.corrections.iter().for_each(|(setting, value)| setting.write(&mut service, value));
+        if let Some(live) = &self.frozen {
+            restore_usage(&mut service, &json!(live));
+        }
         Manifest::new(service)
+    }
+}
+
+/// Puts back the fields of `live`, a spec, that decide which balancers and NodePorts a Service takes.
+fn restore_usage(service: &mut Value, live: &Value) {
+    let mut fields = vec!["allocateLoadBalancerNodePorts", "externalTrafficPolicy", "healthCheckNodePort"];
+    if service["spec"]["type"] != live["type"] {
+        fields.extend(["type", "loadBalancerClass", "loadBalancerSourceRanges", "loadBalancerIP"]);
+    }
+    fields.into_iter().for_each(|name| Setting::Field(name).write(service, &live[name]));
+    let ports = service["spec"]["ports"].as_array_mut().into_iter().flatten();
+    for port in ports.filter(|port| port.get("nodePort").is_some()) {
+        let held =
+            live["ports"].as_array().into_iter().flatten().find(|it| patch::is_same_item("port", it, port));
+        json_patch::merge(port, &json!({"nodePort": held.and_then(|held| held.get("nodePort"))}));
     }
 }
 

@@ -41,7 +41,9 @@ async fn a_host_network_daemon_set_answers_on_the_nodes_port_80_and_tells_a_seco
 #[tokio::test(flavor = "multi_thread")]
 async fn addresses_follow_the_service_and_requests_go_to_the_balancer() {
     let cluster = Cluster::start().await;
-    cluster.tenant("team/web", "berth").await;
+    let tenants = json!({"addresses": ["10.97.250.0/24", "192.0.2.1"], "allow": ["ServiceTypes"]});
+    cluster.class("open", json!({"tenants": tenants})).await;
+    cluster.tenant("team/web", "open").await;
     let request = async |addresses: &[&str]| {
         let addresses: Vec<Value> = addresses.iter().map(|value| json!({"value": value})).collect();
         cluster.patch("Gateway", "team/web", json!({"spec": {"addresses": addresses}})).await;

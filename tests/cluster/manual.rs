@@ -1,8 +1,8 @@
 //! The manual's pages, followed as a new user would, on a packaged chart.
 
-use berth_testbed::{Authority, NAMESPACE, Request, Value, json, repository};
+use berth_testbed::{Authority, NAMESPACE, Request, Value, ensure, eventually, json, repository};
 
-use crate::cluster::{Cluster, run};
+use crate::cluster::{Cluster, run, try_run};
 
 /// A page's `yaml` blocks.
 fn examples(page: &str) -> Vec<String> {
@@ -11,7 +11,8 @@ fn examples(page: &str) -> Vec<String> {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn the_packaged_chart_installs_with_the_manuals_values_and_serves_the_tenants_guide() {
+async fn the_packaged_chart_installs_with_the_manuals_values_and_serves_the_tenants_guide_to_a_namespaces_admin()
+ {
     let cluster = Cluster::start().await;
     let directory = tempfile::tempdir().unwrap();
     let save = |name: &str, text: &str| {
@@ -38,8 +39,27 @@ async fn the_packaged_chart_installs_with_the_manuals_values_and_serves_the_tena
 
     cluster.enforce("team", "restricted").await;
     cluster.backend("team/shop").await;
+    for role in ["admin", "edit", "view"] {
+        run(
+            "kubectl",
+            &format!("create rolebinding {role} --namespace team --clusterrole {role} --user {role}"),
+        )
+        .await;
+    }
+    let may = async |role: &str, action: &str| {
+        try_run("kubectl", &format!("auth can-i {action} --namespace team --as {role}")).await.is_ok()
+    };
+    eventually("the roles to be aggregated", async || {
+        ensure!(may("admin", "create gateways").await && may("edit", "create securitypolicies").await);
+        ensure!(may("view", "watch httproutes").await);
+        Ok(())
+    })
+    .await;
+    assert!(!may("view", "create httproutes").await);
+    assert!(!may("admin", "patch gateways --subresource status").await);
     let apply = async |text: &str| {
-        run("kubectl", &format!("apply --namespace team --filename {}", save("web.yaml", text))).await
+        let file = save("web.yaml", text);
+        run("kubectl", &format!("apply --namespace team --as admin --filename {file}")).await
     };
     let guide = examples("tenants.md");
     apply(&guide[0]).await;

@@ -21,6 +21,8 @@ class=berth test='' keep=false kill=false report='' binary=''
 # The suite has a dozen Gateways at once, and their pods must all fit on one small node.
 dedicated=classes.berth-dedicated.parameters
 values=(
+  # A shared class lets its tenants ask only for the addresses that it lists.
+  --set "classes.berth.parameters.tenants.addresses={10.97.250.0/24}"
   --set "$dedicated.provider.kubernetes.envoyDeployment.replicas=1"
   --set "$dedicated.provider.kubernetes.envoyDeployment.container.resources.requests.cpu=10m"
   --set "$dedicated.shutdown.minDrainDuration=1s"

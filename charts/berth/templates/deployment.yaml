@@ -45,6 +45,7 @@ spec:
             - --http-address={{ $any }}:9090
             - --inspect-address={{ $any }}:9091
             - --cache-dir=/cache
+            - --service-node-port-range={{ .Values.serviceNodePortRange }}
             - {{ printf "--log-level=%s" .Values.log.level | quote }}
             - --log-format={{ .Values.log.format }}
             - --helper-image={{ .Values.image }}

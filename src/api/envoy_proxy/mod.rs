@@ -70,7 +70,19 @@ words!(
     #[serde(rename_all = "lowercase")]
     LogLevel { Trace, Debug, Info, Warn, Error, Critical, Off }
 );
-words!(Permission { Images, Patches, Volumes, SecurityContexts, HostNetwork, InitContainers, Scheduling });
+words!(Permission {
+    Images,
+    Patches,
+    Volumes,
+    SecurityContexts,
+    HostNetwork,
+    InitContainers,
+    Scheduling,
+    ServiceTypes,
+    LoadBalancerClasses,
+    SourceRanges,
+    ServiceNetworking,
+});
 
 section! {
     FleetSpec {
@@ -132,6 +144,10 @@ section! {
         /// Gateways of this class in one namespace. The default is 1000.
         #[schemars(range(min = 1))]
         gateways_per_namespace: i32,
+        /// NodePorts that a namespace's Services and its Gateways' may take together, beyond which a Gateway of this
+        /// class gets no more. The default is a tenth of Berth's --service-node-port-range, or 276 of the usual 2768.
+        #[schemars(range(min = 0))]
+        node_ports_per_namespace: i32,
         /// Routes attached to one Gateway. The default is 10000.
         #[schemars(range(min = 1))]
         routes_per_gateway: i32,
@@ -156,11 +172,14 @@ section! {
         #[schemars(length(max = 16))]
         allow: Vec<Permission>,
         /// The annotation keys that a tenant may put on its Service. A final * matches any ending.
-        /// If absent, any key is allowed; if empty, none.
+        /// If absent, a shared class allows none and a dedicated class any.
         #[schemars(length(max = 256))]
         service_annotations: Vec<String>,
+        /// The same for the keys of its labels.
+        #[schemars(length(max = 256))]
+        service_labels: Vec<String>,
         /// The IP addresses and CIDR blocks from which a Gateway's spec.addresses may ask.
-        /// If absent, any address is allowed; if empty, none.
+        /// If absent, a shared class asks its balancer for none and a dedicated class for any.
         #[schemars(length(max = 256))]
         addresses: Vec<String>,
     }

@@ -12,6 +12,7 @@ use super::{
     Write,
     fleets::Fleets,
     programmed::{self, PROGRAMMED, ServiceFault, Verdict},
+    quota::QuotaGate,
     store::{ApiStore, Planned, record_condition},
     subject::Subject,
     writes::{self, WriteError, Writer},
@@ -22,8 +23,9 @@ use crate::{
     digest::digest,
     engine::{Context, state::State},
     key::ObjectKey,
+    lease::Term,
     ports::{self, Outcome, Plan, Recorded, Step},
-    provision::service::Template,
+    provision::{quota::Shortage, service::Template},
     report::Tally,
     status::{Address, Delivery},
 };
@@ -35,6 +37,8 @@ pub struct Gateways {
     orphaned_since: HashMap<ObjectKey, Instant>,
     doubted_since: HashMap<ObjectKey, Instant>,
     service_faults: HashMap<ObjectKey, ServiceFault>,
+    shortages: HashMap<ObjectKey, Shortage>,
+    quota: QuotaGate,
 }
 
 pub struct Review {
@@ -44,9 +48,11 @@ pub struct Review {
 }
 
 impl Gateways {
-    pub fn new(context: Arc<Context>) -> Self {
+    pub fn new(context: Arc<Context>, term: Term) -> Self {
         let (orphaned_since, doubted_since) = (HashMap::new(), HashMap::new());
         Self {
+            quota: QuotaGate::new(context.collections.clone(), term),
+            shortages: HashMap::new(),
             context,
             refused: HashSet::new(),
             orphaned_since,
@@ -58,6 +64,11 @@ impl Gateways {
     /// The Gateways that wait for a port or a seat.
     pub fn refused(&self) -> impl Iterator<Item = &ObjectKey> {
         self.refused.iter()
+    }
+
+    /// Those whose Services wait for room in their namespace's limits.
+    pub fn over_quota(&self) -> impl Iterator<Item = &ObjectKey> {
+        self.shortages.keys()
     }
 
     pub fn finish(&mut self, key: &ObjectKey, result: &Result<Outcome, WriteError>) {
@@ -80,7 +91,7 @@ impl Gateways {
         fleets: &Fleets,
         writer: &Writer,
     ) -> Review {
-        let subject = Subject::new(key, state, tally, fleets);
+        let mut subject = Subject::new(key, state, tally, fleets);
         let is_orphan = state.ledger.recorded(key).is_none() && !state.ledger.services(key).is_empty();
         let sweep =
             since(&mut self.orphaned_since, key, is_orphan).map(|at| at + self.context.settings.orphan_grace);
@@ -90,18 +101,24 @@ impl Gateways {
         } else {
             self.refused.remove(key);
         }
-        let template = subject.gateway.zip(subject.parameters);
-        let template =
-            template.map(|(gateway, it)| Template::new(&state.settings.controller_name, gateway, it));
-        let (step, content) = match (plan.step.take(), &template) {
-            (Some(Step::Expose(exposure)), Some(template)) => {
-                match subject.service_difference(&exposure, template) {
-                    Some(content) => (Some(Step::Expose(exposure)), content),
-                    None => (None, String::new()),
+        let (mut template, last_shortage) = (subject.template(), self.shortages.remove(key));
+        let (step, content, growth) = match (plan.step.take(), &mut template) {
+            (Some(Step::Expose(mut exposure)), Some(template)) => {
+                let share = self.context.settings.service_node_port_range.share();
+                match subject.admit_service(&mut exposure, template, share) {
+                    Some((content, growth)) => (Some(Step::Expose(exposure)), content, growth),
+                    None => (None, String::new(), None),
                 }
             }
-            (step, _) => (step, String::new()),
+            (step, _) => {
+                // The Service is judged only after the other steps, and its status must not waver meanwhile.
+                subject.shortage = last_shortage.filter(|_| step.is_some()).unwrap_or_default();
+                (step, String::new(), None)
+            }
         };
+        if subject.shortage != Shortage::default() {
+            self.shortages.insert(key.clone(), subject.shortage.clone());
+        }
         if step.is_none() {
             self.service_faults.remove(key);
         }
@@ -113,6 +130,10 @@ impl Gateways {
             state.absorb(crate::translate::Effects { statuses, ..effects });
         }
         let write = step.map(|step| prepare(key, step, &content, template, state, writer));
+        let write = write.map(|write| match growth {
+            Some(growth) => Write { send: self.quota.guard(growth, write.send), ..write },
+            None => write,
+        });
         Review { write, again: sweep.or(hold).filter(|at| *at > Instant::now()) }
     }
 

@@ -8,6 +8,7 @@ mod fleets;
 mod gateway;
 mod pace;
 mod programmed;
+mod quota;
 mod store;
 mod subject;
 mod writes;
@@ -90,6 +91,7 @@ pub struct Leader {
     gateways: Gateways,
     fleets: Fleets,
     freed: bool,
+    room: BTreeSet<Arc<str>>,
     /// Nothing is written while the watches are behind or the Lease is in doubt.
     paused: bool,
 }
@@ -99,7 +101,7 @@ impl Leader {
         let mut leader = Self {
             writer: Writer::new(&context),
             fleets: Fleets::start(&context, term.clone(), state),
-            gateways: Gateways::new(context.clone()),
+            gateways: Gateways::new(context.clone(), term.clone()),
             context,
             term,
             first: unrecorded(state),
@@ -111,6 +113,7 @@ impl Leader {
             attempts: Attempts::default(),
             pace: Pace::default(),
             freed: false,
+            room: BTreeSet::new(),
             paused: false,
         };
         let index = state.translator.index();
@@ -128,6 +131,7 @@ impl Leader {
 
     pub fn note(&mut self, changes: Changes, affected: Affected, state: &State) {
         self.freed |= changes.freed;
+        self.room.extend(changes.room);
         self.enqueue(changes.objects);
         self.enqueue(affected.gateways.iter().map(gateway_ref));
         let fleets =
@@ -140,6 +144,9 @@ impl Leader {
     pub fn tick(&mut self) {
         let held = self.pace.tick();
         self.enqueue(held);
+        let room = std::mem::take(&mut self.room);
+        let waiting = self.gateways.over_quota().filter(|key| room.contains(&key.namespace));
+        self.enqueue(waiting.map(gateway_ref).collect::<Vec<_>>());
         if std::mem::take(&mut self.freed) {
             self.enqueue(self.gateways.refused().map(gateway_ref).collect::<Vec<_>>());
         }

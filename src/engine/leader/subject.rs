@@ -21,6 +21,7 @@ use crate::{
     provision::{
         addresses,
         fleets::FleetState,
+        quota::{Account, Growth, Shortage},
         service::{self, Template},
     },
     report::{Readiness, Standing, Tally},
@@ -37,6 +38,7 @@ pub struct Subject<'a> {
     placement: Option<Placement>,
     fleet: Option<&'a FleetState>,
     standing: Option<Standing>,
+    pub shortage: Shortage,
 }
 
 impl<'a> Subject<'a> {
@@ -57,7 +59,17 @@ impl<'a> Subject<'a> {
                 tally.standing(&placement.fleet, key, resolved.stamp, readiness)
             });
         let gateway = state.translator.index().get(key);
-        Self { key, state, gateway, resolved, parameters, placement, fleet, standing }
+        Self {
+            key,
+            state,
+            gateway,
+            resolved,
+            parameters,
+            placement,
+            fleet,
+            standing,
+            shortage: Shortage::default(),
+        }
     }
 
     pub fn plan(&self, grace_over: bool) -> Plan {
@@ -104,8 +116,40 @@ impl<'a> Subject<'a> {
         self.state.translator.index().get(&service.key)
     }
 
+    pub fn template(&self) -> Option<Template> {
+        let grant = &self.resolved?.parameters.service;
+        Some(Template::new(&self.state.settings.controller_name, self.gateway?, self.parameters?, grant))
+    }
+
+    /// Cuts the Service down to what its namespace has room for. Returns its content, if it needs a write.
+    pub fn admit_service(
+        &mut self,
+        exposure: &mut Exposure,
+        template: &mut Template,
+        default_node_ports: u32,
+    ) -> Option<(String, Option<Growth>)> {
+        self.service_difference(exposure, template)?;
+        let (index, resolved) = (self.state.translator.index(), self.resolved?);
+        let is_new = index.get::<GatewayService>(&exposure.service).is_none();
+        if is_new && resolved.parameters.service.is_partial {
+            self.shortage.service =
+                Some("its Service is not created while one of its settings is refused".into());
+            return None;
+        }
+        let written = self.parameters?.spec.limits.as_ref().and_then(|it| it.node_ports_per_namespace);
+        let node_ports = written.map_or(default_node_ports, i32::unsigned_abs);
+        let (gateway, service) = (self.key.clone(), exposure.service.clone());
+        let account = Account { gateway, service, settings: self.state.settings.clone() };
+        let growth;
+        (self.shortage, growth) = account.fit(index, node_ports, &resolved.declared, exposure, template);
+        if is_new && exposure.listed.is_empty() {
+            return None;
+        }
+        Some((self.service_difference(exposure, template)?, growth))
+    }
+
     /// The Service as it should be, in some form that compares, unless that is how it is.
-    pub fn service_difference(&self, exposure: &Exposure, template: &Template) -> Option<String> {
+    fn service_difference(&self, exposure: &Exposure, template: &Template) -> Option<String> {
         let service = self.service().filter(|service| service.meta.key == exposure.service);
         let forwarding = service.map(|service| service.forwarding.clone()).unwrap_or_default();
         let targets = exposure.targets(forwarding.selects.as_deref(), &forwarding.targets);
@@ -139,9 +183,9 @@ impl<'a> Subject<'a> {
             (Some(service), ..) if !self.is_on_nodes() => service.addresses.clone(),
             // Berth routes nothing to these Envoys, so it can only repeat where their operator says they are.
             (None, _, Some(gateway)) if is_placed && !self.has_service() => {
-                let is_usable = |text: &String| {
-                    text.parse().is_ok_and(|ip| self.parameters.is_some_and(|it| it.allows_address(ip)))
-                };
+                let refused = self.resolved.map(|resolved| &resolved.parameters.service.refused_addresses);
+                let is_usable =
+                    |text: &String| text.parse().is_ok_and(|ip| refused.is_some_and(|it| !it.contains(&ip)));
                 gateway.addresses.iter().map(|address| address.value.clone()).filter(is_usable).collect()
             }
             _ => Vec::new(),
@@ -183,8 +227,12 @@ impl<'a> Subject<'a> {
             };
         };
         let Some(parameters) = self.parameters else { return Verdict::Unknown };
-        let mut served =
-            resolved.served.iter().filter(|listener| !plan.unavailable.contains_key(listener)).peekable();
+        if let Some(cause) = &self.shortage.service {
+            return refused("NoResources", cause);
+        }
+        let has_port =
+            |it: &&ListenerPort| !plan.unavailable.contains_key(it) && !self.shortage.ports.contains_key(it);
+        let mut served = resolved.served.iter().filter(has_port).peekable();
         if served.peek().is_none() {
             return refused("Invalid", "none of its listeners can be served; their conditions say why");
         }
@@ -194,7 +242,8 @@ impl<'a> Subject<'a> {
             fleet_problem: self.fleet.and_then(|fleet| fleet.problem.as_deref()),
             standing: self.standing.as_ref(),
             service_fault,
-            no_address: addresses::shortfall(&gateway.addresses, held, parameters)
+            no_address: (resolved.parameters.service.address_refusal())
+                .or_else(|| addresses::shortfall(&gateway.addresses, held))
                 .or_else(|| held.is_empty().then(unassigned)),
             address_needs_envoy: self.is_on_nodes(),
             pointed: served.all(|listener| self.is_pointed(listener)),
@@ -212,7 +261,8 @@ impl<'a> Subject<'a> {
 
     pub fn port_states(&self, plan: &Plan, verdict: &Verdict) -> BTreeMap<ListenerPort, PortState> {
         let state = |listener: &ListenerPort| {
-            if let Some(refusal) = plan.unavailable.get(listener) {
+            let refusal = plan.unavailable.get(listener).map(Refusal::to_string);
+            if let Some(refusal) = refusal.as_ref().or(self.shortage.ports.get(listener)) {
                 return PortState::Unavailable(format!("port {listener}: {refusal}"));
             }
             let port = self.placement.as_ref().and_then(|placement| placement.ports.get(listener));
