@@ -1,7 +1,10 @@
 //! One match of a rule and a request in; each of its conditions that the request fails, in words, out.
 
 use super::{arrival::Arrived, pattern};
-use crate::model::http::{Entry, Match, Path, Regex, Text};
+use crate::{
+    envoy::print::{REDACTED, is_named_like_a_credential},
+    model::http::{Entry, Match, Path, Regex, Text},
+};
 
 pub(super) fn failures(entry: &Entry, request: &Arrived) -> Vec<String> {
     let Match { path, method, headers, query } = &entry.matcher;
@@ -19,9 +22,16 @@ pub(super) fn failures(entry: &Entry, request: &Arrived) -> Vec<String> {
     });
     for (noun, name, wanted, sent) in headers.chain(query) {
         match sent.first() {
-            None => failures.push(format!("it wants the {noun} {name}{}, which is missing", value(wanted))),
+            None => {
+                failures.push(format!("it wants the {noun} {name}{}, which is missing", value(name, wanted)))
+            }
             Some(_) if sent.iter().any(|sent| is(wanted, sent)) => {}
-            Some(sent) => failures.push(format!("it wants the {noun} {name}{}, not {sent:?}", value(wanted))),
+            Some(_) if is_named_like_a_credential(name) => {
+                failures.push(format!("it wants another value of the {noun} {name}"));
+            }
+            Some(sent) => {
+                failures.push(format!("it wants the {noun} {name}{}, not {sent:?}", value(name, wanted)))
+            }
         }
     }
     failures
@@ -73,8 +83,9 @@ fn describe_path(path: &Path) -> String {
     }
 }
 
-fn value(text: &Text) -> String {
+fn value(name: &str, text: &Text) -> String {
     match text {
+        _ if is_named_like_a_credential(name) => format!(" = {REDACTED}"),
         Text::Exact(text) => format!(" = {text:?}"),
         Text::Regex(regex) => format!(" ~ {}", regex.pattern),
     }
@@ -83,8 +94,8 @@ fn value(text: &Text) -> String {
 pub(super) fn describe(Match { path, method, headers, query }: &Match) -> String {
     let mut parts = vec![describe_path(path)];
     parts.extend(method.iter().map(|method| format!("method {method}")));
-    parts.extend(headers.iter().map(|(name, text)| format!("header {name}{}", value(text))));
-    parts.extend(query.iter().map(|(name, text)| format!("query {name}{}", value(text))));
+    parts.extend(headers.iter().map(|(name, text)| format!("header {name}{}", value(name, text))));
+    parts.extend(query.iter().map(|(name, text)| format!("query {name}{}", value(name, text))));
     parts.join(", ")
 }
 

@@ -129,7 +129,7 @@ async fn config(
             kind: resource.kind,
             name: resource.name.clone(),
             version: resource.version.to_string(),
-            resource: print::redacted(resource),
+            resource: print::without_header_values(resource),
         };
         Config { gateway, fleet, served, resources: resources.iter().map(printed).collect() }
     })
