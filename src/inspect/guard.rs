@@ -3,6 +3,9 @@
 //! The API server's pod proxy does not say who called it. So a caller proves its rights by having been allowed
 //! to create a token for [`INSPECTOR`], and the API server is asked whether the token is good.
 //!
+//! It speaks only TLS, so that the token cannot be read on its way. The pod proxy checks no certificate, so each replica
+//! signs its own, and can be asked even while there is no CA.
+//!
 //! Callers are spread over lanes by address. Each lane has its own connections and its own pace of reviews, so a
 //! pod without a token can use up neither the replica's sockets nor the API server, and rarely shares a lane with
 //! the operators.
@@ -20,15 +23,17 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use k8s_openapi::api::authentication::v1::{TokenReview, TokenReviewSpec};
 use kube::Api;
 use ring::digest::{SHA256, digest};
+use rustls::{ServerConfig, pki_types::PrivateKeyDer};
 use tokio::{
     net::{TcpListener, TcpStream},
     sync::Semaphore,
     time::{Instant, sleep, sleep_until, timeout},
 };
+use tokio_rustls::TlsAcceptor;
 use tower::ServiceExt;
 
 use super::wire::{AUDIENCE, INSPECTOR, TOKEN_HEADER};
-use crate::client::describe;
+use crate::{client::describe, pki};
 
 const LANES: usize = 16;
 const CONNECTIONS_PER_LANE: usize = 16;
@@ -43,6 +48,7 @@ const TRUSTED_FOR: Duration = Duration::from_secs(10);
 pub struct Guard {
     reviews: Api<TokenReview>,
     user: String,
+    tls: TlsAcceptor,
     /// Until when each token is trusted, by its SHA-256.
     trusted: Mutex<HashMap<Vec<u8>, Instant>>,
 }
@@ -57,7 +63,7 @@ type Refusal = (StatusCode, String);
 impl Guard {
     pub fn new(client: kube::Client, namespace: &str) -> Arc<Self> {
         let user = format!("system:serviceaccount:{namespace}:{INSPECTOR}");
-        Arc::new(Self { reviews: Api::all(client), user, trusted: Mutex::default() })
+        Arc::new(Self { reviews: Api::all(client), user, tls: self_signed(), trusted: Mutex::default() })
     }
 
     pub async fn serve(self: Arc<Self>, listener: TcpListener, router: Router) {
@@ -83,6 +89,7 @@ impl Guard {
     }
 
     async fn exchange(self: Arc<Self>, socket: TcpStream, lane: Arc<Lane>, router: Router) {
+        let Ok(Ok(socket)) = timeout(HEAD_DEADLINE, self.tls.accept(socket)).await else { return };
         let service = service_fn(move |request: http::Request<hyper::body::Incoming>| {
             let (guard, lane, router) = (self.clone(), lane.clone(), router.clone());
             async move {
@@ -140,6 +147,16 @@ impl Guard {
     fn trusted(&self) -> MutexGuard<'_, HashMap<Vec<u8>, Instant>> {
         self.trusted.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+fn self_signed() -> TlsAcceptor {
+    let made =
+        rcgen::generate_simple_self_signed([INSPECTOR.to_owned()]).expect("the system gives random numbers");
+    let key = PrivateKeyDer::Pkcs8(made.signing_key.serialize_der().into());
+    let config = ServerConfig::builder_with_provider(pki::provider())
+        .with_safe_default_protocol_versions()
+        .and_then(|config| config.with_no_client_auth().with_single_cert(vec![made.cert.der().clone()], key));
+    Arc::new(config.expect("the key is the certificate's, and of a kind that the provider has")).into()
 }
 
 fn unauthorized() -> Refusal {

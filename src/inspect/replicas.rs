@@ -1,7 +1,7 @@
 //! The command's way to the replicas. In: Berth's Leases. Out: each replica's answer, fetched through the API
-//! server's pod proxy with a short-lived token.
+//! server's pod proxy, over TLS, with a short-lived token.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use anyhow::{Context, anyhow, bail};
 use futures::future::join_all;
@@ -50,6 +50,7 @@ pub struct Listed {
     pub leads: bool,
     pub renewed: Timestamp,
     pub lapsed: bool,
+    pub plain_port: Option<u16>,
 }
 
 /// Each replica with its account.
@@ -58,13 +59,13 @@ pub type Roll = Vec<(Listed, Result<Account, Unanswered>)>;
 pub struct Replicas {
     client: kube::Client,
     namespace: Arc<str>,
-    /// With the time at which to get another.
-    token: Mutex<Option<(String, Instant)>>,
+    /// By audience, each with the time at which to get another.
+    tokens: Mutex<HashMap<&'static str, (String, Instant)>>,
 }
 
 impl Replicas {
     pub fn new(client: kube::Client, namespace: Arc<str>) -> Self {
-        Self { client, namespace, token: Mutex::default() }
+        Self { client, namespace, tokens: Mutex::default() }
     }
 
     fn unanswered(&self, error: &kube::Error, action: &str) -> Unanswered {
@@ -88,7 +89,15 @@ impl Replicas {
                 (Sighting::of(lease).holder?, lease.spec.as_ref()?.renew_time.as_ref()?.0);
             let member = Member::of(lease).filter(|member| is_object_name(&member.pod))?;
             let lapsed = Timestamp::now().duration_since(renewed) > LAPSED;
-            Some(Listed { leads: leader.as_ref() == Some(&identity), identity, member, renewed, lapsed })
+            let plain_port = Member::plain_inspection_port(lease);
+            Some(Listed {
+                leads: leader.as_ref() == Some(&identity),
+                identity,
+                member,
+                renewed,
+                lapsed,
+                plain_port,
+            })
         };
         let mut all: Vec<Listed> = leases.iter().filter_map(listed).collect();
         all.sort_by(|a, b| (&a.member.pod, b.renewed).cmp(&(&b.member.pod, a.renewed)));
@@ -96,13 +105,13 @@ impl Replicas {
         Ok(all)
     }
 
-    async fn token(&self) -> Result<String, Unanswered> {
-        let mut held = self.token.lock().await;
-        if let Some((token, _)) = held.as_ref().filter(|(_, until)| *until > Instant::now()) {
+    async fn token(&self, audience: &'static str) -> Result<String, Unanswered> {
+        let mut held = self.tokens.lock().await;
+        if let Some((token, _)) = held.get(audience).filter(|(_, until)| *until > Instant::now()) {
             return Ok(token.clone());
         }
         let spec = TokenRequestSpec {
-            audiences: vec![wire::AUDIENCE.to_owned()],
+            audiences: vec![audience.to_owned()],
             expiration_seconds: TOKEN_LIFETIME.as_secs().try_into().ok(),
             bound_object_ref: None,
         };
@@ -112,20 +121,20 @@ impl Replicas {
         let action = format!("create a token for ServiceAccount {}", wire::INSPECTOR);
         let granted = granted.map_err(|error| self.unanswered(&error, &action))?;
         let token = granted.status.map(|status| status.token).unwrap_or_default();
-        *held = Some((token.clone(), Instant::now() + TOKEN_LIFETIME / 2));
+        held.insert(audience, (token.clone(), Instant::now() + TOKEN_LIFETIME / 2));
         Ok(token)
     }
 
-    async fn ask<T: DeserializeOwned>(
-        &self,
-        replica: &Listed,
-        token: &str,
-        path: &str,
-    ) -> Result<T, Unanswered> {
+    async fn ask<T: DeserializeOwned>(&self, replica: &Listed, path: &str) -> Result<T, Unanswered> {
         let failed = |cause: String| Unanswered::Failed(cause);
         let Member { pod, inspection_port, .. } = &replica.member;
-        let port = inspection_port.ok_or_else(|| failed("its release has no inspection port".to_owned()))?;
-        let url = format!("/api/v1/namespaces/{}/pods/{pod}:{port}/proxy{path}", self.namespace);
+        let (scheme, port, audience) = match (inspection_port, &replica.plain_port) {
+            (Some(port), _) => ("https", port, wire::AUDIENCE),
+            (None, Some(port)) => ("http", port, wire::PLAIN_AUDIENCE),
+            (None, None) => return Err(failed("its release has no inspection port".to_owned())),
+        };
+        let token = self.token(audience).await?;
+        let url = format!("/api/v1/namespaces/{}/pods/{scheme}:{pod}:{port}/proxy{path}", self.namespace);
         let request = http::Request::get(url).header(wire::TOKEN_HEADER, token).body(Vec::new());
         let call = self.client.request(request.map_err(|error| failed(error.to_string()))?);
         let silent = |_| failed(format!("the API server got no answer from port {port} within {PATIENCE:?}"));
@@ -136,7 +145,7 @@ impl Replicas {
             Err(error) => {
                 // A token can expire early by this clock, which stops while a laptop sleeps.
                 if has_code(&error, 401) {
-                    self.token.lock().await.take();
+                    self.tokens.lock().await.remove(audience);
                 }
                 Err(failed(describe(&error)))
             }
@@ -146,12 +155,8 @@ impl Replicas {
     /// Fails only if the Leases cannot be read.
     pub(super) async fn roll(&self) -> Result<Roll, Unanswered> {
         let replicas = self.list().await?;
-        let token = self.token().await;
         let account = async |replica: Listed| {
-            let account = match &token {
-                Ok(token) => self.ask(&replica, token, wire::ACCOUNT_PATH).await,
-                Err(unanswered) => Err(unanswered.clone()),
-            };
+            let account = self.ask(&replica, wire::ACCOUNT_PATH).await;
             (replica, account)
         };
         Ok(join_all(replicas.into_iter().map(account)).await)
@@ -161,7 +166,7 @@ impl Replicas {
     pub(super) async fn quarantined(&self) -> Result<Vec<Quarantined>, Unanswered> {
         let leader = self.list().await?.into_iter().find(|replica| replica.leads);
         let leader = leader.ok_or_else(|| Unanswered::Failed("no replica leads".to_owned()))?;
-        self.ask(&leader, &self.token().await?, wire::QUARANTINE_PATH).await
+        self.ask(&leader, wire::QUARANTINE_PATH).await
     }
 
     /// From the replica in `pod`, or else from the first that serves the Gateway's fleet, or else from one that is
@@ -177,11 +182,10 @@ impl Replicas {
             let name = pod.map(|pod| format!(" {pod}")).unwrap_or_default();
             bail!("there is no replica{name} in namespace {} (--berth-namespace)", self.namespace);
         }
-        let (token, path) =
-            (self.token().await.map_err(for_operators)?, format!("{}/{gateway}", wire::CONFIG_PATH));
+        let path = format!("{}/{gateway}", wire::CONFIG_PATH);
         let mut asked: futures::stream::FuturesUnordered<_> = replicas
             .iter()
-            .map(async |replica| (&replica.member, self.ask::<Config>(replica, &token, &path).await))
+            .map(async |replica| (&replica.member, self.ask::<Config>(replica, &path).await))
             .collect();
         let mut answers = Vec::new();
         while let Some((member, answer)) = futures::StreamExt::next(&mut asked).await {

@@ -17,7 +17,9 @@ use crate::{
 /// The ServiceAccount, in Berth's namespace, whose tokens open the endpoint. It has no rights.
 pub const INSPECTOR: &str = "berth-inspector";
 /// A token for this audience is of no use at the API server, nor one for the API server here.
-pub const AUDIENCE: &str = "berth.dev/inspect";
+pub const AUDIENCE: &str = "berth.dev/inspect-tls";
+/// That of the replicas which have no TLS. What is sent to them in plain text opens no other.
+pub const PLAIN_AUDIENCE: &str = "berth.dev/inspect";
 /// The API server keeps `Authorization` for itself.
 pub const TOKEN_HEADER: &str = "berth-token";
 
@@ -67,7 +69,7 @@ pub struct Quarantined {
     pub until: Time,
 }
 
-/// One Gateway's resources, with keys redacted.
+/// One Gateway's resources, with keys and the values of headers redacted.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Config {
     pub gateway: ObjectKey,

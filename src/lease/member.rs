@@ -15,7 +15,9 @@ pub const MEMBER_LABEL: &str = "berth.dev/member";
 const FORMAT: &str = "v1";
 const POD: &str = "berth.dev/pod";
 const ADDRESS: &str = "berth.dev/address";
-const INSPECTION_PORT: &str = "berth.dev/inspection-port";
+/// A command that knows only the second finds no port, and so sends no token in plain text.
+const INSPECTION_PORT: &str = "berth.dev/inspection-tls-port";
+const PLAIN_INSPECTION_PORT: &str = "berth.dev/inspection-port";
 const STANDING: &str = "berth.dev/standing";
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -23,6 +25,7 @@ pub struct Member {
     /// Its place on the ring, which a restarted container therefore keeps.
     pub pod: Arc<str>,
     pub address: SocketAddr,
+    /// It speaks TLS.
     pub inspection_port: Option<u16>,
     pub standing: Standing,
 }
@@ -84,6 +87,11 @@ impl Member {
         }
     }
 
+    /// Where a replica of release 0.1 is inspected, without TLS.
+    pub fn plain_inspection_port(lease: &Lease) -> Option<u16> {
+        lease.annotations().get(PLAIN_INSPECTION_PORT)?.parse().ok()
+    }
+
     /// `None` for a Lease that is not a member's.
     pub fn of(lease: &Lease) -> Option<Self> {
         lease.labels().get(MEMBER_LABEL).filter(|format| *format == FORMAT)?;
@@ -114,7 +122,7 @@ mod tests {
         assert_eq!(written["metadata"]["labels"], serde_json::json!({"berth.dev/member": "v1"}));
         let annotations = serde_json::json!({
             "berth.dev/pod": "berth-0", "berth.dev/address": "[fd00::1]:18000", "berth.dev/standing": "cut-off",
-            "berth.dev/inspection-port": "9091",
+            "berth.dev/inspection-tls-port": "9091",
         });
         assert_eq!(written["metadata"]["annotations"], annotations);
         assert_eq!(Member::of(&lease), Some(member));

@@ -2,10 +2,13 @@
 
 use std::sync::Arc;
 
+use k8s_openapi::api::core::v1::Secret;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use rustls::{
-    RootCertStore,
+    DigitallySignedStruct, RootCertStore, SignatureScheme,
+    client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    pki_types::{ServerName, UnixTime},
 };
 use serde_json::{Value, json};
 
@@ -61,6 +64,13 @@ impl Certificate {
         })
     }
 
+    pub fn in_secret(secret: &Value) -> Self {
+        let secret: Secret = serde_json::from_value(secret.clone()).expect("a Secret");
+        let data = secret.data.unwrap_or_default();
+        let text = |name: &str| String::from_utf8_lossy(&data[name].0).into_owned();
+        Self { pem: text("tls.crt"), key_pem: text("tls.key") }
+    }
+
     /// To compare with [`crate::Response::certificate`].
     pub fn der(&self) -> CertificateDer<'static> {
         CertificateDer::from_pem_slice(self.pem.as_bytes()).expect("a certificate in PEM")
@@ -84,4 +94,42 @@ pub(crate) fn roots(pem: &str) -> Arc<RootCertStore> {
 #[expect(deprecated, reason = "ring lacks post-quantum key exchange, which no test needs")]
 pub(crate) fn provider() -> Arc<rustls::crypto::CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
+}
+
+#[derive(Debug)]
+pub(crate) struct AnyServer;
+
+impl ServerCertVerifier for AnyServer {
+    fn verify_server_cert(
+        &self,
+        _: &CertificateDer,
+        _: &[CertificateDer],
+        _: &ServerName,
+        _: &[u8],
+        _: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        _: &[u8],
+        _: &CertificateDer,
+        _: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        Ok(HandshakeSignatureValid::assertion())
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        _: &[u8],
+        _: &CertificateDer,
+        _: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        Ok(HandshakeSignatureValid::assertion())
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        provider().signature_verification_algorithms.supported_schemes()
+    }
 }

@@ -19,7 +19,7 @@ use tokio_rustls::TlsConnector;
 
 use crate::{
     Certificate, Echo,
-    certificate::{provider, roots},
+    certificate::{AnyServer, provider, roots},
     wait::eventually,
 };
 
@@ -41,8 +41,8 @@ pub struct Request {
     headers: Vec<(String, String)>,
     body: Bytes,
     http2: bool,
-    /// The server name, and the authorities to trust in PEM.
-    tls: Option<(String, String)>,
+    /// The server name, and the authorities to trust in PEM, unless any server is.
+    tls: Option<(String, Option<String>)>,
     identity: Option<Certificate>,
 }
 
@@ -123,7 +123,12 @@ impl Request {
 
     /// Also sets the host; call [`Request::host`] afterwards to make the two differ.
     pub fn tls(self, server_name: &str, authority_pem: &str) -> Self {
-        Self { tls: Some((server_name.into(), authority_pem.into())), ..self.host(server_name) }
+        Self { tls: Some((server_name.into(), Some(authority_pem.into()))), ..self.host(server_name) }
+    }
+
+    /// As the API server's pod proxy does, and Prometheus with `insecure_skip_verify`.
+    pub fn unverified_tls(self) -> Self {
+        Self { tls: Some((self.host.clone(), None)), ..self }
     }
 
     pub fn client_certificate(self, certificate: &Certificate) -> Self {
@@ -158,8 +163,11 @@ impl Request {
         let mut certificate = None;
         if let Some((name, authority)) = &self.tls {
             let config = rustls::ClientConfig::builder_with_provider(provider())
-                .with_safe_default_protocol_versions()?
-                .with_root_certificates(roots(authority));
+                .with_safe_default_protocol_versions()?;
+            let config = match authority {
+                Some(authority) => config.with_root_certificates(roots(authority)),
+                None => config.dangerous().with_custom_certificate_verifier(Arc::new(AnyServer)),
+            };
             let mut config = match self.identity.as_ref().map(Certificate::for_rustls) {
                 Some((chain, key)) => config.with_client_auth_cert(chain, key)?,
                 None => config.with_no_client_auth(),

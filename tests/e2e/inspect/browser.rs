@@ -95,7 +95,10 @@ async fn measure(bed: &Bed, operator: &User<'_>, envoy: &Envoy) {
             let times = std::fs::read_to_string(format!("/proc/{}/schedstat", replica.pid())).unwrap();
             Duration::from_nanos(times.split(' ').next().unwrap().parse().unwrap())
         };
-        let request = Request::to((replica.host().ip, 9091)).path(ACCOUNT_PATH).header(TOKEN_HEADER, &token);
+        let request = Request::to((replica.host().ip, 9091))
+            .unverified_tls()
+            .path(ACCOUNT_PATH)
+            .header(TOKEN_HEADER, &token);
         let account = request.answers(200).await.json();
         let served: usize =
             account["fleets"].as_object().unwrap().values().map(|it| it.as_array().unwrap().len()).sum();

@@ -3,5 +3,5 @@
 mod browser;
 mod commands;
 mod rights;
-mod site;
+pub mod site;
 mod webdriver;

@@ -1,6 +1,8 @@
 //! Who sees what: an operator, a tenant, a pod with no rights, and another site in the operator's browser.
 
-use berth::inspect::wire::{ACCOUNT_PATH, AUDIENCE, CONFIG_PATH, QUARANTINE_PATH, TOKEN_HEADER};
+use berth::inspect::wire::{
+    ACCOUNT_PATH, AUDIENCE, CONFIG_PATH, PLAIN_AUDIENCE, QUARANTINE_PATH, TOKEN_HEADER,
+};
 use berth_testbed::{Bed, Replica, Request, Value, ensure, eventually, http_route, json};
 
 use super::site::{self, OPERATOR, User};
@@ -24,7 +26,7 @@ fn only_an_operator_sees_other_tenants() {
 }
 
 async fn the_port_opens_to_the_inspectors_token_alone(bed: &Bed, replica: &Replica) {
-    let request = |path: &str| Request::to((replica.host().ip, 9091)).path(path);
+    let request = |path: &str| Request::to((replica.host().ip, 9091)).unverified_tls().path(path);
     let config = format!("{CONFIG_PATH}/team-b/web");
     let good = site::token(bed, INSPECTOR, &[AUDIENCE]).await;
     for path in [ACCOUNT_PATH, &config] {
@@ -44,11 +46,14 @@ async fn the_port_opens_to_the_inspectors_token_alone(bed: &Bed, replica: &Repli
         ("a pod's own", site::token(bed, TENANT, &[]).await),
         ("a namesake's", site::token(bed, "team-a/berth-inspector", &[AUDIENCE]).await),
         ("a neighbour's", site::token(bed, "berth-system/berth", &[AUDIENCE]).await),
+        ("one that may have been sent in plain text", site::token(bed, INSPECTOR, &[PLAIN_AUDIENCE]).await),
         ("one for the API server", site::token(bed, INSPECTOR, &[]).await),
     ] {
         let answer = request(&config).header(TOKEN_HEADER, &token).send().await.unwrap();
         assert!(answer.status == 401 && !answer.text().contains("team-b"), "{what}: {answer:?}");
     }
+    let plain = Request::to((replica.host().ip, 9091)).path(ACCOUNT_PATH).header(TOKEN_HEADER, &good);
+    assert!(plain.send().await.is_err(), "the port speaks only TLS");
     assert!(!replica.log().contains(&good));
 }
 
