@@ -58,6 +58,9 @@ pub struct Args {
     /// Serve readiness and stats on IPv6 too
     #[arg(long)]
     dual_stack: bool,
+    /// Serve stats, which name every tenant of the fleet, to anybody and without TLS
+    #[arg(long)]
+    open_metrics: bool,
     /// How long the certificate is valid. It is kept until half of this is left
     #[arg(long, default_value = "1y", value_parser = pki::parse_period)]
     lifetime: Duration,
@@ -85,6 +88,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let mut envoy = Bootstrap {
         host_network: args.host_network,
         dual_stack: args.dual_stack,
+        open_metrics: args.open_metrics,
         ..Bootstrap::new(args.fleet.clone(), Some(args.pod.clone()), args.xds.clone(), &dir)
     };
     if let Some(path) = &args.admin_socket {

@@ -18,6 +18,10 @@ use crate::{envoy::ResourceKind, fleet::FleetId, parameters::MetricSink};
 pub const NODE_HEADER: &str = "x-berth-node";
 /// The DNS name in every replica's certificate.
 pub const SERVER_NAME: &str = "xds.berth.dev";
+/// The URI in the certificate with which every fleet's metrics can be read.
+pub const SCRAPER_URI: &str = "urn:berth:scraper";
+/// Followed by its ID, the URI in a fleet's certificate.
+pub const FLEET_URI: &str = "urn:berth:fleet:";
 /// The variable of Envoy's container that names its pod, when the bootstrap does not.
 pub const POD_VARIABLE: &str = "POD_NAME";
 
@@ -58,6 +62,8 @@ pub struct Bootstrap {
     pub host_network: bool,
     /// Serves readiness and stats on IPv6 as well as IPv4. The kernel must have IPv6.
     pub dual_stack: bool,
+    /// Serves stats to anybody, in plain text.
+    pub open_metrics: bool,
     /// As the heap nears this size Envoy sheds load.
     pub max_heap_bytes: Option<u64>,
     /// Over all listeners.
@@ -100,6 +106,7 @@ impl Bootstrap {
             admin_socket: dir.join("admin.sock"),
             host_network: false,
             dual_stack: false,
+            open_metrics: false,
             max_heap_bytes: None,
             max_connections: 500_000,
             timers: Timers::default(),
@@ -212,14 +219,15 @@ pub(super) fn http2(options: Value) -> Value {
     json!({format!("envoy.extensions.{NAME}"): typed(NAME, options)})
 }
 
+fn secret(bootstrap: &Bootstrap, name: &str, file: &str) -> Value {
+    let source = json!({"path": text(&bootstrap.files_dir.join(file))});
+    json!({"name": name, "sds_config": {"path_config_source": source, "resource_api_version": "V3"}})
+}
+
 fn xds_cluster(bootstrap: &Bootstrap) -> Value {
     let timers = bootstrap.timers;
     let addresses = (bootstrap.replicas.iter())
         .map(|(host, port)| json!({"socket_address": {"address": host, "port_value": port}}));
-    let secret = |name: &str, file: &str| {
-        let source = json!({"path": text(&bootstrap.files_dir.join(file))});
-        json!({"name": name, "sds_config": {"path_config_source": source, "resource_api_version": "V3"}})
-    };
     let pings = json!({"interval": seconds(timers.ping_interval), "timeout": seconds(timers.ping_timeout)});
     let mut cluster = json!({
         "name": XDS_CLUSTER,
@@ -236,8 +244,8 @@ fn xds_cluster(bootstrap: &Bootstrap) -> Value {
                 "common_tls_context": {
                     "alpn_protocols": ["h2"],
                     "tls_params": {"tls_maximum_protocol_version": "TLSv1_3"},
-                    "tls_certificate_sds_secret_configs": [secret(CERTIFICATE_SECRET, CERTIFICATE_FILE)],
-                    "validation_context_sds_secret_config": secret(AUTHORITY_SECRET, AUTHORITY_FILE),
+                    "tls_certificate_sds_secret_configs": [secret(bootstrap, CERTIFICATE_SECRET, CERTIFICATE_FILE)],
+                    "validation_context_sds_secret_config": secret(bootstrap, AUTHORITY_SECRET, AUTHORITY_FILE),
                 },
             })),
         },
@@ -269,6 +277,14 @@ fn stats_listener(bootstrap: &Bootstrap) -> Value {
             {"name": "envoy.filters.http.router", "typed_config": typed("filters.http.router.v3.Router", json!({}))},
         ],
     });
+    let mut chain = json!({"filters": [{
+        "name": "envoy.filters.network.http_connection_manager",
+        "typed_config": typed("filters.network.http_connection_manager.v3.HttpConnectionManager", manager),
+    }]});
+    if !bootstrap.open_metrics {
+        chain["transport_socket"] = scrapers_only(bootstrap);
+        chain["transport_socket_connect_timeout"] = "5s".into();
+    }
     json!({
         "name": "berth_stats",
         "stat_prefix": "berth_stats",
@@ -279,10 +295,32 @@ fn stats_listener(bootstrap: &Bootstrap) -> Value {
         }},
         "enable_reuse_port": !bootstrap.host_network,
         "bypass_overload_manager": true,
-        "filter_chains": [{"filters": [{
-            "name": "envoy.filters.network.http_connection_manager",
-            "typed_config": typed("filters.network.http_connection_manager.v3.HttpConnectionManager", manager),
-        }]}],
+        "filter_chains": [chain],
+    })
+}
+
+/// Stats name a fleet's tenants, so they take a certificate of the scraper's or of the fleet's own. A token would not
+/// do: any tenant can label a pod so that Prometheus scrapes it, and would be handed the token.
+fn scrapers_only(bootstrap: &Bootstrap) -> Value {
+    let names = [SCRAPER_URI.to_owned(), format!("{FLEET_URI}{}", bootstrap.fleet)];
+    let names = names.map(|uri| json!({"san_type": "URI", "matcher": {"exact": uri}}));
+    let context = json!({
+        "require_client_certificate": true,
+        // A resumed session would skip the check of a certificate that has since expired.
+        "disable_stateless_session_resumption": true,
+        "disable_stateful_session_resumption": true,
+        "common_tls_context": {
+            "tls_certificate_sds_secret_configs": [secret(bootstrap, CERTIFICATE_SECRET, CERTIFICATE_FILE)],
+            // Envoy joins these names to the one in the file, which is the replicas'.
+            "combined_validation_context": {
+                "default_validation_context": {"match_typed_subject_alt_names": names},
+                "validation_context_sds_secret_config": secret(bootstrap, AUTHORITY_SECRET, AUTHORITY_FILE),
+            },
+        },
+    });
+    json!({
+        "name": "envoy.transport_sockets.tls",
+        "typed_config": typed("transport_sockets.tls.v3.DownstreamTlsContext", context),
     })
 }
 

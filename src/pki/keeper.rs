@@ -1,5 +1,6 @@
 //! Keeps the CA's Secret. In: that Secret, the operator's own if there is one, and leadership. Out: the
 //! present [`Authority`] and this replica's [`Tls`].
+//! The leader also keeps the Secret with which Prometheus scrapes the Envoys.
 //!
 //! Any replica creates the Secret, and the API server picks the winner. Only the leader rotates it, and
 //! each step carries the `resourceVersion` that it was decided on. A replica uses only what its watch
@@ -11,7 +12,11 @@ use std::{
 };
 
 use k8s_openapi::api::core::v1::Secret;
-use kube::{Api, ResourceExt, api::ObjectMeta, runtime::watcher};
+use kube::{
+    Api, ResourceExt,
+    api::{ObjectMeta, Patch},
+    runtime::watcher,
+};
 use opentelemetry::KeyValue;
 use tokio::sync::watch;
 
@@ -28,6 +33,8 @@ use crate::{
     names::CONTROLLER_ANNOTATION,
     telemetry::catalog,
 };
+
+pub const SCRAPER_SECRET_NAME: &str = "berth-scraper";
 
 /// A Secret that never changes gives no sign that its watch is alive, so it is listed this often.
 const RELIST: Duration = Duration::from_mins(1);
@@ -99,6 +106,8 @@ impl Keeper {
         let mut given = given.map(|name| Followed::new(&api, &self.namespace, name));
         let mut source = if given.is_some() { Source::Unavailable } else { Source::Generated };
         let mut writing = Trouble::new(format!("keep the CA in Secret {}/{SECRET_NAME}", self.namespace));
+        let scraper = Followed::new(&api, &self.namespace, SCRAPER_SECRET_NAME);
+        let mut issuing = Trouble::new(format!("keep Secret {}/{SCRAPER_SECRET_NAME}", self.namespace));
         let mut leaf = Leaf::new(self.identity.clone());
         let (mut keyring, mut readable) = (None::<Keyring>, false);
         let (mut term, mut watched_since) = (None, Instant::now());
@@ -122,8 +131,8 @@ impl Keeper {
                 () = tokio::time::sleep(TICK) => {}
             }
             let authority = self.authority.borrow().clone();
-            if let Some((authority, keyring)) = authority.zip(keyring.as_ref()) {
-                leaf.renew(&authority, keyring, &self.tls);
+            if let Some((authority, keyring)) = authority.as_ref().zip(keyring.as_ref()) {
+                leaf.renew(authority, keyring, &self.tls);
             }
             let leading = self.leadership.borrow().clone().filter(Term::holds);
             if leading != term {
@@ -140,7 +149,40 @@ impl Keeper {
                 Ok(()) => writing.succeeded(),
                 Err(cause) => writing.failed(cause),
             }
+            if let (Some(_), Some(authority), Some(held)) = (&term, authority, scraper.secret()) {
+                match self.renew_scraper(&api, &authority, held.as_deref()).await {
+                    Ok(()) => issuing.succeeded(),
+                    Err(cause) => issuing.failed(cause),
+                }
+            }
         }
+    }
+
+    fn metadata(&self, name: &str) -> ObjectMeta {
+        ObjectMeta {
+            name: Some(name.into()),
+            annotations: Some([(CONTROLLER_ANNOTATION.into(), self.controller_name.to_string())].into()),
+            ..Default::default()
+        }
+    }
+
+    async fn renew_scraper(
+        &self,
+        api: &Api<Secret>,
+        authority: &Authority,
+        held: Option<&Secret>,
+    ) -> Result<(), String> {
+        let credentials = held.and_then(|secret| Credentials::from_data(secret.data.as_ref()?));
+        let renewed = authority.renew_for(&Peer::Scraper, credentials.as_ref(), SystemTime::now());
+        let Some(renewed) = renewed.map_err(|error| error.to_string())? else { return Ok(()) };
+        let resource_version = held.and_then(ResourceExt::resource_version);
+        let metadata = ObjectMeta { resource_version, ..self.metadata(SCRAPER_SECRET_NAME) };
+        let secret = Secret { metadata, data: Some(renewed.to_data()), ..Default::default() };
+        let written = match held {
+            Some(_) => api.patch(SCRAPER_SECRET_NAME, &Default::default(), &Patch::Merge(secret)).await,
+            None => api.create(&Default::default(), &secret).await,
+        };
+        settle(written, "issued the scraper's certificate")
     }
 
     /// A Secret that was deleted is put back as it was, so that an accident cuts off no Envoy.
@@ -153,12 +195,7 @@ impl Keeper {
                 None => return Ok(()),
             },
         };
-        let metadata = ObjectMeta {
-            name: Some(SECRET_NAME.into()),
-            annotations: Some([(CONTROLLER_ANNOTATION.into(), self.controller_name.to_string())].into()),
-            ..Default::default()
-        };
-        let secret = Secret { metadata, data: Some(data), ..Default::default() };
+        let secret = Secret { metadata: self.metadata(SECRET_NAME), data: Some(data), ..Default::default() };
         settle(api.create(&Default::default(), &secret).await, done)
     }
 
@@ -184,7 +221,7 @@ impl Keeper {
 /// A conflict means that somebody else wrote first, which the watch will show.
 fn settle(written: kube::Result<Secret>, done: &str) -> Result<(), String> {
     match written {
-        Ok(_) => tracing::info!(secret = SECRET_NAME, "{done}"),
+        Ok(secret) => tracing::info!(secret = secret.name_any(), "{done}"),
         Err(error) if has_code(&error, 409) => {}
         Err(error) => return Err(describe(&error)),
     }

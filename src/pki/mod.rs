@@ -16,7 +16,7 @@ use std::time::Duration;
 
 pub use authority::Authority;
 pub use credentials::Credentials;
-pub use keeper::{Keeper, read_authority};
+pub use keeper::{Keeper, SCRAPER_SECRET_NAME, read_authority};
 pub use keyring::{ROTATE_ANNOTATION, SECRET_NAME};
 pub use peer::Peer;
 pub(crate) use tls::provider;

@@ -6,9 +6,11 @@ use rcgen::{CertificateParams, ExtendedKeyUsagePurpose, SanType};
 use x509_parser::prelude::{FromDer, GeneralName, X509Certificate};
 
 use super::SERVER_NAME;
-use crate::fleet::FleetId;
+use crate::{
+    envoy::bootstrap::{FLEET_URI, SCRAPER_URI},
+    fleet::FleetId,
+};
 
-const FLEET_PREFIX: &str = "urn:berth:fleet:";
 const REPLICA_PREFIX: &str = "urn:berth:replica:";
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -16,6 +18,8 @@ pub enum Peer {
     Fleet(FleetId),
     /// With its identity.
     Replica(Arc<str>),
+    /// Whoever may read every Envoy's metrics, and nothing else.
+    Scraper,
 }
 
 impl Peer {
@@ -28,8 +32,9 @@ impl Peer {
             _ => None,
         });
         let (Some(uri), None) = (uris.next(), uris.next()) else { return None };
-        match uri.strip_prefix(FLEET_PREFIX) {
+        match uri.strip_prefix(FLEET_URI) {
             Some(fleet) => fleet.parse().ok().map(Self::Fleet),
+            None if uri == SCRAPER_URI => Some(Self::Scraper),
             None => uri.strip_prefix(REPLICA_PREFIX).map(|identity| Self::Replica(identity.into())),
         }
     }
@@ -38,6 +43,7 @@ impl Peer {
         match self {
             Self::Fleet(_) => "Berth fleet",
             Self::Replica(_) => "Berth replica",
+            Self::Scraper => "Berth scraper",
         }
     }
 
@@ -45,7 +51,8 @@ impl Peer {
     pub(super) fn describe_in(&self, params: &mut CertificateParams) -> Result<(), rcgen::Error> {
         params.extended_key_usages.push(ExtendedKeyUsagePurpose::ClientAuth);
         let uri = match self {
-            Self::Fleet(fleet) => format!("{FLEET_PREFIX}{fleet}"),
+            Self::Fleet(fleet) => format!("{FLEET_URI}{fleet}"),
+            Self::Scraper => SCRAPER_URI.to_owned(),
             Self::Replica(identity) => {
                 params.extended_key_usages.push(ExtendedKeyUsagePurpose::ServerAuth);
                 params.subject_alt_names.push(SanType::DnsName(SERVER_NAME.try_into()?));

@@ -155,6 +155,7 @@ impl Listener {
                 seat => seat,
             },
             Peer::Replica(_) => None,
+            Peer::Scraper => return self.refuse(from, "its certificate is only for reading metrics"),
         };
         let since = UnixTime::now();
         let distrusted = async {

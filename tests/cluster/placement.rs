@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use berth_testbed::{Load, Request, ensure, eventually, gateway, json};
+use berth_testbed::{Certificate, Load, NAMESPACE, Request, ensure, eventually, gateway, json};
 
 use crate::cluster::{Cluster, key_of, text};
 
@@ -44,6 +44,9 @@ async fn three_gateways_on_port_80_get_three_addresses_on_one_shared_fleet_or_th
         assert_eq!(pod["spec"]["containers"].as_array().unwrap().len(), 1);
         assert_eq!(pod["spec"]["enableServiceLinks"], false);
         let stats = Request::to((text(&pod["status"]["podIP"]).parse::<std::net::IpAddr>().unwrap(), 19001));
+        assert!(stats.clone().path("/stats/prometheus").send().await.is_err());
+        let scraper = cluster.get("Secret", &format!("{NAMESPACE}/berth-scraper")).await;
+        let stats = stats.unverified_tls().client_certificate(&Certificate::in_secret(&scraper));
         assert!(
             stats.clone().path("/stats/prometheus").answers(200).await.text().contains("envoy_overload_")
         );

@@ -27,6 +27,16 @@ spec:
     matchExpressions: [{key: berth.dev/fleet, operator: Exists}]
   podTargetLabels: [berth.dev/fleet]
   podMetricsEndpoints:
+    - port: metrics-tls
+      path: /stats/prometheus
+      interval: {{ quote .interval }}
+      scheme: https
+      tlsConfig:
+        cert: {secret: {name: berth-scraper, key: tls.crt}}
+        keySecret: {name: berth-scraper, key: tls.key}
+        # A fleet's certificate is not a server's, so that its owner cannot pose as a replica.
+        insecureSkipVerify: true
+    # Fleets with --envoy-open-metrics, and those that have not rolled since release 0.1.
     - {port: metrics, path: /stats/prometheus, interval: {{ quote .interval }}}
 {{- end }}
 {{- end }}

@@ -50,7 +50,7 @@ spec:
       from: {{- toYaml . | nindent 8 }}
       {{- end }}
     {{- with .Values.networkPolicy.metricsFrom }}
-    - ports: [{port: metrics}]
+    - ports: [{port: 19001}]
       from: {{- toYaml . | nindent 8 }}
     {{- end }}
 {{- end }}

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::{Fleet, live::items, object_name};
 use crate::{
     api::envoy_proxy::{ContainerSpec, LogLevel},
-    envoy::bootstrap::{self, Bootstrap, POD_VARIABLE, READY_PATH, READY_PORT, STATS_PORT},
+    envoy::bootstrap::{self, Bootstrap, POD_VARIABLE, READY_PATH, READY_PORT, SCRAPER_URI, STATS_PORT},
     parameters::FleetMode,
 };
 
@@ -84,6 +84,7 @@ fn bootstrap_of(fleet: &Fleet) -> Bootstrap {
         files_dir: FILES_DIR.into(),
         host_network: fleet.parameters.host_network,
         dual_stack: settings.envoy_ipv6,
+        open_metrics: settings.envoy_open_metrics,
         max_heap_bytes: fleet
             .parameters
             .envoy_memory()
@@ -97,7 +98,7 @@ fn bootstrap_of(fleet: &Fleet) -> Bootstrap {
 
 /// What the operator chose that reaches the pod only through its bootstrap. A change to it must roll the fleet.
 pub(super) fn bootstrap_inputs(fleet: &Fleet) -> Value {
-    let Bootstrap { replicas, dual_stack, timers, metric_sinks, .. } = bootstrap_of(fleet);
+    let Bootstrap { replicas, dual_stack, open_metrics, timers, metric_sinks, .. } = bootstrap_of(fleet);
     let timers = [
         timers.connect_timeout,
         timers.min_backoff,
@@ -107,7 +108,8 @@ pub(super) fn bootstrap_inputs(fleet: &Fleet) -> Value {
     ];
     let always = [json!(replicas), json!(dual_stack), json!(timers.map(|timer| timer.as_millis() as u64))];
     let connections = fleet.parameters.fleet_connections().map(Value::from);
-    followed_by(always.into_iter().chain(connections), Some(&metric_sinks)).into()
+    let open = open_metrics.then(|| json!("open metrics"));
+    followed_by(always.into_iter().chain(connections).chain(open), Some(&metric_sinks)).into()
 }
 
 /// `base` with `own` merged over it.
@@ -224,6 +226,8 @@ fn envoy(fleet: &Fleet, release: &Release, own: &ContainerSpec) -> Value {
         json!({"name": "berth-config", "mountPath": FILES_DIR, "readOnly": true}),
         json!({"name": "berth-run", "mountPath": RUN_DIR}),
     ];
+    // The name tells Prometheus how to scrape, so it goes with the bootstrap that the fleet has.
+    let metrics = if release.bootstrap.contains(SCRAPER_URI) { "metrics-tls" } else { "metrics" };
     let ready = json!({"path": READY_PATH, "port": READY_PORT});
     json!({
         "name": ENVOY,
@@ -233,7 +237,7 @@ fn envoy(fleet: &Fleet, release: &Release, own: &ContainerSpec) -> Value {
         "env": followed_by([pod_name], own.env.as_deref()),
         // On the host's network these also keep the scheduler from putting two Envoys on a node.
         "ports": [
-            {"name": "metrics", "containerPort": STATS_PORT, "protocol": "TCP"},
+            {"name": metrics, "containerPort": STATS_PORT, "protocol": "TCP"},
             {"name": "readiness", "containerPort": READY_PORT, "protocol": "TCP"},
         ],
         // An Envoy waits for Berth for as long as it takes: a restart would not help, and would delay it.

@@ -31,6 +31,9 @@ pub struct Settings {
     /// Envoy pods answer probes and scrapes on IPv6 too. Set it where pods have IPv6 addresses
     #[arg(long, env = "BERTH_ENVOY_IPV6")]
     pub envoy_ipv6: bool,
+    /// Envoy pods serve their metrics, which name every tenant of a fleet, to anybody and without TLS
+    #[arg(long, env = "BERTH_ENVOY_OPEN_METRICS")]
+    pub envoy_open_metrics: bool,
     /// How long a Ready Envoy may go without a stream to any replica before its pod is evicted
     #[arg(long, env = "BERTH_EVICT_AFTER", default_value = "5m", value_parser = crate::pki::parse_period)]
     pub evict_after: Duration,

@@ -14,10 +14,12 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use crate::{
-    Bed, Host, NAMESPACE, Process, Replica, Request, Response, process::lock, tools, wait::eventually,
+    Bed, Certificate, Host, NAMESPACE, Process, Replica, Request, Response, process::lock, tools,
+    wait::eventually,
 };
 
 const READINESS_PORT: u16 = 19003;
+const STATS_PORT: u16 = 19001;
 const ADMIN_SOCKET: &str = "admin.sock";
 const DEFAULT_FLAGS: [(&str, &str); 3] =
     [("--concurrency", "2"), ("--log-level", "warn"), ("--drain-time-s", "60")];
@@ -61,6 +63,13 @@ impl Envoy {
     /// `GET /` to one of its ports.
     pub fn request(&self, port: u16) -> Request {
         Request::to(self.address(port))
+    }
+
+    /// A request for its metrics, with its own fleet's certificate.
+    pub fn scrape(&self) -> Request {
+        let read = |name| fs::read_to_string(self.directory().join(name)).expect("it has credentials");
+        let own = Certificate { pem: read("tls.crt"), key_pem: read("tls.key") };
+        self.request(STATS_PORT).unverified_tls().client_certificate(&own).path("/stats/prometheus")
     }
 
     /// Starts the process, and waits only for its admin interface, which is put on [`Envoy::admin_socket`] if

@@ -222,6 +222,8 @@ pub async fn start(bed: &Bed, envoy: &Envoy, adjust: impl FnOnce(&mut Bootstrap)
     let mut settings = Bootstrap::new("berth:0".parse().unwrap(), pod, replicas, envoy.directory());
     // A busy machine must not end a stream behind the test's back.
     settings.timers.ping_timeout *= 30;
+    // It has no certificate.
+    settings.open_metrics = true;
     adjust(&mut settings);
     let mut rendered = bootstrap::render(&settings);
     rendered["static_resources"]["clusters"][0].as_object_mut().unwrap().remove("transport_socket");

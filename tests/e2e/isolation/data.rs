@@ -43,8 +43,7 @@ fn special_text_arrives_as_typed_and_logs_and_metrics_name_the_gateway() {
 
         let own = [("gateway_namespace", "team-a"), ("gateway_name", "web_site")];
         let metrics = eventually("Envoy's metrics of the Gateway", async || {
-            let metrics =
-                Metrics { text: envoy.request(19001).path("/stats/prometheus").send().await?.ok()?.text() };
+            let metrics = Metrics { text: envoy.scrape().send().await?.ok()?.text() };
             metrics
                 .labelled("envoy_http_downstream_rq_time_count", &own)
                 .filter(|count| *count >= 2.0)
@@ -65,7 +64,7 @@ fn special_text_arrives_as_typed_and_logs_and_metrics_name_the_gateway() {
         .await;
         eventually("a series for the route", async || {
             envoy.request(port).path("/a.b+(c)*").send().await?;
-            let text = envoy.request(19001).path("/stats/prometheus").send().await?.text();
+            let text = envoy.scrape().send().await?.text();
             text.lines()
                 .find(|line| line.starts_with("envoy_vhost") && line.contains("shop"))
                 .map(drop)

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeSet, fs, net::SocketAddr, process::Command, time::Duration};
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use berth_testbed::{
     Bed, Load, NAMESPACE, Request, Result, Value, ensure, eventually, http_route, json, program, repository,
 };
@@ -46,12 +47,27 @@ fn every_panel_and_alert_has_data_and_a_healthy_install_raises_nothing() {
         let mut load = Load::paced(Duration::from_millis(50));
         load.add(envoy.request(bed.target_port("team-a/web", 80).await), &["team-a/web", "team-a/next"]);
 
+        let secret = bed.until("Secret", "berth-system/berth-scraper", "to exist", |_| true).await;
         // As the Prometheus Operator would write them.
         let job = |name: &str, targets: Vec<(SocketAddr, Value)>| {
             let targets: Vec<_> =
                 targets.iter().map(|(at, labels)| json!({"targets": [at], "labels": labels})).collect();
-            let path = &object("PodMonitor", name)["spec"]["podMetricsEndpoints"][0]["path"];
-            json!({"job_name": name, "metrics_path": path, "static_configs": targets})
+            let endpoint = &object("PodMonitor", name)["spec"]["podMetricsEndpoints"][0];
+            let mut job =
+                json!({"job_name": name, "metrics_path": endpoint["path"], "static_configs": targets});
+            if let Some(tls) = endpoint.get("tlsConfig") {
+                let text = |from: &Value| {
+                    assert_eq!(from["name"], secret["metadata"]["name"]);
+                    let data = secret["data"][from["key"].as_str().unwrap()].as_str().unwrap();
+                    String::from_utf8(BASE64_STANDARD.decode(data).unwrap()).unwrap()
+                };
+                job["scheme"] = endpoint["scheme"].clone();
+                job["tls_config"] = json!({
+                    "cert": text(&tls["cert"]["secret"]), "key": text(&tls["keySecret"]),
+                    "insecure_skip_verify": tls["insecureSkipVerify"],
+                });
+            }
+            job
         };
         let own = replicas
             .iter()
