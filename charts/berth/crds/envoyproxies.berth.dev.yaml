@@ -39,8 +39,8 @@ spec:
             properties:
               concurrency:
                 description: >-
-                  Worker threads in each Envoy. By default the container's CPU limit, rounded up,
-                  or else one for each core.
+                  Worker threads in each Envoy. By default the container's CPU limit, rounded up.
+                  Without one, a shared fleet has 4 and a dedicated fleet one for each core.
                 format: int32
                 maximum: 1024
                 minimum: 1
@@ -104,10 +104,23 @@ spec:
                     format: int32
                     minimum: 1
                     type: integer
+                  descriptorsPerEnvoy:
+                    description: "File descriptors that a shared Envoy may use: at most the hard limit that the nodes give a container. Listeners get a quarter and connections two thirds, and a namespace a quarter of each. The default is 65536."
+                    format: int32
+                    minimum: 1024
+                    type: integer
                   gatewaysPerNamespace:
                     description: Gateways of this class in one namespace. The default is 1000.
                     format: int32
                     minimum: 1
+                    type: integer
+                  nodePortsPerNamespace:
+                    description: >-
+                      NodePorts that a namespace's Services and its Gateways' may take together,
+                      beyond which a Gateway of this class gets no more. The default is a tenth of Berth's
+                      --service-node-port-range, or 276 of the usual 2768.
+                    format: int32
+                    minimum: 0
                     type: integer
                   routesPerGateway:
                     description: Routes attached to one Gateway. The default is 10000.
@@ -5609,7 +5622,8 @@ spec:
                   addresses:
                     description: >-
                       The IP addresses and CIDR blocks from which a Gateway's spec.addresses may ask.
-                      If absent, any address is allowed; if empty, none.
+                      If absent, a shared class asks its balancer for none and a dedicated class for
+                      any.
                     items:
                       type: string
                     maxItems: 256
@@ -5625,6 +5639,10 @@ spec:
                       - HostNetwork
                       - InitContainers
                       - Scheduling
+                      - ServiceTypes
+                      - LoadBalancerClasses
+                      - SourceRanges
+                      - ServiceNetworking
                       type: string
                     maxItems: 16
                     type: array
@@ -5655,7 +5673,13 @@ spec:
                   serviceAnnotations:
                     description: >-
                       The annotation keys that a tenant may put on its Service. A final * matches any
-                      ending. If absent, any key is allowed; if empty, none.
+                      ending. If absent, a shared class allows none and a dedicated class any.
+                    items:
+                      type: string
+                    maxItems: 256
+                    type: array
+                  serviceLabels:
+                    description: The same for the keys of its labels.
                     items:
                       type: string
                     maxItems: 256
