@@ -76,6 +76,11 @@ pub(crate) fn sanitize(text: &[u8]) -> Vec<u8> {
     out
 }
 
+/// What [`sanitize`] does to a field's name, for a value that is built without it.
+pub(crate) fn harmless_name(name: String) -> String {
+    if name == RESERVED_NAME { "$".to_owned() } else { name }
+}
+
 /// Of the string or number that `text` begins with, and otherwise 1.
 fn token_length(text: &[u8]) -> usize {
     match text[0] {

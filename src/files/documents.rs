@@ -12,13 +12,15 @@ use serde_saphyr::{
 
 use super::{
     Problem,
+    depth::{CUT_DEPTH, cut},
     origin::{Lines, Origin},
     problem::clipped,
 };
+use crate::json;
 
 /// Of one file.
 pub const MAX_BYTES: usize = 32 << 20;
-const MAX_DEPTH: usize = 64;
+const MAX_DEPTH: usize = CUT_DEPTH + 4;
 const MAX_NODES: usize = 2_000_000;
 /// How many values a file's aliases may stand for together.
 const MAX_REPEATED: usize = 100_000;
@@ -39,28 +41,32 @@ pub fn parse(file: &Arc<str>, bytes: &[u8]) -> Result<Vec<Document>, Box<Problem
         let line = text.find(char::REPLACEMENT_CHARACTER).map(|at| newlines(&text[..at]) + 1);
         return Err(Problem::in_file(file, line, "is not text in UTF-8").into());
     }
-    let options = serde_saphyr::options! {
-        budget: serde_saphyr::budget! {
-            max_depth: MAX_DEPTH,
-            max_nodes: MAX_NODES,
-            max_events: 4 * MAX_NODES,
-            max_documents: MAX_NODES,
-            max_total_scalar_bytes: MAX_BYTES,
-            max_aliases: MAX_REPEATED,
-            max_merge_keys: MAX_REPEATED,
-            enforce_alias_anchor_ratio: false,
-        },
-        alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: MAX_REPEATED },
-        legacy_octal_numbers: true,
-        emit_comments: false,
-        // It would quote the file, and the file may hold a key.
-        with_snippet: false,
+    let options = || {
+        serde_saphyr::options! {
+            budget: serde_saphyr::budget! {
+                max_depth: MAX_DEPTH,
+                max_nodes: MAX_NODES,
+                max_events: 4 * MAX_NODES,
+                max_documents: MAX_NODES,
+                max_total_scalar_bytes: MAX_BYTES,
+                max_aliases: MAX_REPEATED,
+                max_merge_keys: MAX_REPEATED,
+                enforce_alias_anchor_ratio: false,
+            },
+            alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: MAX_REPEATED },
+            legacy_octal_numbers: true,
+            emit_comments: false,
+            // It would quote the file, and the file may hold a key.
+            with_snippet: false,
+        }
     };
     let (list, text) = match json_stream(&text) {
         Some(list) => (true, list.into()),
         None => (false, text),
     };
-    let roots: Vec<Spanned<Node>> = serde_saphyr::from_multiple_with_options(&text, options)
+    let read = |text: &str| serde_saphyr::from_multiple_with_options(text, options()).map_err(Box::new);
+    let roots: Vec<Spanned<Node>> = read(&text)
+        .or_else(|error| is_too_deep(&error).then(|| cut(&text)).flatten().map_or(Err(error), |it| read(&it)))
         .map_err(|error| unreadable(file, &text, &error))?;
     let mut documents = Vec::new();
     for Node(value, lines) in roots.into_iter().map(Node::located) {
@@ -88,17 +94,19 @@ fn json_stream(text: &str) -> Option<String> {
     (pieces.len() > 1 && objects.next().is_none()).then(|| format!("[{}]", pieces.join(",")))
 }
 
+fn is_too_deep(error: &Error) -> bool {
+    // The scanner reads ahead of the budget, and has a higher limit of its own.
+    let by_scanner = |msg: &str| msg == ErrorKind::RecursionLimitExceeded.to_string();
+    matches!(error.budget_breach(), Some(BudgetBreach::Depth { .. }))
+        || matches!(error.original_error(), Error::ExternalMessage { msg, .. } if by_scanner(msg))
+}
+
 fn unreadable(file: &Arc<str>, text: &str, error: &Error) -> Problem {
     let line = error.location().map(|location| location.line() as u32).filter(|line| *line > 0);
     let templated =
         line.and_then(|line| text.lines().nth(line as usize - 1)).is_some_and(|it| it.contains("{{"));
-    let too_deep = format!("is nested more than {MAX_DEPTH} deep");
     let message = match (error.original_error(), error.budget_breach()) {
-        (_, Some(BudgetBreach::Depth { .. })) => too_deep,
-        // The scanner reads ahead of the budget, and has a higher limit of its own.
-        (Error::ExternalMessage { msg, .. }, _) if *msg == ErrorKind::RecursionLimitExceeded.to_string() => {
-            too_deep
-        }
+        _ if is_too_deep(error) => "is nested too deep".to_owned(),
         (_, Some(BudgetBreach::Nodes { .. } | BudgetBreach::Events { .. })) => {
             format!("has more than {MAX_NODES} values")
         }
@@ -193,7 +201,7 @@ impl<'de> Visitor<'de> for NodeVisitor {
         let (mut fields, mut inner) = (Map::new(), Vec::new());
         while let Some((name, Node(value, lines))) = map.next_entry::<Spanned<String>, Node>()? {
             inner.push((name.value.as_str().into(), Lines { line: name.defined.line() as u32, ..lines }));
-            fields.insert(name.value, value);
+            fields.insert(json::harmless_name(name.value), value);
         }
         Ok(Node(fields.into(), Lines { line: 0, inner }))
     }

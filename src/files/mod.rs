@@ -7,6 +7,7 @@
 
 mod admission;
 mod cluster;
+mod depth;
 mod documents;
 mod envoy_gateway;
 mod findings;

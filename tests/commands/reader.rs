@@ -41,15 +41,46 @@ fn input_past_a_limit_is_refused_with_the_limit() {
             format!("a: &a {}\nb: [{}]", "x".repeat(1 << 20), vec!["*a"; 5000].join(",")),
             "its aliases stand for more",
         ),
-        ("[".repeat(100_000), "is nested more than 64 deep"),
-        (r#"{"a":"#.repeat(100_000), "is nested more than 64 deep"),
-        ("- ".repeat(100_000), "is nested more than 64 deep"),
+        ("[".repeat(100_000), "is nested too deep"),
+        (r#"{"a":"#.repeat(100_000), "is nested too deep"),
+        ("- ".repeat(100_000), "is nested too deep"),
         ("#".repeat((32 << 20) + 1), "is larger than 32 MiB"),
     ] {
         let run = berth("check -f big.yaml", &[("big.yaml", text.as_bytes())]);
         assert!(run.code == 1 && run.out.contains(cause), "{text:.40}: {run:?}");
     }
     assert!(berth("check -f /dev/zero", &[]).out.contains("is larger than 32 MiB"));
+}
+
+#[test]
+fn a_deep_object_is_named_and_the_rest_of_its_file_is_still_checked() {
+    let policy = "---\napiVersion: berth.dev/v1alpha1\nkind: SecurityPolicy\nmetadata: {name: deep}\nspec:\n  \
+                  targetRefs: [{group: gateway.networking.k8s.io, kind: Gateway, name: web}]\n  junk:";
+    let block =
+        |step: &str| (2..150).map(|level| format!("\n{}{step}", "  ".repeat(level))).collect::<String>();
+    let flow = |depth: usize, gap: &str| {
+        format!(" {}1{}", format!("{{\"a\":{gap}").repeat(depth), "}".repeat(depth))
+    };
+    let after = "\n---\napiVersion: v1\nkind: Service\n";
+    for junk in [
+        block("a:"),
+        block("- a:"),
+        block("a:") + " |\n" + &" ".repeat(400) + "b",
+        flow(9_990, " "),
+        flow(130, "\n    "),
+    ] {
+        let text = format!("{policy}{junk}{after}");
+        let run = berth("check -f deep.yaml", &[("deep.yaml", text.as_bytes())]);
+        let last = format!("deep.yaml:{}", text.lines().count() - 1);
+        assert!(
+            run.out.contains("SecurityPolicy default/deep") && run.out.contains("spec.junk"),
+            "{junk:.40}: {run:?}"
+        );
+        assert!(run.code == 1 && run.out.contains(&last), "{junk:.40}: {last}: {run:?}");
+    }
+    let fields = format!(r#"{{"name": "a", "managedFields": [{{"fieldsV1":{}}}]}}"#, flow(1_000, ""));
+    let secret = format!(r#"{{"apiVersion": "v1", "kind": "Secret", "metadata": {fields}}}"#);
+    assert_eq!(berth("check -f deep.json", &[("deep.json", secret.as_bytes())]).code, 0);
 }
 
 const PIECES: [&str; 20] = [
