@@ -211,6 +211,25 @@ impl Objects {
         self.call(Method::PATCH, &self.resource(kind).await?.path(key), Some((MERGE, &patch))).await
     }
 
+    /// A JSON merge patch in text, of the object or of `NAMESPACE/NAME/status`. It may be too deep for a `Value`.
+    pub async fn try_patch_text(&self, kind: &str, key: &str, patch: &str) -> Result<()> {
+        let path = self.resource(kind).await?.path(key);
+        let request = http::Request::patch(&path).header(CONTENT_TYPE, MERGE).body(patch.into())?;
+        let reply = tokio::time::timeout(CALL_DEADLINE, self.client.request_text(request)).await?;
+        reply.map(drop).with_context(|| format!("PATCH {path}"))
+    }
+
+    /// An object's status, whatever its other fields hold.
+    pub async fn try_status(&self, kind: &str, key: &str) -> Result<Value> {
+        #[derive(serde::Deserialize)]
+        struct Object {
+            #[serde(default)]
+            status: Value,
+        }
+        let request = http::Request::get(self.resource(kind).await?.path(key)).body(Vec::new())?;
+        Ok(self.client.request::<Object>(request).await?.status)
+    }
+
     /// A JSON merge patch of the status alone, such as `{"conditions": []}`.
     pub async fn patch_status(&self, kind: &str, key: &str, status: Value) -> Value {
         must(self.try_patch_status(kind, key, status).await)

@@ -4,6 +4,7 @@ mod bad_inputs;
 pub mod bystander;
 mod data;
 mod generated;
+pub mod junk;
 mod limits;
 mod mutation;
 pub mod table;
