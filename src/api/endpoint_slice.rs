@@ -18,7 +18,7 @@ pub struct EndpointSlice {
     pub endpoints: Box<[Endpoint]>,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(default)]
 pub struct SlicePort {
     /// The name of the Service's port.
@@ -59,6 +59,12 @@ impl WireEndpoint {
     }
 }
 
+impl EndpointSlice {
+    pub fn service(&self, meta: &Meta) -> Option<ObjectKey> {
+        Some(ObjectKey::new(meta.key.namespace.clone(), self.service.as_deref()?))
+    }
+}
+
 impl Spec for EndpointSlice {
     fn decode(object: &Value) -> Result<Self, DecodeError> {
         let endpoints: Vec<WireEndpoint> = field(object, "endpoints")?;
@@ -70,7 +76,6 @@ impl Spec for EndpointSlice {
     }
 
     fn links(&self, meta: &Meta) -> Vec<ObjectRef> {
-        let service = |name: &str| ObjectKey::new(meta.key.namespace.clone(), name);
-        self.service.iter().map(|name| ObjectRef::new(Kind::Service, service(name))).collect()
+        self.service(meta).map(|service| ObjectRef::new(Kind::Service, service)).into_iter().collect()
     }
 }

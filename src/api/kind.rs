@@ -15,6 +15,7 @@ use super::{
     kept_parameters::KeptParameters,
     listener_set::ListenerSet,
     namespace::Namespace,
+    pod::Pod,
     policy::{BackendTrafficPolicy, ClientTrafficPolicy, SecurityPolicy},
     quota::ResourceQuota,
     route::{GrpcRoute, HttpRoute, TcpRoute, TlsRoute, UdpRoute},
@@ -161,6 +162,7 @@ kinds! {
         ["v1", "v1alpha3"], Scope::Namespaced, Optional;
 
     Namespace(Namespace) = CORE, "Namespace", "namespaces", ["v1"], Scope::Cluster, Required;
+    Pod(Pod) = CORE, "Pod", "pods", ["v1"], Scope::Namespaced, Required;
     Service(Service) = CORE, "Service", "services", ["v1"], Scope::Namespaced, Required;
     EndpointSlice(EndpointSlice) = DISCOVERY, "EndpointSlice", "endpointslices", ["v1"],
         Scope::Namespaced, Required;

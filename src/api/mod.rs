@@ -26,6 +26,7 @@ pub mod listener;
 pub mod listener_set;
 pub mod namespace;
 mod object;
+pub mod pod;
 pub mod policy;
 pub mod quota;
 pub mod reference;

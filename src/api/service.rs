@@ -1,9 +1,12 @@
 //! A Service, as a backend.
 
-use serde::Deserialize;
+use std::net::IpAddr;
+
+use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 use super::{DecodeError, Meta, ObjectRef, Spec, field, policy, quota::ServiceUsage};
+use crate::names;
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -15,6 +18,17 @@ pub struct Service {
     pub ports: Box<[ServicePort]>,
     #[serde(skip)]
     pub usage: ServiceUsage,
+    #[serde(rename = "clusterIPs", deserialize_with = "addresses")]
+    pub cluster_ips: Box<[IpAddr]>,
+    /// It is a Gateway's.
+    #[serde(skip)]
+    pub is_berths: bool,
+}
+
+/// A headless Service has the word `None`.
+fn addresses<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Box<[IpAddr]>, D::Error> {
+    let written = Option::<Vec<String>>::deserialize(deserializer)?;
+    Ok(written.iter().flatten().filter_map(|text| text.parse().ok()).collect())
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
@@ -35,7 +49,8 @@ impl Service {
 
 impl Spec for Service {
     fn decode(object: &Value) -> Result<Self, DecodeError> {
-        Ok(Self { usage: ServiceUsage::decode(object)?, ..field(object, "spec")? })
+        let is_berths = object["metadata"]["labels"][names::FLEET_LABEL].is_string();
+        Ok(Self { is_berths, usage: ServiceUsage::decode(object)?, ..field(object, "spec")? })
     }
 
     fn links(&self, meta: &Meta) -> Vec<ObjectRef> {

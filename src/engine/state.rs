@@ -102,8 +102,11 @@ impl State {
             Event::Listed(kind, objects) => {
                 let present: HashSet<&ObjectKey> = objects.iter().map(|object| &object.meta.key).collect();
                 let gone = self.translator.index().all(kind).filter(|held| !present.contains(&held.meta.key));
-                let gone: Vec<Change> = gone.map(|held| Change::Deleted(held.reference())).collect();
-                gone.into_iter().for_each(|change| self.change(change));
+                let mut gone: Vec<ObjectRef> = gone.map(Object::reference).collect();
+                if kind == Kind::Pod {
+                    gone = self.translator.index().pods_missing_from(&objects);
+                }
+                gone.into_iter().for_each(|object| self.change(Change::Deleted(object)));
                 for object in objects {
                     if self.translator.index().object(kind, &object.meta.key) != Some(&object) {
                         self.change(Change::Applied(Box::new(object)));

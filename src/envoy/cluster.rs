@@ -8,8 +8,10 @@ use envoy_types::pb::{
             CircuitBreakers, Cluster, TrackClusterStats, circuit_breakers,
             cluster::{self, ClusterDiscoveryType, DiscoveryType, common_lb_config},
         },
+        config::core::v3::{DnsResolverOptions, TypedExtensionConfig},
         extensions::{
             clusters::{common::dns::v3::DnsLookupFamily, dns::v3::DnsCluster},
+            network::dns_resolver::cares::v3::CaresDnsResolverConfig,
             upstreams::http::v3::{
                 HttpProtocolOptions,
                 http_protocol_options::{ExplicitHttpConfig, UpstreamProtocolOptions, explicit_http_config},
@@ -75,10 +77,14 @@ pub fn cluster(scope: Scope, backend: &Backend) -> Resource {
 
 fn discover(cluster: &mut Cluster, backend: &Backend, ipv6: bool) {
     let target = &backend.target;
-    if let Target::Dns { host, port } = target {
+    if let Target::Dns { host, port, searches } = target {
         let family = if ipv6 { DnsLookupFamily::Auto } else { DnsLookupFamily::V4Preferred };
-        let dns =
-            DnsCluster { dns_lookup_family: family.into(), respect_dns_ttl: true, ..Default::default() };
+        let dns = DnsCluster {
+            dns_lookup_family: family.into(),
+            respect_dns_ttl: true,
+            typed_dns_resolver_config: (!searches).then(resolver_without_search),
+            ..Default::default()
+        };
         cluster.cluster_discovery_type =
             Some(ClusterDiscoveryType::ClusterType(cluster::CustomClusterType {
                 name: "envoy.cluster.dns".into(),
@@ -97,6 +103,15 @@ fn discover(cluster: &mut Cluster, backend: &Backend, ipv6: bool) {
             common_lb_config::LocalityConfigSpecifier::LocalityWeightedLbConfig(Default::default());
         cluster.common_lb_config =
             Some(cluster::CommonLbConfig { locality_config_specifier: Some(weighted), ..Default::default() });
+    }
+}
+
+pub fn resolver_without_search() -> TypedExtensionConfig {
+    let options = DnsResolverOptions { no_default_search_domain: true, ..Default::default() };
+    let resolver = CaresDnsResolverConfig { dns_resolver_options: Some(options), ..Default::default() };
+    TypedExtensionConfig {
+        name: "envoy.network.dns_resolver.cares".into(),
+        typed_config: Some(canonical::pack(&resolver)),
     }
 }
 

@@ -17,16 +17,16 @@ use envoy_types::pb::envoy::config::{
 use super::{Resource, ResourceKind, canonical, proto};
 use crate::{
     api::{Kind, ObjectRef, endpoint_slice::EndpointSlice},
-    index::Index,
-    model::{Backend, ServicePort, Target, is_routable},
+    index::{Index, Referrer},
+    model::{Backend, BackendProtocol, ServicePort, Target, is_routable},
 };
 
 /// `None` for a cluster that finds its own endpoints. Only a `local` Envoy is given any on loopback.
 pub fn endpoints(cluster: &Arc<str>, backend: &Backend, index: &Index, local: bool) -> Option<Resource> {
     let mut localities = match &backend.target {
         Target::Dns { .. } => return None,
-        Target::Service(port) => vec![locality(index, port, backend.probe_port(), local)],
-        Target::Pool(members) => pool(members, |port| locality(index, port, None, local)),
+        Target::Service(port) => vec![locality(index, port, backend, local)],
+        Target::Pool(members) => pool(members, |port| locality(index, port, backend, local)),
     };
     localities.retain(|locality| !locality.lb_endpoints.is_empty());
     let assignment = ClusterLoadAssignment {
@@ -68,22 +68,45 @@ pub fn by_name(cluster: &str, host: &str, port: u16, probe: Option<u16>) -> Clus
     ClusterLoadAssignment { cluster_name: cluster.into(), endpoints: vec![locality], ..Default::default() }
 }
 
-fn locality(index: &Index, port: &ServicePort, probe: Option<u16>, local: bool) -> LocalityLbEndpoints {
-    let lb_endpoints = addresses(index, port, local)
-        .map(|address| endpoint(address.ip().to_string(), address.port(), probe))
+fn locality(index: &Index, port: &ServicePort, backend: &Backend, local: bool) -> LocalityLbEndpoints {
+    let is_granted = granted(index, port, backend.protocol);
+    // A grant may open one port alone, which is then probed in place of another.
+    let probe = |address| backend.probe_port().filter(|number| is_granted(address, *number));
+    let lb_endpoints = addresses(index, port, backend.protocol, local)
+        .map(|address| endpoint(address.ip().to_string(), address.port(), probe(address.ip())))
         .collect();
     LocalityLbEndpoints { lb_endpoints, ..Default::default() }
 }
 
-/// The best of the Service's endpoints, sorted. Terminating ones count only if none is ready, and of a dual
+/// Whether the Service's namespace may use a port of one of its endpoints.
+fn granted(index: &Index, port: &ServicePort, protocol: BackendProtocol) -> impl Fn(IpAddr, u16) -> bool {
+    let referrer = Referrer { namespace: &port.service.namespace, kinds: protocol.grantees() };
+    let foreign = index.foreign_endpoints(&port.service);
+    move |address, number| {
+        foreign.is_none_or(|foreign| !foreign.contains(&address))
+            || index.refusal(referrer, address, Some(number)).is_none()
+    }
+}
+
+/// The best of the endpoints that the Service may have, sorted. Terminating ones count only if none is ready, and of a dual
 /// stack's two families only one, so that a pod is not counted twice.
-pub fn addresses(index: &Index, port: &ServicePort, local: bool) -> impl Iterator<Item = SocketAddr> {
+pub fn addresses(
+    index: &Index,
+    port: &ServicePort,
+    protocol: BackendProtocol,
+    local: bool,
+) -> impl Iterator<Item = SocketAddr> {
+    let is_granted = granted(index, port, protocol);
     let allowed = |address: IpAddr| is_routable(address) || (local && address.is_loopback());
     let mut ranked = Vec::new();
     for slice in index.linked::<EndpointSlice>(&ObjectRef::new(Kind::Service, port.service.clone())) {
         let number = slice.ports.iter().find(|each| each.name == port.port_name).and_then(|each| each.port);
         let Some(number @ 1..) = number else { continue };
-        for endpoint in slice.endpoints.iter().filter(|endpoint| allowed(endpoint.address)) {
+        for endpoint in slice
+            .endpoints
+            .iter()
+            .filter(|endpoint| allowed(endpoint.address) && is_granted(endpoint.address, number))
+        {
             let rank = (!endpoint.ready, endpoint.address.is_ipv6() != port.prefers_ipv6);
             ranked.push((rank, SocketAddr::new(endpoint.address, number)));
         }

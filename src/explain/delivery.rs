@@ -123,8 +123,8 @@ fn share(subject: Subject, winner: Winner, share: &Weighted, percent: f64) -> Sh
     let services = backend.target.services().into_iter();
     let mut endpoints: Vec<_> =
         // An API server refuses endpoints on loopback, so any that are here are for `berth run`.
-        services.flat_map(|port| addresses(subject.index, port, true)).map(|it| it.to_string()).collect();
-    if let Target::Dns { host, port } = &backend.target {
+        services.flat_map(|port| addresses(subject.index, port, backend.protocol, true)).map(|it| it.to_string()).collect();
+    if let Target::Dns { host, port, .. } = &backend.target {
         endpoints.push(format!("{host}:{port}"));
     }
     let answer = match endpoints.is_empty() {

@@ -114,6 +114,10 @@ fn identify(mut object: Value, origin: Origin, namespace: &str) -> Result<Option
     };
     let (group, version) = api_version.split_once('/').unwrap_or(("", &api_version));
     let kind = Kind::named(envoy_gateway::group_in_berth(group), &kind_name);
+    // Only a running pod has an address, and nothing else of one is read.
+    if kind == Some(Kind::Pod) {
+        return Ok(None);
+    }
     let key = ObjectKey::new(
         namespace
             .clone()

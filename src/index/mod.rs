@@ -4,12 +4,16 @@
 //! lookup is recomputed when its answer changes, so no feature has invalidation rules of its own.
 
 mod dependents;
+mod listings;
+mod owners;
+mod reach;
 mod reader;
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, net::IpAddr};
 
 use ahash::{HashMap, HashSet};
 pub use dependents::Dependents;
+pub use reach::{Referrer, Refusal};
 pub use reader::Reader;
 
 use crate::{
@@ -32,6 +36,10 @@ pub enum Lookup {
     Routes(ObjectRef),
     /// The [bound](Index::endpoint_bound) on a Service's endpoints.
     EndpointBound(ObjectKey),
+    /// Whether an address is [refused](Index::refusal).
+    Address(IpAddr),
+    /// Where the cluster's pods and Services are.
+    ClusterRanges,
 }
 
 impl Lookup {
@@ -53,6 +61,8 @@ pub struct Index {
     links: Multimap<(Kind, ObjectRef), ObjectKey>,
     /// On-demand objects that were fetched and do not exist.
     absent: HashSet<ObjectRef>,
+    /// All that is kept of pods.
+    addresses: reach::Addresses,
 }
 
 impl Index {
@@ -66,7 +76,16 @@ impl Index {
         let services = slices.flat_map(Object::links).filter(|link| link.kind == Kind::Service);
         let bounds: BTreeMap<_, _> =
             services.map(|it| (it.key.clone(), self.endpoint_bound(&it.key))).collect();
-        let mut changed = self.store(change);
+        let is_pod = match &change {
+            Change::Applied(object) => object.kind == Kind::Pod,
+            Change::Deleted(reference) => reference.kind == Kind::Pod,
+        };
+        let mut changed = self.note_addresses(&change);
+        if !is_pod {
+            changed.extend(self.store(change));
+            changed.sort();
+            changed.dedup();
+        }
         let moved = bounds.into_iter().filter(|(service, bound)| self.endpoint_bound(service) != *bound);
         changed.extend(moved.map(|(service, _)| Lookup::EndpointBound(service)));
         changed

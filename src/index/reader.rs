@@ -1,8 +1,10 @@
 //! Read access to the index that notes what was asked.
 
-use std::{cell::RefCell, collections::BTreeSet};
+use std::{cell::RefCell, collections::BTreeSet, net::IpAddr};
 
-use super::{Index, Lookup};
+use ipnet::IpNet;
+
+use super::{Index, Lookup, Referrer, Refusal};
 use crate::{
     api::{Kind, Object, ObjectRef, Typed, View, policy},
     key::ObjectKey,
@@ -78,6 +80,30 @@ impl<'a> Reader<'a> {
     pub fn endpoint_bound(&self, service: &ObjectKey) -> usize {
         self.lookups.borrow_mut().push(Lookup::EndpointBound(service.clone()));
         self.index.endpoint_bound(service)
+    }
+
+    /// See [`Index::refusal`].
+    pub fn refusal(&self, referrer: Referrer, address: IpAddr, port: Option<u16>) -> Option<Refusal> {
+        self.lookups.borrow_mut().push(Lookup::Address(address));
+        self.index.refusal(referrer, address, port)
+    }
+
+    /// The first `count` of [`Index::refused_endpoints`].
+    pub fn refused_endpoints(
+        &self,
+        service: &ObjectKey,
+        port_name: &str,
+        kinds: &[Kind],
+        count: usize,
+    ) -> Vec<(IpAddr, Refusal)> {
+        self.object(Kind::Service, service);
+        self.index.refused_endpoints(service, port_name, kinds).take(count).collect()
+    }
+
+    /// The ranges that the cluster's pods and Services are in, as far as no node is there too.
+    pub fn cluster_ranges(&self) -> Vec<IpNet> {
+        self.lookups.borrow_mut().push(Lookup::ClusterRanges);
+        self.index.addresses.owners.ranges()
     }
 
     /// For what the caller follows by other means, as the budgets do statuses.

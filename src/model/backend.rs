@@ -3,7 +3,7 @@
 use std::{net::IpAddr, sync::Arc};
 
 use super::{Trust, client::Relay, policy::Applied, traffic::Traffic};
-use crate::{key::ObjectKey, parameters::Collector};
+use crate::{api::Kind, key::ObjectKey, parameters::Collector};
 
 /// Backends of one name are equal, and share a cluster within a Gateway.
 #[derive(Debug, Clone, PartialEq)]
@@ -33,6 +33,19 @@ pub enum BackendProtocol {
     Udp,
 }
 
+impl BackendProtocol {
+    /// A ReferenceGrant from any of these kinds opens its addresses to a backend of this protocol. Routes of two kinds
+    /// can share a cluster, so it cannot go by the route.
+    pub fn grantees(self) -> &'static [Kind] {
+        match self {
+            Self::Http1 => &[Kind::EndpointSlice, Kind::HttpRoute],
+            Self::Http2 => &[Kind::EndpointSlice, Kind::HttpRoute, Kind::GrpcRoute],
+            Self::Tcp => &[Kind::EndpointSlice, Kind::TcpRoute, Kind::TlsRoute],
+            Self::Udp => &[Kind::EndpointSlice, Kind::UdpRoute],
+        }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq)]
 pub enum Target {
     Service(ServicePort),
@@ -41,6 +54,8 @@ pub enum Target {
     Dns {
         host: String,
         port: u16,
+        /// Whether the search domains of Envoy's pod apply. They would lead a tenant's name into the cluster.
+        searches: bool,
     },
 }
 

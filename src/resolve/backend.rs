@@ -6,6 +6,7 @@ use super::{
     PolicyVerdict, Settings, backend_tls,
     fault::{At, Fault, Reason, quoted},
     grant::{Expected, follow},
+    host::{self, Host, Named},
     values,
 };
 use crate::{
@@ -15,12 +16,15 @@ use crate::{
         route::BackendRef,
         service::{self, Service},
     },
-    index::Reader,
+    index::{Reader, Referrer},
     model::{Backend, BackendProtocol, ServicePort, Target, Weighted, hostname::is_dns_name, is_routable},
 };
 
 const SERVICE: Expected =
     Expected { kinds: &[Kind::Service], wrong_kind: Reason::InvalidKind, missing: Reason::BackendNotFound };
+
+/// How many of a Service's refused endpoints a status names.
+const SHOWN: usize = 3;
 
 /// Follows the references of one route.
 pub struct Backends<'r, 'a> {
@@ -59,27 +63,22 @@ impl<'r, 'a> Backends<'r, 'a> {
 
     /// `None` for an invalid reference, whose fault is noted under `field`.
     pub fn get(&mut self, reference: &Reference, field: &str) -> Option<Arc<Backend>> {
-        self.resolve(reference).map_err(|fault| self.unresolved.push(fault.at(field))).ok().map(Arc::new)
+        let earlier = self.unresolved.len();
+        let backend = self.resolve(reference).map_err(|fault| self.unresolved.push(fault));
+        let own = self.unresolved.split_off(earlier);
+        self.unresolved.extend(own.into_iter().map(|fault| fault.at(field)));
+        backend.ok().map(Arc::new)
     }
 
+    /// A refused endpoint is noted in `unresolved`, without a field, and the backend keeps its others.
     pub fn resolve(&mut self, reference: &Reference) -> Result<Backend, Fault> {
         let object = follow(self.reader, self.route, reference, &SERVICE)?;
         let service: View<Service> = object.view().expect("only a Service was expected");
         let number = (reference.port.ok_or_else(|| Fault::unsupported("is required for a Service")))
             .and_then(values::port)
             .at("port")?;
-        let (target, port) = if &*service.r#type == "ExternalName" {
-            (self.external_name(service, number)?, self.port(service, number).ok())
-        } else {
-            let port = self.port(service, number)?;
-            let target = ServicePort {
-                service: service.meta.key.clone(),
-                port_name: port.name.clone(),
-                prefers_ipv6: service.prefers_ipv6(),
-                endpoints: self.reader.endpoint_bound(&service.meta.key),
-            };
-            (Target::Service(target), Some(port))
-        };
+        let is_alias = &*service.r#type == "ExternalName";
+        let port = if is_alias { self.port(service, number).ok() } else { Some(self.port(service, number)?) };
         let tls = match self.secures {
             true => backend_tls::of(self.reader, service, port.map(|port| &*port.name), &mut self.policies)?,
             false => None,
@@ -93,6 +92,10 @@ impl<'r, 'a> Backends<'r, 'a> {
                 return Err(Fault::new(Reason::UnsupportedProtocol, cause));
             }
             (protocol, _) => protocol,
+        };
+        let target = match is_alias {
+            true => self.external_name(service, number, protocol)?,
+            false => self.endpoints(service, number, protocol)?,
         };
         // A policy changes an HTTP cluster in place. A TCP one may be needed both with and without it.
         let scheme = match protocol {
@@ -122,18 +125,63 @@ impl<'r, 'a> Backends<'r, 'a> {
         })
     }
 
-    fn external_name(&self, service: View<Service>, port: u16) -> Result<Target, Fault> {
-        let host = service.external_name.trim_end_matches('.');
-        let cause = if !self.settings.external_name_backends {
-            "which the operator has not turned on".to_owned()
+    fn endpoints(
+        &mut self,
+        service: View<'a, Service>,
+        number: u16,
+        protocol: BackendProtocol,
+    ) -> Result<Target, Fault> {
+        let (key, port) = (&service.meta.key, self.port(service, number)?);
+        let refused = self.reader.refused_endpoints(key, &port.name, protocol.grantees(), SHOWN);
+        self.unresolved.extend(refused.into_iter().map(|(address, refusal)| {
+            let cause = format!("endpoint {address} of Service {key} is left out: it {refusal}");
+            Fault::new(Reason::RefNotPermitted, cause)
+        }));
+        Ok(Target::Service(ServicePort {
+            service: key.clone(),
+            port_name: port.name.clone(),
+            prefers_ipv6: service.prefers_ipv6(),
+            endpoints: self.reader.endpoint_bound(key),
+        }))
+    }
+
+    fn external_name(
+        &mut self,
+        service: View<Service>,
+        port: u16,
+        protocol: BackendProtocol,
+    ) -> Result<Target, Fault> {
+        let (key, written) = (&service.meta.key, &*service.spec.external_name);
+        let within = |cause: String| format!("Service {key} is of type ExternalName, {cause}");
+        let refuse = |cause: &str| Err(Fault::unsupported(within(cause.to_owned())));
+        let name = written.trim_end_matches('.');
+        if !self.settings.external_name_backends {
+            return refuse("which the operator has not turned on");
         } else if self.protocol == BackendProtocol::Udp {
-            "which a UDPRoute cannot use".to_owned()
-        } else if !is_dns_name(host) || leads_home(host) {
-            format!("and {} is not the name of another host", quoted(host))
-        } else {
-            return Ok(Target::Dns { host: service.external_name.to_string(), port });
-        };
-        Err(Fault::unsupported(format!("Service {} is of type ExternalName, {cause}", service.meta.key)))
+            return refuse("which a UDPRoute cannot use");
+        } else if !is_dns_name(name) || leads_home(name) {
+            return refuse(&format!("and {} is not the name of another host", quoted(name)));
+        }
+        // It is the Service's author who wrote the name, and a health check may go to any of its ports.
+        let referrer = Referrer { namespace: &key.namespace, kinds: protocol.grantees() };
+        let named = Named { host: written, port: None, is_public: false };
+        let explain = |fault: Fault| Fault::new(fault.reason, within(format!("and {fault}")));
+        match host::classify(self.reader, self.settings, referrer, named).map_err(explain)? {
+            Host::Address | Host::Outside => {
+                Ok(Target::Dns { host: written.to_owned(), port, searches: false })
+            }
+            Host::Service(reference) => {
+                let from = ObjectRef::new(self.route.kind, key.clone());
+                let object = follow(self.reader, &from, &reference, &SERVICE).map_err(explain)?;
+                let named: View<Service> = object.view().expect("only a Service was expected");
+                match &*named.r#type {
+                    "ExternalName" => {
+                        refuse(&format!("and so is Service {}, which it names", named.meta.key))
+                    }
+                    _ => self.endpoints(named, port, protocol).map_err(explain),
+                }
+            }
+        }
     }
 }
 

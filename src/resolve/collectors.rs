@@ -13,6 +13,8 @@ use crate::{
     parameters::{Collector, Telemetry},
 };
 
+const FIELD: &str = "its EnvoyProxy's spec.telemetry";
+
 pub fn backends(
     reader: &Reader,
     settings: &Settings,
@@ -32,7 +34,9 @@ pub fn backends(
             traffic: None,
         };
         let backend = match collector {
-            Collector::Host(host, port) => plain(Target::Dns { host: host.clone(), port: *port }),
+            Collector::Host(host, port) => {
+                plain(Target::Dns { host: host.clone(), port: *port, searches: true })
+            }
             Collector::Service(key, port) => {
                 // `parameters` has decided who may name it, so it is followed from its own namespace.
                 let from = ObjectRef::new(Kind::EnvoyProxy, key.clone());
@@ -44,8 +48,9 @@ pub fn backends(
                 };
                 let found = backends.resolve(&reference);
                 backends.policies.iter().for_each(|(policy, verdict)| verdict.merge_into(policy, policies));
+                faults.extend(backends.unresolved.into_iter().map(|fault| fault.at(FIELD)));
                 found.unwrap_or_else(|fault| {
-                    faults.push(fault.at("its EnvoyProxy's spec.telemetry"));
+                    faults.push(fault.at(FIELD));
                     plain(Target::Pool(Vec::new()))
                 })
             }

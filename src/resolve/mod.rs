@@ -18,6 +18,7 @@ mod fault;
 mod filter;
 mod gateway;
 mod grant;
+mod host;
 mod listener;
 mod matches;
 mod members;

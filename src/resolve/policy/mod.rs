@@ -93,6 +93,8 @@ impl<'r> Context<'r, '_> {
         let mut backends = Backends::new(self.reader, self.settings, self.author(pointer), protocol, true);
         let backend = backends.resolve(reference);
         backends.policies.iter().for_each(|(policy, verdict)| verdict.merge_into(policy, &mut self.verdicts));
+        let field = format!("spec{}", pointer.replace('/', "."));
+        self.unresolved.extend(backends.unresolved.into_iter().map(|fault| fault.at(&field)));
         backend.map(Arc::new)
     }
 }
