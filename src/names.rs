@@ -20,6 +20,8 @@ pub const FLEET_ANNOTATION: &str = "berth.dev/fleet";
 
 /// The two places of the port record.
 pub const PORTS_CONDITION: &str = "berth.dev/PortsAssigned";
+/// A route has it, as false, while some of its requests are refused because a guard cannot be applied.
+pub const GUARDS_CONDITION: &str = "berth.dev/GuardsApplied";
 pub const PORTS_ANNOTATION: &str = "berth.dev/ports";
 
 /// Holds a Gateway until its Service is gone.

@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use crate::{
     api::condition::find,
+    names::GUARDS_CONDITION,
     provision::fleets::{items, text},
 };
 
@@ -38,6 +39,7 @@ fn of_part(conditions: &Value) -> Vec<Finding> {
         ("Accepted", "True"),
         ("ResolvedRefs", "True"),
         ("PartiallyInvalid", "False"),
+        (GUARDS_CONDITION, "True"),
     ];
     let mut found = Vec::<Finding>::new();
     for next in checks.into_iter().filter_map(|(r#type, well)| finding(conditions, r#type, well)) {
