@@ -22,6 +22,7 @@ mod ledger;
 mod metrics;
 mod needs;
 mod outbox;
+mod overlap;
 mod published;
 mod refusal;
 mod rollout;

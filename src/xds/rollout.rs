@@ -1,8 +1,8 @@
 //! One Gateway's configuration and one Envoy's ledger in; the next step towards it, and how far it got, out.
 //!
 //! The order is clusters and at once their endpoints; then, when those are in place, filters, listeners and routes;
-//! then, when those are accepted, the removal of filters, and a grace period later of clusters. Secrets and
-//! endpoints wait for nothing.
+//! then, when those are accepted, the removal of filters and of their [`Overlap`], and a grace period later of
+//! clusters. Secrets and endpoints wait for nothing.
 //! Only this Gateway's resources are looked at, and of its clusters only those in [`Focus`].
 
 use std::{
@@ -16,6 +16,7 @@ use super::{
     checks::{self, FirstChecks},
     focus::Focus,
     ledger::Ledger,
+    overlap::{self, Overlap},
     published::{Entry, Prefix, Published},
     slot::{Debt, Held, Slot, Standing},
 };
@@ -40,6 +41,7 @@ pub struct Rollout {
     pinned_until: Option<Instant>,
     warming_since: Option<Instant>,
     checks: FirstChecks,
+    overlap: Overlap,
     /// Clusters that nothing refers to, and when each may go.
     retiring: BTreeMap<Arc<str>, Instant>,
     /// `None` until the Envoy has answered a whole configuration, so that a reconnect reports no passing state.
@@ -76,6 +78,7 @@ impl Rollout {
             pinned_until,
             warming_since: _,
             checks,
+            overlap,
             retiring,
             acceptance,
             quiet_until,
@@ -83,8 +86,11 @@ impl Rollout {
             doubted,
         } = self;
         let (latest, target) = (latest.as_ref()?, target.as_ref()?);
-        let is_idle =
-            focus.is_empty() && retiring.is_empty() && !doubted && *checks == FirstChecks::default();
+        let is_idle = focus.is_empty()
+            && overlap.is_over()
+            && retiring.is_empty()
+            && !doubted
+            && *checks == FirstChecks::default();
         let has_timer =
             pinned_until.is_some() || wake.is_some() || quiet_until.is_some_and(|until| now < until);
         (is_idle
@@ -112,6 +118,9 @@ impl Rollout {
         self.wake = None;
         if self.latest.is_none() || self.pinned_until.is_none_or(|until| until <= step.now) {
             self.focus.compare(self.target.as_ref(), self.latest.as_ref());
+            if self.is_behind() {
+                self.overlap.retarget(self.target.as_deref(), self.latest.as_deref());
+            }
             (self.target, self.pinned_until) = (self.latest.clone(), None);
         }
         self.focus.list(self.target.as_deref(), step.ledger, step.prefix);
@@ -128,12 +137,16 @@ impl Rollout {
             self.withdraw_filters(step);
         }
         self.retire_clusters(routed && !self.doubted && step.ledger.is_open(Listener), step);
-        if self.target.as_ref().map(Arc::as_ptr) != self.latest.as_ref().map(Arc::as_ptr) {
+        if self.is_behind() {
             self.wake_at(self.pinned_until.unwrap_or(step.now));
         }
         let mut focus = std::mem::take(&mut self.focus);
         focus.narrow(|name| self.is_at_rest(name, step.ledger));
         self.focus = focus;
+    }
+
+    fn is_behind(&self) -> bool {
+        self.target.as_ref().map(Arc::as_ptr) != self.latest.as_ref().map(Arc::as_ptr)
     }
 
     /// Whether no step would do anything about a cluster and its endpoints, nor wait for them.
@@ -222,8 +235,15 @@ impl Rollout {
         let warm = self.is_warm(&clusters, step);
         let open = warm || self.has_waited(step.settings.warming_timeout, step.now);
         if open {
-            for kind in [Filter, Listener, Routes] {
-                sent |= self.offer(target, kind, step);
+            let mut filters_ahead = true;
+            for filter in self.overlap.filters(target, step.ledger) {
+                sent |= step.ledger.offer(filter, step.now);
+                filters_ahead &= overlap::is_ahead(filter, step.ledger);
+            }
+            sent |= self.offer(target, Listener, step);
+            if filters_ahead {
+                self.overlap.routes_held = false;
+                sent |= self.offer(target, Routes, step);
             }
         }
 

@@ -83,9 +83,7 @@ impl Checkpoint {
     pub fn resource(self, scope: Scope, layers: &[&Layer]) -> Option<Resource> {
         let (tokens, has_keys) =
             (jwt::filter(scope, layers), layers.iter().any(|layer| layer.api_keys.is_some()));
-        let typed_config = Some((tokens.is_some() || has_keys).then(|| self.shared(tokens, has_keys))?);
-        let config = TypedExtensionConfig { name: self.name(scope), typed_config };
-        Some(Resource::new(ResourceKind::Filter, self.name(scope), canonical::encode(&config)))
+        (tokens.is_some() || has_keys).then(|| discovered(self.name(scope), self.shared(tokens, has_keys)))
     }
 
     fn shared(self, tokens: Option<Any>, has_keys: bool) -> Any {
@@ -149,6 +147,12 @@ impl Checkpoint {
         };
         canonical::pack(&SetMetadata { metadata: vec![passed], ..Default::default() })
     }
+}
+
+/// A filter's configuration, as ECDS carries it.
+pub fn discovered(name: String, config: Any) -> Resource {
+    let config = TypedExtensionConfig { name: name.clone(), typed_config: Some(config) };
+    Resource::new(ResourceKind::Filter, name, canonical::encode(&config))
 }
 
 /// A filter that does nothing unless the route gives it something to do.

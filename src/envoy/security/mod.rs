@@ -7,8 +7,9 @@
 //! - Envoy will not let a route carry the filters for tokens and API keys. These come by ECDS, which drains no
 //!   listener, and where one is missing a filter that denies stands in its place.
 //! - A route names its policy's exact edition of `jwt`, and Envoy denies when the filter has another.
-//! - Every listener has the last checkpoint, but only some have those of enforced policies. So each of those
-//!   vouches for the request, and the last denies unless all have.
+//!   During an edit the filter has both, by [`Resource::widened`].
+//! - Every listener has a checkpoint for each level at which a policy can be enforced, since an open connection
+//!   never gains a filter. Each vouches for the request, and the last denies unless all that the route names have.
 
 mod authorization;
 mod checkpoint;
@@ -17,6 +18,7 @@ mod ext_auth;
 mod jwt;
 mod key_servers;
 mod sources;
+mod widen;
 
 use std::collections::BTreeMap;
 
@@ -34,12 +36,15 @@ use super::{
 };
 use crate::model::{Listener, http::Entry, policy::Policies};
 
+/// A Gateway, a ListenerSet and a listener.
+const ENFORCING_LEVELS: usize = 3;
+
 pub struct Encoder;
 
 impl Hooks for Encoder {
     fn http_filters(&self, scope: Scope, used: &[&Policies]) -> Vec<(Stage, HttpFilter)> {
         let enforced = |policies: &&Policies| layers(policies).filter(|(_, layer)| layer.enforced).count();
-        let depth = used.iter().map(enforced).max().unwrap_or(0);
+        let depth = used.iter().map(enforced).fold(ENFORCING_LEVELS, usize::max);
         let all = (0..depth).map(Checkpoint::Enforced).chain([Checkpoint::Last]);
         all.map(|checkpoint| (Stage::Authentication, checkpoint.filter(scope))).collect()
     }

@@ -134,11 +134,11 @@ async fn enforcement(site: &Site<'_>) {
     });
     site.on_gateway("closed", enforced).await;
     member.answers(401).await;
-    // These connections are on the draining listener, which has no filter for the enforced policy.
-    for mut connection in held {
-        assert_eq!(connection.send(&member).await.unwrap().status, 403);
-    }
     let admitted = |request: &Request| with(request, "x-key", PASSWORD).header("x-zone", "inside");
+    for mut connection in held {
+        assert_eq!(connection.send(&member).await.unwrap().status, 401);
+        assert_eq!(connection.send(&admitted(&member)).await.unwrap().status, 200);
+    }
     admitted(&member).answers(200).await;
     expect([
         (with(&member, "x-key", PASSWORD), 403),

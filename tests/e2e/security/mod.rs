@@ -8,8 +8,8 @@ mod jwt;
 mod key_server;
 mod refusals;
 mod schema;
-mod site;
-mod tokens;
+pub mod site;
+pub mod tokens;
 
 use berth_testbed::{Bed, json};
 
