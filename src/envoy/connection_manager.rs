@@ -19,12 +19,13 @@ use super::{
     access_log, canonical, client,
     policy::{self, HOOKS, Stage},
     proto,
+    route::aliases,
     scope::Scope,
     tracing::tracing,
 };
 use crate::{
     key::ListenerPort,
-    model::{ClientValidation, Listener},
+    model::{self, ClientValidation, Listener},
 };
 
 pub const CORS_FILTER: &str = "envoy.filters.http.cors";
@@ -42,6 +43,7 @@ pub fn connection_manager(
     let used = policy::used(listeners);
     let mut filters = vec![
         (Stage::Cors, filter(CORS_FILTER, canonical::pack(&Cors::default()))),
+        (Stage::Router, aliases::filter()),
         (Stage::Router, filter("envoy.filters.http.router", canonical::pack(&router))),
     ];
     filters.extend(HOOKS.iter().flat_map(|hooks| hooks.http_filters(scope, &used)));
@@ -61,7 +63,12 @@ pub fn connection_manager(
         // A route and its backend must read a path alike, or a request could slip past the rule meant for it.
         normalize_path: proto::flag(true),
         merge_slashes: true,
+        strip_trailing_host_dot: true,
         path_with_escaped_slashes_action: PathWithEscapedSlashesAction::UnescapeAndRedirect.into(),
+        early_header_mutation_extensions: Vec::from_iter(aliases::on_arrival(
+            &model::aliases::of_envoys_headers(),
+            Vec::new(),
+        )),
         access_log: access_log::access_logs(scope, port, access_log::HTTP),
         tracing: scope.options.telemetry.tracing.as_ref().map(|settings| tracing(scope, settings)),
         ..Default::default()

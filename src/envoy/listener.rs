@@ -1,6 +1,9 @@
 //! The listeners of one port in; the one Envoy listener that they share out.
 
-use std::net::{Ipv4Addr, Ipv6Addr};
+use std::{
+    collections::BTreeSet,
+    net::{Ipv4Addr, Ipv6Addr},
+};
 
 use envoy_types::pb::{
     envoy::{
@@ -63,6 +66,9 @@ pub fn listener(scope: Scope, port: ListenerPort, container_port: u16, listeners
             let owners = Owners::new(listeners);
             listener.filter_chains =
                 listeners.iter().flat_map(|each| chains(each).by_server_name(&owners)).collect();
+            if listeners[0].hostname.is_any() && listeners[0].protocol == Protocol::TlsPassthrough {
+                listener.filter_chains.extend(dotted_names(&listener.filter_chains));
+            }
         }
     }
     if port.transport == Transport::Tcp {
@@ -158,6 +164,29 @@ fn named(hostname: &Hostname, chain: FilterChain) -> FilterChain {
     let server_names = if hostname.is_any() { Vec::new() } else { vec![hostname.to_string()] };
     let filter_chain_match = Some(FilterChainMatch { server_names, ..Default::default() });
     FilterChain { name: hostname.to_string(), filter_chain_match, ..chain }
+}
+
+/// Closes a connection for another chain's name with a dot at its end. The chain for every name would get it, and
+/// pass it to a backend that may read it without the dot.
+fn dotted_names(chains: &[FilterChain]) -> Option<FilterChain> {
+    let dotted = |chain: &FilterChain| -> Vec<_> {
+        chain
+            .filter_chain_match
+            .iter()
+            .flat_map(|it| &it.server_names)
+            .map(|name| format!("{name}."))
+            .collect()
+    };
+    let names: BTreeSet<_> = chains.iter().flat_map(dotted).collect();
+    let forwards_the_rest = chains.iter().any(|chain| dotted(chain).is_empty() && !chain.filters.is_empty());
+    (forwards_the_rest && !names.is_empty()).then(|| FilterChain {
+        name: "_dotted".into(),
+        filter_chain_match: Some(FilterChainMatch {
+            server_names: Vec::from_iter(names),
+            ..Default::default()
+        }),
+        ..Default::default()
+    })
 }
 
 pub fn listener_filter(name: &str, config: Any) -> ListenerFilter {

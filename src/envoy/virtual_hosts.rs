@@ -10,7 +10,7 @@ use ahash::HashSet;
 use super::{
     canonical,
     memo::Memo,
-    route::{self, Origin},
+    route::{self, Origin, refusals},
     scope::{Scope, stat_name},
 };
 use crate::{
@@ -98,6 +98,9 @@ impl VirtualHosts {
         let matches = Matches::new(&listener);
         let prefix = context.scope.virtual_host(ListenerPort::tcp(context.origin.port), "");
 
+        let [ambiguous_host, parent_segment] =
+            [refusals::ambiguous_host(), refusals::parent_segment()].map(|route| canonical::encode(&route));
+
         let mut kept = std::mem::take(&mut self.hosts);
         kept.retain(|(hostname, _)| !is_stale(hostname));
         let mut fresh = context.owners.hostnames(&listener);
@@ -116,6 +119,13 @@ impl VirtualHosts {
             host.clear();
             canonical::append(&mut host, NAME, [&*prefix, &stat_name(&domain)].concat().as_bytes());
             canonical::append(&mut host, DOMAINS, domain.as_bytes());
+            if !hostname.is_precise() && matches.of(hostname).next().is_some() {
+                canonical::append(&mut host, ROUTES, &ambiguous_host);
+            }
+            if matches.of(hostname).any(|at| listener.routes[at.route].entries()[at.entry].rule.may_refuse())
+            {
+                canonical::append(&mut host, ROUTES, &parent_segment);
+            }
             for position in matches.of(hostname) {
                 host.extend_from_slice(&encoded[position.route][position.entry]);
             }

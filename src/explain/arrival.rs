@@ -1,8 +1,8 @@
 //! A request in; the form in which Envoy's rules see it, or the answer that it gets before them, out.
 
-use super::{Answer, Request};
+use super::{Answer, Request, pattern};
 use crate::model::{
-    Hostname, Listener, Protocol,
+    Hostname, Listener, Protocol, aliases,
     client::{ClientAddress, EscapedSlashes, Http, Underscores},
     http::{HeaderAction, HeaderEdit},
 };
@@ -48,7 +48,7 @@ impl Arrived {
     }
 }
 
-fn refusal(status: u16, because: impl Into<String>) -> Answer {
+pub(super) fn refusal(status: u16, because: impl Into<String>) -> Answer {
     Answer::Responded { status, because: because.into() }
 }
 
@@ -78,7 +78,7 @@ pub(super) fn arrive(listener: &Listener, request: &Request) -> Result<Arrived, 
     }
 
     let (host, port) = split_port(&request.authority);
-    let host = if http.headers.strips_host_dot { host.strip_suffix('.').unwrap_or(host) } else { host };
+    let host = host.strip_suffix('.').filter(|_| !http.headers.keeps_host_dot).unwrap_or(host);
     let arrived = Arrived {
         method: request.method.clone(),
         authority: format!("{host}{port}"),
@@ -108,6 +108,8 @@ fn headers(http: &Http, listener: &Listener, request: &Request) -> Result<Vec<(S
         (Some(Underscores::DropHeader), _) => headers.retain(|(name, _)| !name.contains('_')),
         _ => {}
     }
+    let aliases = [aliases::of_envoys_headers(), aliases::of_listener(http)].concat();
+    headers.retain(|(name, _)| aliases.iter().all(|alias| pattern::matches(alias, name) != Some(true)));
     let has = |headers: &[(String, String)], name: &str| headers.iter().any(|(held, _)| held == name);
     let early = &http.headers.early;
     let (removals, additions): (Vec<_>, Vec<_>) =
@@ -157,7 +159,14 @@ fn unescape(path: &str, chosen: fn(u8) -> bool) -> String {
 
 /// Dot segments are resolved before slashes are merged, so `..` can undo an empty segment.
 fn normalise(path: &str, merges: bool) -> String {
-    let plain = unescape(path, |byte| byte.is_ascii_alphanumeric() || b"-._~".contains(&byte));
+    // Envoy drops the parameters of a dot segment, unless its dots are escaped.
+    let bare = path.split('/').map(|segment| match segment.split_once(';') {
+        Some((dots @ ("." | ".."), _)) => dots,
+        _ => segment,
+    });
+    let plain = unescape(&bare.collect::<Vec<_>>().join("/"), |byte| {
+        byte.is_ascii_alphanumeric() || b"-._~".contains(&byte)
+    });
     let mut segments = Vec::new();
     let mut ends_in_slash = false;
     for segment in plain.split(['/', '\\']).skip(1) {

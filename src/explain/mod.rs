@@ -4,6 +4,7 @@
 //! construction. What Envoy does by itself (normalising, matching, rewriting) is repeated here, and
 //! `tests/e2e/explain` holds that to real Envoy.
 
+mod ambiguity;
 mod arrival;
 mod delivery;
 mod listeners;
@@ -72,7 +73,9 @@ fn follow(subject: Subject, request: &Request, report: &mut Explanation) -> Resu
     let (listener, winner) = if matches!(dialled.protocol, Protocol::Http | Protocol::Https(_)) {
         let arrived = arrival::arrive(dialled, request)?;
         let listener = listeners::owner(all, dialled, &arrived.hostname)?;
-        let winner = first_match(subject, listener, &arrived);
+        let winner = first_match(subject, listener, &arrived).inspect_err(|_| {
+            stand_on(listener, None);
+        })?;
         let own = stand_on(listener, winner);
         report.near_misses = misses::of_request(subject, all, listener, &arrived, winner);
         report.routed_as = Some(arrived.target()).filter(|target| *target != request.target);
@@ -103,14 +106,26 @@ fn follow(subject: Subject, request: &Request, report: &mut Explanation) -> Resu
     Ok(delivery::answer(winner, &report.backends, &report.policies))
 }
 
-fn first_match<'a>(subject: Subject<'a>, listener: &'a Listener, arrived: &Arrived) -> Option<Winner<'a>> {
+/// `Err` if the request is refused for how it is spelt.
+fn first_match<'a>(
+    subject: Subject<'a>,
+    listener: &'a Listener,
+    arrived: &Arrived,
+) -> Result<Option<Winner<'a>>, Answer> {
     let matches = Matches::new(listener);
-    let mut in_order = matches.of(&arrived.hostname).map(|at| {
+    let in_order = matches.of(&arrived.hostname).map(|at| {
         let route = &*listener.routes[at.route];
         (route, &route.entries()[at.entry])
     });
-    let (route, entry) = in_order.find(|(_, entry)| matching::failures(entry, arrived).is_empty())?;
-    subject.winner(route, Some(entry))
+    let in_order: Vec<_> = in_order.collect();
+    ambiguity::before_any_rule(in_order.iter().map(|(_, entry)| *entry), arrived)?;
+    for (route, entry) in in_order {
+        if matching::failures(entry, arrived).is_empty() {
+            return Ok(subject.winner(route, Some(entry)));
+        }
+        ambiguity::after_rule(route, entry, arrived)?;
+    }
+    Ok(None)
 }
 
 fn stream_route<'a>(

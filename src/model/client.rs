@@ -94,7 +94,7 @@ pub struct Headers {
     pub request_id: Option<RequestId>,
     pub early: Edits,
     pub late: Edits,
-    pub strips_host_dot: bool,
+    pub keeps_host_dot: bool,
     pub max_kib: Option<u32>,
 }
 

@@ -3,6 +3,7 @@
 //! Every reference has been followed and every value checked, so encoding a model cannot fail. It holds
 //! no endpoints, which change too often to pass through here. Names are relative to the Gateway.
 
+pub mod aliases;
 mod backend;
 pub mod client;
 pub mod hostname;
@@ -10,6 +11,7 @@ pub mod hosts;
 pub mod http;
 mod listener;
 pub mod policy;
+pub mod respellings;
 mod route;
 pub mod security;
 pub mod traffic;

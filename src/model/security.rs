@@ -29,6 +29,25 @@ impl Security {
     pub fn authenticates(&self) -> bool {
         self.jwt.is_some() || self.api_keys.is_some() || self.basic.is_some() || self.external.is_some()
     }
+
+    /// The headers in which the steps before `external` tell a backend who the client is.
+    pub fn identity_headers(&self) -> impl Iterator<Item = &String> {
+        let claims = self.jwt.iter().flat_map(Jwt::claim_headers);
+        claims
+            .chain(self.api_keys.iter().flat_map(|keys| &keys.client_header))
+            .chain(self.basic.iter().flat_map(|basic| &basic.user_header))
+    }
+
+    /// The headers that it sets or judges, and that a backend may therefore believe.
+    pub fn trusted_headers(&self) -> impl Iterator<Item = &str> {
+        let granted = self.external.iter().flat_map(ExtAuth::backend_headers);
+        let rules = self.authorization.iter().flat_map(|authorization| &authorization.rules);
+        let judged = rules.flat_map(|rule| &rule.conditions).filter_map(|condition| match condition {
+            Condition::Header { name, .. } => Some(name),
+            _ => None,
+        });
+        self.identity_headers().chain(granted).chain(judged).map(String::as_str)
+    }
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -38,6 +57,12 @@ pub struct Jwt {
     pub tolerance: Tolerance,
     /// At least one.
     pub providers: Vec<JwtProvider>,
+}
+
+impl Jwt {
+    pub fn claim_headers(&self) -> impl Iterator<Item = &String> {
+        self.providers.iter().flat_map(|provider| &provider.claim_headers).map(|(_, header)| header)
+    }
 }
 
 /// Which requests pass without a valid token.
@@ -113,6 +138,16 @@ pub struct ExtAuth {
     pub fail_open: bool,
     /// One that Envoy has a name for.
     pub status_on_error: u16,
+}
+
+impl ExtAuth {
+    /// The headers that the service is known to set.
+    pub fn backend_headers(&self) -> &[String] {
+        match &self.protocol {
+            AuthProtocol::Http { backend_headers, .. } => backend_headers,
+            AuthProtocol::Grpc { .. } => &[],
+        }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq)]

@@ -95,7 +95,7 @@ section! {
 
 section! {
     HostSettings {
-        /// Reads example.com. as example.com.
+        /// Reads example.com. as example.com. The default is true. If false, such a request gets 400 or 404.
         strip_trailing_host_dot: bool,
     }
 }

@@ -19,12 +19,9 @@ use envoy_types::pb::envoy::{
                 },
             },
         },
-        http::{
-            early_header_mutation::header_mutation::v3 as early,
-            original_ip_detection::{
-                custom_header::v3::CustomHeaderConfig,
-                xff::v3::{XffConfig, XffTrustedCidrs},
-            },
+        http::original_ip_detection::{
+            custom_header::v3::CustomHeaderConfig,
+            xff::v3::{XffConfig, XffTrustedCidrs},
         },
     },
     r#type::v3::{HttpStatus, StatusCode},
@@ -32,11 +29,17 @@ use envoy_types::pb::envoy::{
 
 use super::http1;
 use crate::{
-    envoy::{canonical, connection_manager::filter, policy::values, proto, route::headers},
+    envoy::{
+        canonical,
+        connection_manager::filter,
+        policy::values,
+        proto,
+        route::{aliases, headers},
+    },
     model::{
-        Listener,
+        self, Listener,
         client::{
-            CertDetail, Client, ClientAddress, Edits, EscapedSlashes, ForwardMode, Headers, Http, RequestId,
+            CertDetail, Client, ClientAddress, Edits, EscapedSlashes, ForwardMode, Http, RequestId,
             Underscores,
         },
         policy::TextMatch,
@@ -91,7 +94,7 @@ pub fn connection_manager(client: &Client, listeners: &[Listener], manager: &mut
         });
     }
     http.address.iter().for_each(|address| detect(address, manager));
-    request_headers(&http.headers, manager);
+    request_headers(http, manager);
     manager.http_filters.splice(..0, outermost_filters(http));
 }
 
@@ -129,8 +132,9 @@ fn detect(address: &ClientAddress, manager: &mut HttpConnectionManager) {
     manager.use_remote_address = proto::flag(false);
 }
 
-fn request_headers(headers: &Headers, manager: &mut HttpConnectionManager) {
-    manager.strip_trailing_host_dot = headers.strips_host_dot;
+fn request_headers(http: &Http, manager: &mut HttpConnectionManager) {
+    let headers = &http.headers;
+    manager.strip_trailing_host_dot = !headers.keeps_host_dot;
     manager.max_request_headers_kb = headers.max_kib.and_then(proto::count);
     if let Some((mode, details)) = &headers.client_cert {
         manager.set_forward_client_cert_details(match mode {
@@ -163,12 +167,9 @@ fn request_headers(headers: &Headers, manager: &mut HttpConnectionManager) {
         .chain(actions(&headers.early))
         .map(mutation)
         .collect();
-    if !mutations.is_empty() {
-        manager.early_header_mutation_extensions = vec![TypedExtensionConfig {
-            name: "envoy.http.early_header_mutation.header_mutation".into(),
-            typed_config: Some(canonical::pack(&early::HeaderMutation { mutations })),
-        }];
-    }
+    manager
+        .early_header_mutation_extensions
+        .extend(aliases::on_arrival(&model::aliases::of_listener(http), mutations));
 }
 
 /// The first filter is the last to see a response.

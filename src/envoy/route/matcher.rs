@@ -35,7 +35,7 @@ pub fn route_match(path: PathSpecifier, matcher: &Match, grpc: bool) -> RouteMat
     }
 }
 
-fn header(name: &str, value: StringMatcher) -> HeaderMatcher {
+pub fn header(name: &str, value: StringMatcher) -> HeaderMatcher {
     let header_match_specifier = Some(HeaderMatchSpecifier::StringMatch(value));
     HeaderMatcher { name: name.into(), header_match_specifier, ..Default::default() }
 }

@@ -1,9 +1,11 @@
 //! One match of an HTTPRoute or a GRPCRoute, with its rule, in; the Envoy routes that serve it out.
 
+pub mod aliases;
 pub mod cors;
 pub mod forward;
 pub mod headers;
 mod matcher;
+pub mod refusals;
 mod url;
 
 use std::ops::Range;
@@ -16,7 +18,7 @@ use super::{
     scope::{Scope, stat_name},
 };
 use crate::model::{
-    Route,
+    self, Route,
     http::{Destination, Entry, Filters, Rule, Scheme, WHOLE},
 };
 
@@ -43,6 +45,7 @@ pub fn routes(scope: Scope, origin: Origin, route: &Route, entry: &Entry) -> Vec
     for branch in branches(&entry.rule) {
         let filters = branch.filters;
         let edit = filters.redirect.as_ref().map_or(&filters.path_rewrite, |redirect| &redirect.path);
+        let aliases = aliases::on_route(&model::aliases::of_rule(&entry.rule, filters));
         for (path, edit) in url::paths(&entry.matcher.path, edit.as_ref()) {
             let mut matcher = matcher::route_match(path, &entry.matcher, entry.rule.grpc);
             if branch.draws.end < WHOLE {
@@ -57,6 +60,8 @@ pub fn routes(scope: Scope, origin: Origin, route: &Route, entry: &Entry) -> Vec
                 headers::edits(&filters.request_headers);
             let (response_headers_to_add, response_headers_to_remove) =
                 headers::edits(&filters.response_headers);
+            let cors = filters.cors.as_deref().map(cors::policy);
+            let aliases = aliases.clone().filter(|_| matches!(action, Action::Route(_)));
             routes.push(pb::Route {
                 name: name.clone(),
                 stat_prefix: stat_prefix.clone(),
@@ -66,7 +71,7 @@ pub fn routes(scope: Scope, origin: Origin, route: &Route, entry: &Entry) -> Vec
                 request_headers_to_remove,
                 response_headers_to_add,
                 response_headers_to_remove,
-                typed_per_filter_config: filters.cors.as_deref().map(cors::policy).into_iter().collect(),
+                typed_per_filter_config: cors.into_iter().chain(aliases).collect(),
                 ..Default::default()
             });
         }
@@ -74,6 +79,7 @@ pub fn routes(scope: Scope, origin: Origin, route: &Route, entry: &Entry) -> Vec
     if !entry.rule.policies.is_empty() {
         HOOKS.iter().for_each(|hooks| hooks.routes(scope, entry, &mut routes));
     }
+    routes.extend(refusals::respelt(&name, entry));
     routes
 }
 

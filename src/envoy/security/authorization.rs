@@ -12,7 +12,7 @@ use envoy_types::pb::{
         },
         extensions::filters::http::rbac::v3::Rbac,
         r#type::matcher::v3::{
-            ListMatcher, MetadataMatcher, OrMatcher, PathMatcher, ValueMatcher, list_matcher,
+            ListMatcher, MetadataMatcher, OrMatcher, PathMatcher, StringMatcher, ValueMatcher, list_matcher,
             metadata_matcher::{PathSegment, path_segment::Segment},
             path_matcher,
             string_matcher::MatchPattern::{self, Contains, Exact, Prefix, SafeRegex, Suffix},
@@ -28,13 +28,15 @@ use crate::{
     envoy::{canonical, proto},
     model::{
         http::Path,
+        respellings::Respellings,
         security::{AccessRule, Authorization, Condition},
     },
 };
 
 pub fn filter(layer: &Layer, authorization: &Authorization) -> Any {
-    let rule =
-        |rule: &AccessRule| (rule.allows, all(rule.conditions.iter().map(|each| condition(layer, each))));
+    let rule = |rule: &AccessRule| {
+        (rule.allows, all(rule.conditions.iter().map(|each| condition(layer, each, rule.allows))))
+    };
     let mut rules: Vec<_> = authorization.rules.iter().map(rule).collect();
     rules.push((authorization.allows_the_rest, all([])));
     admitting(allowed(&rules))
@@ -72,7 +74,7 @@ fn allowed(rules: &[(bool, Principal)]) -> Option<Principal> {
     (!ways.is_empty()).then(|| any(ways))
 }
 
-fn condition(layer: &Layer, condition: &Condition) -> Principal {
+fn condition(layer: &Layer, condition: &Condition, allows: bool) -> Principal {
     let claim = |provider, path: &[String], matcher| {
         metadata(
             jwt::METADATA,
@@ -84,12 +86,20 @@ fn condition(layer: &Layer, condition: &Condition) -> Principal {
         Condition::Client(blocks) => {
             any(blocks.iter().map(|block| principal(Identifier::RemoteIp(range(block)))))
         }
+        Condition::Header { name, values } if name == ":authority" => any(values.iter().map(|it| host(it))),
         Condition::Header { name, values } => any(values.iter().map(|value| header(name, value))),
-        Condition::Path(Path::Exact(exact)) => path(Exact(exact.clone())),
-        Condition::Path(Path::Prefix(prefix)) => {
-            any([Exact(prefix.clone()), Prefix(format!("{prefix}/"))].map(path))
+        Condition::Path(wanted) => {
+            let proper = match wanted {
+                Path::Exact(exact) => path(Exact(exact.clone())),
+                Path::Prefix(prefix) => any([Exact(prefix.clone()), Prefix(format!("{prefix}/"))].map(path)),
+                Path::Regex(regex) => path_pattern(&regex.pattern),
+            };
+            // What a backend may take for the path is denied with it, and not allowed with it.
+            let respelt = Respellings::of(wanted).filter(|_| !allows).map(|Respellings { path, sign }| {
+                all([path].iter().chain(&sign).map(|pattern| path_pattern(pattern)))
+            });
+            any([proper].into_iter().chain(respelt))
         }
-        Condition::Path(Path::Regex(regex)) => path(SafeRegex(proto::regex(&regex.pattern))),
         Condition::Claim { provider, path, is_list, values } => {
             let matcher = either(values.iter().map(|each| text(Exact(each.clone()))).collect());
             claim(*provider, path, if *is_list { item(matcher) } else { matcher })
@@ -131,12 +141,27 @@ fn joined(ids: Vec<Principal>, join: fn(Set) -> Identifier) -> Principal {
 }
 
 fn header(name: &str, value: &str) -> Principal {
-    let header_match_specifier = Some(HeaderMatchSpecifier::StringMatch(proto::pattern(Exact(value.into()))));
+    header_matching(name, proto::pattern(Exact(value.into())))
+}
+
+/// As a route's hostname is matched: in any case, and with any port unless it names one.
+fn host(value: &str) -> Principal {
+    let spellings = [Exact(value.into()), Prefix(format!("{value}:"))];
+    let caseless = |pattern| StringMatcher { ignore_case: true, ..proto::pattern(pattern) };
+    any(spellings.map(|pattern| header_matching(":authority", caseless(pattern))))
+}
+
+fn header_matching(name: &str, matcher: StringMatcher) -> Principal {
+    let header_match_specifier = Some(HeaderMatchSpecifier::StringMatch(matcher));
     principal(Identifier::Header(HeaderMatcher {
         name: name.into(),
         header_match_specifier,
         ..Default::default()
     }))
+}
+
+fn path_pattern(pattern: &str) -> Principal {
+    path(SafeRegex(proto::regex(pattern)))
 }
 
 fn path(pattern: MatchPattern) -> Principal {

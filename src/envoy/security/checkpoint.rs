@@ -104,7 +104,7 @@ impl Checkpoint {
         run("passed", authorization::require_metadata(PASSED, before.iter().map(|each| each.label())));
         match layer.and_then(|layer| Some((layer, layer.jwt.as_ref()?))) {
             Some((layer, tokens)) => {
-                let mutations = removing(jwt::claim_headers(tokens));
+                let mutations = removing(tokens.claim_headers());
                 set(CLAIMS, canonical::pack(&HeaderMutationPerRoute { mutations }));
                 set(JWT, jwt::on_route(layer, tokens));
             }

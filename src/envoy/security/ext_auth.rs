@@ -15,7 +15,6 @@ use envoy_types::pb::{
     google::protobuf::Any,
 };
 
-use super::jwt;
 use crate::{
     envoy::{canonical, proto, scope::Scope},
     model::security::{AuthProtocol, ExtAuth, Security},
@@ -81,16 +80,8 @@ pub fn on_route(external: &ExtAuth) -> Option<Any> {
 /// The headers that a backend takes for the service's word, but that the service never sees. When it does not
 /// set one, the client's own would get through.
 pub fn forgeable<'a>(policy: &'a Security, external: &'a ExtAuth) -> impl Iterator<Item = &'a String> {
-    let trusted = match &external.protocol {
-        AuthProtocol::Http { backend_headers, .. } => &backend_headers[..],
-        AuthProtocol::Grpc { .. } => &[],
-    };
-    let claims = policy.jwt.iter().flat_map(jwt::claim_headers);
-    let set_before = claims
-        .chain(policy.api_keys.iter().flat_map(|keys| &keys.client_header))
-        .chain(policy.basic.iter().flat_map(|basic| &basic.user_header));
-    let spared: Vec<_> = set_before.chain(&external.request_headers).collect();
-    trusted.iter().filter(move |name| *name != "authorization" && !spared.contains(name))
+    let spared: Vec<_> = policy.identity_headers().chain(&external.request_headers).collect();
+    external.backend_headers().iter().filter(move |name| *name != "authorization" && !spared.contains(name))
 }
 
 fn names(headers: &[String]) -> Option<ListStringMatcher> {

@@ -40,10 +40,6 @@ pub fn on_route(layer: &Layer, jwt: &Jwt) -> Any {
     canonical::pack(&PerRouteConfig { requirement_specifier: Some(name) })
 }
 
-pub fn claim_headers(jwt: &Jwt) -> impl Iterator<Item = &String> {
-    jwt.providers.iter().flat_map(|provider| &provider.claim_headers).map(|(_, header)| header)
-}
-
 pub fn filter(scope: Scope, layers: &[&Layer]) -> Option<Any> {
     let mut filter = JwtAuthentication::default();
     for (layer, jwt) in layers.iter().filter_map(|layer| Some((layer, layer.jwt.as_ref()?))) {

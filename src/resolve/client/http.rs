@@ -98,7 +98,7 @@ fn header_settings(spec: &HeaderSettings) -> Result<Headers, Fault> {
             .or((spec.preserve_x_request_id == Some(true)).then_some(RequestId::PreserveOrGenerate)),
         early: edits(&spec.early_request_headers).at("earlyRequestHeaders")?,
         late: edits(&spec.late_response_headers).at("lateResponseHeaders")?,
-        strips_host_dot: spec.host.as_ref().and_then(|host| host.strip_trailing_host_dot) == Some(true),
+        keeps_host_dot: spec.host.as_ref().and_then(|host| host.strip_trailing_host_dot) == Some(false),
         max_kib: max_bytes.map(|bytes| bytes.div_ceil(1 << 10)),
     })
 }

@@ -10,6 +10,7 @@ use crate::{
     },
     model::{
         http::Path,
+        respellings::Respellings,
         security::{AccessRule, Authorization, Condition},
     },
     resolve::{
@@ -137,7 +138,12 @@ pub fn size(authorization: &Authorization) -> usize {
     // A rule that denies is repeated once for each halving of the list.
     let repeats = authorization.rules.len().max(1).ilog2() as usize + 1;
     let rule = |rule: &AccessRule| {
-        rule.conditions.iter().map(condition).sum::<usize>() * if rule.allows { 1 } else { repeats }
+        let respelt = rule.conditions.iter().filter_map(|condition| match condition {
+            Condition::Path(path) if !rule.allows => Some(Respellings::of(path)?.size() * 16),
+            _ => None,
+        });
+        rule.conditions.iter().map(condition).chain(respelt).sum::<usize>()
+            * if rule.allows { 1 } else { repeats }
     };
     authorization.rules.iter().map(rule).sum()
 }

@@ -55,16 +55,16 @@ async fn headers(harbour: &Harbour<'_>) {
         .await;
     };
     passes(true, false).await;
-    answers(site, dotted, 404).await;
+    answers(site, dotted, 200).await;
     answers(site, large, 200).await;
 
     site.set(json!({"headers": {
         "withUnderscoresAction": "DropHeader", "enableEnvoyHeaders": true,
-        "host": {"stripTrailingHostDot": true}, "maxRequestHeaderLimit": 2000,
+        "host": {"stripTrailingHostDot": false}, "maxRequestHeaderLimit": 2000,
     }}))
     .await;
     passes(false, true).await;
-    answers(site, dotted, 200).await;
+    answers(site, dotted, 404).await;
     answers(site, large, 431).await;
     site.set(json!({"headers": {"withUnderscoresAction": "RejectRequest"}})).await;
     answers(site, underscore, 400).await;

@@ -1,6 +1,7 @@
 //! No spelling of a request passes a guard, and no valid edit refuses a valid request.
 
 mod edits;
+mod spellings;
 
 use berth_testbed::{Objects, Value, http_route, json};
 

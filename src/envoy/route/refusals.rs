@@ -1,0 +1,43 @@
+//! The routes that answer 400 to what [`crate::model::respellings`] describes.
+
+use envoy_types::pb::envoy::{
+    config::route::v3::{self as pb, route_match::PathSpecifier},
+    r#type::matcher::v3::string_matcher::MatchPattern::{self, Contains, SafeRegex},
+};
+
+use super::{catch_all, matcher};
+use crate::{
+    envoy::proto,
+    model::{
+        http::Entry,
+        respellings::{AMBIGUOUS_HOST, PARENT_SEGMENT, Respellings},
+    },
+};
+
+const STATUS: u32 = 400;
+
+/// It follows the entry's own routes, which take the proper spelling.
+pub(super) fn respelt(name: &str, entry: &Entry) -> Option<pb::Route> {
+    let Respellings { path, sign } = Respellings::of_entry(entry)?;
+    let path = PathSpecifier::SafeRegex(proto::regex(&path));
+    let mut matcher = matcher::route_match(path, &entry.matcher, entry.rule.grpc);
+    let sign = sign.map(|sign| proto::pattern(SafeRegex(proto::regex(&sign))));
+    matcher.headers.extend(sign.map(|sign| matcher::header(":path", sign)));
+    Some(pb::Route { r#match: Some(matcher), ..catch_all(name, STATUS) })
+}
+
+/// It comes first in a virtual host with a wildcard, which gets what misses the others.
+pub fn ambiguous_host() -> pb::Route {
+    by_header("ambiguous-host", ":authority", SafeRegex(proto::regex(AMBIGUOUS_HOST)))
+}
+
+/// It comes first in a virtual host that has a guarded rule.
+pub fn parent_segment() -> pb::Route {
+    by_header("ambiguous-path", ":path", Contains(PARENT_SEGMENT.into()))
+}
+
+fn by_header(name: &str, header: &str, pattern: MatchPattern) -> pb::Route {
+    let mut route = catch_all(name, STATUS);
+    route.r#match.get_or_insert_default().headers.push(matcher::header(header, proto::pattern(pattern)));
+    route
+}

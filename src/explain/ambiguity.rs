@@ -1,0 +1,52 @@
+//! A request and the matches of its hostname in; the refusal of a spelling that could pass a guard out.
+
+use super::{
+    Answer,
+    arrival::{Arrived, refusal},
+    matching, pattern,
+};
+use crate::model::{
+    Route,
+    http::{Entry, Match, Path},
+    respellings::{AMBIGUOUS_HOST, PARENT_SEGMENT, Respellings},
+};
+
+pub(super) fn before_any_rule<'a>(
+    mut entries: impl ExactSizeIterator<Item = &'a Entry>,
+    request: &Arrived,
+) -> Result<(), Answer> {
+    if entries.len() > 0 && pattern::matches(AMBIGUOUS_HOST, &request.authority) == Some(true) {
+        return Err(refusal(
+            400,
+            "a backend may read the Host as another: it has two ports, a user or a final dot",
+        ));
+    }
+    if request.target().contains(PARENT_SEGMENT) && entries.any(|entry| entry.rule.may_refuse()) {
+        let because = format!("the host has a guarded rule, to which a backend may follow {PARENT_SEGMENT}");
+        return Err(refusal(400, because));
+    }
+    Ok(())
+}
+
+/// For an entry that the request does not match.
+pub(super) fn after_rule(route: &Route, entry: &Entry, request: &Arrived) -> Result<(), Answer> {
+    // Compiling an expression is slow, and nearly every path is without these.
+    let may_be_respelt = request.path.contains([';', '%']) || request.path.contains("//");
+    let is_escaped = matches!(&entry.matcher.path, Path::Exact(text) | Path::Prefix(text) if text.contains('%') || text.contains("//"));
+    let Some(Respellings { path, sign }) =
+        Respellings::of_entry(entry).filter(|_| may_be_respelt || is_escaped)
+    else {
+        return Ok(());
+    };
+    let any_path = Match { path: Path::Prefix(String::new()), ..entry.matcher.clone() };
+    if [path].iter().chain(&sign).all(|each| pattern::matches(each, &request.path) == Some(true))
+        && matching::failures(&Entry { matcher: any_path, ..entry.clone() }, request).is_empty()
+    {
+        let wanted = matching::describe(&entry.matcher);
+        return Err(refusal(
+            400,
+            format!("a backend may read the path as {wanted}, which {} guards", route.name),
+        ));
+    }
+    Ok(())
+}

@@ -1,0 +1,147 @@
+//! Names of headers in; regular expressions for the other names that a backend may take for them out.
+//!
+//! CGI, WSGI, PHP and Rack read `x-user`, `x_user` and often `x.user` as one variable. So wherever a header is set,
+//! removed or judged, a client's headers that differ from it only in punctuation are removed.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{
+    client::{ClientAddress, Http},
+    http::{Filters, HeaderAction, HeaderEdit, Rule},
+    security::{AuthProtocol, Security},
+};
+
+/// Those that Envoy sets or removes on every request.
+const ENVOYS_OWN: [&str; 8] = [
+    "x-envoy-external-address",
+    "x-envoy-internal",
+    "x-envoy-original-host",
+    "x-envoy-original-path",
+    "x-forwarded-client-cert",
+    "x-forwarded-for",
+    "x-forwarded-proto",
+    "x-request-id",
+];
+
+/// All that a name may have, and a class for it that leaves out the colon of a pseudo-header.
+const PUNCTUATION: &str = "!#$%&'*+-.^_`|~";
+const ANY_PUNCTUATION: &str = "[!-.^-`|~]";
+/// A name with any punctuation but hyphens.
+const UNCONVENTIONAL: &str = ".*[!-,.^-`|~].*";
+/// In bytes, which keeps an expression far below the largest program that Envoy takes.
+const LONGEST: usize = 8192;
+
+/// For every request.
+pub fn of_envoys_headers() -> Vec<String> {
+    patterns(ENVOYS_OWN)
+}
+
+/// For a request as it arrives at a listener that has a ClientTrafficPolicy.
+pub fn of_listener(http: &Http) -> Vec<String> {
+    let address = match &http.address {
+        Some(ClientAddress::Header { name, .. }) => Some(name.as_str()),
+        _ => None,
+    };
+    patterns(replaced(&http.headers.early.always).chain(address))
+}
+
+/// For a request as it leaves for a backend, before `filters` apply.
+pub fn of_rule(rule: &Rule, filters: &Filters) -> Vec<String> {
+    let layers = || rule.policies.security.iter().map(|layer| &layer.value);
+    let named = || layers().flat_map(Security::trusted_headers);
+    // A gRPC service does not say which headers it sets, so any could have an alias. A policy that itself names
+    // an unconventional header needs such names to pass, and so does gRPC's metadata.
+    let mut services = layers().filter_map(|layer| layer.external.as_ref());
+    let sent = services.clone().flat_map(|service| &service.request_headers).map(String::as_str);
+    if services.any(|service| matches!(service.protocol, AuthProtocol::Grpc { .. }))
+        && !rule.grpc
+        && !named().chain(sent).any(|name| name.contains(|c| c != '-' && PUNCTUATION.contains(c)))
+    {
+        return vec![UNCONVENTIONAL.into()];
+    }
+    patterns(named().chain(replaced(&filters.request_headers)))
+}
+
+/// `add` keeps the client's value, so an alias gains the client nothing.
+fn replaced(edits: &[HeaderEdit]) -> impl Iterator<Item = &str> {
+    edits.iter().filter(|edit| !matches!(edit.action, HeaderAction::Add(_))).map(|edit| edit.name.as_str())
+}
+
+/// None of them matches any of the `names` themselves, unless that would take more than [`LONGEST`].
+fn patterns<'a>(names: impl IntoIterator<Item = &'a str>) -> Vec<String> {
+    let is_mark = |c| PUNCTUATION.contains(c);
+    let mut alike: BTreeMap<Vec<&str>, BTreeSet<Vec<char>>> = BTreeMap::new();
+    for name in names.into_iter().filter(|name| name.contains(is_mark)) {
+        let marks = name.chars().filter(|c| is_mark(*c)).collect();
+        alike.entry(name.split(is_mark).collect()).or_default().insert(marks);
+    }
+    let mut joined: Vec<String> = Vec::new();
+    for (words, marks) in &alike {
+        let Some(rest) = unlisted(&words[1..], &marks.iter().map(Vec::as_slice).collect()) else { continue };
+        let pattern = [words[0], &if rest.len() > LONGEST { any(&words[1..]) } else { rest }].concat();
+        match joined.last_mut().filter(|last| last.len() + pattern.len() < LONGEST) {
+            Some(last) => last.extend(["|", &pattern]),
+            None => joined.push(pattern),
+        }
+    }
+    joined
+}
+
+/// The words, with any mark before each.
+fn any(words: &[&str]) -> String {
+    words.iter().flat_map(|word| [ANY_PUNCTUATION, word]).collect()
+}
+
+/// The words, with a mark before each, in any sequence but the `listed`. RE2 has no negation, and halving the
+/// words keeps the expression from growing with the square of their number.
+fn unlisted(words: &[&str], listed: &BTreeSet<&[char]>) -> Option<String> {
+    if let [word] = words {
+        let others = PUNCTUATION.chars().filter(|mark| !listed.contains(&[*mark][..]));
+        let class = regex_syntax::escape(&others.collect::<String>());
+        return (!class.is_empty()).then(|| format!("[{class}]{word}"));
+    }
+    let (early, late) = words.split_at(words.len() / 2);
+    let mut by_start: BTreeMap<&[char], BTreeSet<&[char]>> = BTreeMap::new();
+    for (start, end) in listed.iter().map(|marks| marks.split_at(early.len())) {
+        by_start.entry(start).or_default().insert(end);
+    }
+    let differs_early = unlisted(early, &by_start.keys().copied().collect()).map(|start| start + &any(late));
+    let differs_late = by_start.iter().filter_map(|(start, ends)| {
+        let start: String = start.iter().zip(early).map(|(mark, word)| format!("{mark}{word}")).collect();
+        Some(regex_syntax::escape(&start) + &unlisted(late, ends)?)
+    });
+    let ways: Vec<_> = differs_early.into_iter().chain(differs_late).collect();
+    (!ways.is_empty()).then(|| format!("(?:{})", ways.join("|")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_spelling_is_matched_but_those_that_are_listed() {
+        let listed = ["a-b-c-d", "a-b_c-d", "a.b-c|d", "_path", "plain"];
+        let whole = regex::Regex::new(&format!("^(?:{})$", patterns(listed).join("|"))).unwrap();
+        let spell =
+            |start: &str, word| PUNCTUATION.chars().map(|mark| format!("{start}{mark}{word}")).collect();
+        let names = ["b", "c", "d"].iter().fold(vec!["a".to_owned()], |starts, word| {
+            starts.iter().flat_map(|start| -> Vec<_> { spell(start, word) }).collect()
+        });
+        assert_eq!(names.len(), 15 * 15 * 15);
+        for name in names {
+            assert_eq!(whole.is_match(&name), !listed.contains(&&*name), "{name}");
+        }
+        assert!(whole.is_match("-path"));
+        assert!(![":path", "plain", "a_b_c", "a_b_c_de", "a_bxc_d"].iter().any(|name| whole.is_match(name)));
+    }
+
+    #[test]
+    fn the_longest_and_most_numerous_names_give_expressions_of_a_bounded_size() {
+        let spelt =
+            |number: usize| -> String { (0..256).map(|at| ['-', '_'][number >> (at % 8) & 1]).collect() };
+        let names: Vec<_> =
+            (0..256).flat_map(|number| [spelt(number), format!("{number}{}", spelt(0))]).collect();
+        let patterns = patterns(names.iter().map(String::as_str));
+        assert!(patterns.iter().all(|pattern| pattern.len() <= LONGEST + 256));
+    }
+}
