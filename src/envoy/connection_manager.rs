@@ -25,7 +25,7 @@ use super::{
 };
 use crate::{
     key::ListenerPort,
-    model::{self, ClientValidation, Listener},
+    model::{ClientValidation, Listener, aliases::OF_ENVOYS_HEADERS},
 };
 
 pub const CORS_FILTER: &str = "envoy.filters.http.cors";
@@ -66,7 +66,7 @@ pub fn connection_manager(
         strip_trailing_host_dot: true,
         path_with_escaped_slashes_action: PathWithEscapedSlashesAction::UnescapeAndRedirect.into(),
         early_header_mutation_extensions: Vec::from_iter(aliases::on_arrival(
-            &model::aliases::of_envoys_headers(),
+            &[OF_ENVOYS_HEADERS.into()],
             Vec::new(),
         )),
         access_log: access_log::access_logs(scope, port, access_log::HTTP),

@@ -98,8 +98,8 @@ impl VirtualHosts {
         let matches = Matches::new(&listener);
         let prefix = context.scope.virtual_host(ListenerPort::tcp(context.origin.port), "");
 
-        let [ambiguous_host, parent_segment] =
-            [refusals::ambiguous_host(), refusals::parent_segment()].map(|route| canonical::encode(&route));
+        let [ambiguous_host, ambiguous_path] =
+            [refusals::ambiguous_host(), refusals::ambiguous_path()].map(|route| canonical::encode(&route));
 
         let mut kept = std::mem::take(&mut self.hosts);
         kept.retain(|(hostname, _)| !is_stale(hostname));
@@ -124,7 +124,7 @@ impl VirtualHosts {
             }
             if matches.of(hostname).any(|at| listener.routes[at.route].entries()[at.entry].rule.may_refuse())
             {
-                canonical::append(&mut host, ROUTES, &parent_segment);
+                canonical::append(&mut host, ROUTES, &ambiguous_path);
             }
             for position in matches.of(hostname) {
                 host.extend_from_slice(&encoded[position.route][position.entry]);

@@ -8,7 +8,7 @@ use super::{
 use crate::model::{
     Route,
     http::{Entry, Match, Path},
-    respellings::{AMBIGUOUS_HOST, PARENT_SEGMENT, Respellings},
+    respellings::{AMBIGUOUS_HOST, AMBIGUOUS_PATH, Respellings},
 };
 
 pub(super) fn before_any_rule<'a>(
@@ -21,25 +21,26 @@ pub(super) fn before_any_rule<'a>(
             "a backend may read the Host as another: it has two ports, a user or a final dot",
         ));
     }
-    if request.target().contains(PARENT_SEGMENT) && entries.any(|entry| entry.rule.may_refuse()) {
-        let because = format!("the host has a guarded rule, to which a backend may follow {PARENT_SEGMENT}");
-        return Err(refusal(400, because));
+    if pattern::matches(AMBIGUOUS_PATH, &request.target()) == Some(true)
+        && entries.any(|entry| entry.rule.may_refuse())
+    {
+        return Err(refusal(
+            400,
+            "the host has a guarded rule, and a backend may drop a segment that is only dots and parameters",
+        ));
     }
     Ok(())
 }
 
 /// For an entry that the request does not match.
 pub(super) fn after_rule(route: &Route, entry: &Entry, request: &Arrived) -> Result<(), Answer> {
-    // Compiling an expression is slow, and nearly every path is without these.
-    let may_be_respelt = request.path.contains([';', '%']) || request.path.contains("//");
-    let is_escaped = matches!(&entry.matcher.path, Path::Exact(text) | Path::Prefix(text) if text.contains('%') || text.contains("//"));
-    let Some(Respellings { path, sign }) =
-        Respellings::of_entry(entry).filter(|_| may_be_respelt || is_escaped)
-    else {
-        return Ok(());
-    };
+    // Compiling an expression is slow, and few requests or matches have these.
+    let is_escaped =
+        matches!(&entry.matcher.path, Path::Exact(text) | Path::Prefix(text) if text.contains('%'));
+    let may_be_respelt = is_escaped || request.path.contains([';', '%']);
+    let Some(respellings) = Respellings::of_entry(entry).filter(|_| may_be_respelt) else { return Ok(()) };
     let any_path = Match { path: Path::Prefix(String::new()), ..entry.matcher.clone() };
-    if [path].iter().chain(&sign).all(|each| pattern::matches(each, &request.path) == Some(true))
+    if pattern::matches(&respellings.pattern, &request.path) == Some(true)
         && matching::failures(&Entry { matcher: any_path, ..entry.clone() }, request).is_empty()
     {
         let wanted = matching::describe(&entry.matcher);

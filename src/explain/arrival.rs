@@ -2,7 +2,8 @@
 
 use super::{Answer, Request, pattern};
 use crate::model::{
-    Hostname, Listener, Protocol, aliases,
+    Hostname, Listener, Protocol,
+    aliases::{Aliases, OF_ENVOYS_HEADERS},
     client::{ClientAddress, EscapedSlashes, Http, Underscores},
     http::{HeaderAction, HeaderEdit},
 };
@@ -108,7 +109,7 @@ fn headers(http: &Http, listener: &Listener, request: &Request) -> Result<Vec<(S
         (Some(Underscores::DropHeader), _) => headers.retain(|(name, _)| !name.contains('_')),
         _ => {}
     }
-    let aliases = [aliases::of_envoys_headers(), aliases::of_listener(http)].concat();
+    let aliases = [vec![OF_ENVOYS_HEADERS.into()], Aliases::of_listener(http).patterns()].concat();
     headers.retain(|(name, _)| aliases.iter().all(|alias| pattern::matches(alias, name) != Some(true)));
     let has = |headers: &[(String, String)], name: &str| headers.iter().any(|(held, _)| held == name);
     let early = &http.headers.early;

@@ -11,17 +11,12 @@ use super::{
     security::{AuthProtocol, Security},
 };
 
-/// Those that Envoy sets or removes on every request.
-const ENVOYS_OWN: [&str; 8] = [
-    "x-envoy-external-address",
-    "x-envoy-internal",
-    "x-envoy-original-host",
-    "x-envoy-original-path",
-    "x-forwarded-client-cert",
-    "x-forwarded-for",
-    "x-forwarded-proto",
-    "x-request-id",
-];
+/// For every request: `x-request-id`, `x-forwarded-*` and `x-envoy-*` with any punctuation but hyphens. Every
+/// connection manager compiles it, and to name each header that Envoy sets or removes would take six times the memory.
+pub const OF_ENVOYS_HEADERS: &str = concat!(
+    "x[!-,.^-`|~](?:(?:envoy|forwarded)[!-.^-`|~].*|request[!-.^-`|~]id)|",
+    "x-(?:(?:envoy|forwarded)(?:-.*)?[!-,.^-`|~].*|request[!-,.^-`|~]id)"
+);
 
 /// All that a name may have, and a class for it that leaves out the colon of a pseudo-header.
 const PUNCTUATION: &str = "!#$%&'*+-.^_`|~";
@@ -31,35 +26,55 @@ const UNCONVENTIONAL: &str = ".*[!-,.^-`|~].*";
 /// In bytes, which keeps an expression far below the largest program that Envoy takes.
 const LONGEST: usize = 8192;
 
-/// For every request.
-pub fn of_envoys_headers() -> Vec<String> {
-    patterns(ENVOYS_OWN)
+/// The headers whose aliases are removed at one place.
+pub struct Aliases<'a> {
+    of: Vec<&'a str>,
+    /// They are not known, so any unconventional name may be an alias.
+    of_any: bool,
 }
 
-/// For a request as it arrives at a listener that has a ClientTrafficPolicy.
-pub fn of_listener(http: &Http) -> Vec<String> {
-    let address = match &http.address {
-        Some(ClientAddress::Header { name, .. }) => Some(name.as_str()),
-        _ => None,
-    };
-    patterns(replaced(&http.headers.early.always).chain(address))
-}
-
-/// For a request as it leaves for a backend, before `filters` apply.
-pub fn of_rule(rule: &Rule, filters: &Filters) -> Vec<String> {
-    let layers = || rule.policies.security.iter().map(|layer| &layer.value);
-    let named = || layers().flat_map(Security::trusted_headers);
-    // A gRPC service does not say which headers it sets, so any could have an alias. A policy that itself names
-    // an unconventional header needs such names to pass, and so does gRPC's metadata.
-    let mut services = layers().filter_map(|layer| layer.external.as_ref());
-    let sent = services.clone().flat_map(|service| &service.request_headers).map(String::as_str);
-    if services.any(|service| matches!(service.protocol, AuthProtocol::Grpc { .. }))
-        && !rule.grpc
-        && !named().chain(sent).any(|name| name.contains(|c| c != '-' && PUNCTUATION.contains(c)))
-    {
-        return vec![UNCONVENTIONAL.into()];
+impl<'a> Aliases<'a> {
+    /// For a request as it arrives at a listener that has a ClientTrafficPolicy.
+    pub fn of_listener(http: &'a Http) -> Self {
+        let address = match &http.address {
+            Some(ClientAddress::Header { name, .. }) => Some(name.as_str()),
+            _ => None,
+        };
+        Self { of: replaced(&http.headers.early.always).chain(address).collect(), of_any: false }
     }
-    patterns(named().chain(replaced(&filters.request_headers)))
+
+    /// For a request as it leaves for a backend, before `filters` apply.
+    pub fn of_rule(rule: &'a Rule, filters: &'a Filters) -> Self {
+        let layers = || rule.policies.security.iter().map(|layer| &layer.value);
+        let named = || layers().flat_map(Security::trusted_headers);
+        // A gRPC service does not say which headers it sets. But a policy that itself names an unconventional
+        // header needs such names to pass, and so does gRPC's metadata.
+        let mut services = layers().filter_map(|layer| layer.external.as_ref());
+        let sent = services.clone().flat_map(|service| &service.request_headers).map(String::as_str);
+        let of_any = services.any(|service| matches!(service.protocol, AuthProtocol::Grpc { .. }))
+            && !rule.grpc
+            && !named().chain(sent).any(|name| name.contains(|c| c != '-' && is_mark(c)));
+        Self { of: named().chain(replaced(&filters.request_headers)).collect(), of_any }
+    }
+
+    /// Regular expressions of RE2, each for whole names.
+    pub fn patterns(&self) -> Vec<String> {
+        if self.of_any { vec![UNCONVENTIONAL.into()] } else { patterns(self.of.iter().copied()) }
+    }
+
+    /// About how many bytes those have, without making them.
+    pub fn size(&self) -> usize {
+        let one = |name: &&str| {
+            let marks = name.matches(is_mark).count();
+            let copies = marks.checked_ilog2().map_or(0, |halvings| halvings as usize + 1);
+            (name.len() + marks * ANY_PUNCTUATION.len()) * copies + marks * 2 * PUNCTUATION.len()
+        };
+        if self.of_any { UNCONVENTIONAL.len() } else { self.of.iter().map(one).sum() }
+    }
+}
+
+fn is_mark(character: char) -> bool {
+    PUNCTUATION.contains(character)
 }
 
 /// `add` keeps the client's value, so an alias gains the client nothing.
@@ -69,7 +84,6 @@ fn replaced(edits: &[HeaderEdit]) -> impl Iterator<Item = &str> {
 
 /// None of them matches any of the `names` themselves, unless that would take more than [`LONGEST`].
 fn patterns<'a>(names: impl IntoIterator<Item = &'a str>) -> Vec<String> {
-    let is_mark = |c| PUNCTUATION.contains(c);
     let mut alike: BTreeMap<Vec<&str>, BTreeSet<Vec<char>>> = BTreeMap::new();
     for name in names.into_iter().filter(|name| name.contains(is_mark)) {
         let marks = name.chars().filter(|c| is_mark(*c)).collect();

@@ -8,17 +8,14 @@ use regex_syntax::hir::literal::Extractor;
 
 use super::http::{Entry, Path, Rule};
 
-/// What is left of `/%2e%2e;` when Envoy has normalised it, by which any path can lead to any other.
-pub const PARENT_SEGMENT: &str = "/..;";
+/// A path, with any query, in which a segment is `..`, `.` or empty once its parameters are dropped, so that it can
+/// lead to any other. Envoy leaves the first of `/%2e%2e;`. A last empty one, as in `/;jsessionid=1`, is harmless.
+pub const AMBIGUOUS_PATH: &str = r"[^?]*/(?:\.\.?;|;[^/?]*/).*";
 
 /// A `Host` that matches no hostname, but of which a backend may make one: it has two ports or a user, or still
 /// ends in a dot.
 pub const AMBIGUOUS_HOST: &str = r"[^\[].*:.*:.*|.*@.*|[^:]*\.(?::.*)?";
 
-/// Slashes, with the segments between them that hold nothing but parameters.
-const SLASHES: &str = r"(?:(?:/|%2[Ff])(?:\.?;[^/]*)?)+";
-const PARAMETERS: &str = "(?:;[^/]*)?";
-const BENEATH: &str = "(?:(?:/|%2[Ff]).*)?";
 /// How much of a path is spelt out, which bounds the expression.
 const LONGEST: usize = 256;
 
@@ -30,12 +27,13 @@ impl Rule {
     }
 }
 
-/// Regular expressions of RE2, both of which match such a spelling.
+/// Parameters on any segment that the path starts with are enough. So the first expression that reads a long
+/// parameter matches, and a request cannot have each of a host's guarded rules read it.
 pub struct Respellings {
-    /// For the path. It matches the proper spelling too.
-    pub path: String,
-    /// For the path, with or without the query. It is there if `path` spells out only the start of the match.
-    pub sign: Option<String>,
+    /// A regular expression of RE2 for a whole path. It may match the proper spelling too.
+    pub pattern: String,
+    /// If the match cannot be spelt out: the start of the paths that `pattern` searches to their end.
+    pub searched: Option<String>,
 }
 
 impl Respellings {
@@ -46,32 +44,31 @@ impl Respellings {
 
     /// `None` if it matches every path.
     pub fn of(path: &Path) -> Option<Self> {
-        let whole = |path: String| Self { path, sign: None };
+        let whole = |text, rest| Self { pattern: segments(text, rest), searched: None };
         Some(match path {
             Path::Prefix(prefix) if prefix.is_empty() => return None,
             Path::Exact(text) | Path::Prefix(text) if text.len() > LONGEST => Self::beneath(text, "[;%]"),
-            Path::Prefix(prefix) => whole(segments(prefix) + BENEATH),
-            Path::Exact(text) => whole(segments(text) + if text.ends_with('/') { SLASHES } else { "" }),
+            Path::Prefix(prefix) => whole(prefix, "/.*|"),
+            Path::Exact(text) => whole(text, ""),
             Path::Regex(regex) => {
                 let literal = regex.pattern.replace("(?:", "(").replace("(?i:", "(");
                 let reserved = b"!&',:=@".iter().filter(|byte| literal.as_bytes().contains(byte));
-                let signs: String = reserved.map(|byte| format!("|(?i:%{byte:02x})")).collect();
-                Self::beneath(&literal_start(&regex.pattern), &format!(";{signs}"))
+                let escapes: String = reserved.map(|byte| format!("|(?i:%{byte:02x})")).collect();
+                Self::beneath(&literal_start(&regex.pattern), &format!(";{escapes}"))
             }
         })
     }
 
-    /// The paths that have a `sign`, and start with the whole segments of `start`.
+    /// The paths that have a `sign` after those whole segments of `start` that have but one spelling.
     fn beneath(start: &str, sign: &str) -> Self {
-        let start = &start[..start.floor_char_boundary(LONGEST)];
-        let directory = start.rsplit_once('/').map_or("", |(directory, _)| directory);
-        Self { path: segments(directory) + BENEATH, sign: Some(format!("[^?]*(?:{sign}).*")) }
+        let plain = start.bytes().take(LONGEST).take_while(|byte| *byte == b'/' || is_unreserved(*byte));
+        let directory = start[..plain.count()].rsplit_once('/').map_or("", |(directory, _)| directory);
+        Self { pattern: segments(directory, &format!("/.*(?:{sign}).*")), searched: Some(directory.into()) }
     }
+}
 
-    /// The bytes of its expressions.
-    pub fn size(&self) -> usize {
-        self.path.len() + self.sign.as_ref().map_or(0, String::len)
-    }
+fn is_unreserved(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || b"-._~".contains(&byte)
 }
 
 /// What every match of the expression starts with, as far as that can be told.
@@ -81,9 +78,10 @@ fn literal_start(pattern: &str) -> String {
     String::from_utf8_lossy(start.unwrap_or_default()).into_owned()
 }
 
-fn segments(path: &str) -> String {
-    let named = path.split('/').filter(|segment| !segment.is_empty());
-    named.map(|segment| [SLASHES, &characters(segment), PARAMETERS].concat()).collect()
+fn segments(path: &str, rest: &str) -> String {
+    let segments = path.split('/').skip(1);
+    let opened: String = segments.clone().map(|segment| format!("/{}(?:;.*|", characters(segment))).collect();
+    [&opened, rest, &")".repeat(segments.count())].concat()
 }
 
 fn characters(segment: &str) -> String {
@@ -96,7 +94,7 @@ fn characters(segment: &str) -> String {
         rest = &after[if escaped.is_some() { 2 } else { 0 }..];
         let plain = regex_syntax::escape(&char::from(byte).to_string());
         pattern += &match byte {
-            _ if byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) => plain,
+            _ if is_unreserved(byte) => plain,
             _ if byte.is_ascii_graphic() => format!("(?:{plain}|(?i:%{byte:02x}))"),
             _ => format!("(?i:%{byte:02x})"),
         };

@@ -37,7 +37,8 @@ use crate::{
         route::{aliases, headers},
     },
     model::{
-        self, Listener,
+        Listener,
+        aliases::Aliases,
         client::{
             CertDetail, Client, ClientAddress, Edits, EscapedSlashes, ForwardMode, Http, RequestId,
             Underscores,
@@ -169,7 +170,7 @@ fn request_headers(http: &Http, manager: &mut HttpConnectionManager) {
         .collect();
     manager
         .early_header_mutation_extensions
-        .extend(aliases::on_arrival(&model::aliases::of_listener(http), mutations));
+        .extend(aliases::on_arrival(&Aliases::of_listener(http).patterns(), mutations));
 }
 
 /// The first filter is the last to see a response.

@@ -18,7 +18,8 @@ use super::{
     scope::{Scope, stat_name},
 };
 use crate::model::{
-    self, Route,
+    Route,
+    aliases::Aliases,
     http::{Destination, Entry, Filters, Rule, Scheme, WHOLE},
 };
 
@@ -45,7 +46,7 @@ pub fn routes(scope: Scope, origin: Origin, route: &Route, entry: &Entry) -> Vec
     for branch in branches(&entry.rule) {
         let filters = branch.filters;
         let edit = filters.redirect.as_ref().map_or(&filters.path_rewrite, |redirect| &redirect.path);
-        let aliases = aliases::on_route(&model::aliases::of_rule(&entry.rule, filters));
+        let aliases = aliases::on_route(&Aliases::of_rule(&entry.rule, filters).patterns());
         for (path, edit) in url::paths(&entry.matcher.path, edit.as_ref()) {
             let mut matcher = matcher::route_match(path, &entry.matcher, entry.rule.grpc);
             if branch.draws.end < WHOLE {

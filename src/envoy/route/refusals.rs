@@ -2,7 +2,7 @@
 
 use envoy_types::pb::envoy::{
     config::route::v3::{self as pb, route_match::PathSpecifier},
-    r#type::matcher::v3::string_matcher::MatchPattern::{self, Contains, SafeRegex},
+    r#type::matcher::v3::string_matcher::MatchPattern::SafeRegex,
 };
 
 use super::{catch_all, matcher};
@@ -10,7 +10,7 @@ use crate::{
     envoy::proto,
     model::{
         http::Entry,
-        respellings::{AMBIGUOUS_HOST, PARENT_SEGMENT, Respellings},
+        respellings::{AMBIGUOUS_HOST, AMBIGUOUS_PATH, Respellings},
     },
 };
 
@@ -18,25 +18,23 @@ const STATUS: u32 = 400;
 
 /// It follows the entry's own routes, which take the proper spelling.
 pub(super) fn respelt(name: &str, entry: &Entry) -> Option<pb::Route> {
-    let Respellings { path, sign } = Respellings::of_entry(entry)?;
-    let path = PathSpecifier::SafeRegex(proto::regex(&path));
-    let mut matcher = matcher::route_match(path, &entry.matcher, entry.rule.grpc);
-    let sign = sign.map(|sign| proto::pattern(SafeRegex(proto::regex(&sign))));
-    matcher.headers.extend(sign.map(|sign| matcher::header(":path", sign)));
+    let path = PathSpecifier::SafeRegex(proto::regex(&Respellings::of_entry(entry)?.pattern));
+    let matcher = matcher::route_match(path, &entry.matcher, entry.rule.grpc);
     Some(pb::Route { r#match: Some(matcher), ..catch_all(name, STATUS) })
 }
 
 /// It comes first in a virtual host with a wildcard, which gets what misses the others.
 pub fn ambiguous_host() -> pb::Route {
-    by_header("ambiguous-host", ":authority", SafeRegex(proto::regex(AMBIGUOUS_HOST)))
+    by_header("ambiguous-host", ":authority", AMBIGUOUS_HOST)
 }
 
 /// It comes first in a virtual host that has a guarded rule.
-pub fn parent_segment() -> pb::Route {
-    by_header("ambiguous-path", ":path", Contains(PARENT_SEGMENT.into()))
+pub fn ambiguous_path() -> pb::Route {
+    by_header("ambiguous-path", ":path", AMBIGUOUS_PATH)
 }
 
-fn by_header(name: &str, header: &str, pattern: MatchPattern) -> pb::Route {
+fn by_header(name: &str, header: &str, pattern: &str) -> pb::Route {
+    let pattern = SafeRegex(proto::regex(pattern));
     let mut route = catch_all(name, STATUS);
     route.r#match.get_or_insert_default().headers.push(matcher::header(header, proto::pattern(pattern)));
     route

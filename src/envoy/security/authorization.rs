@@ -95,9 +95,7 @@ fn condition(layer: &Layer, condition: &Condition, allows: bool) -> Principal {
                 Path::Regex(regex) => path_pattern(&regex.pattern),
             };
             // What a backend may take for the path is denied with it, and not allowed with it.
-            let respelt = Respellings::of(wanted).filter(|_| !allows).map(|Respellings { path, sign }| {
-                all([path].iter().chain(&sign).map(|pattern| path_pattern(pattern)))
-            });
+            let respelt = Respellings::of(wanted).filter(|_| !allows).map(|it| path_pattern(&it.pattern));
             any([proper].into_iter().chain(respelt))
         }
         Condition::Claim { provider, path, is_list, values } => {

@@ -10,8 +10,10 @@ use super::{cost::Cost, work::Work};
 use crate::{
     model::{
         Backend, Certificate, Protocol, Route, Termination, Trust,
+        aliases::Aliases,
         http::{Entry, Filters, HeaderAction, Path, PathEdit, Regex, Text},
         policy::Policies,
+        respellings::Respellings,
     },
     parameters::Parameters,
     resolve::{listener::Listener, policy::Policy, security::verifier_size, traffic},
@@ -41,9 +43,14 @@ mod memory {
     pub const ITEM: usize = 640;
     /// What `ROUTE_FACTOR` would overcharge for each instruction of a regular expression.
     pub const INSTRUCTION_REBATE: usize = 88;
-    pub const PORT: usize = 192 * KIB;
+    pub const PORT: usize = 240 * KIB;
     /// A filter chain with a connection manager and a route table of its own.
-    pub const HTTPS_CHAIN: usize = 112 * KIB;
+    pub const HTTPS_CHAIN: usize = 152 * KIB;
+    /// A regular expression of Berth's own with its automaton, and each byte of it.
+    pub const PATTERN: usize = 4 * KIB;
+    pub const PATTERN_FACTOR: usize = 160;
+    /// The route that refuses an ambiguous host or path.
+    pub const REFUSAL: usize = 14 * KIB;
     pub const STREAM_CHAIN: usize = 26 * KIB;
     pub const TLS_CONTEXT: usize = 24 * KIB;
     /// Each cluster loads its own copy of the system's authorities.
@@ -95,7 +102,13 @@ impl Size {
                 let shares = Cost::new(shares.sum(), memory::ITEM * route.shares().len());
                 Cost::new(encoded::CHAIN, memory::STREAM_CHAIN) + shares
             }
-            entries => entries.iter().map(|each| entry(route, each)).sum(),
+            entries => {
+                let has_wildcard = route.hostnames.iter().any(|name| !name.is_precise() && !name.is_any());
+                let refusals =
+                    usize::from(has_wildcard) + usize::from(entries.iter().any(|it| it.rule.may_refuse()));
+                entries.iter().map(|each| entry(route, each)).sum::<Cost>()
+                    + Cost::new(0, refusals * memory::REFUSAL)
+            }
         };
         let trusts = route.backends.iter().filter_map(|backend| backend.tls.as_ref()?.trust.as_ref());
         let layers = route.entries().iter().flat_map(|entry| &entry.rule.policies.security);
@@ -147,7 +160,8 @@ impl Rates {
 pub fn of_listener(listener: &Listener) -> (Cost, Vec<Shared>) {
     let port = listener.verdict.port;
     let mut all = vec![shared(Role::Other, port.to_string(), 0, memory::PORT)];
-    let mut own = Cost::new(encoded::LISTENER, memory::HOST) + client(listener);
+    let refusal = if listener.hostname.is_precise() { 0 } else { memory::REFUSAL };
+    let mut own = Cost::new(encoded::LISTENER, memory::HOST + refusal) + client(listener);
     if let Protocol::Https(tls) | Protocol::TlsTerminate(tls) = &listener.protocol {
         let pairs = tls.certificates.iter().map(|certificate| {
             shared(Role::Other, certificate.secret.to_string(), pem(certificate), 4 * pem(certificate))
@@ -205,6 +219,7 @@ fn trust(trust: &Trust) -> Shared {
 fn client(listener: &Listener) -> Cost {
     let bytes = listener.client.as_ref().map_or(0, |client| client.size());
     Cost::new(bytes, memory::POLICY_FACTOR * bytes + Work::of_listener(listener).memory)
+        + own_patterns(listener.client.as_ref().map_or(0, |client| Aliases::of_listener(&client.http).size()))
 }
 
 fn cluster(backend: &Backend) -> Shared {
@@ -246,21 +261,28 @@ fn entry(route: &Route, entry: &Entry) -> Cost {
         + values().map(|(name, value)| name.len() + text(value)).sum::<usize>()
         + retry;
     let rebate = memory::INSTRUCTION_REBATE * matcher.regexes().map(|regex| regex.size).sum::<usize>();
-    let common = parsed(bytes, values().count()) + Cost::new(0, memory::ROUTE) - Cost::new(0, rebate)
-        + policies(&rule.policies);
+    let bare = parsed(bytes, values().count()) + Cost::new(0, memory::ROUTE) - Cost::new(0, rebate);
+    let common = bare + policies(&rule.policies);
+    let respelt = Respellings::of_entry(entry).map(|it| bare + own_patterns(it.pattern.len()));
     let backends = rule.destinations.iter().map(|each| backend(each.share.backend.as_deref()));
-    let backends = parsed(backends.sum(), rule.destinations.len().saturating_sub(1));
+    let backends =
+        parsed(backends.sum(), rule.destinations.len().saturating_sub(1)) + respelt.unwrap_or_default();
     let with = |filters: &Filters| {
         let strips_prefix =
             matches!(filters.path_rewrite, Some(PathEdit::Prefix(_))) || filters.redirect.is_some();
         let items = filters.request_headers.len() + filters.response_headers.len() + filters.mirrors.len();
-        (common + parsed(size_of_filters(filters), items)) * if strips_prefix { 2 } else { 1 }
+        let aliases = own_patterns(Aliases::of_rule(rule, filters).size());
+        (common + parsed(size_of_filters(filters), items) + aliases) * if strips_prefix { 2 } else { 1 }
     };
     if rule.destinations.iter().all(|destination| destination.filters.is_none()) {
         return backends + with(&rule.filters);
     }
     backends
         + rule.destinations.iter().map(|each| with(each.filters.as_deref().unwrap_or(&rule.filters))).sum()
+}
+
+fn own_patterns(bytes: usize) -> Cost {
+    Cost::new(bytes, usize::from(bytes > 0) * memory::PATTERN + memory::PATTERN_FACTOR * bytes)
 }
 
 fn parsed(bytes: usize, items: usize) -> Cost {

@@ -13,6 +13,7 @@ use crate::{
         Hostname, Route,
         http::{Path, Regex, Rule, Text},
         policy::TextMatch,
+        respellings::Respellings,
         security::Condition,
         traffic::Selector,
     },
@@ -29,6 +30,8 @@ const LONGEST_TEXT: usize = (HEADER_KIB as usize) << 10;
 const EACH_CALL: usize = 1_000;
 /// Before it tries a pattern on the path, Envoy looks for the query.
 const EACH_PATH: usize = 20_000;
+/// For a small automaton of Berth's own to read the longest text.
+const EACH_SEARCH: usize = 3 * LONGEST_TEXT;
 /// An automaton is built once, and not for each request, so only this part of that time counts.
 const BUILD_DIVISOR: usize = 4;
 /// Working out what one route costs takes about as long as building its automata, and stops here.
@@ -97,6 +100,16 @@ impl Work {
                 meter.add(prefix.len(), prefix, further);
             }
             meter.add(0, &[], if matches!(entry.matcher.path, Path::Regex(_)) { EACH_PATH } else { 0 });
+            // The route that refuses other spellings of the path repeats the rest of the match.
+            if let Some(Respellings { searched, .. }) = Respellings::of_entry(entry) {
+                let values = entry.matcher.headers.iter().chain(&entry.matcher.query);
+                let repeated = meter.all(values.filter_map(|(_, text)| match text {
+                    Text::Regex(pattern) => Some(pattern),
+                    Text::Exact(_) => None,
+                }));
+                meter.add(0, &[], EACH_CALL + repeated);
+                searched.inspect(|start| meter.add(start.len(), start.as_bytes(), EACH_SEARCH));
+            }
             chosen = chosen.max(meter.all(of_rule(&entry.rule)));
         }
         meter.add(CHOSEN, route.name.as_bytes(), chosen);

@@ -139,7 +139,7 @@ pub fn size(authorization: &Authorization) -> usize {
     let repeats = authorization.rules.len().max(1).ilog2() as usize + 1;
     let rule = |rule: &AccessRule| {
         let respelt = rule.conditions.iter().filter_map(|condition| match condition {
-            Condition::Path(path) if !rule.allows => Some(Respellings::of(path)?.size() * 16),
+            Condition::Path(path) if !rule.allows => Some(Respellings::of(path)?.pattern.len() * 16),
             _ => None,
         });
         rule.conditions.iter().map(condition).chain(respelt).sum::<usize>()

@@ -43,6 +43,7 @@ app.test /admin;a=b/users 400
 app.test /;a/admin 400
 app.test /admin/users;a 401
 app.test /administrator;a 200
+app.test /;jsessionid=1?/;/ 200
 app.test /shop;jsessionid=1?admin;a 200
 app.test /v1/all:delete 401
 app.test /v1/all%3adelete 400
@@ -119,8 +120,8 @@ async fn denials(tenant: &Objects, request: &Request) {
     for (host, path, status) in [
         ("a.rules.test", "/a/c;d", 200),
         ("a.rules.test", "/a/b;c", 403),
-        ("a.rules.test", "/a/;c/b/d", 403),
-        ("a.rules.test", "/a;b", 403),
+        ("a.rules.test", "/a/;c/b/d", 400),
+        ("a.rules.test", "/a/b;c/d", 403),
         ("a.rules.test", "/a/%2E.;/c", 400),
         ("NO.rules.test.:80", "/a", 403),
     ] {
