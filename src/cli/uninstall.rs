@@ -17,7 +17,7 @@ use tokio::time::{Instant, sleep};
 use super::access::Access;
 use crate::{
     api::{Kind, condition, kept_parameters},
-    client::{describe, has_code},
+    client::{self, describe, has_code},
     key::ObjectKey,
     lease::{LEADER_LEASE, MEMBER_LABEL},
     names, pki,
@@ -94,7 +94,7 @@ impl Cleaner {
         let (mut all, mut page) = (Vec::new(), ListParams::default().labels(label).limit(500));
         loop {
             let list = match self.api(resource, namespace).list(&page).await {
-                Err(error) if has_code(&error, 404) => return Ok(all),
+                Err(error) if has_code(&error, 404) && !self.is_installed(resource).await => return Ok(all),
                 list => {
                     list.map_err(|error| anyhow!("cannot list {}: {}", resource.plural, describe(&error)))?
                 }
@@ -105,6 +105,11 @@ impl Cleaner {
                 None => return Ok(all),
             }
         }
+    }
+
+    /// Unless discovery says that it is not.
+    async fn is_installed(&self, ApiResource { group, version, plural, .. }: &ApiResource) -> bool {
+        client::is_installed(&self.client, group, &[version], plural).await.unwrap_or(true)
     }
 
     /// A running Berth would put everything back. It is gone once no Lease of its has been renewed for a term.

@@ -1,6 +1,7 @@
 //! The Kubernetes client. In: a cluster's configuration. Out: a client whose calls end in bounded time,
 //! whose answers can always be parsed, and whose writes are never repeated behind the caller's back.
 
+mod discovery;
 mod follow;
 mod reply;
 mod trouble;
@@ -9,6 +10,7 @@ mod write_fault;
 
 use std::{sync::Arc, time::Duration};
 
+pub(crate) use discovery::is_installed;
 pub(crate) use follow::{Objects, follow};
 pub use trouble::Trouble;
 pub(crate) use updates::{RawObject, Relist, Update, log_errors, updates};

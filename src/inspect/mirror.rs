@@ -16,7 +16,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{Scope, objects::Item};
 use crate::{
     api::Kind,
-    client::{RawObject, Relist, Update, describe, has_code, updates},
+    client::{RawObject, Relist, Update, describe, has_code, is_installed, updates},
     key::ObjectKey,
     names,
     provision::fleets::Pod,
@@ -122,6 +122,13 @@ impl Task {
                     Ok(()) | Err(_) => State::Current,
                 };
                 break;
+            }
+            if let (State::NotInstalled, Some(kind)) = (&state, self.source.kind) {
+                match is_installed(&self.client, kind.group(), kind.versions(), kind.plural()).await {
+                    Ok(false) => {}
+                    Ok(true) => state = State::Failed("they are installed, but the answer is 404".into()),
+                    Err(error) => state = State::Failed(describe(&error)),
+                }
             }
             let is_absent = matches!(state, State::NotInstalled | State::Forbidden);
             self.held.send_modify(|held| {

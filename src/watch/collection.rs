@@ -22,7 +22,7 @@ use super::{Event, Settings, manifest::Manifest};
 use crate::{
     api::{Kind, Object, Presence, Scope},
     backoff::Backoff,
-    client::{Trouble, describe, has_code},
+    client::{Trouble, describe, has_code, is_installed},
     key::{ObjectKey, is_object_name},
 };
 
@@ -40,6 +40,8 @@ pub enum WatchError {
     Call(#[from] kube::Error),
     #[error("the API server has no {}.{} at {}; install its CRD", .0.plural(), .0.group(), .0.versions().join(" or "))]
     NotInstalled(Kind),
+    #[error("the API server lists {}.{} as installed, but answers 404 for them", .0.plural(), .0.group())]
+    NotServed(Kind),
     #[error("the watch's resource version has expired")]
     Expired,
     #[error("the watch did not end on time, so it may have stalled")]
@@ -103,8 +105,13 @@ impl Collections {
         }
         let request = self.request(kind, &key.namespace).get(&key.name, &GetParams::default())?;
         match self.client.request(request).await {
-            Err(error) if has_code(&error, 404) => Ok(None),
-            other => Ok(Some(other?)),
+            // A 404 that names no object is about the path, as from a proxy or a server that is starting.
+            Err(kube::Error::Api(status))
+                if status.code == 404 && status.details.as_ref().is_some_and(|it| !it.name.is_empty()) =>
+            {
+                Ok(None)
+            }
+            other => Ok(Some(other.map(|Manifest(object)| object)?)),
         }
     }
 
@@ -135,7 +142,8 @@ impl Collections {
                 }
             }
         }
-        Err(WatchError::NotInstalled(kind))
+        let is_installed = is_installed(&self.client, kind.group(), kind.versions(), kind.plural()).await?;
+        Err(if is_installed { WatchError::NotServed(kind) } else { WatchError::NotInstalled(kind) })
     }
 
     async fn list_at(
