@@ -65,6 +65,8 @@ pub struct State {
     throttle: Throttle,
     /// Gateways that wait for an on-demand object.
     waiting: HashSet<ObjectKey>,
+    /// On-demand objects that were in use before this replica started, and that it has never been able to read.
+    never_read: HashSet<ObjectRef>,
     /// The kinds that are not current, and why.
     behind: BTreeMap<Kind, String>,
     /// Nothing is resolved until every kind has been current, or absence could not be told from ignorance.
@@ -86,6 +88,7 @@ impl State {
             unresolved: FairQueue::default(),
             throttle: Throttle::default(),
             waiting: HashSet::new(),
+            never_read: HashSet::new(),
             behind: Kind::ALL.iter().map(|kind| (*kind, "not listed yet".to_owned())).collect(),
             listed: false,
             synced: false,
@@ -116,6 +119,12 @@ impl State {
                     self.ledger.forget_unseen(unix_time());
                 }
             }
+            // One that has been read before stays as it was read.
+            Event::Unreadable(object, _) if self.translator.index().knows(&object) => {}
+            Event::Unreadable(object, cause) => {
+                self.change(Change::Applied(Box::new(Object::unreadable(object.clone(), cause))));
+                self.never_read.extend((!self.synced).then_some(object));
+            }
             Event::Current(kind) => {
                 self.behind.remove(&kind);
                 self.listed |= self.behind.is_empty();
@@ -130,6 +139,7 @@ impl State {
             Change::Deleted(reference) => (reference.clone(), None),
         };
         self.census.saw(reference.kind);
+        self.never_read.remove(&reference);
         let version = after.map(|object| object.meta.resource_version.clone());
         let cause = Cause { at: Instant::now(), object: reference.clone(), version };
         let before = self.translator.index().object(reference.kind, &reference.key);
@@ -190,6 +200,7 @@ impl State {
         effects.gateways.into_iter().for_each(|key| self.unresolved.push(key.namespace.clone(), key));
         self.unpublished.endpoints.extend(effects.endpoints);
         self.changes.objects.extend(effects.statuses);
+        effects.release.iter().for_each(|object| _ = self.never_read.remove(object));
         self.interests.extend(effects.release.into_iter().map(|object| (object, false)));
         self.interests.extend(effects.fetch.into_iter().map(|object| (object, true)));
     }
@@ -257,6 +268,11 @@ impl State {
     /// Whether the Gateway's translation reflects all that has been seen, and lacks nothing.
     pub fn is_settled(&self, key: &ObjectKey) -> bool {
         !self.unresolved.contains(key) && !self.waiting.contains(key)
+    }
+
+    /// Whether its translation lacks an object that its Envoys may have from another replica, and must keep.
+    pub fn is_incomplete(&self, key: &ObjectKey) -> bool {
+        self.never_read.iter().any(|object| self.translator.depends_on(key, object))
     }
 
     /// What led to a Gateway's present translation, unless more is to come of it.

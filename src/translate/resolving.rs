@@ -19,6 +19,14 @@ impl Translator {
         self.resolved.get(gateway).map(Box::as_ref)
     }
 
+    /// Whether a Gateway, or one of its routes or policies, looked this object up when it was last resolved.
+    pub(crate) fn depends_on(&self, gateway: &ObjectKey, object: &ObjectRef) -> bool {
+        self.dependents.of(&Lookup::Object(object.clone())).any(|dependent| match dependent.kind {
+            Kind::Gateway => dependent.key == *gateway,
+            _ => self.judges.get(dependent).contains(gateway),
+        })
+    }
+
     /// To be called for each of [`Effects::gateways`]. `held` is the class under which the Gateway holds this
     /// controller's ports, and under which it stays while the class that it names is missing.
     pub fn resolve(&mut self, gateway: &ObjectKey, held: Option<&str>) -> Effects {

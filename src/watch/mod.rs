@@ -4,9 +4,11 @@
 //! older CRDs work and one that is installed later is picked up.
 
 mod collection;
+mod fetch_queue;
 mod listed;
 mod manifest;
 mod on_demand;
+mod quota;
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -36,6 +38,8 @@ pub enum Event {
     /// Every object of a kind at one instant. It comes whole, since a port may be granted only on a view
     /// that has no gaps.
     Listed(Kind, Vec<Object>),
+    /// Fetches of an on-demand object keep failing, for this reason. It may or may not exist.
+    Unreadable(ObjectRef, String),
     /// What has been sent of this kind is current.
     Current(Kind),
     /// What has been sent of this kind may be out of date, for this reason.
