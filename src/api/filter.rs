@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::reference::Reference;
+use super::{known_fields::Unknown, reference::Reference};
 
 /// `type` says which of the other fields counts.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
@@ -15,6 +15,8 @@ pub struct Filter {
     pub url_rewrite: Option<Box<Rewrite>>,
     pub request_mirror: Option<Box<Mirror>>,
     pub cors: Option<Box<Cors>>,
+    #[serde(skip)]
+    pub unknown: Unknown,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]

@@ -9,7 +9,8 @@ use super::{
     DecodeError, Kind, Meta, ObjectRef, Spec,
     class::ParametersRef,
     field,
-    listener::{Listener, Namespaces},
+    known_fields::{CLIENT_TLS, FRONTEND_TLS, GATEWAY_TLS, PORT_TLS, Unknown, beside},
+    listener::{self, Listener, Namespaces},
     reference::Reference,
 };
 use crate::key::ObjectKey;
@@ -36,6 +37,32 @@ pub struct AllowedListeners {
 pub struct GatewayTls {
     pub backend: BackendTls,
     pub frontend: FrontendTls,
+    /// Outside `frontend`.
+    #[serde(skip)]
+    pub unknown: Unknown,
+}
+
+impl GatewayTls {
+    fn note_unknown_fields(&mut self, stored: &Value) {
+        let (frontend, written) = (&mut self.frontend, &stored["frontend"]);
+        self.unknown = GATEWAY_TLS.unknown(stored);
+        frontend.unknown = FRONTEND_TLS.unknown(written);
+        frontend.default.unknown = CLIENT_TLS.unknown(&written["default"]);
+        for (port, stored) in beside(&mut frontend.per_port, &written["perPort"]) {
+            port.unknown = PORT_TLS.unknown(stored);
+        }
+    }
+
+    /// The path from `spec.tls` to an unknown field that may bear on a listener, which `ends_tls` or not.
+    pub fn unknown_for(&self, port: u16, ends_tls: bool) -> Option<String> {
+        let frontend = &self.frontend;
+        let own = match frontend.per_port.iter().position(|entry| entry.port == port) {
+            Some(at) => frontend.per_port[at].unknown.as_ref().map(|field| format!("perPort[{at}].{field}")),
+            None => frontend.default.unknown.as_ref().map(|field| format!("default.{field}")),
+        };
+        let of_clients = frontend.unknown.as_deref().or(own.as_deref()).filter(|_| ends_tls);
+        self.unknown.as_deref().map(str::to_owned).or(of_clients.map(|field| format!("frontend.{field}")))
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
@@ -49,6 +76,9 @@ pub struct BackendTls {
 pub struct FrontendTls {
     pub default: ClientTls,
     pub per_port: Vec<PortTls>,
+    /// Beside those two.
+    #[serde(skip)]
+    pub unknown: Unknown,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
@@ -56,12 +86,17 @@ pub struct FrontendTls {
 pub struct PortTls {
     pub port: u16,
     pub tls: ClientTls,
+    #[serde(skip)]
+    pub unknown: Unknown,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct ClientTls {
     pub validation: Option<ClientValidation>,
+    /// Only for `default`.
+    #[serde(skip)]
+    pub unknown: Unknown,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
@@ -103,6 +138,8 @@ impl Spec for Gateway {
     fn decode(object: &Value) -> Result<Self, DecodeError> {
         let mut gateway: Self = field(object, "spec")?;
         gateway.listeners.shrink_to_fit();
+        listener::note_unknown_fields(&mut gateway.listeners, object);
+        gateway.tls.note_unknown_fields(&object["spec"]["tls"]);
         Ok(gateway)
     }
 

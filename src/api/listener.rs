@@ -2,8 +2,12 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use serde::Deserialize;
+use serde_json::Value;
 
-use super::reference::Reference;
+use super::{
+    known_fields::{LISTENER_FILTERS, LISTENER_TLS, Unknown, beside},
+    reference::Reference,
+};
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -15,6 +19,17 @@ pub struct Listener {
     pub tls: Option<ListenerTls>,
     pub allowed_routes: AllowedRoutes,
     pub filters: ListenerFilters,
+    #[serde(skip)]
+    pub unknown: Unknown,
+}
+
+/// `owner` is the Gateway or the ListenerSet as it is stored.
+pub(super) fn note_unknown_fields(listeners: &mut [Listener], owner: &Value) {
+    for (listener, stored) in beside(listeners, &owner["spec"]["listeners"]) {
+        let mut parts = [("tls", LISTENER_TLS), ("filters", LISTENER_FILTERS)].into_iter();
+        listener.unknown =
+            parts.find_map(|(name, shape)| Some(format!("{name}.{}", shape.unknown(&stored[name])?).into()));
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]

@@ -3,7 +3,11 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{DecodeError, Kind, Meta, ObjectRef, Spec, field, listener::Listener, reference::ParentRef};
+use super::{
+    DecodeError, Kind, Meta, ObjectRef, Spec, field,
+    listener::{self, Listener},
+    reference::ParentRef,
+};
 use crate::key::ObjectKey;
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
@@ -25,7 +29,9 @@ impl Spec for ListenerSet {
     const KEEPS_STATUS: bool = true;
 
     fn decode(object: &Value) -> Result<Self, DecodeError> {
-        field(object, "spec")
+        let mut set: Self = field(object, "spec")?;
+        listener::note_unknown_fields(&mut set.listeners, object);
+        Ok(set)
     }
 
     fn links(&self, meta: &Meta) -> Vec<ObjectRef> {

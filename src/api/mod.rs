@@ -22,6 +22,7 @@ pub mod gateway_service;
 pub mod grant;
 pub mod kept_parameters;
 mod kind;
+pub mod known_fields;
 pub mod listener;
 pub mod listener_set;
 pub mod namespace;

@@ -6,6 +6,7 @@ use serde_json::Value;
 use super::{
     Body, DecodeError, Kind, Meta, ObjectRef, Spec, field,
     filter::Filter,
+    known_fields::{FILTER, MATCH, Unknown, beside},
     listener::Unread,
     reference::{ParentRef, Reference},
 };
@@ -40,6 +41,8 @@ pub struct Match {
     pub method: Option<Method>,
     pub headers: Box<[ValueMatch]>,
     pub query_params: Box<[ValueMatch]>,
+    #[serde(skip)]
+    pub unknown: Unknown,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
@@ -103,6 +106,22 @@ pub struct Retry {
     pub backoff: Option<String>,
 }
 
+impl Rule {
+    fn note_unknown_fields(&mut self, stored: &Value) {
+        let note = |filters: &mut [Filter], owner: &Value| {
+            beside(filters, &owner["filters"])
+                .for_each(|(filter, stored)| filter.unknown = FILTER.unknown(stored));
+        };
+        note(&mut self.filters, stored);
+        for (backend, stored) in beside(&mut self.backend_refs, &stored["backendRefs"]) {
+            note(&mut backend.filters, stored);
+        }
+        for (each, stored) in beside(&mut self.matches, &stored["matches"]) {
+            each.unknown = MATCH.unknown(stored);
+        }
+    }
+}
+
 impl Route {
     fn decode(object: &Value) -> Result<Self, DecodeError> {
         #[derive(Default, Deserialize)]
@@ -120,6 +139,9 @@ impl Route {
 
         let Head { mut parent_refs, mut hostnames } = field(object, "spec")?;
         let mut rules = field(object, "spec").map(|tail: Tail| tail.rules);
+        for (rule, stored) in rules.iter_mut().flat_map(|rules| beside(rules, &object["spec"]["rules"])) {
+            rule.note_unknown_fields(stored);
+        }
         // A list grows to four entries at once, and most of these have one.
         parent_refs.shrink_to_fit();
         hostnames.shrink_to_fit();

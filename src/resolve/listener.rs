@@ -116,6 +116,12 @@ impl<'r, 'a> Checker<'r, 'a> {
         let family = declare(owner, spec, listener).at(&listener.field)?;
         let tls = spec.tls.as_ref();
         let mode = tls.and_then(|tls| tls.mode.as_deref()).unwrap_or("Terminate");
+        // The Gateway's `tls` concerns the listeners that end TLS, or may begin it towards a backend.
+        let ends_tls = family == Family::Tls && mode != "Passthrough";
+        if ends_tls || family == Family::Http {
+            let unknown = self.gateway.tls.unknown_for(spec.port, ends_tls);
+            values::no_unknown_field(unknown.as_deref()).at("the Gateway's spec.tls")?;
+        }
         Ok(match (family, spec.protocol.as_str(), mode) {
             (Family::Http, ..) => Protocol::Http,
             (Family::Tcp, ..) => Protocol::Tcp,
@@ -205,6 +211,7 @@ fn declare(owner: &ObjectRef, spec: &listener::Listener, listener: &mut Listener
     if !spec.filters.requests.is_empty() {
         return Err(Fault::unsupported("a listener's filters are not supported").at("filters"));
     }
+    values::no_unknown_field(spec.unknown.as_deref())?;
     Ok(family)
 }
 

@@ -12,6 +12,7 @@ use crate::{
 const METHODS: [&str; 9] = ["GET", "HEAD", "POST", "PUT", "DELETE", "CONNECT", "OPTIONS", "TRACE", "PATCH"];
 
 pub fn http(written: &route::Match) -> Result<(Match, Rank), Fault> {
+    values::no_unknown_field(written.unknown.as_deref())?;
     let value = written.path.value.as_deref().unwrap_or("/");
     let (path, path_rank) = match written.path.r#type.as_deref().unwrap_or("PathPrefix") {
         "Exact" => (Path::Exact(values::path(value).at("path.value")?.to_owned()), PathRank::Exact),
@@ -38,6 +39,7 @@ pub fn http(written: &route::Match) -> Result<(Match, Rank), Fault> {
 }
 
 pub fn grpc(written: &route::Match) -> Result<(Match, Rank), Fault> {
+    values::no_unknown_field(written.unknown.as_deref())?;
     let any = GrpcMethod::default();
     let method = match &written.method {
         None => &any,

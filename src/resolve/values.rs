@@ -9,6 +9,11 @@ use crate::model::{Hostname, hostname::is_dns_name};
 const TEXT_LENGTH: usize = 8192;
 const NAME_LENGTH: usize = 256;
 
+/// Refuses what has a field of a newer Gateway API, given the path to that field.
+pub fn no_unknown_field(field: Option<&str>) -> Result<(), Fault> {
+    field.map_or(Ok(()), |field| Err(Fault::unsupported("is a field that Berth does not know").at(field)))
+}
+
 pub fn number<T: TryFrom<i64>>(value: i64, range: RangeInclusive<i64>) -> Result<T, Fault> {
     range.contains(&value).then(|| T::try_from(value).ok()).flatten().ok_or_else(|| {
         Fault::unsupported(format!("{value} is not between {} and {}", range.start(), range.end()))

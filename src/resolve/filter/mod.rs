@@ -8,6 +8,7 @@ mod url;
 use super::{
     backend::Backends,
     fault::{At, Fault, Reason},
+    values,
 };
 use crate::{api::filter::Filter, model::http::Filters};
 
@@ -24,7 +25,9 @@ pub fn apply(
         if r#type != "RequestMirror" && filters[..position].iter().any(|earlier| earlier.r#type == r#type) {
             return Err(Fault::new(Reason::IncompatibleFilters, "is the second of its type").at(own));
         }
-        one(&mut combined, filter, &format!("{field}.{own}"), backends).at(own)?;
+        one(&mut combined, filter, &format!("{field}.{own}"), backends)
+            .and(values::no_unknown_field(filter.unknown.as_deref()))
+            .at(own)?;
     }
     let has = |r#type| filters.iter().any(|filter| filter.r#type == r#type);
     if has("RequestRedirect") && has("URLRewrite") {

@@ -2,6 +2,7 @@
 
 mod edits;
 mod spellings;
+mod unknown_fields;
 
 use berth_testbed::{Objects, Value, http_route, json};
 
