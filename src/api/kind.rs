@@ -16,7 +16,10 @@ use super::{
     listener_set::ListenerSet,
     namespace::Namespace,
     pod::Pod,
-    policy::{BackendTrafficPolicy, ClientTrafficPolicy, SecurityPolicy},
+    policy::{
+        BackendTrafficPolicy, ClientTrafficPolicy, SecurityPolicy,
+        envoy_gateway::{EnvoyGatewayClientTrafficPolicy, EnvoyGatewaySecurityPolicy},
+    },
     quota::ResourceQuota,
     route::{GrpcRoute, HttpRoute, TcpRoute, TlsRoute, UdpRoute},
     secret::{ConfigMap, Secret},
@@ -28,6 +31,7 @@ const CORE: &str = "";
 const DISCOVERY: &str = "discovery.k8s.io";
 const GATEWAY_API: &str = "gateway.networking.k8s.io";
 const BERTH: &str = "berth.dev";
+const ENVOY_GATEWAY: &str = super::policy::envoy_gateway::GROUP;
 
 /// How a kind is read, and what it means when the API server does not have it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -176,6 +180,10 @@ kinds! {
     ClientTrafficPolicy(ClientTrafficPolicy) = BERTH, "ClientTrafficPolicy", "clienttrafficpolicies",
         ["v1alpha1"], Scope::Namespaced, Optional;
     SecurityPolicy(SecurityPolicy) = BERTH, "SecurityPolicy", "securitypolicies",
+        ["v1alpha1"], Scope::Namespaced, Optional;
+    EnvoyGatewayClientTrafficPolicy(EnvoyGatewayClientTrafficPolicy) = ENVOY_GATEWAY, "ClientTrafficPolicy",
+        "clienttrafficpolicies", ["v1alpha1"], Scope::Namespaced, Optional;
+    EnvoyGatewaySecurityPolicy(EnvoyGatewaySecurityPolicy) = ENVOY_GATEWAY, "SecurityPolicy", "securitypolicies",
         ["v1alpha1"], Scope::Namespaced, Optional;
     KeptParameters(KeptParameters) = CORE, "ConfigMap", "configmaps", ["v1"],
         Scope::Own(super::kept_parameters::LABEL), Required;

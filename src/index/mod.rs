@@ -46,7 +46,7 @@ impl Lookup {
     /// The lookup that lists an object of a kind under a target. A policy counts as part of an object that it
     /// names, so that the many which have none need no lookup of their own.
     fn of_link(kind: Kind, target: ObjectRef) -> Self {
-        match (policy::KINDS.contains(&kind), target.kind) {
+        match (policy::ALL_KINDS.contains(&kind), target.kind) {
             (false, _) if route::KINDS.contains(&kind) => Self::Routes(target),
             (false, _) => Self::Linked(kind, target),
             (true, Kind::Namespace) => Self::Selectors(target),
@@ -179,9 +179,9 @@ impl Index {
         keys.filter_map(move |key| objects?.get(key).map(Box::as_ref))
     }
 
-    /// Berth's own policies, of any kind, that link to `target`.
+    /// Berth's policies and Envoy Gateway's, of any kind, that link to `target`.
     pub fn policies<'a>(&'a self, target: &ObjectRef) -> impl Iterator<Item = &'a Object> + use<'a> {
-        policy::KINDS.map(|kind| self.linked_objects(kind, target)).into_iter().flatten()
+        policy::ALL_KINDS.map(|kind| self.linked_objects(kind, target)).into_iter().flatten()
     }
 
     /// Whether it is known if the object exists. An on-demand one is unknown until it has been fetched.

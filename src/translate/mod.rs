@@ -115,7 +115,8 @@ impl Translator {
 
         if !changed.is_empty() && subject.kind.keeps_status() {
             // Their target may have come or gone.
-            effects.statuses.extend(self.index.policies(&subject).map(|policy| policy.reference()));
+            let policies = self.index.policies(&subject).filter(|policy| policy.kind.keeps_status());
+            effects.statuses.extend(policies.map(|policy| policy.reference()));
         }
 
         let mut stale: BTreeSet<ObjectRef> =

@@ -42,7 +42,7 @@ impl Translator {
         let mut own = if exists { reader.into_lookups() } else { Vec::new() };
         if unvisited.is_some() {
             own.extend(
-                self.dependents.lookups_of(&reference).iter().filter(|it| is_of_namespace(it)).cloned(),
+                self.dependents.lookups_of(&reference).iter().filter(|it| is_of_settled_route(it)).cloned(),
             );
             own.sort();
             own.dedup();
@@ -114,7 +114,8 @@ impl Translator {
         for parent in sets.chain([gateway.clone()]) {
             let routes = route::KINDS.iter().flat_map(|kind| self.index.linked_objects(*kind, &parent));
             for object in routes.map(|route| route.reference()).chain([parent.clone()]) {
-                children.extend(self.index.policies(&object).map(|policy| policy.reference()));
+                let policies = self.index.policies(&object).filter(|policy| policy.kind.keeps_status());
+                children.extend(policies.map(|policy| policy.reference()));
                 children.extend((object != parent).then_some(object));
             }
         }
@@ -172,8 +173,16 @@ fn set_aside((revisited, old): (BTreeSet<ObjectRef>, &mut Resolved)) -> HashMap<
 }
 
 /// These are all the lookups that a settled route makes on its Gateway's behalf.
-fn is_of_namespace(lookup: &Lookup) -> bool {
-    matches!(lookup, Lookup::Selectors(_) | Lookup::Object(ObjectRef { kind: Kind::Namespace, .. }))
+fn is_of_settled_route(lookup: &Lookup) -> bool {
+    match lookup {
+        Lookup::Selectors(_) | Lookup::Linked(Kind::ReferenceGrant, _) => true,
+        // Those of its other parents, whose policies may be Envoy Gateway's.
+        Lookup::Object(ObjectRef {
+            kind: Kind::GatewayClass | Kind::Gateway | Kind::ListenerSet, ..
+        }) => true,
+        Lookup::Object(object) => object.kind == Kind::Namespace,
+        _ => false,
+    }
 }
 
 /// The objects on which the two differ.

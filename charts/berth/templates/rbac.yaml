@@ -35,6 +35,10 @@ rules:
   - apiGroups: [berth.dev]
     resources: [backendtrafficpolicies/status, clienttrafficpolicies/status, securitypolicies/status]
     verbs: [patch]
+  # What only these guard is closed on Berth's Gateways.
+  - apiGroups: [gateway.envoyproxy.io]
+    resources: [clienttrafficpolicies, securitypolicies]
+    verbs: [list, watch]
   - apiGroups: [""]
     resources: [services, secrets, configmaps, serviceaccounts]
     verbs: [get, list, watch]

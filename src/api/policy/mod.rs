@@ -3,6 +3,7 @@
 //! A policy's targets are decoded on arrival, and its settings only once they have been merged. So a policy
 //! whose settings cannot be read still holds its targets, and can fail closed.
 
+pub mod envoy_gateway;
 mod head;
 mod values;
 
@@ -18,6 +19,9 @@ use super::{Body, DecodeError, Kind, Meta, ObjectRef, Spec, check_spec, field};
 use crate::key::ObjectKey;
 
 pub const KINDS: [Kind; 3] = [Kind::BackendTrafficPolicy, Kind::ClientTrafficPolicy, Kind::SecurityPolicy];
+/// With Envoy Gateway's.
+pub const ALL_KINDS: [Kind; 5] =
+    [KINDS[0], KINDS[1], KINDS[2], envoy_gateway::KINDS[0], envoy_gateway::KINDS[1]];
 
 #[derive(Clone, Default, PartialEq)]
 pub struct Policy {

@@ -54,7 +54,7 @@ pub async fn take(
     let namespaces = snapshot.namespaces(&gateway);
     let within = Some(&namespaces).filter(|namespaces| namespaces.len() <= FEW_NAMESPACES);
     let kinds = [Kind::Service, Kind::EndpointSlice, Kind::BackendTlsPolicy, Kind::EnvoyProxy];
-    snapshot.list(&[&kinds[..], &policy::KINDS].concat(), within).await?;
+    snapshot.list(&[&kinds[..], &policy::KINDS, &policy::envoy_gateway::KINDS].concat(), within).await?;
     for name in &namespaces {
         let labels = json!({"metadata": {"name": name, "labels": {"kubernetes.io/metadata.name": name}}});
         snapshot.get(Object::decode(Kind::Namespace, &labels)?).await?;

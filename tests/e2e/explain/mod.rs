@@ -11,6 +11,10 @@ use berth_testbed::{Authority, Bed, Response, Value, json, repository};
 pub async fn resolve(bed: &Bed) -> Cluster {
     let mut cluster = Cluster::new(Installation::default().settings(None), "2030-01-01T00:00:00Z".into());
     for kind in Kind::ALL.iter().filter(|kind| matches!(kind.scope(), Scope::Cluster | Scope::Namespaced)) {
+        // The bed knows kinds by name alone.
+        if berth::api::policy::envoy_gateway::KINDS.contains(kind) {
+            continue;
+        }
         for object in bed.list(kind.name()).await {
             cluster.store(*kind, object).unwrap();
         }
