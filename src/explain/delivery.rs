@@ -67,12 +67,14 @@ pub(super) fn preflight(arrived: &Arrived, winner: Winner) -> Option<Answer> {
         .then_some(Answer::Responded { status: 200, because })
 }
 
-pub(super) fn answer(winner: Winner, shares: &[Share], policies: &[PolicyUse]) -> Answer {
+pub(super) fn answer(subject: Subject, winner: Winner, shares: &[Share], policies: &[PolicyUse]) -> Answer {
     match shares {
         [] => {
             let broken =
                 policies.iter().find(|each| each.kind == Kind::SecurityPolicy.name() && each.is_invalid());
             let invalid = faults(winner, &winner.source.invalid);
+            let closed =
+                subject.resolved.routes.get(&winner.source.reference).and_then(|it| it.closed.as_ref());
             fail(
                 winner,
                 500,
@@ -80,7 +82,9 @@ pub(super) fn answer(winner: Winner, shares: &[Share], policies: &[PolicyUse]) -
                     Some(policy) => {
                         format!("SecurityPolicy {} fails closed. {}", policy.name, policy.standing)
                     }
-                    None if invalid.is_empty() => "the rule has no backend with a weight".into(),
+                    None if invalid.is_empty() => {
+                        closed.map_or("the rule has no backend with a weight".into(), ToString::to_string)
+                    }
                     None => format!("the rule is not valid: {invalid}"),
                 },
             )

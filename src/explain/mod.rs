@@ -103,7 +103,7 @@ fn follow(subject: Subject, request: &Request, report: &mut Explanation) -> Resu
     };
     report.rule = Some(RuleChosen::of(winner));
     report.notes.extend(policies::gates(listener, winner));
-    Ok(delivery::answer(winner, &report.backends, &report.policies))
+    Ok(delivery::answer(subject, winner, &report.backends, &report.policies))
 }
 
 /// `Err` if the request is refused for how it is spelt.

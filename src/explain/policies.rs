@@ -74,14 +74,16 @@ fn policies_of(winner: Winner<'_>) -> &Policies {
 
 fn standings<T>(kind: Kind, applied: &Applied<T>) -> Vec<(ObjectRef, String)> {
     let names: Vec<_> = applied.name.split('+').collect();
-    let each = names.iter().enumerate().filter_map(|(at, name)| {
+    let each = names.iter().enumerate().flat_map(|(at, peers)| {
         let standing = match names.get(at + 1) {
             _ if at > 0 => format!("It is in force where {} does not change it", names[at - 1]),
             Some(parent) => format!("It is in force, merged over {parent}"),
             None if applied.enforced => "It is enforced".into(),
             None => "It is in force".into(),
         };
-        Some((ObjectRef::new(kind, name.parse().ok()?), standing))
+        peers
+            .split(',')
+            .filter_map(move |name| Some((ObjectRef::new(kind, name.parse().ok()?), standing.clone())))
     });
     each.collect()
 }

@@ -6,7 +6,10 @@ use std::{
     sync::Arc,
 };
 
-use super::{Hostname, Listener, Route};
+use super::{
+    Hostname, Listener, Route,
+    http::{Path, PathRank, Rank},
+};
 
 /// Past this many HTTPS listeners on a port, each answers 421 for every name but its own. Listing the
 /// others' names, to answer 404 for the rest, would grow with the square of their number.
@@ -39,6 +42,10 @@ impl<'a> Owners<'a> {
 }
 
 /// A listener's matches, by the hostnames that their routes have.
+///
+/// A [placeholder](super::http::Rule::placeholder) may match more than its author wrote. So it comes after the matches
+/// of other namespaces that it overlaps, but for prefixes shorter than the start of its own path, which its rule would
+/// have outranked.
 pub struct Matches<'a>(HashMap<&'a str, Vec<Position>>);
 
 /// An entry of one of the listener's routes.
@@ -60,6 +67,7 @@ impl<'a> Matches<'a> {
         // The sort is stable, so a tie goes to the older route and then to the earlier rule.
         for positions in by_hostname.values_mut() {
             positions.sort_by_key(|at| Reverse(listener.routes[at.route].entries()[at.entry].rank));
+            yield_to_neighbours(listener, positions);
         }
         Self(by_hostname)
     }
@@ -68,6 +76,47 @@ impl<'a> Matches<'a> {
     pub fn of(&self, hostname: &Hostname) -> impl Iterator<Item = Position> {
         hostname.lineage().filter_map(|key| self.0.get(key)).flatten().copied()
     }
+}
+
+/// `positions` are sorted by rank. Moves each placeholder behind the last match that it must yield to.
+fn yield_to_neighbours(listener: &Listener, positions: &mut Vec<Position>) {
+    /// A placeholder is taken to overlap whatever comes before this many matches that it does not.
+    const MOST_COMPARED: usize = 64;
+    let entry = |at: &Position| &listener.routes[at.route].entries()[at.entry];
+    if positions.iter().all(|at| entry(at).rule.placeholder.is_none()) {
+        return;
+    }
+    let namespaces: Vec<_> = positions.iter().map(|at| listener.routes[at.route].namespace()).collect();
+    let mut run_starts = vec![0; positions.len()];
+    for at in 1..positions.len() {
+        run_starts[at] = if namespaces[at] == namespaces[at - 1] { run_starts[at - 1] } else { at };
+    }
+    let behind = |own: usize| {
+        let start = entry(&positions[own]).rule.placeholder.as_deref()?.trim_end_matches('/');
+        let floor = Rank::Http { path: PathRank::Prefix(start.len()), method: false, headers: 0, query: 0 };
+        let (mut end, mut compared) = (positions.partition_point(|at| entry(at).rank >= floor), 0);
+        while end > own + 1 {
+            if namespaces[end - 1] == namespaces[own] {
+                end = run_starts[end - 1];
+                continue;
+            }
+            (end, compared) = (end - 1, compared + 1);
+            let other = entry(&positions[end]);
+            let overlaps = match &other.matcher.path {
+                _ if other.rule.placeholder.is_some() => false,
+                Path::Exact(path) | Path::Prefix(path) => path.starts_with(start),
+                Path::Regex(_) => true,
+            };
+            if overlaps || compared > MOST_COMPARED {
+                return Some(end);
+            }
+        }
+        None
+    };
+    let key = |at: usize| behind(at).map_or((at, false), |other| (other, true));
+    let mut keyed: Vec<_> = positions.iter().enumerate().map(|(at, position)| (key(at), *position)).collect();
+    keyed.sort_by_key(|(key, _)| *key);
+    *positions = keyed.into_iter().map(|(_, position)| position).collect();
 }
 
 /// For each hostname of a TLS listener, the oldest of the routes that name it most specifically.

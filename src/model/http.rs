@@ -116,6 +116,8 @@ pub struct Rule {
     /// In `spec.rules`.
     pub position: usize,
     pub grpc: bool,
+    /// It only keeps the requests of a guarded rule that is not served from broader rules. With how their paths start.
+    pub placeholder: Option<Box<str>>,
     pub filters: Filters,
     /// With none, and no redirect, the rule answers with an error.
     pub destinations: Vec<Destination>,

@@ -7,8 +7,8 @@ use super::{http::Regex, security::Security, traffic::Traffic};
 /// One policy, or several merged.
 #[derive(Debug, Clone)]
 pub struct Applied<T> {
-    /// `NAMESPACE/NAME`, and for a merge each one's, the most specific first, joined by `+`. Within a Gateway,
-    /// equal names mean equal values.
+    /// `NAMESPACE/NAME`. Those of several policies on one target are joined by `,`, and those of a merge by `+`, the
+    /// most specific first. Within a Gateway, equal names mean equal values.
     pub name: Arc<str>,
     /// More specific policies apply as well as it, not in its place.
     pub enforced: bool,

@@ -43,6 +43,10 @@ impl Route {
         self
     }
 
+    pub fn namespace(&self) -> &str {
+        self.name.split('/').nth(1).unwrap_or_default()
+    }
+
     pub fn entries(&self) -> &[http::Entry] {
         match &self.rules {
             Rules::Http(entries) => entries,

@@ -11,6 +11,7 @@ use super::{
     budget::{Bids, Budgets},
     listener::Listener,
     members::Member,
+    placeholder::{Placeholders, Plan},
     policy::Engine,
     seating::{Seat, Seating},
 };
@@ -62,9 +63,10 @@ pub fn attach(
     let (reader, settings) = (engine.reader, engine.settings);
     let inherited = engine.inherited(members);
     let listeners = members.iter_mut().flat_map(|member| &mut member.listeners);
-    listeners
-        .zip(inherited.iter().flatten())
-        .for_each(|(listener, each)| listener.policies = each.policies());
+    for (listener, each) in listeners.zip(inherited.iter().flatten()) {
+        listener.policies = each.policies();
+        listener.verdict.unresolved.extend(each.foreign_guard());
+    }
 
     let (mut seating, revisited) = match last {
         Some(mut last) => {
@@ -87,15 +89,17 @@ pub fn attach(
 
     let (mut routes, mut policies) = (HashMap::with_capacity(objects.len()), BTreeMap::new());
     let mut waiting = false;
-    let mut places = Vec::new();
+    let (mut places, mut placeholders) = (Vec::new(), Placeholders::default());
     for object in objects {
         let Some(spec) = object.body.route() else { continue };
         let route = engine.memo.get(reader, settings, object, spec);
         places.clear();
-        let mut parents = Vec::with_capacity(1);
+        let (mut parents, mut unattached) = (Vec::with_capacity(1), Vec::new());
         for (position, (parent, target)) in spec.parent_refs.iter().zip(&route.parents).enumerate() {
             if let Some(&at) = target.as_ref().and_then(|target| positions.get(target)) {
-                parents.push((position, select(reader, at, &members[at], parent, &route, &mut places)));
+                let outcome = select(reader, at, &members[at], parent, &route, &mut places);
+                unattached.extend((outcome != Attachment::Attached).then_some(at));
+                parents.push((position, outcome));
             }
         }
         places.sort_unstable();
@@ -104,18 +108,31 @@ pub fn attach(
         let on = |at: &Place| (model(&route, listener(at)), &inherited[at.member][at.listener]);
         engine.consulted = false;
         let dressed = engine.dress(object, &route, places.iter().map(on));
+        let plan = match dressed.is_empty() && unattached.is_empty() && route.invalid.is_empty() {
+            true => Plan::default(),
+            false => Plan::new(&mut engine, (members, &inherited), (object, &route), &places, &unattached),
+        };
         let size = |at: usize| dressed.get(at).map_or(&route.size, |each| &*each.size);
-        let sizes = places.iter().enumerate().map(|(at, place)| (listener(place), size(at)));
-        let (reservation, refusal) = match places.is_empty() {
+        let sizes = places.iter().enumerate().map(|(at, place)| (place, size(at))).chain(plan.sizes(false));
+        let sizes: Vec<_> = sizes.map(|(place, size)| (listener(place), size)).collect();
+        let stand_in: Vec<_> = plan.sizes(true).map(|(place, size)| (listener(place), size)).collect();
+        let stand_in = (!stand_in.is_empty()).then(|| stand_in.iter().copied());
+        let (reservation, refusal) = match sizes.is_empty() {
             true => (None, None),
             false => (
-                bids.route(object, &route.model.hostnames, sizes, None),
+                bids.route(object, &route.model.hostnames, sizes.iter().copied(), stand_in),
                 budgets.refusal(bids, &route.reference),
             ),
         };
         engine.settle(|_| refusal.is_none());
-        if engine.consulted || route.waiting || !route.policies.is_empty() {
+        let outcome = placeholders.carry_out(&plan, refusal);
+        if engine.consulted || route.waiting || !route.policies.is_empty() || outcome.is_some() {
             seating.unsettled.insert(route.reference.clone());
+        }
+        let mut closed = dressed.iter().find_map(|each| each.closed.clone()).filter(|_| refusal.is_none());
+        if let Some(outcome) = outcome {
+            seating.seat(Seat::new(object, false, outcome.seats));
+            closed = closed.or(Some(outcome.closed));
         }
         if let Some(refusal) = refusal {
             parents
@@ -131,9 +148,12 @@ pub fn attach(
             (*place, dressed.get(position).map_or(model(&route, listener(place)), |each| &each.route).clone())
         });
         seating.seat(Seat::new(object, route.usable, models.collect()));
-        routes.insert(route.reference.clone(), RouteVerdict { route, parents, reservation });
+        let closed = closed.map(Box::new);
+        routes.insert(route.reference.clone(), RouteVerdict { route, parents, reservation, closed });
     }
     seating.fill(members);
+    seating.is_entangled = placeholders.closes_others();
+    placeholders.finish(members, &mut routes);
     let memoized = std::mem::take(&mut engine.memoized);
     waiting |= engine.finish(&mut policies);
     Attached { routes, policies, waiting, memoized, revisited, seating }

@@ -21,6 +21,8 @@ macro_rules! reasons {
 reasons! {
     BackendNotFound,
     Conflicted,
+    EnvoyGatewayPolicy,
+    GuardedRouteNotServed,
     HostnameConflict,
     IncompatibleFilters,
     Invalid,

@@ -73,7 +73,11 @@ pub fn gateway(
     let presented = client_certificate.clone().ok().flatten();
     let mut bids = budgets.open(key, &in_force, parameters.in_force.is_some(), presented.as_ref());
     let mut attached = attachment::attach(engine, &mut members, budgets, &mut bids, seating);
+    if attached.seating.is_entangled && attached.revisited.is_some() {
+        return self::gateway(reader, request, memo, budgets);
+    }
     bids.listeners(&mut members, reader.unnoted(), budgets);
+    conflict::reserve_hostnames(&mut members);
     conflict::mark_overlaps(&mut members);
     let (collectors, missing_collectors) =
         collectors::backends(reader, settings, &in_force.telemetry, &mut attached.policies);

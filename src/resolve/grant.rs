@@ -57,7 +57,7 @@ fn wrong_kind(reference: &Reference, expected: &Expected) -> Fault {
     Fault::new(expected.wrong_kind, cause)
 }
 
-fn permits(reader: &Reader, from: &ObjectRef, to: &ObjectRef) -> bool {
+pub fn permits(reader: &Reader, from: &ObjectRef, to: &ObjectRef) -> bool {
     if from.key.namespace == to.key.namespace {
         return true;
     }

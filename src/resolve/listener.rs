@@ -184,7 +184,11 @@ fn declare(owner: &ObjectRef, spec: &listener::Listener, listener: &mut Listener
         "TLS" => (Family::Tls, &[Kind::TlsRoute]),
         "TCP" => (Family::Tcp, &[Kind::TcpRoute]),
         "UDP" => (Family::Udp, &[Kind::UdpRoute]),
-        other => return Err(Fault::unknown("protocol", other).because(Reason::UnsupportedProtocol)),
+        other => {
+            // So that no wildcard listener answers for it.
+            listener.hostname = spec.hostname.as_deref().and_then(Hostname::parse).unwrap_or_default();
+            return Err(Fault::unknown("protocol", other).because(Reason::UnsupportedProtocol));
+        }
     };
     let asked = &spec.allowed_routes.kinds;
     let names = |asked: &listener::RouteKind, kind: &Kind| {

@@ -23,6 +23,7 @@ mod listener;
 mod matches;
 mod members;
 mod namespaces;
+mod placeholder;
 mod policy;
 mod regex;
 mod retry;

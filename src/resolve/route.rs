@@ -9,6 +9,7 @@ use super::{
     backend::Backends,
     budget::Size,
     fault::{At, Fault, each},
+    placeholder,
     policy::{self, Wardrobe},
     rule,
     seating::Seating,
@@ -21,7 +22,7 @@ use crate::{
     },
     index::{Lookup, Reader},
     key::ObjectKey,
-    model::{self, BackendProtocol, Hostname, Rules, Weighted},
+    model::{self, BackendProtocol, Hostname, Rules, Weighted, http::Entry},
     parameters::Parameters,
 };
 
@@ -41,8 +42,10 @@ pub struct ResolvedRoute {
     pub(crate) model: Arc<model::Route>,
     /// A TLSRoute's model where the listener ends TLS, and so its backends' TLS policies apply.
     pub(super) reencrypted: Option<Arc<model::Route>>,
+    /// Placeholders for the invalid matches, which its model gets where a policy guards their rules.
+    pub(super) widened: Vec<Entry>,
     pub(super) policies: Vec<(ObjectRef, PolicyVerdict)>,
-    /// The policies of Berth's own kinds that name it.
+    /// The policies of Berth's own kinds, and of Envoy Gateway's, that name it.
     pub(super) named_by: Vec<ObjectRef>,
     pub(super) size: Size,
     pub(super) waiting: bool,
@@ -131,8 +134,19 @@ fn resolve(reader: &Reader, settings: &Settings, object: &Object, spec: &Route) 
         _ => (BackendProtocol::Tcp, false),
     };
     let mut backends = Backends::new(reader, settings, &reference, protocol, secures);
+    let mut widened = Vec::new();
     let plain = model(match reference.kind {
-        Kind::HttpRoute | Kind::GrpcRoute => Rules::Http(rule::entries(rules, &mut backends, &mut invalid)),
+        Kind::HttpRoute | Kind::GrpcRoute => {
+            let mut entries = rule::entries(rules, &mut backends, &mut invalid);
+            if !invalid.is_empty() {
+                widened = placeholder::widened(spec.rules.as_deref().ok(), backends.is_grpc());
+                let is_filtered = |entry: &mut Entry| {
+                    rules.get(entry.rule.position).is_some_and(placeholder::has_guard_filter)
+                };
+                entries.extend(widened.extract_if(.., is_filtered));
+            }
+            Rules::Http(entries)
+        }
         _ => Rules::Stream(
             shares(rules, &mut backends).map_err(|fault| invalid.push(fault)).unwrap_or_default(),
         ),
@@ -157,6 +171,7 @@ fn resolve(reader: &Reader, settings: &Settings, object: &Object, spec: &Route) 
         size: Size::of(reencrypted.as_ref().unwrap_or(&plain)),
         model: plain,
         reencrypted,
+        widened,
         policies: backends.policies.into_iter().collect(),
         named_by: reader.policies(&reference).map(Object::reference).collect(),
         waiting: reader.is_waiting(),

@@ -24,6 +24,8 @@ pub struct Seating {
     seats: Vec<Seat>,
     /// The routes to look at next time.
     pub unsettled: BTreeSet<ObjectRef>,
+    /// Some route is closed for the sake of another, so the verdicts hold only if all routes were looked at.
+    pub is_entangled: bool,
 }
 
 #[derive(Debug)]
@@ -51,7 +53,7 @@ impl Seat {
 
 impl Seating {
     pub fn is_worth_keeping(&self) -> bool {
-        self.seats.len() >= FEWEST_SEATS
+        self.seats.len() >= FEWEST_SEATS && !self.is_entangled
     }
 
     /// Frees the seats of the unsettled routes, and returns those.

@@ -78,6 +78,8 @@ pub struct RouteVerdict {
     pub route: Arc<ResolvedRoute>,
     /// By position in `spec.parentRefs`, for those that lead to this Gateway.
     pub parents: Vec<(usize, Attachment)>,
+    /// Why some of its requests are refused for the sake of a guard.
+    pub closed: Option<Box<Fault>>,
     pub reservation: Option<Reservation>,
 }
 
@@ -86,6 +88,7 @@ impl PartialEq for RouteVerdict {
     fn eq(&self, other: &Self) -> bool {
         let (ours, theirs) = (&self.route, &other.route);
         self.parents == other.parents
+            && self.closed == other.closed
             && self.reservation == other.reservation
             && (Arc::ptr_eq(ours, theirs)
                 || (ours.uid == theirs.uid

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use super::{Subject, conditions::Conditions};
 use crate::{
     api::{condition::Condition, reference::ParentRef},
+    names::GUARDS_CONDITION,
     resolve::{Attachment, Fault, PolicyVerdict, ResolvedRoute, RouteVerdict},
 };
 
@@ -37,6 +38,8 @@ pub fn route(subject: &Subject, parents: Vec<(ParentRef, Standing<(&RouteVerdict
             Condition::new("PartiallyInvalid", true, first.reason.as_str(), message)
         });
         conditions.put("PartiallyInvalid", partly.as_ref());
+        let closed = verdict.closed.as_ref().map(|fault| fault.denies(GUARDS_CONDITION));
+        conditions.put(GUARDS_CONDITION, closed.as_ref());
     })
 }
 

@@ -40,6 +40,13 @@ fn kind_named(name: &str) -> Kind {
     kind.unwrap_or_else(|| panic!("no kind {name}"))
 }
 
+/// The `apiVersion` is needed only for Envoy Gateway's kinds, which have the names of Berth's.
+fn kind_of(object: &Value) -> Kind {
+    let name = object["kind"].as_str().unwrap();
+    let group = object["apiVersion"].as_str().and_then(|version| version.split_once('/'));
+    group.and_then(|(group, _)| Kind::named(group, name)).unwrap_or_else(|| kind_named(name))
+}
+
 impl Cluster {
     pub fn empty() -> Self {
         let settings = Settings {
@@ -87,11 +94,11 @@ impl Cluster {
     }
 
     pub fn apply(&mut self, object: Value) -> Effects {
-        self.0.apply(kind_named(object["kind"].as_str().unwrap()), object).unwrap()
+        self.0.apply(kind_of(&object), object).unwrap()
     }
 
     pub fn store(&mut self, object: Value) -> Effects {
-        self.0.store(kind_named(object["kind"].as_str().unwrap()), object).unwrap()
+        self.0.store(kind_of(&object), object).unwrap()
     }
 
     pub fn settle(&mut self) -> &mut Self {

@@ -152,6 +152,25 @@ impl Generator {
         object
     }
 
+    /// A policy that may refuse requests, which is Berth's or Envoy Gateway's.
+    pub fn guard(&mut self) -> Value {
+        let (ours, theirs) = ("berth.dev/v1alpha1", "gateway.envoyproxy.io/v1alpha1");
+        let (version, kind) = self.pick(&[
+            (ours, "SecurityPolicy"),
+            (ours, "SecurityPolicy"),
+            (theirs, "SecurityPolicy"),
+            (theirs, "ClientTrafficPolicy"),
+        ]);
+        let mut spec = self.policy(kind);
+        if kind == "SecurityPolicy" {
+            spec["authorization"] = json!({"defaultAction": self.pick(&["Allow", "Deny"])});
+        }
+        let metadata = json!({"namespace": self.pick(&NAMESPACES), "name": self.pick(&NAMES)});
+        let mut object = json!({"apiVersion": version, "kind": kind, "metadata": metadata, "spec": spec});
+        drop_nulls(&mut object);
+        object
+    }
+
     /// One of many routes, nearly all of which name the Gateway `left/one`.
     pub fn numbered_route(&mut self) -> Value {
         let number = self.rng.usize(..24);

@@ -55,6 +55,7 @@ fn churn(cluster: &mut Cluster, generator: &mut Generator) {
             let tenants: Vec<_> = tenants.filter(|object| &*object.key.name != "berth").cloned().collect();
             generator.rng.choice(tenants).map(|object| cluster.delete(&object));
         }
+        4 | 5 => drop(cluster.apply(generator.guard())),
         _ => drop(cluster.apply(generator.object())),
     }
 }
@@ -250,14 +251,12 @@ fn a_secret_is_held_only_while_it_is_referred_to_and_its_gateway_waits_for_it() 
 fn a_policy_that_loses_its_target_lets_go_of_what_it_referred_to() {
     let mut cluster = with_web();
     let target = json!([{"group": "gateway.networking.k8s.io", "kind": "Gateway", "name": "web"}]);
-    cluster.put("SecurityPolicy a/older", json!({"targetRefs": []}));
-    cluster.put(
-        "SecurityPolicy a/newer",
-        json!({"targetRefs": target, "basicAuth": {"users": {"name": "users"}}}),
-    );
-    assert_eq!(cluster.settle().followed, [reference("Secret a/users")].into());
+    cluster.put("ClientTrafficPolicy a/older", json!({"targetRefs": []}));
+    let tls = json!({"clientValidation": {"caCertificateRefs": [{"name": "ca"}]}});
+    cluster.put("ClientTrafficPolicy a/newer", json!({"targetRefs": target, "tls": tls}));
+    assert_eq!(cluster.settle().followed, [reference("Secret a/ca")].into());
 
-    cluster.put("SecurityPolicy a/older", json!({"targetRefs": target}));
+    cluster.put("ClientTrafficPolicy a/older", json!({"targetRefs": target}));
     assert!(cluster.settle().followed.is_empty());
 }
 

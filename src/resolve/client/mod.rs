@@ -1,5 +1,6 @@
 //! A ClientTrafficPolicy's settings in; their model out.
 
+mod guards;
 mod http;
 mod ports;
 mod tls;

@@ -6,6 +6,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::guards::close_unvalidated;
 use crate::{
     key::{ListenerPort, Transport},
     model::{
@@ -16,7 +17,7 @@ use crate::{
         Fault, Reason,
         listener::{Family, Listener},
         members::Member,
-        policy::{Engine, Link},
+        policy::{Engine, Line, Link},
     },
 };
 
@@ -31,13 +32,23 @@ struct Seat<'l, 'a> {
 
 pub fn apply(engine: &mut Engine, members: &mut [Member], host_network: bool) {
     let (gateway, lines) = engine.listeners::<Client>(members);
-    if lines.iter().flatten().all(|line| line.links().next().is_none()) {
-        return;
+    if lines.iter().flatten().any(|line| line.links().next().is_some()) {
+        share_ports(engine, members, &gateway, &lines, host_network);
     }
+    close_unvalidated(engine, members, &lines);
+}
+
+fn share_ports<'a>(
+    engine: &mut Engine<'_, 'a>,
+    members: &mut [Member],
+    gateway: &Line<'a, Client>,
+    lines: &[Vec<Line<'a, Client>>],
+    host_network: bool,
+) {
     let namespace = members[0].reference.key.namespace.clone();
     let gateway = gateway.links().next().map(Link::policy);
     let mut ports: BTreeMap<ListenerPort, Vec<Seat>> = BTreeMap::new();
-    for (member, (each, lines)) in members.iter_mut().zip(&lines).enumerate() {
+    for (member, (each, lines)) in members.iter_mut().zip(lines).enumerate() {
         for (listener, line) in each.listeners.iter_mut().zip(lines) {
             if listener.claim.is_some() && listener.verdict.port.transport == Transport::Tcp {
                 let link = line.links().next();
@@ -78,6 +89,17 @@ fn share_policy<'a>(engine: &mut Engine<'_, 'a>, port: ListenerPort, seats: &mut
         .max_by_key(|seat| (seat.own, seat.link.map(Link::seniority)))
         .unwrap_or(&seats[0]);
     let (shared, name) = (decider.link, decider.listener.verdict.name.clone());
+    let own = deciders(seats).count();
+    if decider.member > 0
+        && decider.own
+        && own < seats.len()
+        && shared.is_some_and(|link| link.applied().is_err())
+    {
+        // A ListenerSet's invalid policy closes its own listeners, and the next object decides for the rest.
+        let (closed, rest) = seats.split_at_mut(own);
+        closed.iter_mut().for_each(|seat| seat.link = shared);
+        return share_policy(engine, port, rest);
+    }
     for seat in seats {
         if let Some(link) =
             seat.link.filter(|link| seat.own && Some(link.policy()) != shared.map(Link::policy))

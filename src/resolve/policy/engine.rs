@@ -9,8 +9,9 @@ use std::{
 
 use super::{
     Policy,
-    claims::{Claim, Holders},
-    effective::{self, Effective, Shared},
+    claims::{Claim, Closure, Holders, Holding},
+    effective::{self, Effective, Level, Shared},
+    envoy_gateway::{Finder, OnListener},
     ledger::Ledger,
 };
 use crate::{
@@ -22,49 +23,97 @@ use crate::{
         security::Security,
         traffic::Traffic,
     },
-    resolve::{Fault, PolicyVerdict, RouteMemo, Settings, members::Member},
+    resolve::{Fault, PolicyVerdict, Reason, RouteMemo, Settings, members::Member},
 };
 
-/// A policy that is in force.
+/// A policy that is in force, with its peers.
 pub struct Link<'a, T> {
-    /// It, and then those that it is merged over.
-    chain: Vec<Claim<'a>>,
+    /// Its level, and then those that it is merged over.
+    chain: Vec<Level<'a>>,
     effective: Arc<Effective<T>>,
 }
 
-impl<T> Link<'_, T> {
+impl<'a, T> Link<'a, T> {
+    /// The oldest of the peers.
+    fn head(&self) -> &Claim<'a> {
+        &self.chain[0][0]
+    }
+
     pub fn policy(&self) -> &ObjectRef {
-        &self.chain[0].reference
+        &self.head().reference
+    }
+
+    fn has(&self, claim: &Claim) -> bool {
+        self.chain[0].iter().any(|peer| peer.reference == claim.reference)
     }
 
     /// The greater of two is the older, or else the first by name.
     pub fn seniority(&self) -> impl Ord {
-        Reverse((&self.chain[0].meta.created, &self.chain[0].meta.key))
+        Reverse((&self.head().meta.created, &self.head().meta.key))
     }
 
     pub fn applied(&self) -> Result<&Arc<Applied<T>>, &Fault> {
         self.effective.applied.as_ref()
     }
+
+    /// Whether it asks for a guard on this listener or rule by name.
+    pub fn guards_section(&self, target: &ObjectRef, name: &str) -> bool {
+        let mut targets = self.head().policy.targets.iter();
+        self.head().is_guard()
+            && targets.any(|each| each.object == *target && each.section.as_deref() == Some(name))
+    }
+
+    /// For the status of what it closes, which may be another namespace's, so it leaves out the policy's text.
+    pub(super) fn failure(&self, reason: Reason) -> Fault {
+        let cause =
+            format!("{} cannot be applied, so what it guards is closed; its status says why", self.policy());
+        Fault::new(reason, cause)
+    }
 }
 
-/// The policies of one kind that are in force at one level: the enforced ones, and then at most one other.
-pub struct Line<'a, T>(Vec<Rc<Link<'a, T>>>);
+/// The policies of one kind that are in force at one level.
+pub struct Line<'a, T> {
+    /// The enforced ones, and then at most one other.
+    links: Vec<Rc<Link<'a, T>>>,
+    /// At most one that is enforced and one that is not, since one is enough to close.
+    closures: Vec<Closure>,
+}
 
 impl<T> Default for Line<'_, T> {
     fn default() -> Self {
-        Self(Vec::new())
+        Self { links: Vec::new(), closures: Vec::new() }
     }
 }
 
 impl<T> Clone for Line<'_, T> {
     fn clone(&self) -> Self {
-        Self(self.0.clone())
+        Self { links: self.links.clone(), closures: self.closures.clone() }
     }
 }
 
 impl<'a, T> Line<'a, T> {
     pub fn links(&self) -> impl Iterator<Item = &Link<'a, T>> {
-        self.0.iter().map(Rc::as_ref)
+        self.links.iter().map(Rc::as_ref)
+    }
+
+    /// Why a guard that was asked for here is not among the links.
+    pub fn closure(&self) -> Option<&Fault> {
+        self.closures.first().map(|closure| &closure.cause)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.links.is_empty() && self.closures.is_empty()
+    }
+
+    /// Every policy that has a part in the links.
+    pub(super) fn claims(&self) -> impl Iterator<Item = &Claim<'a>> {
+        self.links().flat_map(|link| link.chain.iter().flatten())
+    }
+
+    /// Whether a guard is asked for that a route beside this one may be without.
+    pub(super) fn has_optional_guard(&self) -> bool {
+        self.claims().any(|claim| !claim.policy.enforced && claim.is_guard())
+            || self.closures.iter().any(|closure| !closure.enforced)
     }
 }
 
@@ -74,19 +123,36 @@ pub struct Inherited<'a> {
     pub(super) traffic: Line<'a, Traffic>,
     pub(super) security: Line<'a, Security>,
     pub(super) relay: Relay,
+    pub(super) foreign: OnListener<'a>,
 }
 
 impl Inherited<'_> {
     pub(super) fn is_empty(&self) -> bool {
-        self.traffic.0.is_empty() && self.security.0.is_empty() && self.relay == Relay::default()
+        self.traffic.is_empty()
+            && self.security.is_empty()
+            && self.relay == Relay::default()
+            && self.foreign.needs.is_empty()
     }
 
-    /// Those that are valid.
     pub fn policies(&self) -> Policies {
-        Policies {
-            traffic: self.traffic.links().find_map(|link| link.applied().ok().cloned()),
-            security: self.security.links().filter_map(|link| link.applied().ok().cloned()).collect(),
-        }
+        valid(&self.traffic, &self.security)
+    }
+
+    /// Why its routes are closed for the sake of one of Envoy Gateway's policies.
+    pub fn foreign_guard(&self) -> Option<Fault> {
+        self.foreign.unguarded(self.security.claims())
+    }
+
+    /// Whether it passes on a guard that some of the listener's routes may be without.
+    pub fn has_optional_guard(&self) -> bool {
+        self.security.has_optional_guard() || !self.foreign.inherited(&[]).is_empty()
+    }
+}
+
+pub(super) fn valid(traffic: &Line<Traffic>, security: &Line<Security>) -> Policies {
+    Policies {
+        traffic: traffic.links().find_map(|link| link.applied().ok().cloned()),
+        security: security.links().filter_map(|link| link.applied().ok().cloned()).collect(),
     }
 }
 
@@ -95,9 +161,10 @@ pub struct Engine<'r, 'a> {
     pub settings: &'r Settings,
     pub memo: &'r mut RouteMemo,
     pub(super) ledger: Ledger,
+    pub foreign: Finder<'r, 'a>,
     /// By namespace, the policies that select by label.
     selectors: HashMap<Arc<str>, Vec<Claim<'a>>>,
-    merges: HashMap<Vec<ObjectRef>, Shared>,
+    merges: HashMap<Vec<Vec<ObjectRef>>, Shared>,
     /// Each policy that another overrides, with that other, until [`Engine::settle`].
     overrides: Vec<(ObjectRef, ObjectRef)>,
     waiting: bool,
@@ -115,6 +182,7 @@ impl<'r, 'a> Engine<'r, 'a> {
             settings,
             memo,
             ledger,
+            foreign: Finder::new(reader, settings),
             selectors,
             merges,
             overrides,
@@ -134,14 +202,16 @@ impl<'r, 'a> Engine<'r, 'a> {
     pub fn inherited(&mut self, members: &[Member]) -> Vec<Vec<Inherited<'a>>> {
         let (traffic, security) = (self.listeners(members).1, self.listeners(members).1);
         self.settle(|_| true);
-        let of_member = |(member, (traffic, security)): (&Member, (Vec<_>, Vec<_>))| {
+        let foreign = self.foreign.on_listeners(members);
+        let of_member = |((member, foreign), (traffic, security)): ((&Member, Vec<_>), (Vec<_>, Vec<_>))| {
             let clients = member.listeners.iter().map(|listener| listener.client.as_ref());
             let relays =
                 clients.map(|client| client.map(|client| client.http.http1.relay).unwrap_or_default());
-            let all = traffic.into_iter().zip(security).zip(relays);
-            all.map(|((traffic, security), relay)| Inherited { traffic, security, relay }).collect()
+            let all = traffic.into_iter().zip(security).zip(relays).zip(foreign);
+            all.map(|(((traffic, security), relay), foreign)| Inherited { traffic, security, relay, foreign })
+                .collect()
         };
-        members.iter().zip(traffic.into_iter().zip(security)).map(of_member).collect()
+        members.iter().zip(foreign).zip(traffic.into_iter().zip(security)).map(of_member).collect()
     }
 
     /// The policies of one kind on the Gateway, and on each listener of each member. [`Engine::settle`] must follow.
@@ -156,11 +226,11 @@ impl<'r, 'a> Engine<'r, 'a> {
                 let claims = self.claims(object, self.reader.policies(reference));
                 self.holders::<T>(object, has, &claims)
             });
-            let whole = self.descend(&gateway, holders.of(None));
+            let whole = self.descend(&gateway, holders.of_whole());
             let each = member
                 .listeners
                 .iter()
-                .map(|each| self.descend(&whole, holders.of(Some(&each.verdict.name))));
+                .map(|each| self.descend(&whole, holders.of_sections(&[&each.verdict.name])));
             lines.push(each.collect());
             if position == 0 {
                 gateway = whole;
@@ -192,51 +262,79 @@ impl<'r, 'a> Engine<'r, 'a> {
         Holders::new(target, has_section, claims, &mut self.ledger)
     }
 
-    /// What is in force at a target that `holder` holds. Nothing replaces an enforced policy, or merges over it.
+    /// What is in force at a target. Nothing replaces an enforced policy, or merges over it.
     pub(super) fn descend<T: Policy>(
         &mut self,
         inherited: &Line<'a, T>,
-        holder: Option<&Claim<'a>>,
+        holding: Holding<'a>,
     ) -> Line<'a, T> {
         let mut line = inherited.clone();
-        let in_force = |holder: &&Claim| inherited.links().any(|link| *link.policy() == holder.reference);
-        let Some(holder) = holder.filter(|holder| !in_force(holder)) else { return line };
-        let parent = line.0.pop_if(|last| !last.chain[0].policy.enforced);
-        let above = parent
-            .iter()
-            .flat_map(|parent| &parent.chain)
-            .filter(|claim| claim.reference != holder.reference);
-        let merges = holder.policy.merge.is_some();
-        let chain: Vec<_> = [holder].into_iter().chain(above.clone().filter(|_| merges)).cloned().collect();
+        let is_new = |claim: &Claim| !inherited.links().any(|link| link.has(claim));
+        if holding.claims.iter().any(is_new) {
+            let parent = line.links.pop_if(|last| !last.head().policy.enforced);
+            if holding.claims.iter().all(|claim| claim.policy.merge.is_none()) {
+                line.closures.retain(|closure| closure.enforced);
+            }
+            let (mut enforced, others): (Level, Level) =
+                holding.claims.into_iter().partition(|claim| claim.policy.enforced);
+            enforced.retain(is_new);
+            for level in [enforced, others].into_iter().filter(|level| !level.is_empty()) {
+                line.links.push(Rc::new(self.link(level, parent.as_deref())));
+            }
+        }
+        for closure in holding.closures {
+            if line.closures.iter().all(|held| held.enforced != closure.enforced) {
+                line.closures.push(closure);
+            }
+        }
+        line
+    }
+
+    /// Puts a level in the place of `parent`, or merges it over that, and notes what became of each policy.
+    fn link<T: Policy>(&mut self, level: Level<'a>, parent: Option<&Link<'a, T>>) -> Link<'a, T> {
+        let is_other = |claim: &&Claim| level.iter().all(|own| own.reference != claim.reference);
+        let above = parent.iter().flat_map(|parent| &parent.chain);
+        let mut above: Vec<Level> =
+            above.map(|each| each.iter().filter(is_other).cloned().collect()).collect();
+        above.retain(|each| !each.is_empty());
+        let merges = level.iter().any(|claim| claim.policy.merge.is_some());
+        let chain: Vec<_> = [level].into_iter().chain(above.iter().filter(|_| merges).cloned()).collect();
         let effective = self.effective::<T>(&chain);
         let overridden = match merges {
             true if effective.applied.is_ok() => usize::from(effective.alters),
             _ => usize::MAX,
         };
-        self.overrides
-            .extend(above.take(overridden).map(|claim| (claim.reference.clone(), holder.reference.clone())));
 
         self.waiting |= effective.waiting;
         effective
             .verdicts
             .iter()
             .for_each(|(policy, verdict)| verdict.merge_into(policy, &mut self.ledger.0));
-        self.ledger.of(holder).unresolved.clone_from(&effective.unresolved);
-        match &effective.applied {
-            Ok(_) => self.ledger.of(holder).applies = true,
-            Err(fault) => self.ledger.refuse(holder, fault.clone()),
+        for holder in &chain[0] {
+            let overridden = above.iter().take(overridden).flatten();
+            self.overrides
+                .extend(overridden.map(|claim| (claim.reference.clone(), holder.reference.clone())));
+            self.ledger.of(holder).unresolved.clone_from(&effective.unresolved);
+            self.ledger.of(holder).applies |= effective.applied.is_ok();
+            if let Some((_, fault)) =
+                effective.refusals.iter().find(|(policy, _)| *policy == holder.reference)
+            {
+                self.ledger.refuse(holder, fault.clone());
+            }
         }
-        line.0.push(Rc::new(Link { chain, effective }));
-        line
+        Link { chain, effective }
     }
 
     /// A merge depends on the Gateway, so it is worked out once each time that the Gateway is resolved.
-    fn effective<T: Policy>(&mut self, chain: &[Claim<'a>]) -> Arc<Effective<T>> {
-        if let [only] = chain {
+    fn effective<T: Policy>(&mut self, chain: &[Level<'a>]) -> Arc<Effective<T>> {
+        if let [level] = chain
+            && let [only] = &level[..]
+        {
             self.memoized.insert(only.reference.clone());
             return self.memo.policies.get(self.reader, self.settings, only);
         }
-        let key = chain.iter().map(|claim| claim.reference.clone()).collect();
+        let key =
+            chain.iter().map(|level| level.iter().map(|claim| claim.reference.clone()).collect()).collect();
         let held = self.merges.entry(key).or_insert_with(|| {
             let own = self.reader.fork();
             let effective = effective::resolve::<T>(&own, self.settings, chain);
@@ -249,7 +347,7 @@ impl<'r, 'a> Engine<'r, 'a> {
     /// Tells a policy in force that it cannot do all that it asks for.
     pub fn refuse<T>(&mut self, link: &Link<'a, T>, fault: Fault) {
         self.consulted = true;
-        self.ledger.refuse(&link.chain[0], fault);
+        link.chain[0].iter().for_each(|claim| self.ledger.refuse(claim, fault.clone()));
     }
 
     /// Records the overrides since the last call, by those policies that took effect after all.

@@ -14,6 +14,16 @@ pub fn merge(inherited: &mut Value, own: &Value, rules: &Rules) -> bool {
     merge_at("", inherited, own, rules)
 }
 
+/// The same, but each top-level field of `own` is taken whole.
+pub fn replace(inherited: &mut Value, own: &Value) -> bool {
+    let mut changed = false;
+    for (name, value) in own.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null()) {
+        let old = std::mem::replace(&mut inherited[name], value.clone());
+        changed |= !old.is_null() && old != *value;
+    }
+    changed
+}
+
 fn merge_at(pointer: &str, inherited: &mut Value, own: &Value, rules: &Rules) -> bool {
     let other_type = matches!((inherited.get("type"), own.get("type")), (Some(a), Some(b)) if a != b);
     match (inherited, own) {

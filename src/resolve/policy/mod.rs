@@ -1,14 +1,17 @@
 //! Policies and what they target in; the ones in force on each listener and rule, and their verdicts, out.
 //!
 //! The engine walks down from the Gateway, through ListenerSet, listener and route, to the rule. At each
-//! level one policy holds the target, and replaces what was inherited or is merged over it. A kind of policy
-//! only says, by [`Policy`], what its settings mean.
+//! level one policy, or a group of SecurityPolicies, holds the target, and replaces what was inherited or is merged
+//! over it. A guard that cannot be applied closes its target. A kind of policy only says, by [`Policy`], what its
+//! settings mean.
 
 mod claims;
 mod effective;
 mod engine;
+mod envoy_gateway;
 mod ledger;
 mod merge;
+mod peers;
 mod routes;
 pub mod values;
 
