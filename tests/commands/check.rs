@@ -121,3 +121,18 @@ fn the_examples_have_no_error() {
     let run = berth(&format!("check -R -f {}/examples", env!("CARGO_MANIFEST_DIR")), &[]);
     assert_eq!(run.code, 0, "{run:?}");
 }
+
+#[test]
+fn what_the_shared_class_does_not_let_a_gateway_ask_of_its_service_is_reported() {
+    for (asked, cause) in [
+        ("infrastructure: {annotations: {a: b}}", "is not among the class's tenants.serviceAnnotations"),
+        ("addresses: [{value: 192.0.2.1}]", "192.0.2.1 is not among the class's tenants.addresses"),
+    ] {
+        let gateway = format!(
+            "{{apiVersion: gateway.networking.k8s.io/v1, kind: Gateway, metadata: {{name: web}}, spec: \
+             {{gatewayClassName: berth, listeners: [{{name: http, protocol: HTTP, port: 80}}], {asked}}}}}"
+        );
+        let run = berth("check -q -f web.yaml", &[("web.yaml", gateway.as_bytes())]);
+        assert!(run.code == 1 && run.out.contains(cause), "{run:?}");
+    }
+}

@@ -6,6 +6,7 @@ use futures::future::join_all;
 use super::site::Site;
 use crate::{
     fleets::{key_of, proxy, with_parameters},
+    inspect::site::User,
     isolation::table::told,
 };
 
@@ -13,8 +14,9 @@ const WEB: &str = "team/web";
 const INTERNAL: &str = "--set-json=classes.berth.parameters.provider.kubernetes.envoyService.annotations={\"lb/scheme\":\"internal\"}";
 
 /// Replaces all that the Gateway asks of its Service: `spec` is merged into its own, and `service` is its `envoyService`.
-async fn ask(tenant: &Objects, spec: Value, service: Value) {
-    tenant.apply(proxy("team/own", json!({"provider": {"kubernetes": {"envoyService": service}}}))).await;
+async fn ask(tenant: &Objects, spec: Value, mut service: Value) {
+    service.as_object_mut().unwrap().entry("type").or_insert("LoadBalancer".into());
+    tenant.apply(proxy("team/own", with_service(service))).await;
     let mut asking = with_parameters(gateway(WEB, "berth", &[80]), "own");
     json_patch::merge(&mut asking["spec"], &spec);
     tenant.apply(asking).await;
@@ -28,7 +30,7 @@ async fn set_class(bed: &Bed, spec: Value) {
     bed.patch("EnvoyProxy", &format!("{NAMESPACE}/berth"), json!({"spec": spec})).await;
 }
 
-fn class_service(service: Value) -> Value {
+fn with_service(service: Value) -> Value {
     json!({"provider": {"kubernetes": {"envoyService": service}}})
 }
 
@@ -119,6 +121,7 @@ fn a_tenant_sets_nothing_on_a_shared_classs_service_that_the_class_does_not_allo
         .await;
         assert_eq!(settings(bed).await, before);
         site.request(WEB, 80).await.reaches(WEB).await;
+        the_aggregated_roles_are_enough_for_the_commands(bed, &tenant).await;
 
         let tenants =
             json!({"serviceAnnotations": ["*"], "addresses": ["192.0.2.0/24"], "allow": ["SourceRanges"]});
@@ -131,11 +134,30 @@ fn a_tenant_sets_nothing_on_a_shared_classs_service_that_the_class_does_not_allo
         // To repeat the class's value is no way to keep it.
         ask(&tenant, annotated("lb/scheme", "internal"), none()).await;
         service_has(bed, "/metadata/annotations/a", Value::Null).await;
-        set_class(bed, class_service(json!({"annotations": {"lb/scheme": "private"}}))).await;
+        set_class(bed, with_service(json!({"annotations": {"lb/scheme": "private"}}))).await;
         told(bed, ("Gateway", WEB), "InvalidParameters", &["[lb/scheme]: is set by the class"]).await;
         service_has(bed, "/metadata/annotations/lb~1scheme", json!("private")).await;
         site.finish().await;
     });
+}
+
+async fn the_aggregated_roles_are_enough_for_the_commands(bed: &Bed, tenant: &Objects) {
+    tenant
+        .apply(json!({
+            "apiVersion": "rbac.authorization.k8s.io/v1", "kind": "RoleBinding",
+            "metadata": {"namespace": "team", "name": "commands"},
+            "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": "admin"},
+            "subjects": [{"kind": "ServiceAccount", "namespace": "team", "name": "commands"}],
+        }))
+        .await;
+    let metadata = json!({"namespace": "team", "name": "commands"});
+    tenant.apply(json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata})).await;
+    let user = User::new(bed, "team/commands").await;
+    user.finds("status", &["AddressNotUsable Gateway team/web"]).await;
+    let explained = user.run("explain web http://example.com/").await;
+    assert!(explained.out.contains("HTTPRoute team/web"), "{explained:?}");
+    assert!(!format!("{explained:?}").contains("you may not list"), "{explained:?}");
+    assert!(tenant.try_patch_status("Gateway", WEB, json!({"addresses": []})).await.is_err());
 }
 
 #[test]
@@ -166,7 +188,7 @@ fn what_a_live_service_has_stays_and_its_gateway_gains_nothing_more() {
         bed.patch("Service", &key, json!({"metadata": {"annotations": {"berth.dev/tenant-settings": null}}}))
             .await;
         set_class(bed, json!({"tenants": null})).await;
-        set_class(bed, class_service(json!({"annotations": {"lb/scheme": "internal"}}))).await;
+        set_class(bed, with_service(json!({"annotations": {"lb/scheme": "internal"}}))).await;
         site.bystander.replica.start().await;
         service_has(bed, record, recorded).await;
         bed.at_rest().await;
@@ -213,7 +235,7 @@ fn what_a_live_service_has_stays_and_its_gateway_gains_nothing_more() {
 
         // Without its source ranges, a new Service would be open to all.
         bed.delete("Service", &key).await;
-        told(bed, ("Gateway", WEB), "InvalidParameters", &["needs SourceRanges"]).await;
+        told(bed, ("Gateway", WEB), "NoResources", &["its Service is not created"]).await;
         bed.at_rest().await;
         assert!(!bed.exists("Service", &key).await);
         site.finish().await;
@@ -301,7 +323,7 @@ fn a_namespaces_gateways_count_against_its_resource_quota() {
             json!({"services.loadbalancers": "0", "services.nodeports": "0", "count/services": "3"}),
         )
         .await;
-        tenant.apply(proxy("team/own", class_service(json!({"type": "ClusterIP"})))).await;
+        tenant.apply(proxy("team/own", with_service(json!({"type": "ClusterIP"})))).await;
         let inner = |key| with_parameters(gateway(key, "berth", &[80]), "own");
         tenant.apply(inner("team/inner")).await;
         bed.programmed("team/inner").await;
@@ -311,7 +333,7 @@ fn a_namespaces_gateways_count_against_its_resource_quota() {
             told(bed, ("Gateway", key), "NoResources", &["limits count/services to 3"]).await;
             tenant.delete("Gateway", key).await;
         }
-        tenant.apply(proxy("team/own", class_service(json!({"type": "LoadBalancer"})))).await;
+        tenant.apply(proxy("team/own", with_service(json!({"type": "LoadBalancer"})))).await;
         told(
             bed,
             ("Gateway", "team/inner"),
@@ -333,7 +355,7 @@ fn a_namespaces_gateways_count_against_its_resource_quota() {
 fn a_namespace_gets_fifty_gateways_but_no_more_than_a_tenth_of_the_node_ports_across_a_failover() {
     Bed::run(async |bed| {
         let site = Site::start(bed).await;
-        set_class(bed, class_service(json!({"externalTrafficPolicy": "Local"}))).await;
+        set_class(bed, with_service(json!({"externalTrafficPolicy": "Local"}))).await;
         let tenant = bed.namespace_admin("team").await;
         // This leaves 150 of 276, and each Gateway takes two for its ports and one for its health check.
         tenant.apply(node_port_service(126)).await;
