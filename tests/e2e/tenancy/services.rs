@@ -156,7 +156,7 @@ async fn the_aggregated_roles_are_enough_for_the_commands(bed: &Bed, tenant: &Ob
     user.finds("status", &["AddressNotUsable Gateway team/web"]).await;
     let explained = user.run("explain web http://example.com/").await;
     assert!(explained.out.contains("HTTPRoute team/web"), "{explained:?}");
-    assert!(!format!("{explained:?}").contains("you may not list"), "{explained:?}");
+    assert!(explained.code == 0 && explained.out.contains("Backends:    endpoints "), "{explained:?}");
     assert!(tenant.try_patch_status("Gateway", WEB, json!({"addresses": []})).await.is_err());
 }
 
