@@ -165,7 +165,12 @@ fn allocate_a_port_by_gateways(bencher: Bencher, gateways: usize) {
         key: &key,
         namespace: "berth",
         class: Some("berth"),
-        claimant: Claimant::Ours(Wants { declared: &[HTTP], policy: Some(&policy), placeable: true }),
+        claimant: Claimant::Ours(Wants {
+            declared: &[HTTP],
+            policy: Some(&policy),
+            placeable: true,
+            fits: &|_| true,
+        }),
         deleting: false,
         finalizer: true,
         annotation: None,

@@ -61,12 +61,21 @@ pub struct Args {
     /// Serve stats, which name every tenant of the fleet, to anybody and without TLS
     #[arg(long)]
     open_metrics: bool,
+    /// Envoy's memory limit, such as 2Gi, near which it sheds load. Give a shared class's EnvoyProxy the same limit,
+    /// and each namespace's traffic is kept to a share of it
+    #[arg(long, value_name = "QUANTITY", value_parser = parse_memory)]
+    memory: Option<u64>,
     /// How long the certificate is valid. It is kept until half of this is left
     #[arg(long, default_value = "1y", value_parser = pki::parse_period)]
     lifetime: Duration,
     /// Keep running, and bring the credentials up to date this often. Keep it well within --ca-overlap
     #[arg(long, value_name = "DURATION", value_parser = pki::parse_period)]
     refresh_every: Option<Duration>,
+}
+
+fn parse_memory(text: &str) -> Result<u64, &'static str> {
+    let bytes = crate::parameters::quantity(text).filter(|bytes| *bytes >= 1.0);
+    bytes.map(|bytes| bytes as u64).ok_or("must be a quantity, such as 2Gi")
 }
 
 fn parse_replica(text: &str) -> Result<(String, u16), &'static str> {
@@ -89,6 +98,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         host_network: args.host_network,
         dual_stack: args.dual_stack,
         open_metrics: args.open_metrics,
+        max_heap_bytes: args.memory.map(bootstrap::max_heap),
         ..Bootstrap::new(args.fleet.clone(), Some(args.pod.clone()), args.xds.clone(), &dir)
     };
     if let Some(path) = &args.admin_socket {

@@ -4,6 +4,7 @@
 //! It takes all that is queued, with no fixed delay, and publishes nothing before the first sync. Serving
 //! never waits for leadership or for a write.
 
+mod allowances;
 mod census;
 mod inspector;
 mod leader;

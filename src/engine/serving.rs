@@ -5,9 +5,13 @@ use std::{collections::HashMap, mem, sync::Arc, time::Instant};
 use opentelemetry::metrics::{Counter, Gauge};
 use tokio::sync::{Semaphore, oneshot};
 
-use super::state::{State, Unpublished};
+use super::{
+    allowances::Allowances,
+    state::{State, Unpublished},
+};
 use crate::{
     api::Kind,
+    envoy::allowance::Costs,
     fleet::FleetId,
     key::ObjectKey,
     ports::Placement,
@@ -22,6 +26,7 @@ struct Fleet {
     sink: FleetSink,
     /// The first update is taken for the whole fleet, so it waits until every Gateway can be built.
     started: bool,
+    allowances: Allowances,
 }
 
 pub struct Serving {
@@ -62,7 +67,7 @@ impl Serving {
                 self.drop_fleet(&id, state);
                 state.unpublished.moved.extend(state.ledger.members(&id).cloned());
                 self.updates.insert(id.clone(), Update::default());
-                self.fleets.insert(id, Fleet { sink, started: false });
+                self.fleets.insert(id, Fleet { sink, started: false, allowances: Allowances::default() });
                 self.builds.add(1, &[]);
             }
             Demand::Drop(id) => self.drop_fleet(&id, state),
@@ -116,6 +121,37 @@ impl Serving {
                 self.build(key, changed.resolved.contains(key), state);
             }
         }
+        for id in self.updates.keys().cloned().collect::<Vec<_>>() {
+            self.share_out(&id, state);
+        }
+    }
+
+    /// Adds to a fleet's update the limits that depend on more than one Gateway.
+    fn share_out(&mut self, id: &FleetId, state: &mut State) {
+        let Some(changes) = self.fleets.get_mut(id).map(|fleet| fleet.allowances.take_changes()) else {
+            return;
+        };
+        self.updates.entry(id.clone()).or_default().allowances.extend(changes.allowances);
+        for (key, limit) in changes.body_limits {
+            if let Some(config) = state.translator.add_to_build(&key, limit) {
+                self.update_for(id, &key).gateways.push((key, Some(config)));
+            }
+        }
+    }
+
+    /// While a Gateway's parameters are unknown, its namespace keeps the budget that it has.
+    fn note_costs(&mut self, key: &ObjectKey, placement: &Placement, state: &State) {
+        let Some((fleet, resolved)) =
+            self.fleets.get_mut(&placement.fleet).zip(state.translator.resolved(key))
+        else {
+            return;
+        };
+        let parameters = resolved.parameters.in_force.as_ref();
+        let budget =
+            parameters.map_or_else(|| fleet.allowances.budget(&key.namespace), |it| it.traffic_budget());
+        fleet
+            .allowances
+            .set(key, budget.map(|budget| (budget, Costs::of(key, &resolved.model, &placement.ports))));
     }
 
     fn build(&mut self, key: &ObjectKey, resolved_anew: bool, state: &mut State) {
@@ -137,6 +173,9 @@ impl Serving {
             self.built.remove(key).filter(|old| placement.as_ref().is_none_or(|new| new.fleet != old.fleet));
         if let Some(left) = left {
             state.translator.unbuild(key);
+            if let Some(fleet) = self.fleets.get_mut(&left.fleet) {
+                fleet.allowances.set(key, None);
+            }
             self.update_for(&left.fleet, key).gateways.push((key.clone(), None));
         }
         if let Some(placement) = placement {
@@ -146,6 +185,7 @@ impl Serving {
             let update = self.update_for(&placement.fleet, key);
             update.gateways.push((key.clone(), Some(config)));
             update.host_network = host_network.or(update.host_network);
+            self.note_costs(key, &placement, state);
             self.built.insert(key.clone(), placement);
         }
     }

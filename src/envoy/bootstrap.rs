@@ -11,7 +11,7 @@ use std::{
 
 use serde_json::{Value, json};
 
-use super::{metric_sinks, overload};
+use super::{allowance, metric_sinks, overload};
 use crate::{envoy::ResourceKind, fleet::FleetId, parameters::MetricSink};
 
 /// The request header that carries the node ID, so that a replica can turn a stream away unread.
@@ -39,7 +39,7 @@ pub(crate) const DUAL_STACK_KEY: &str = "berth.dev/dual-stack";
 pub(crate) const LOCAL_KEY: &str = "berth.dev/local";
 
 pub(super) const XDS_CLUSTER: &str = "berth_xds";
-const ADMIN_CLUSTER: &str = "berth_admin";
+pub(super) const ADMIN_CLUSTER: &str = "berth_admin";
 const CERTIFICATE_SECRET: &str = "berth_xds_certificate";
 const AUTHORITY_SECRET: &str = "berth_xds_authority";
 const CERTIFICATE_FILE: &str = "sds-certificate.json";
@@ -94,6 +94,11 @@ impl Default for Timers {
     }
 }
 
+/// The heap of an Envoy that has this much memory. The rest is for stacks, code and the allocator's slack.
+pub fn max_heap(memory: u64) -> u64 {
+    memory - memory / 5
+}
+
 impl Bootstrap {
     /// The defaults, with the credentials, the files and the admin socket all in `dir`.
     pub fn new(fleet: FleetId, pod: Option<Arc<str>>, replicas: Vec<(String, u16)>, dir: &Path) -> Self {
@@ -141,6 +146,9 @@ pub fn render(bootstrap: &Bootstrap) -> Value {
             }},
         ]},
     });
+    if bootstrap.max_heap_bytes.is_some() && matches!(bootstrap.fleet, FleetId::Shared { .. }) {
+        allowance::bootstrap::add(&mut rendered, bootstrap);
+    }
     metric_sinks::add(&mut rendered, bootstrap);
     rendered
 }
@@ -224,6 +232,21 @@ fn secret(bootstrap: &Bootstrap, name: &str, file: &str) -> Value {
     json!({"name": name, "sds_config": {"path_config_source": source, "resource_api_version": "V3"}})
 }
 
+/// The fleet's certificate, and a check that the peer's is a replica's.
+pub(super) fn replica_tls(bootstrap: &Bootstrap) -> Value {
+    json!({
+        "alpn_protocols": ["h2"],
+        "tls_params": {"tls_maximum_protocol_version": "TLSv1_3"},
+        "tls_certificate_sds_secret_configs": [secret(bootstrap, CERTIFICATE_SECRET, CERTIFICATE_FILE)],
+        "validation_context_sds_secret_config": secret(bootstrap, AUTHORITY_SECRET, AUTHORITY_FILE),
+    })
+}
+
+pub(super) fn own_address(bootstrap: &Bootstrap, port: u16) -> Value {
+    let any = if bootstrap.dual_stack { "::" } else { "0.0.0.0" };
+    json!({"socket_address": {"address": any, "ipv4_compat": bootstrap.dual_stack, "port_value": port}})
+}
+
 fn xds_cluster(bootstrap: &Bootstrap) -> Value {
     let timers = bootstrap.timers;
     let addresses = (bootstrap.replicas.iter())
@@ -241,12 +264,7 @@ fn xds_cluster(bootstrap: &Bootstrap) -> Value {
                 "sni": SERVER_NAME,
                 // A resumed session would skip both ends' checks of the certificates.
                 "max_session_keys": 0,
-                "common_tls_context": {
-                    "alpn_protocols": ["h2"],
-                    "tls_params": {"tls_maximum_protocol_version": "TLSv1_3"},
-                    "tls_certificate_sds_secret_configs": [secret(bootstrap, CERTIFICATE_SECRET, CERTIFICATE_FILE)],
-                    "validation_context_sds_secret_config": secret(bootstrap, AUTHORITY_SECRET, AUTHORITY_FILE),
-                },
+                "common_tls_context": replica_tls(bootstrap),
             })),
         },
     });
@@ -264,7 +282,7 @@ fn admin_cluster(bootstrap: &Bootstrap) -> Value {
     json!({"name": ADMIN_CLUSTER, "type": "STATIC", "load_assignment": load_assignment(ADMIN_CLUSTER, [socket])})
 }
 
-/// The one path of the admin interface that the network can reach.
+/// The one path of the admin interface that a scraper can reach.
 fn stats_listener(bootstrap: &Bootstrap) -> Value {
     let route = json!({
         "match": {"path": STATS_PATH, "headers": [{"name": ":method", "string_match": {"exact": "GET"}}]},
@@ -288,11 +306,7 @@ fn stats_listener(bootstrap: &Bootstrap) -> Value {
     json!({
         "name": "berth_stats",
         "stat_prefix": "berth_stats",
-        "address": {"socket_address": {
-            "address": if bootstrap.dual_stack { "::" } else { "0.0.0.0" },
-            "ipv4_compat": bootstrap.dual_stack,
-            "port_value": STATS_PORT,
-        }},
+        "address": own_address(bootstrap, STATS_PORT),
         "enable_reuse_port": !bootstrap.host_network,
         "bypass_overload_manager": true,
         "filter_chains": [chain],

@@ -1,6 +1,7 @@
 //! A Gateway's model in, encoded Envoy resources out.
 
 mod access_log;
+pub mod allowance;
 pub mod bootstrap;
 mod builder;
 mod canonical;
@@ -13,7 +14,7 @@ pub(crate) mod endpoints;
 mod listener;
 mod memo;
 mod metric_sinks;
-pub(crate) mod overload;
+mod overload;
 mod policy;
 pub mod print;
 mod proto;

@@ -6,6 +6,7 @@ use crate::{
     api::condition::find,
     names::GUARDS_CONDITION,
     provision::fleets::{items, text},
+    status::OVERLOADED,
 };
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -75,7 +76,11 @@ pub fn of_listeners_owner(status: &Value, generation: i64) -> Vec<Finding> {
     let unprogrammed = unprogrammed.filter(|it| is_own(it, &["Invalid", "ListenersNotValid"]));
     let unresolved =
         finding(conditions, "ResolvedRefs", "True").filter(|it| is_own(it, &["ListenersNotResolved"]));
-    let own = refused.or(unprogrammed).into_iter().chain(unresolved);
+    let own = refused
+        .or(unprogrammed)
+        .into_iter()
+        .chain(unresolved)
+        .chain(finding(conditions, OVERLOADED, "False"));
     own.chain(of_listeners).chain(outdated(conditions, generation)).collect()
 }
 

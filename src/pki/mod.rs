@@ -7,6 +7,7 @@ mod authority;
 mod ca;
 mod certificate;
 mod credentials;
+mod envoy_verifier;
 mod keeper;
 mod keyring;
 mod peer;

@@ -4,19 +4,22 @@ use std::sync::Arc;
 
 use rustls::{
     ClientConfig, RootCertStore, ServerConfig,
+    client::Resumption,
     crypto::CryptoProvider,
     pki_types::{CertificateDer, PrivateKeyDer, UnixTime, pem::PemObject},
     server::{NoServerSessionStorage, WebPkiClientVerifier, danger::ClientCertVerifier},
 };
 
-use super::{Credentials, Error};
+use super::{Credentials, Error, envoy_verifier::EnvoyVerifier};
 
 const HTTP2: &[u8] = b"h2";
 
-/// A replica's two roles, as of one step of rotation.
+/// A replica's roles, as of one step of rotation.
 pub struct Tls {
     pub server: Arc<ServerConfig>,
     pub client: Arc<ClientConfig>,
+    /// For connecting to a shared Envoy.
+    pub to_envoy: Arc<ClientConfig>,
     verifier: Arc<dyn ClientCertVerifier>,
 }
 
@@ -34,7 +37,16 @@ impl Tls {
         // A resumed session would skip the check of a certificate that has since expired.
         server.session_storage = Arc::new(NoServerSessionStorage {});
         server.send_tls13_tickets = 0;
-        Ok(Self { server: Arc::new(server), client: Arc::new(client_config(credentials)?), verifier })
+        let client = client_config(credentials)?;
+        let mut to_envoy = client.clone();
+        to_envoy.dangerous().set_certificate_verifier(Arc::new(EnvoyVerifier(verifier.clone())));
+        to_envoy.resumption = Resumption::disabled();
+        Ok(Self {
+            server: Arc::new(server),
+            client: Arc::new(client),
+            to_envoy: Arc::new(to_envoy),
+            verifier,
+        })
     }
 
     /// Whether a client that connected at `then` has a certificate from a CA that is trusted now.

@@ -2,7 +2,7 @@
 
 use std::{ops::RangeInclusive, sync::Arc};
 
-use super::{Claim, Ledger, Record, Slot};
+use super::{Claim, Ledger, Record, Slot, Wants};
 use crate::{
     digest::digest,
     fleet::{FleetId, RESERVED_PORTS},
@@ -96,7 +96,7 @@ impl Chooser<'_> {
         &self,
         class: &Arc<str>,
         wished: Option<&FleetId>,
-        ports: usize,
+        wants: &Wants,
     ) -> Result<FleetId, Refusal> {
         if self.ledger.neighbours_of_class(self.key, class) >= self.policy.gateways_per_namespace {
             return Err(Refusal::NamespaceFull(self.policy.gateways_per_namespace));
@@ -110,10 +110,12 @@ impl Chooser<'_> {
         if self.ledger.usage_beside(self.key, &shared(0)).namespace_in_class >= share {
             return Err(Refusal::ClassShareUsed(share));
         }
+        let ports = wants.declared.len().min(MAX_PORTS);
         // With no other fleet to go to, a Gateway gets as many of its ports as are left.
         let has_room = |fleet: &FleetId| {
             seats(fleet) < self.policy.max_gateways.max(1)
-                && (self.policy.host_network || self.has_ports_for(fleet, ports.min(MAX_PORTS)))
+                && (self.policy.host_network
+                    || self.has_ports_for(fleet, ports) && (seats(fleet) == 0 || (wants.fits)(fleet)))
         };
         let last = if self.policy.host_network { 0 } else { u32::MAX };
         // A wish may join a fleet but not start one, or any tenant could have pods of its own.

@@ -20,6 +20,8 @@ pub struct Wants<'a> {
     pub policy: Option<&'a Policy>,
     /// Whether it may be given a fleet if it has none.
     pub placeable: bool,
+    /// Whether a shared fleet's Envoys have the memory for it to join them.
+    pub fits: &'a dyn Fn(&FleetId) -> bool,
 }
 
 pub enum Claimant<'a> {
@@ -173,7 +175,7 @@ impl<'a> Planner<'a> {
     fn new_fleet(&mut self, class: &Arc<str>, wished: Option<&FleetId>) -> Option<FleetId> {
         let wants = self.wants().filter(|wants| wants.placeable)?;
         let chooser = Chooser { ledger: self.ledger, key: self.request.key, policy: wants.policy? };
-        let chosen = chooser.fleet(class, wished, wants.declared.len());
+        let chosen = chooser.fleet(class, wished, wants);
         chosen.map_err(|refusal| self.plan.unplaced = Some(refusal)).ok()
     }
 

@@ -7,7 +7,10 @@ use futures::{StreamExt, stream};
 use tokio_util::sync::CancellationToken;
 use tonic::{Status, metadata::MetadataMap};
 
-use super::door::{Door, Pass};
+use super::{
+    door::{Door, Pass},
+    usage::UsageReader,
+};
 use crate::{
     envoy::bootstrap::NODE_HEADER,
     fleet::{FleetId, NodeId},
@@ -27,17 +30,18 @@ const FIRST_REQUEST: Duration = Duration::from_secs(5);
 /// Serves one connection.
 pub(super) struct Discovery {
     fleet: FleetId,
+    usage: UsageReader,
     ads: Ads,
     door: Door,
 }
 
 impl Discovery {
-    pub fn server(fleet: FleetId, ads: Ads, door: Door) -> Service<Self> {
+    pub fn server(fleet: FleetId, usage: UsageReader, ads: Ads, door: Door) -> Service<Self> {
         let limit = match fleet {
             FleetId::Shared { .. } => MAX_SHARED_REQUEST_BYTES,
             FleetId::Dedicated(_) => MAX_DEDICATED_REQUEST_BYTES,
         };
-        Self { fleet, ads, door }.into_service().max_decoding_message_size(limit)
+        Self { fleet, usage, ads, door }.into_service().max_decoding_message_size(limit)
     }
 
     /// Hashes have no order, so a stale replica could roll back an Envoy that holds anything. An Envoy says what
@@ -97,6 +101,6 @@ impl Entrance for Discovery {
         if pass.only_if_empty {
             requests = self.if_empty(requests, &pass).await?;
         }
-        Ok(while_valid(self.ads.serve(node, requests), pass))
+        Ok(while_valid(self.ads.serve_reading(node, requests, self.usage.clone().readings()), pass))
     }
 }

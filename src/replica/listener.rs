@@ -24,7 +24,7 @@ use tokio_rustls::{TlsAcceptor, server::TlsStream};
 use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 
-use super::{Settings, discovery::Discovery, door::Door};
+use super::{Settings, discovery::Discovery, door::Door, usage::UsageReader};
 use crate::{
     client::Trouble,
     fleet::FleetId,
@@ -167,7 +167,7 @@ impl Listener {
             }
             tokio::time::sleep(Duration::from_millis(fastrand::u64(..CLOSING_SPREAD_MS))).await;
         };
-        let service = service_fn(|request| self.route(&peer, request));
+        let service = service_fn(|request| self.route(&peer, from, request));
         tokio::select! {
             served = self.http.serve_connection(TokioIo::new(stream), service) => {
                 if let Err(error) = served {
@@ -181,11 +181,15 @@ impl Listener {
     fn route(
         &self,
         peer: &Peer,
+        from: SocketAddr,
         request: http::Request<Incoming>,
     ) -> BoxFuture<'static, Result<Response, Infallible>> {
         match (peer, request.uri().path() == report::METHOD) {
             (Peer::Fleet(fleet), false) => {
-                Discovery::server(fleet.clone(), self.ads.clone(), self.door.clone()).oneshot(request).boxed()
+                let usage = UsageReader::new(from.ip(), self.tls.clone());
+                Discovery::server(fleet.clone(), usage, self.ads.clone(), self.door.clone())
+                    .oneshot(request)
+                    .boxed()
             }
             (Peer::Replica(member), true) => {
                 self.inbox.clone().serve(member.clone(), request).map(Ok).boxed()

@@ -14,6 +14,7 @@ mod door;
 mod listener;
 mod probe;
 mod standing;
+mod usage;
 
 use std::{
     collections::BTreeSet,

@@ -9,7 +9,7 @@ use std::{
 use tokio::sync::mpsc;
 
 use super::{
-    Acceptance, Rejection, Report,
+    Acceptance, Overload, Rejection, Report,
     holdings::{Holdings, Pool},
 };
 use crate::{fleet::NodeId, key::ObjectKey};
@@ -48,6 +48,7 @@ impl Default for Envoy {
 struct Stream {
     envoy: Envoy,
     gateways: Holdings,
+    overload: Overload,
 }
 
 impl Stream {
@@ -88,6 +89,11 @@ impl Ledger {
                         stream.gateways.set(gateway, None, &mut state.pool);
                     }
                 }
+                Report::Overload { node, overload } => {
+                    if let Some(stream) = state.envoys.get_mut(&node) {
+                        stream.overload = overload;
+                    }
+                }
                 Report::Disconnected { node } => drop(state.envoys.remove(&node)),
             }
         }
@@ -107,7 +113,7 @@ impl Ledger {
         let mut state = self.lock();
         state.reader = Some(reader);
         let mut snapshot = Vec::new();
-        for (node, Stream { envoy, gateways }) in &state.envoys {
+        for (node, Stream { envoy, gateways, overload }) in &state.envoys {
             snapshot.push(Report::Connected { node: node.clone(), ready: false });
             snapshot.extend(gateways.iter().map(|(gateway, acceptance)| Report::Gateway {
                 node: node.clone(),
@@ -115,6 +121,9 @@ impl Ledger {
                 acceptance: Some(acceptance.clone()),
             }));
             snapshot.extend(envoy.ready.then(|| Report::Connected { node: node.clone(), ready: true }));
+            if *overload != Overload::default() {
+                snapshot.push(Report::Overload { node: node.clone(), overload: overload.clone() });
+            }
         }
         (snapshot, changes)
     }

@@ -1,6 +1,6 @@
 //! The reports themselves.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
@@ -19,8 +19,20 @@ pub enum Report {
     Connected { node: NodeId, ready: bool },
     /// `None` when the Envoy holds nothing of the Gateway any more.
     Gateway { node: NodeId, gateway: ObjectKey, acceptance: Option<Acceptance> },
+    /// It counts only for an Envoy that is connected.
+    Overload { node: NodeId, overload: Overload },
     /// Ends all that was said of the Envoy.
     Disconnected { node: NodeId },
+}
+
+/// What load a shared Envoy has turned away lately.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Overload {
+    /// It is short of memory.
+    pub is_shedding: bool,
+    /// The Gateways that are at their part of their namespace's budget.
+    pub refusing: BTreeSet<ObjectKey>,
 }
 
 /// Where one Envoy stands with one Gateway.

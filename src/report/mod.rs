@@ -11,6 +11,6 @@ mod wire;
 pub(crate) use inbox::Inbox;
 pub use ledger::{Envoy, Ledger};
 pub(crate) use link::Link;
-pub use message::{Acceptance, Arrival, Rejection, Report};
+pub use message::{Acceptance, Arrival, Overload, Rejection, Report};
 pub use tally::{Affected, Readiness, Standing, Tally};
 pub(crate) use wire::METHOD;

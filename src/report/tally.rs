@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{
-    Acceptance, Arrival, Rejection, Report,
+    Acceptance, Arrival, Overload, Rejection, Report,
     holdings::{Holdings, Pool},
 };
 use crate::{
@@ -20,6 +20,7 @@ struct Envoy {
     connected: u64,
     ready: bool,
     gateways: Holdings,
+    overload: Overload,
 }
 
 /// By pod, then by the member that reports it.
@@ -61,6 +62,10 @@ pub struct Standing {
     /// The container ports that every Ready Envoy, and at least one, has accepted.
     pub ports: Vec<ContainerPort>,
     pub rejections: Vec<Rejection>,
+    /// Some Envoy is short of memory.
+    pub is_shedding: bool,
+    /// Some Envoy turns away the Gateway's traffic, which is at its part of its namespace's budget.
+    pub is_refusing: bool,
 }
 
 impl Tally {
@@ -94,9 +99,15 @@ impl Tally {
     }
 
     fn note(&mut self, member: &Arc<str>, report: Report, affected: &mut Affected) {
-        let (Report::Connected { node, .. } | Report::Gateway { node, .. } | Report::Disconnected { node }) =
-            &report;
+        let (Report::Connected { node, .. }
+        | Report::Gateway { node, .. }
+        | Report::Overload { node, .. }
+        | Report::Disconnected { node }) = &report;
         let (id, stream) = (node.fleet.clone(), (node.pod.clone(), member.clone()));
+        let is_connected = || self.fleets.get(&id).is_some_and(|fleet| fleet.contains_key(&stream));
+        if matches!(report, Report::Overload { .. }) && !is_connected() {
+            return;
+        }
         let fleet = self.fleets.entry(id.clone()).or_default();
         self.connections += 1;
         let envoy =
@@ -106,6 +117,15 @@ impl Tally {
                 envoy.gateways.set(gateway.clone(), acceptance, &mut self.pool);
                 affected.gateways.insert(gateway);
                 return;
+            }
+            Report::Overload { overload, .. } => {
+                let before = std::mem::replace(&mut envoy.overload, overload);
+                affected
+                    .gateways
+                    .extend(before.refusing.symmetric_difference(&envoy.overload.refusing).cloned());
+                if before.is_shedding == envoy.overload.is_shedding {
+                    return;
+                }
             }
             Report::Connected { ready, .. } => envoy.ready = ready,
             Report::Disconnected { .. } => {
@@ -166,6 +186,8 @@ impl Tally {
         for (pod, envoy) in envoys {
             let acceptance = envoy.gateways.get(gateway).unwrap_or(&nothing);
             standing.rejections.extend(acceptance.rejections.iter().cloned());
+            standing.is_shedding |= envoy.overload.is_shedding;
+            standing.is_refusing |= envoy.overload.refusing.contains(gateway);
             if envoy.ready {
                 common
                     .get_or_insert_with(|| acceptance.ports.clone())

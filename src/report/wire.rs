@@ -24,12 +24,19 @@ pub(super) struct Frame {
     reports: Vec<u8>,
     #[prost(bool, tag = "2")]
     pub completes_snapshot: bool,
+    /// A JSON array of the reports of overload, which follow the others. Some releases cannot read these.
+    #[prost(bytes = "vec", tag = "3")]
+    overloads: Vec<u8>,
 }
 
 impl Frame {
     pub fn of(reports: &[Report]) -> Self {
-        let reports = serde_json::to_vec(reports).expect("a report has no map whose keys are not text");
-        Self { reports, completes_snapshot: false }
+        let (overloads, reports) =
+            reports.iter().partition(|report| matches!(report, Report::Overload { .. }));
+        let [reports, overloads] = [reports, overloads].map(|reports: Vec<&Report>| {
+            serde_json::to_vec(&reports).expect("a report has no map whose keys are not text")
+        });
+        Self { reports, completes_snapshot: false, overloads }
     }
 
     /// Encodes each frame only as it is taken.
@@ -40,7 +47,11 @@ impl Frame {
     }
 
     pub fn reports(&self) -> serde_json::Result<Vec<Report>> {
-        serde_json::from_slice(&self.reports)
+        let mut reports: Vec<Report> = serde_json::from_slice(&self.reports)?;
+        if !self.overloads.is_empty() {
+            reports.extend(serde_json::from_slice::<Vec<Report>>(&self.overloads)?);
+        }
+        Ok(reports)
     }
 }
 
@@ -124,7 +135,7 @@ mod tests {
             Report::Gateway { node: node(), gateway: "n/g".parse().unwrap(), acceptance },
             Report::Disconnected { node: node() },
         ];
-        assert_eq!(Frame { reports: json.into(), completes_snapshot: false }.reports().unwrap(), expected);
+        assert_eq!(Frame { reports: json.into(), ..Frame::default() }.reports().unwrap(), expected);
         assert_eq!(Frame::of(&expected).reports().unwrap(), expected);
     }
 
@@ -134,6 +145,17 @@ mod tests {
         let json = serde_json::json!(acceptance);
         assert_eq!(json["ports"], serde_json::json!([10053]));
         assert_eq!(serde_json::from_value::<Acceptance>(json).unwrap(), acceptance);
+    }
+
+    #[test]
+    fn overload_travels_where_a_release_that_does_not_know_it_does_not_look() {
+        let reports = [
+            Report::Connected { node: node(), ready: true },
+            Report::Overload { node: node(), overload: Default::default() },
+        ];
+        let frame = Frame::of(&reports);
+        assert_eq!(frame.reports, Frame::of(&reports[..1]).reports);
+        assert_eq!(frame.reports().unwrap(), reports);
     }
 
     #[test]

@@ -82,6 +82,7 @@ impl Server {
                 Report::Connected { ready, .. } => self.is_ready = ready,
                 Report::Gateway { gateway, acceptance: Some(it), .. } => drop(self.acceptances.insert(gateway, it)),
                 Report::Gateway { gateway, acceptance: None, .. } => drop(self.acceptances.remove(&gateway)),
+                Report::Overload { .. } => {}
                 Report::Disconnected { .. } => (self.is_ready, self.acceptances) = Default::default(),
             },
             else => std::future::pending().await,

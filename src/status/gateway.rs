@@ -6,7 +6,7 @@
 use serde_json::{Value, json};
 
 use super::{
-    Address, Delivery, PortState, Subject,
+    Address, Delivery, OVERLOADED, PortState, Subject,
     listener::{self, Ports},
 };
 use crate::{
@@ -36,6 +36,7 @@ pub fn gateway(
     let mut conditions = subject.conditions(&subject.status["conditions"]);
     if let Some(delivery) = delivery {
         conditions.put(PORTS_CONDITION, delivery.record.as_ref());
+        conditions.put(OVERLOADED, delivery.overload.as_ref());
     }
     // Without a delivery it is not known whether placement refuses the Gateway.
     let refusal = delivery.and_then(|delivery| delivery.refusal.as_ref()).or(failure);

@@ -21,6 +21,9 @@ use crate::{
     key::ListenerPort,
 };
 
+/// The type of a Gateway's condition that is there, and true, while its Envoys turn load away.
+pub const OVERLOADED: &str = "berth.dev/Overloaded";
+
 /// What became of a Gateway after translation: its placement, and what its Envoys accepted.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Delivery {
@@ -28,6 +31,8 @@ pub struct Delivery {
     pub programmed: Option<Condition>,
     /// An `Accepted=False` from placement, which overrides the verdict.
     pub refusal: Option<Condition>,
+    /// While its Envoys turn load away. `None` removes it.
+    pub overload: Option<Condition>,
     pub ports: BTreeMap<ListenerPort, PortState>,
     pub addresses: Vec<Address>,
     /// The port record, written as given. `None` removes it.

@@ -2,7 +2,7 @@
 
 use super::{Effects, Translator};
 use crate::{
-    envoy::{Builder, GatewayConfig},
+    envoy::{Builder, GatewayConfig, Resource},
     key::{ObjectKey, PortMap},
 };
 
@@ -39,6 +39,18 @@ impl Translator {
             self.feed(&service, gateway, used);
         }
         config
+    }
+
+    /// Adds a resource that depends on other Gateways to what [`build`](Self::build) last gave, until the next
+    /// build. Returns the whole, if that changed it.
+    pub fn add_to_build(&mut self, gateway: &ObjectKey, resource: Resource) -> Option<GatewayConfig> {
+        let config = &mut self.built.get_mut(gateway)?.last;
+        match config.resources.binary_search_by(|held| held.place().cmp(&resource.place())) {
+            Ok(at) if config.resources[at] == resource => return None,
+            Ok(at) => config.resources[at] = resource,
+            Err(at) => config.resources.insert(at, resource),
+        }
+        Some(config.clone())
     }
 
     /// What [`build`](Self::build) last gave, if the Gateway is built. Otherwise what it would give, with

@@ -14,6 +14,7 @@ use super::{
     FleetSink, Settings,
     fleet::{Fleet, Mailbox},
     grpc::{Requests, Responses},
+    limits::{self, Limits, Readings},
     lock,
     metrics::Metrics,
     stream::Stream,
@@ -73,10 +74,30 @@ impl Ads {
 
     /// The caller has authenticated and admitted `node`. Dropping the result ends the session.
     pub fn serve(&self, node: NodeId, requests: Requests) -> Responses {
+        self.serve_reading(node, requests, futures::stream::empty().boxed())
+    }
+
+    /// The same, with limits that follow the load if the Envoy is a shared one.
+    pub fn serve_reading(&self, node: NodeId, requests: Requests, readings: Readings) -> Responses {
         let (fleet, mailbox) = match self.0.join(&node) {
             Ok(joined) => joined,
             Err(status) => return futures::stream::iter([Err(status)]).boxed(),
         };
+        let FleetId::Shared { .. } = node.fleet else { return self.session(fleet, mailbox, requests) };
+        let (requests, subscribed) = limits::notice_subscription(requests);
+        let (responses, receiver) = mpsc::channel(1);
+        let limits = Limits {
+            allowances: fleet.allowances.subscribe(),
+            mailbox: mailbox.clone(),
+            readings,
+            responses,
+        };
+        tokio::spawn(limits.run(subscribed));
+        futures::stream::select(ReceiverStream::new(receiver).map(Ok), self.session(fleet, mailbox, requests))
+            .boxed()
+    }
+
+    fn session(&self, fleet: Arc<Fleet>, mailbox: Arc<Mailbox>, requests: Requests) -> Responses {
         let (responses, receiver) = mpsc::channel(BACKLOG);
         let task = tokio::spawn(Stream::new(self.0.clone(), fleet, mailbox).run(requests, responses));
         let identity = self.0.identity.clone();

@@ -8,16 +8,17 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use tokio::sync::{Notify, Semaphore, mpsc};
+use tokio::sync::{Notify, Semaphore, mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::{
+    limits::Allowances,
     lock,
     published::{Prefix, Published, prefix_for},
     session::Changes,
 };
 use crate::{
-    envoy::{GatewayConfig, Resource},
+    envoy::{GatewayConfig, Resource, allowance::Allowance},
     fleet::{FleetId, NodeId},
     key::ObjectKey,
     report::Report,
@@ -30,6 +31,8 @@ pub struct Update {
     pub gateways: Vec<(ObjectKey, Option<GatewayConfig>)>,
     /// Applied after `gateways`.
     pub endpoints: Vec<(ObjectKey, Resource)>,
+    /// By namespace. `None` for one that has none any more.
+    pub allowances: HashMap<Arc<str>, Option<Arc<Allowance>>>,
     /// For the readiness listener. `None` leaves it as it was.
     pub host_network: Option<bool>,
     /// How the changes above came about.
@@ -47,6 +50,13 @@ impl FleetSink {
 
     /// Costs the size of the update, plus its number of entries for each stream. It waits for no stream.
     pub fn publish(&self, update: Update) {
+        self.0.allowances.send_if_modified(|held| {
+            for (namespace, allowance) in &update.allowances {
+                held.remove(namespace);
+                held.extend(allowance.clone().map(|allowance| (namespace.clone(), allowance)));
+            }
+            !update.allowances.is_empty()
+        });
         let mut state = lock(&self.0.state);
         let mut changes = Changes::default();
         for (gateway, config) in update.gateways {
@@ -106,6 +116,7 @@ pub struct Fleet {
     pub built: CancellationToken,
     /// The fleet's share of the initial syncs.
     pub syncs: Semaphore,
+    pub allowances: watch::Sender<Allowances>,
     reports: mpsc::UnboundedSender<Report>,
     state: Mutex<State>,
 }
@@ -126,6 +137,7 @@ impl Fleet {
             id,
             built: CancellationToken::new(),
             syncs: Semaphore::new(syncs),
+            allowances: watch::Sender::default(),
             reports,
             state: Mutex::default(),
         }

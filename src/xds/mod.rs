@@ -19,6 +19,7 @@ mod focus;
 mod framing;
 pub mod grpc;
 mod ledger;
+mod limits;
 mod metrics;
 mod needs;
 mod outbox;
@@ -34,6 +35,7 @@ mod stream;
 
 pub use ads::{Ads, Demand};
 pub use fleet::{FleetSink, Update};
+pub use limits::Readings;
 pub use settings::Settings;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

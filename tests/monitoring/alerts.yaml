@@ -21,6 +21,8 @@ tests:
       - {series: 'berth_gateways{reason="Pending"}', values: 0+0x9 5+0x3 0+0x46}
       - {series: 'berth_certificate_expiry_timestamp_seconds', values: 3888000+0x60}
       - {series: 'envoy_control_plane_connected_state{berth_dev_fleet="berth-0"}', values: 1+0x9 0 1+0x49}
+      - {series: 'envoy_overload_envoy_resource_monitors_fixed_heap_pressure{berth_dev_fleet="berth-0"}', values: 75+0x60}
+      - {series: 'envoy_listener_downstream_cx_overflow{berth_dev_fleet="berth-0"}', values: 0+0x9 40+0x50}
       - {series: 'envoy_control_plane_connected_state{job="another-mesh"}', values: 0+0x60}
     promql_expr_test:
       - {expr: 'max_over_time(ALERTS{alertstate="firing"}[1h])', eval_time: 1h, exp_samples: []}
@@ -41,6 +43,10 @@ tests:
       - {series: 'berth_gateways{reason="NoResources"}', values: 1+0x30}
       - {series: 'berth_certificate_expiry_timestamp_seconds', values: 86400+0x30}
       - {series: 'envoy_control_plane_connected_state{berth_dev_fleet="berth-0"}', values: 0+0x30}
+      - {series: 'envoy_overload_envoy_resource_monitors_fixed_heap_pressure{berth_dev_fleet="berth-0"}', values: 40+0x27 83 40 40}
+      - {series: 'envoy_listener_downstream_cx_overflow{berth_dev_fleet="berth-0", gateway_namespace="a"}', values: 0+9x30}
+      - {series: 'envoy_http_adaptive_concurrency_gradient_controller_rq_blocked{berth_dev_fleet="berth-0", gateway_namespace="b"}', values: 0+9x30}
+      - {series: 'envoy_budget_requests_http_local_rate_limit_enforced{berth_dev_fleet="berth-0", gateway_namespace="c"}', values: 0+9x30}
     promql_expr_test:
       - expr: 'count by (alertname) (ALERTS{alertstate="firing"})'
         eval_time: 30m
@@ -57,3 +63,5 @@ tests:
           - {labels: '{alertname="BerthGatewaysWait"}', value: 1}
           - {labels: '{alertname="BerthCertificateExpires"}', value: 1}
           - {labels: '{alertname="BerthEnvoyIsDisconnected"}', value: 1}
+          - {labels: '{alertname="BerthEnvoyShedsLoad"}', value: 1}
+          - {labels: '{alertname="BerthNamespaceIsAtItsBudget"}', value: 3}

@@ -73,3 +73,18 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Envoy {{ $labels.namespace }}/{{ $labels.pod }} has no replica, so its endpoints are going stale.
+      - alert: BerthEnvoyShedsLoad
+        expr: max_over_time(envoy_overload_envoy_resource_monitors_fixed_heap_pressure{berth_dev_fleet!=""}[5m]) >= 80
+        labels: {severity: critical}
+        annotations:
+          summary: Envoy {{ $labels.namespace }}/{{ $labels.pod }} is short of memory, and ends its heaviest streams.
+      - alert: BerthNamespaceIsAtItsBudget
+        expr: >-
+          sum by (namespace, gateway_namespace) (
+            rate(envoy_listener_downstream_cx_overflow{berth_dev_fleet!=""}[5m]) > 0
+            or rate(envoy_http_adaptive_concurrency_gradient_controller_rq_blocked{berth_dev_fleet!=""}[5m]) > 0
+            or rate(envoy_budget_requests_http_local_rate_limit_enforced{berth_dev_fleet!=""}[5m]) > 0)
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Shared Envoys refuse traffic to {{ $labels.gateway_namespace }}, which has its whole share of them.

@@ -49,6 +49,11 @@ spec:
       {{- with .Values.networkPolicy.trafficFrom }}
       from: {{- toYaml . | nindent 8 }}
       {{- end }}
+    # Replicas read how busy each listener is, to divide a namespace's connections among them.
+    - ports: [{port: 19002}]
+      from:
+        - podSelector:
+            matchLabels: {{- include "berth.selector" . | nindent 14 }}
     {{- with .Values.networkPolicy.metricsFrom }}
     - ports: [{port: 19001}]
       from: {{- toYaml . | nindent 8 }}

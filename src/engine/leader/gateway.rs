@@ -163,6 +163,7 @@ impl Gateways {
         let delivery = Delivery {
             programmed: verdict.condition(),
             refusal: subject.refusal(plan),
+            overload: subject.overload(),
             ports: subject.port_states(plan, &verdict),
             addresses: addresses.into_iter().map(address).collect(),
             record: state.ledger.record(key).map(record_condition),

@@ -6,6 +6,7 @@
 mod attempts;
 mod fleets;
 mod gateway;
+mod overload;
 mod pace;
 mod programmed;
 mod quota;

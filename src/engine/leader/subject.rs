@@ -14,6 +14,7 @@ use crate::{
         gateway_service::GatewayService,
     },
     engine::state::State,
+    fleet::FleetId,
     key::{ListenerPort, ObjectKey},
     names,
     parameters::{FleetMode, Parameters},
@@ -28,6 +29,9 @@ use crate::{
     status::PortState,
     translate::Resolved,
 };
+
+/// A larger Gateway joins a fleet that has this much left, or each of a namespace's could start a fleet of its own.
+const MOST_MEMORY_SOUGHT: u64 = 64 << 20;
 
 pub struct Subject<'a> {
     pub key: &'a ObjectKey,
@@ -85,12 +89,16 @@ impl<'a> Subject<'a> {
             host_network: parameters.host_network,
             service: parameters.has_service(),
         });
+        let translator = &self.state.translator;
+        let needed = translator.memory_of(self.key).min(MOST_MEMORY_SOUGHT);
+        let fits = |fleet: &FleetId| translator.memory_left(fleet).is_none_or(|left| left >= needed);
         let claimant = match (meta, class, self.resolved) {
             (None, ..) => Claimant::Absent { grace_over },
             (_, Some(class), _) if *class.controller_name != *settings.controller_name => Claimant::Theirs,
             (_, Some(_), Some(resolved)) => Claimant::Ours(Wants {
                 declared: &resolved.declared,
                 policy: policy.as_ref(),
+                fits: &fits,
                 placeable: resolved.accepted && self.unsupported_address().is_none(),
             }),
             _ => Claimant::Unknown,
@@ -211,6 +219,10 @@ impl<'a> Subject<'a> {
         let over_limit =
             over_limit.map(|refusal| Condition::new("Accepted", false, "LimitExceeded", refusal.to_string()));
         self.unsupported_address().or(over_limit)
+    }
+
+    pub fn overload(&self) -> Option<Condition> {
+        super::overload::condition(self.standing.as_ref()?)
     }
 
     pub fn verdict(&self, plan: &Plan, held: &[String], service_fault: Option<&ServiceFault>) -> Verdict {

@@ -24,6 +24,8 @@ pub enum Stage {
     /// Sees every response, the other filters' own too.
     Response,
     Cors,
+    /// Before any filter that holds a request or reads its body.
+    Budget,
     Authentication,
     RateLimit,
     Fault,

@@ -1,6 +1,6 @@
 //! A BackendTrafficPolicy's model in; its part of Envoy's resources out.
 //!
-//! Every connection manager has the same filters, turned off. A route turns one on by carrying its settings, so
+//! Every connection manager has the same filters, which do nothing by themselves. A route turns one on by carrying its settings, so
 //! no policy changes a listener.
 
 mod balancer;
@@ -9,8 +9,11 @@ mod compressor;
 mod connection;
 mod fault;
 mod health_check;
+pub(super) mod large_bodies;
+mod predicate;
 mod rate_limit;
 mod request_buffer;
+pub(super) mod request_limit;
 mod response_override;
 mod retry;
 
@@ -38,7 +41,7 @@ type Settings = (&'static str, Any);
 pub struct Encoder;
 
 impl Hooks for Encoder {
-    fn http_filters(&self, _: Scope, _: &[&Policies]) -> Vec<(Stage, HttpFilter)> {
+    fn http_filters(&self, scope: Scope, _: &[&Policies]) -> Vec<(Stage, HttpFilter)> {
         let filters = compressor::filters().map(|each| (Stage::Response, each)).into_iter().chain([
             (Stage::Response, response_override::filter()),
             (Stage::RateLimit, rate_limit::filter()),
@@ -47,11 +50,20 @@ impl Hooks for Encoder {
         ]);
         filters
             .map(|(stage, (name, config))| (stage, HttpFilter { disabled: true, ..filter(name, config) }))
+            .chain(
+                [request_limit::filter, large_bodies::filter]
+                    .map(|filter| (Stage::Budget, filter(scope.gateway))),
+            )
             .collect()
     }
 
     fn routes(&self, scope: Scope, entry: &Entry, routes: &mut Vec<pb::Route>) {
         let rule = &entry.rule;
+        if large_bodies::largest(&rule.policies).is_some() {
+            for route in routes.iter_mut() {
+                route.typed_per_filter_config.extend([large_bodies::for_route(scope.gateway)]);
+            }
+        }
         let Some(traffic) = &rule.policies.traffic else { return };
         let filters = [
             response_override::for_route(&traffic.overrides),

@@ -10,25 +10,17 @@ use envoy_types::pb::{
         r#type::matcher::v3::{HttpResponseHeaderMatchInput, HttpResponseLocalReplyMatchInput},
     },
     google::protobuf::Any,
-    xds::{
-        core::v3::TypedExtensionConfig,
-        r#type::matcher::v3::{
-            Matcher, RegexMatcher, StringMatcher,
-            matcher::{
-                MatcherList, MatcherType, OnMatch,
-                matcher_list::{
-                    FieldMatcher, Predicate,
-                    predicate::{MatchType, PredicateList, SinglePredicate, single_predicate},
-                },
-                on_match,
-            },
-            regex_matcher::EngineType,
-            string_matcher::MatchPattern,
+    xds::r#type::matcher::v3::{
+        Matcher,
+        matcher::{
+            MatcherList, MatcherType,
+            matcher_list::{FieldMatcher, Predicate},
         },
+        string_matcher::MatchPattern,
     },
 };
 
-use super::Settings;
+use super::{Settings, predicate};
 use crate::{
     envoy::{canonical, proto, route::headers},
     model::{policy::TextMatch, traffic::Override},
@@ -41,12 +33,9 @@ pub fn filter() -> Settings {
 }
 
 pub fn for_route(overrides: &[Override]) -> Option<Settings> {
-    let matchers = overrides.iter().map(|each| {
-        let action = on_match::OnMatch::Action(extension(canonical::pack(&response(each))));
-        FieldMatcher {
-            predicate: predicate(each),
-            on_match: Some(OnMatch { on_match: Some(action), keep_matching: false }),
-        }
+    let matchers = overrides.iter().map(|each| FieldMatcher {
+        predicate: conditions(each),
+        on_match: Some(predicate::action(canonical::pack(&response(each)))),
     });
     let list = MatcherType::MatcherList(MatcherList { matchers: matchers.collect() });
     let custom = CustomResponse {
@@ -67,19 +56,14 @@ fn response(replacement: &Override) -> LocalResponsePolicy {
     }
 }
 
-fn predicate(replacement: &Override) -> Option<Predicate> {
+fn conditions(replacement: &Override) -> Option<Predicate> {
     let headers = (replacement.conditions.iter()).map(|(name, text)| {
         test(canonical::pack(&HttpResponseHeaderMatchInput { header_name: name.clone() }), text)
     });
     let source = (replacement.local).map(|local| {
         test(canonical::pack(&HttpResponseLocalReplyMatchInput {}), &TextMatch::Exact(local.to_string()))
     });
-    let mut all: Vec<_> = headers.chain(source).collect();
-    // Envoy refuses a conjunction of one.
-    if all.len() == 1 {
-        return all.pop();
-    }
-    Some(Predicate { match_type: Some(MatchType::AndMatcher(PredicateList { predicate: all })) })
+    predicate::all(headers.chain(source).collect())
 }
 
 fn test(input: Any, text: &TextMatch) -> Predicate {
@@ -87,19 +71,7 @@ fn test(input: Any, text: &TextMatch) -> Predicate {
         TextMatch::Exact(value) => MatchPattern::Exact(value.clone()),
         TextMatch::Prefix(value) => MatchPattern::Prefix(value.clone()),
         TextMatch::Suffix(value) => MatchPattern::Suffix(value.clone()),
-        TextMatch::Regex(regex) => MatchPattern::SafeRegex(RegexMatcher {
-            regex: regex.pattern.clone(),
-            engine_type: Some(EngineType::GoogleRe2(Default::default())),
-        }),
+        TextMatch::Regex(regex) => predicate::regex(&regex.pattern),
     };
-    let matcher = single_predicate::Matcher::ValueMatch(StringMatcher {
-        match_pattern: Some(pattern),
-        ignore_case: false,
-    });
-    let single = SinglePredicate { input: Some(extension(input)), matcher: Some(matcher) };
-    Predicate { match_type: Some(MatchType::SinglePredicate(single)) }
-}
-
-fn extension(config: Any) -> TypedExtensionConfig {
-    TypedExtensionConfig { name: "berth".into(), typed_config: Some(config) }
+    predicate::test(input, pattern)
 }

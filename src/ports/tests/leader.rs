@@ -10,6 +10,7 @@ use std::{
 
 use super::api::{Api, Calls, Gateway, Service};
 use crate::{
+    fleet::FleetId,
     key::ObjectKey,
     names,
     parameters::Parameters,
@@ -50,6 +51,7 @@ pub struct Leader {
     pub policy: Policy,
     pub envoys_accept: bool,
     pub grace_over: bool,
+    pub without_memory: Vec<FleetId>,
     gateways: BTreeMap<ObjectKey, Gateway>,
     services: BTreeMap<ObjectKey, Service>,
     cursors: (usize, usize),
@@ -65,6 +67,7 @@ impl Leader {
             policy,
             envoys_accept: true,
             grace_over: false,
+            without_memory: Vec::new(),
             gateways: BTreeMap::new(),
             services: BTreeMap::new(),
             cursors: (api.borrow().gateway_log.len(), api.borrow().service_log.len()),
@@ -116,12 +119,16 @@ impl Leader {
         let gateway = self.gateways.get(key);
         let policy =
             Policy { dedicated: gateway.is_some_and(|it| it.class == "dedicated"), ..self.policy.clone() };
+        let fits = |fleet: &FleetId| !self.without_memory.contains(fleet);
         let claimant = match gateway {
             None => Claimant::Absent { grace_over: self.grace_over },
             Some(gateway) if gateway.class != "shared" && gateway.class != "dedicated" => Claimant::Theirs,
-            Some(gateway) => {
-                Claimant::Ours(Wants { declared: &gateway.declared, policy: Some(&policy), placeable: true })
-            }
+            Some(gateway) => Claimant::Ours(Wants {
+                declared: &gateway.declared,
+                policy: Some(&policy),
+                placeable: true,
+                fits: &fits,
+            }),
         };
         let served = self.ledger.placement(key).filter(|_| self.envoys_accept);
         let ports = served.into_iter().flat_map(|placement| placement.ports);

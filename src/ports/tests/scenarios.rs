@@ -359,3 +359,14 @@ fn ports_held_beyond_a_lowered_budget_stay_where_they_are() {
 fn by_default_a_namespace_can_have_fifty_gateways_of_the_most_ports() {
     assert!(policy().budget.namespace_in_class >= 50 * crate::ports::MAX_PORTS);
 }
+
+#[test]
+fn a_fleet_without_memory_is_skipped_and_those_in_it_still_get_ports() {
+    let mut leader = Leader::with(policy());
+    leader.listen("a/web", [80]);
+    leader.without_memory.push("shared:0".parse().unwrap());
+    leader.listen("b/web", [80]);
+    leader.listen("a/web", [80, 81]);
+    assert_eq!([leader.fleet("a/web"), leader.fleet("b/web")], ["shared:0", "shared:1"]);
+    assert_eq!(leader.refusals("a/web"), []);
+}

@@ -30,8 +30,6 @@ const FILE_ANNOTATION: &str = "berth.dev/file.";
 /// The user of distroless images.
 const NON_ROOT: u32 = 65532;
 const MEMORY_REQUEST: &str = "128Mi";
-/// The rest of the memory limit is for stacks, code and the allocator's slack.
-const HEAP_SHARE: f64 = 0.8;
 
 /// The parts of a template that an upgrade of Berth changes.
 #[derive(Debug, Clone, PartialEq)]
@@ -85,10 +83,7 @@ fn bootstrap_of(fleet: &Fleet) -> Bootstrap {
         host_network: fleet.parameters.host_network,
         dual_stack: settings.envoy_ipv6,
         open_metrics: settings.envoy_open_metrics,
-        max_heap_bytes: fleet
-            .parameters
-            .envoy_memory()
-            .map(|bytes| (bytes as f64 * HEAP_SHARE).ceil() as u64),
+        max_heap_bytes: fleet.parameters.envoy_memory().map(bootstrap::max_heap),
         max_connections: fleet.parameters.fleet_connections().map_or(defaults.max_connections, u64::from),
         timers: settings.timers(),
         metric_sinks: fleet.parameters.metric_sinks.clone(),

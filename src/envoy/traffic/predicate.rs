@@ -1,0 +1,53 @@
+//! The parts of Envoy's generic matchers.
+
+use envoy_types::pb::{
+    google::protobuf::Any,
+    xds::{
+        core::v3::TypedExtensionConfig,
+        r#type::matcher::v3::{
+            RegexMatcher, StringMatcher,
+            matcher::{
+                OnMatch,
+                matcher_list::{
+                    Predicate,
+                    predicate::{MatchType, PredicateList, SinglePredicate, single_predicate},
+                },
+                on_match,
+            },
+            regex_matcher::EngineType,
+            string_matcher::MatchPattern,
+        },
+    },
+};
+
+pub fn regex(pattern: &str) -> MatchPattern {
+    let engine_type = Some(EngineType::GoogleRe2(Default::default()));
+    MatchPattern::SafeRegex(RegexMatcher { regex: pattern.into(), engine_type })
+}
+
+pub fn test(input: Any, pattern: MatchPattern) -> Predicate {
+    let text = StringMatcher { match_pattern: Some(pattern), ignore_case: false };
+    let matcher = Some(single_predicate::Matcher::ValueMatch(text));
+    let single = SinglePredicate { input: Some(extension(input)), matcher };
+    Predicate { match_type: Some(MatchType::SinglePredicate(single)) }
+}
+
+pub fn not(predicate: Predicate) -> Predicate {
+    Predicate { match_type: Some(MatchType::NotMatcher(Box::new(predicate))) }
+}
+
+pub fn all(mut predicates: Vec<Predicate>) -> Option<Predicate> {
+    // Envoy refuses a conjunction of one.
+    if predicates.len() == 1 {
+        return predicates.pop();
+    }
+    Some(Predicate { match_type: Some(MatchType::AndMatcher(PredicateList { predicate: predicates })) })
+}
+
+pub fn action(config: Any) -> OnMatch {
+    OnMatch { on_match: Some(on_match::OnMatch::Action(extension(config))), keep_matching: false }
+}
+
+fn extension(config: Any) -> TypedExtensionConfig {
+    TypedExtensionConfig { name: "berth".into(), typed_config: Some(config) }
+}
