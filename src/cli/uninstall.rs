@@ -156,8 +156,10 @@ impl Cleaner {
         }
         self.delete(&resource(Kind::KeptParameters), own, kept_parameters::LABEL, |kept| self.is_ours(kept))
             .await?;
-        let is_our_authority =
-            |secret: &DynamicObject| secret.name_any() == pki::SECRET_NAME && self.is_ours(secret);
+        let is_our_authority = |secret: &DynamicObject| {
+            [pki::SECRET_NAME, pki::SCRAPER_SECRET_NAME].contains(&&*secret.name_any())
+                && self.is_ours(secret)
+        };
         self.delete(&ApiResource::erase::<Secret>(&()), own, "", is_our_authority).await?;
         let is_our_lease = |lease: &DynamicObject| {
             lease.name_any() == LEADER_LEASE || lease.labels().contains_key(MEMBER_LABEL)
