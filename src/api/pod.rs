@@ -2,11 +2,12 @@
 
 use std::net::IpAddr;
 
+use ahash::HashSet;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{DecodeError, Spec, field};
-use crate::names;
+use super::{DecodeError, Kind, Spec, field};
+use crate::{digest::digest, key::ObjectKey, names};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Pod {
@@ -16,6 +17,33 @@ pub struct Pod {
     pub host_network: bool,
     /// An Envoy of a fleet, or a replica. A tenant who makes a pod look like one shuts only itself out.
     pub is_berths: bool,
+}
+
+/// The pods that a list had, at eight bytes each.
+#[derive(Debug, Default)]
+pub struct PodSet(HashSet<u64>);
+
+impl PodSet {
+    pub fn insert(&mut self, pod: &ObjectKey) {
+        self.0.insert(Self::member(&pod.namespace, name_digest(Kind::Pod, &pod.name)));
+    }
+
+    pub fn contains(&self, namespace: &str, name_digest: u64) -> bool {
+        self.0.contains(&Self::member(namespace, name_digest))
+    }
+
+    fn member(namespace: &str, name_digest: u64) -> u64 {
+        digest([namespace.as_bytes(), &name_digest.to_be_bytes()])
+    }
+}
+
+/// No object's name starts with it. What follows is the digest of a name.
+pub const DIGEST_MARK: char = '#';
+
+/// What stands for a name within its namespace.
+pub fn name_digest(kind: Kind, name: &str) -> u64 {
+    let given = name.strip_prefix(DIGEST_MARK).and_then(|digits| digits.parse().ok());
+    given.unwrap_or_else(|| digest([kind.name(), name]))
 }
 
 #[derive(Default, Deserialize)]

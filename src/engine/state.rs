@@ -105,10 +105,7 @@ impl State {
             Event::Listed(kind, objects) => {
                 let present: HashSet<&ObjectKey> = objects.iter().map(|object| &object.meta.key).collect();
                 let gone = self.translator.index().all(kind).filter(|held| !present.contains(&held.meta.key));
-                let mut gone: Vec<ObjectRef> = gone.map(Object::reference).collect();
-                if kind == Kind::Pod {
-                    gone = self.translator.index().pods_missing_from(&objects);
-                }
+                let gone: Vec<ObjectRef> = gone.map(Object::reference).collect();
                 gone.into_iter().for_each(|object| self.change(Change::Deleted(object)));
                 for object in objects {
                     if self.translator.index().object(kind, &object.meta.key) != Some(&object) {
@@ -118,6 +115,10 @@ impl State {
                 if kind == Kind::Gateway {
                     self.ledger.forget_unseen(unix_time());
                 }
+            }
+            Event::PodsListed(pods) => {
+                let gone = self.translator.index().pods_missing_from(&pods);
+                gone.into_iter().for_each(|pod| self.change(Change::Deleted(pod)));
             }
             // One that has been read before stays as it was read.
             Event::Unreadable(object, _) if self.translator.index().knows(&object) => {}

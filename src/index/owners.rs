@@ -10,17 +10,17 @@ use std::{
     sync::Arc,
 };
 
-use ahash::{HashMap, HashSet};
+use ahash::HashMap;
 use ipnet::IpNet;
 
 use crate::{
-    api::{Kind, Object, ObjectRef, pod::Pod, service::Service},
-    digest::digest,
+    api::{
+        Kind, Object, ObjectRef,
+        pod::{DIGEST_MARK, Pod, PodSet, name_digest},
+        service::Service,
+    },
     key::ObjectKey,
 };
-
-/// No object's name starts with it. What follows is the digest of a name.
-const DIGEST_MARK: char = '#';
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct PodOwner {
@@ -46,11 +46,6 @@ pub struct Owners {
     by_namespace: HashMap<Arc<str>, BTreeSet<(u64, IpAddr)>>,
     /// For the pods and for the Services of each large block, the least range that holds them all.
     ranges: BTreeMap<(Kind, IpNet), IpNet>,
-}
-
-pub fn name_digest(kind: Kind, name: &str) -> u64 {
-    let given = name.strip_prefix(DIGEST_MARK).and_then(|digits| digits.parse().ok());
-    given.unwrap_or_else(|| digest([kind.name(), name]))
 }
 
 impl Owners {
@@ -111,18 +106,14 @@ impl Owners {
     }
 
     /// The pods that it holds and a full list lacks.
-    pub fn pods_missing_from(&self, listed: &[Object]) -> Vec<ObjectRef> {
-        if self.pods.is_empty() && self.nodes.is_empty() {
-            return Vec::new();
-        }
-        let keys = listed.iter().map(|pod| &pod.meta.key);
-        let present: HashSet<_> =
-            keys.map(|key| (&key.namespace, name_digest(Kind::Pod, &key.name))).collect();
+    pub fn pods_missing_from(&self, listed: &PodSet) -> Vec<ObjectRef> {
         let held = self.pods.keys().chain(self.nodes.keys()).map(|(_, namespace, name)| (namespace, *name));
         let key = |(namespace, name): (&Arc<str>, u64)| {
             ObjectKey::new(namespace.clone(), format!("{DIGEST_MARK}{name}"))
         };
-        held.filter(|pod| !present.contains(pod)).map(|pod| ObjectRef::new(Kind::Pod, key(pod))).collect()
+        held.filter(|(namespace, name)| !listed.contains(namespace, *name))
+            .map(|pod| ObjectRef::new(Kind::Pod, key(pod)))
+            .collect()
     }
 
     /// Every pod and Service is in one of these, but for those that share their range with a node. Such a range is

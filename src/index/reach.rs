@@ -8,15 +8,12 @@ use std::{collections::BTreeSet, fmt, net::IpAddr, sync::Arc};
 
 use ahash::HashMap;
 
-use super::{
-    Index, Lookup,
-    listings::Listings,
-    owners::{Owners, name_digest},
-};
+use super::{Index, Lookup, listings::Listings, owners::Owners};
 use crate::{
     api::{
         Change, Kind, Object, ObjectRef,
         grant::{ReferenceGrant, Referent},
+        pod::{PodSet, name_digest},
         service::Service,
     },
     key::ObjectKey,
@@ -122,7 +119,7 @@ impl Index {
     }
 
     /// The pods that it knows of and a full list lacks. [`Index::all`] has no pods.
-    pub fn pods_missing_from(&self, listed: &[Object]) -> Vec<ObjectRef> {
+    pub fn pods_missing_from(&self, listed: &PodSet) -> Vec<ObjectRef> {
         self.addresses.owners.pods_missing_from(listed)
     }
 

@@ -20,7 +20,7 @@ use tokio::{
 
 use super::{Event, Settings, manifest::Manifest};
 use crate::{
-    api::{Kind, Object, Presence, Scope},
+    api::{Change, Kind, Object, Presence, Scope, pod::PodSet},
     backoff::Backoff,
     client::{Trouble, describe, has_code, is_installed},
     key::{ObjectKey, is_object_name},
@@ -152,25 +152,40 @@ impl Collections {
         version: &str,
         namespace: &str,
     ) -> Result<(Vec<Object>, String), WatchError> {
-        let label_selector = self.scope(kind).1;
         let requests = request_at(kind, version, namespace);
-        let mut parameters = ListParams { label_selector, limit: Some(PAGE), ..ListParams::default() };
         if kind.presence() == Presence::OnDemand {
-            let text = self.client.request_text(requests.list_metadata(&parameters.limit(1))?).await?;
+            let text =
+                self.client.request_text(requests.list_metadata(&ListParams::default().limit(1))?).await?;
             return Ok((Vec::new(), parse::<Page>(&text)?.metadata.resource_version));
         }
-        let mut objects = Vec::new();
+        let (mut objects, mut next) = (Vec::new(), None);
         loop {
-            let text = self.client.request_text(requests.list(&parameters)?).await?;
-            let page: Page = parse(&text)?;
-            for item in page.items.into_iter().flatten() {
-                objects.extend(trim(kind, &parse::<Manifest>(item.get())?.0));
-            }
-            parameters.continue_token = page.metadata.r#continue.filter(|token| !token.is_empty());
-            if parameters.continue_token.is_none() {
-                return Ok((objects, page.metadata.resource_version));
+            let (page, meta) = self.page(kind, &requests, next).await?;
+            objects.extend(page);
+            next = meta.r#continue;
+            if next.is_none() {
+                return Ok((objects, meta.resource_version));
             }
         }
+    }
+
+    async fn page(
+        &self,
+        kind: Kind,
+        requests: &Request,
+        continue_token: Option<String>,
+    ) -> Result<(Vec<Object>, PageMeta), WatchError> {
+        let label_selector = self.scope(kind).1;
+        let parameters =
+            ListParams { label_selector, limit: Some(PAGE), continue_token, ..ListParams::default() };
+        let text = self.client.request_text(requests.list(&parameters)?).await?;
+        let Page { mut metadata, items } = parse(&text)?;
+        metadata.r#continue.take_if(|token| token.is_empty());
+        let mut objects = Vec::new();
+        for item in items.into_iter().flatten() {
+            objects.extend(trim(kind, &parse::<Manifest>(item.get())?.0));
+        }
+        Ok((objects, metadata))
     }
 }
 
@@ -218,6 +233,29 @@ impl Watch {
     pub async fn send(&self, event: Event) {
         // The receiver goes only together with this task.
         let _ = self.events.send(event).await;
+    }
+
+    /// Sends every object of the kind, and returns the list's resource version.
+    pub async fn list(&self) -> Result<String, WatchError> {
+        if self.kind != Kind::Pod {
+            let (objects, version) = self.collections.list(self.kind).await?;
+            self.send(Event::Listed(self.kind, objects)).await;
+            return Ok(version);
+        }
+        let (requests, mut listed, mut next) =
+            (self.collections.request(Kind::Pod, ""), PodSet::default(), None);
+        loop {
+            let (pods, meta) = self.collections.page(Kind::Pod, &requests, next).await?;
+            for pod in pods {
+                listed.insert(&pod.meta.key);
+                self.send(Event::Changed(Change::Applied(Box::new(pod)))).await;
+            }
+            next = meta.r#continue;
+            if next.is_none() {
+                self.send(Event::PodsListed(listed)).await;
+                return Ok(meta.resource_version);
+            }
+        }
     }
 
     /// Passes on every change after `version`, until the watch cannot go on without a new list. One broken

@@ -20,10 +20,9 @@ pub(super) async fn run(watch: Watch) {
     let mut retry = Retry::new(kind);
     let mut last_served: Option<Instant> = None;
     loop {
-        let error = match watch.collections.list(kind).await {
-            Ok((objects, version)) => {
+        let error = match watch.list().await {
+            Ok(version) => {
                 retry.listed();
-                watch.send(Event::Listed(kind, objects)).await;
                 watch.send(Event::Current(kind)).await;
                 let error = watch.follow(version, |sighted| pass_on(watch, sighted)).await;
                 last_served = Some(Instant::now());

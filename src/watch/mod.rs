@@ -16,7 +16,7 @@ pub use collection::{Collections, WatchError};
 use tokio::{sync::mpsc, task::JoinSet};
 
 use crate::{
-    api::{Change, Kind, Object, ObjectRef, Presence},
+    api::{Change, Kind, Object, ObjectRef, Presence, pod::PodSet},
     key::ObjectKey,
     supervisor::endless,
 };
@@ -38,6 +38,8 @@ pub enum Event {
     /// Every object of a kind at one instant. It comes whole, since a port may be granted only on a view
     /// that has no gaps.
     Listed(Kind, Vec<Object>),
+    /// Pods are too many to hold at once, so those of a list come as changes, and then this.
+    PodsListed(PodSet),
     /// Fetches of an on-demand object keep failing, for this reason. It may or may not exist.
     Unreadable(ObjectRef, String),
     /// What has been sent of this kind is current.
