@@ -98,6 +98,8 @@ pub struct RemoteKeys {
     pub scheme: Scheme,
     /// `None` to ask the URL's own host.
     pub backend: Option<Arc<Backend>>,
+    /// If the URL's own host is asked, and by name: the cluster's ranges, to which that name may not lead.
+    pub cluster_ranges: Option<Vec<ipnet::IpNet>>,
     pub kept_for: Duration,
     pub retry_after: Duration,
 }

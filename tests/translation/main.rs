@@ -13,6 +13,7 @@ mod limits;
 mod policies;
 mod print;
 mod purity;
+mod reach;
 mod refusals;
 mod security;
 mod status;

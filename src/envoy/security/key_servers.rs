@@ -2,6 +2,8 @@
 //!
 //! They are dynamic forward proxies: these never warm, and only they can refuse what a name resolves to.
 
+use std::collections::BTreeMap;
+
 use envoy_types::pb::{
     envoy::{
         config::cluster::v3::{
@@ -18,11 +20,14 @@ use envoy_types::pb::{
     },
     xds::core::v3::CidrRange,
 };
+use ipnet::IpNet;
 
 use crate::{
     digest::digest,
     envoy::{
-        Resource, ResourceKind, canonical, proto,
+        Resource, ResourceKind, canonical,
+        cluster::resolver_without_search,
+        proto,
         scope::{Scope, stat_name},
         tls,
     },
@@ -39,29 +44,27 @@ const LOCAL_V4: [(&str, u32); 5] =
 const LOCAL_V6: [(&str, u32); 4] = [("::", 127), ("::ffff:0:0", 96), ("fe80::", 10), ("ff00::", 8)];
 
 pub fn cluster_name(scope: Scope, keys: &RemoteKeys) -> String {
-    keys.backend
-        .as_ref()
-        .map_or_else(|| shared_name(scope, keys.scheme), |backend| scope.cluster(Some(backend)))
-}
-
-fn shared_name(scope: Scope, scheme: Scheme) -> String {
-    scope.name(format_args!("jwks/{}", scheme.as_str()))
+    match (&keys.backend, &keys.cluster_ranges) {
+        (Some(backend), _) => scope.cluster(Some(backend)),
+        (None, Some(_)) => scope.name(format_args!("jwks/{}", keys.scheme.as_str())),
+        // An address has been judged already, and may be a pod's that its author may use.
+        (None, None) => scope.name(format_args!("jwks/{}/address", keys.scheme.as_str())),
+    }
 }
 
 pub fn clusters<'a>(scope: Scope, tokens: impl Iterator<Item = &'a Jwt>) -> Vec<Resource> {
     let used = tokens.flat_map(|jwt| &jwt.providers).filter_map(|provider| match &provider.keys {
-        SigningKeys::Remote(RemoteKeys { scheme, backend: None, .. }) => Some(*scheme),
+        SigningKeys::Remote(keys) if keys.backend.is_none() => Some((cluster_name(scope, keys), keys)),
         _ => None,
     });
-    let used: Vec<_> = used.collect();
-    let schemes = [Scheme::Http, Scheme::Https].into_iter().filter(|scheme| used.contains(scheme));
-    schemes.map(|scheme| cluster(scope, scheme)).collect()
+    let used: BTreeMap<_, _> = used.collect();
+    used.into_iter().map(|(name, keys)| cluster(scope, name, keys)).collect()
 }
 
-fn cluster(scope: Scope, scheme: Scheme) -> Resource {
-    let name = shared_name(scope, scheme);
+fn cluster(scope: Scope, name: String, keys: &RemoteKeys) -> Resource {
+    let cache = cache(scope, keys.cluster_ranges.as_deref().unwrap_or_default());
     let proxy = ClusterConfig {
-        cluster_implementation_specifier: Some(ClusterImplementationSpecifier::DnsCacheConfig(cache(scope))),
+        cluster_implementation_specifier: Some(ClusterImplementationSpecifier::DnsCacheConfig(cache)),
         ..Default::default()
     };
     let cluster = Cluster {
@@ -74,13 +77,13 @@ fn cluster(scope: Scope, scheme: Scheme) -> Resource {
             name: "envoy.clusters.dynamic_forward_proxy".into(),
             typed_config: Some(canonical::pack(&proxy)),
         })),
-        transport_socket: (scheme == Scheme::Https).then(|| tls::public(scope)),
+        transport_socket: (keys.scheme == Scheme::Https).then(|| tls::public(scope)),
         ..Default::default()
     };
     Resource::new(ResourceKind::Cluster, name, canonical::encode(&cluster))
 }
 
-fn cache(scope: Scope) -> DnsCacheConfig {
+fn cache(scope: Scope, cluster_ranges: &[IpNet]) -> DnsCacheConfig {
     // On a kernel without IPv6, Envoy cannot even parse such a block.
     let (family, v6) = if scope.options.ipv6 {
         (DnsLookupFamily::Auto, &LOCAL_V6[..])
@@ -91,10 +94,13 @@ fn cache(scope: Scope) -> DnsCacheConfig {
         address_prefix: (*address).into(),
         prefix_len: proto::count(*length),
     };
-    let ranges = LOCAL_V4.iter().chain(v6).map(range).collect();
+    let within = cluster_ranges.iter().filter(|range| scope.options.ipv6 || range.addr().is_ipv4());
+    let within = within.map(|it| range(&(&it.addr().to_string(), it.prefix_len().into())));
+    let ranges = LOCAL_V4.iter().chain(v6).map(range).chain(within).collect();
     let settings = DnsCacheConfig {
         dns_lookup_family: family.into(),
         resolved_address_filter: Some(AddressMatcher { ranges, invert_match: false }),
+        typed_dns_resolver_config: Some(resolver_without_search()),
         ..Default::default()
     };
     // Envoy never forgets a cache's name, and rejects a cluster that gives it other settings.

@@ -107,15 +107,21 @@ fn remote_keys(spec: &RemoteJwksSpec, cx: &mut Context) -> Result<RemoteKeys, Fa
         [] => None,
         references => Some(only_backend(cx, POINTER, references, BackendProtocol::Http1)?),
     };
-    let scheme = key_url::check(url).map_err(Fault::unsupported).at("uri")?;
+    let server = key_url::check(url).map_err(Fault::unsupported).at("uri")?;
+    let scheme = server.scheme;
     if scheme == Scheme::Https && backend.as_ref().is_some_and(|backend| backend.tls.is_none()) {
         return Err(Fault::unsupported("needs a BackendTLSPolicy, since uri is https").at("backendRefs[0]"));
     }
+    let (backend, cluster_ranges) = match backend {
+        None => server.find(cx, POINTER).at("uri")?,
+        named => (named, None),
+    };
     let pause = |field, written| duration(written, SHORTEST_PAUSE..=YEAR).at(field);
     Ok(RemoteKeys {
         url: url.clone(),
         scheme,
         backend,
+        cluster_ranges,
         kept_for: pause("cacheDuration", &spec.cache_duration)?.unwrap_or(DEFAULT_CACHE),
         retry_after: pause("failedRefetchDuration", &spec.failed_refetch_duration)?.unwrap_or(SHORTEST_PAUSE),
     })

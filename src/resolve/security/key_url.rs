@@ -1,18 +1,64 @@
-//! The URL of a key set in; its scheme, if Envoy can parse it and a tenant may have it fetched, out.
+//! The URL of a key set in; the way to its server, if Envoy can parse it and a tenant may have it fetched, out.
 //!
 //! What a name resolves to is checked by Envoy, at each lookup.
 
-use std::net::Ipv6Addr;
+use std::{net::Ipv6Addr, sync::Arc};
+
+use ipnet::IpNet;
 
 use crate::{
-    model::{hostname::is_dns_name, http::Scheme, is_routable},
-    resolve::backend::leads_home,
+    api::reference::Reference,
+    index::Referrer,
+    model::{
+        AltName, Backend, BackendProtocol, BackendTls, hostname::is_dns_name, http::Scheme, is_routable,
+    },
+    resolve::{
+        Fault,
+        backend::leads_home,
+        host::{self, Host, Named},
+        policy::Context,
+    },
 };
 
 const MALFORMED: &str = "is not a URL such as https://example.com/keys.json";
 const LOCAL: &str = "may not lead to a loopback, link-local or multicast address";
 
-pub fn check(url: &str) -> Result<Scheme, &'static str> {
+#[derive(Debug, PartialEq)]
+pub struct Server {
+    pub scheme: Scheme,
+    /// In lower case, and without brackets.
+    host: String,
+    port: u16,
+}
+
+/// The Service to ask, or else the ranges that a name may not resolve to. An address needs neither.
+type Way = (Option<Arc<Backend>>, Option<Vec<IpNet>>);
+
+impl Server {
+    /// `pointer` is that of the field which has the URL.
+    pub fn find(&self, cx: &mut Context, pointer: &str) -> Result<Way, Fault> {
+        let author = cx.author(pointer);
+        let referrer = Referrer { namespace: &author.key.namespace, kinds: &[author.kind] };
+        let is_public = self.scheme == Scheme::Https;
+        let named = Named { host: &self.host, port: Some(self.port), is_public };
+        let reference = match host::classify(cx.reader, cx.settings, referrer, named)? {
+            Host::Address => return Ok((None, None)),
+            Host::Outside => return Ok((None, Some(cx.reader.cluster_ranges()))),
+            Host::Service(reference) => Reference { port: Some(self.port.into()), ..reference },
+        };
+        let mut backend = cx.backend(pointer, &reference, BackendProtocol::Http1)?;
+        if is_public && backend.tls.is_none() {
+            // Without a BackendTLSPolicy, it is verified as any other https URL is.
+            let (backend, name) = (Arc::make_mut(&mut backend), self.host.trim_end_matches('.'));
+            backend.name = format!("{}/https/{name}", backend.name).into();
+            let alt_names = vec![AltName::Dns(name.to_owned())];
+            backend.tls = Some(BackendTls { server_name: name.to_owned(), alt_names, trust: None });
+        }
+        Ok((Some(backend), None))
+    }
+}
+
+pub fn check(url: &str) -> Result<Server, &'static str> {
     let (scheme, rest) = url.split_once("://").ok_or(MALFORMED)?;
     let scheme = Scheme::parse(scheme).ok_or("must start with https:// or http://")?;
     let (authority, target) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
@@ -24,12 +70,12 @@ pub fn check(url: &str) -> Result<Scheme, &'static str> {
         return Err("has a fragment, or a character that must be percent-encoded");
     }
     let (host, port) = match authority.rsplit_once(':') {
-        Some((host, port)) if !authority.ends_with(']') => (host, port),
-        _ => (authority, "1"),
+        Some((host, port)) if !authority.ends_with(']') => {
+            (host, port.parse().ok().filter(|_| !port.starts_with(['+', '0'])))
+        }
+        _ => (authority, Some(scheme.default_port())),
     };
-    if port.starts_with(['+', '0']) || port.parse::<u16>().is_err() {
-        return Err("has a port that is not between 1 and 65535");
-    }
+    let port = port.ok_or("has a port that is not between 1 and 65535")?;
     let is_local = match host.strip_prefix('[').and_then(|host| host.strip_suffix(']')) {
         Some(address) => !is_routable(address.parse::<Ipv6Addr>().map_err(|_| MALFORMED)?.into()),
         None => {
@@ -40,7 +86,8 @@ pub fn check(url: &str) -> Result<Scheme, &'static str> {
             leads_home(&name)
         }
     };
-    if is_local { Err(LOCAL) } else { Ok(scheme) }
+    let host = host.trim_matches(['[', ']']).to_ascii_lowercase();
+    if is_local { Err(LOCAL) } else { Ok(Server { scheme, host, port }) }
 }
 
 #[cfg(test)]
@@ -52,10 +99,11 @@ mod tests {
         for url in
             ["https://Login.example.com", "https://example.com.:8443/a/b.json?p=1", "https://192.0.2.1/k"]
         {
-            assert_eq!(check(url), Ok(Scheme::Https), "{url}");
+            assert_eq!(check(url).unwrap().scheme, Scheme::Https, "{url}");
         }
-        assert_eq!(check("http://[2001:db8::1]:8080/keys"), Ok(Scheme::Http));
-        assert_eq!(check("http://[2001:db8::1]/keys"), Ok(Scheme::Http));
+        let at = |port| Ok(Server { scheme: Scheme::Http, host: "2001:db8::1".into(), port });
+        assert_eq!(check("http://[2001:db8::1]:8080/keys"), at(8080));
+        assert_eq!(check("http://[2001:DB8::1]/keys"), at(80));
     }
 
     #[test]

@@ -1,13 +1,205 @@
 //! A tenant reaches no other namespace's pods, and reads nothing of other tenants.
 
+use std::{fs, process::Command};
+
 use berth_testbed::{
-    Authority, Bed, Certificate, Envoy, NAMESPACE, Value, ensure, eventually, gateway, json,
+    Authority, Backend, Bed, Certificate, Envoy, Load, NAMESPACE, Objects, Value, ensure, eventually,
+    gateway, json,
 };
 
 use super::site::Site;
 use crate::inspect::site::{OPERATOR, User, pod};
 
 const SCRAPER: &str = "berth-system/berth-scraper";
+
+async fn running(bed: &Bed, key: &str, address: impl ToString) {
+    let ((namespace, name), ip) = (key.split_once('/').unwrap(), address.to_string());
+    pod(bed, json!({"namespace": namespace, "name": name}), json!({"podIP": ip, "podIPs": [{"ip": ip}]}))
+        .await;
+}
+
+/// Kubernetes gives a namespace's admin this right only in older clusters, and many operators give it back.
+async fn let_write_slices(bed: &Bed) {
+    bed.apply(json!({
+        "apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole",
+        "metadata": {"name": "slices", "labels": {"rbac.authorization.k8s.io/aggregate-to-admin": "true"}},
+        "rules": [{"apiGroups": ["discovery.k8s.io"], "resources": ["endpointslices"], "verbs": ["*"]}],
+    }))
+    .await;
+}
+
+/// Waits until a false condition of the object names the text.
+async fn names(tenant: &Objects, kind: &str, condition: &str, text: &str) {
+    eventually(&format!("{condition} of the {kind} to name {text}"), async || {
+        let found = tenant.condition(kind, "team-a/web", condition, "False").await;
+        ensure!(found["message"].as_str().is_some_and(|message| message.contains(text)), "{found}");
+        Ok(())
+    })
+    .await;
+}
+
+fn grant(from: (&str, &str), to: &str) -> Value {
+    json!({
+        "apiVersion": "gateway.networking.k8s.io/v1beta1", "kind": "ReferenceGrant",
+        "metadata": {"namespace": "team-b", "name": "grant"},
+        "spec": {"from": [{"group": from.0, "kind": from.1, "namespace": "team-a"}], "to": [{"group": "", "kind": to}]},
+    })
+}
+
+#[test]
+fn a_hand_written_slice_reaches_no_pod_or_service_of_another_namespace_without_a_grant() {
+    Bed::run(async |bed| {
+        let site = Site::start(bed).await;
+        let_write_slices(bed).await;
+        let (tenant, own) = site.tenant("team-a").await;
+        let (neighbour, victim) = (bed.namespace_admin("team-b").await, bed.backend("team-b/db").await);
+        running(bed, "team-b/db", victim.ip).await;
+        let replica = site.bystander.replica.host().ip;
+        running(bed, &format!("{NAMESPACE}/replica"), replica).await;
+        let cluster_ip = bed.get("Service", "team-b/db").await["spec"]["clusterIP"].take();
+        let request = site.request("team-a/web", 80).await;
+        request.reaches("team-a/web").await;
+        let mut load = Load::default();
+        load.add(request.clone(), &["team-a/web", "next"]);
+
+        let forged = |address: &str| {
+            let mut slice = Backend::endpoint_slice("team-a/web", &[]);
+            slice["metadata"]["name"] = "forged".into();
+            slice["metadata"]["labels"]["endpointslice.kubernetes.io/managed-by"] =
+                "endpointslice-controller.k8s.io".into();
+            let target = json!({"kind": "Pod", "namespace": "team-a", "name": "web"});
+            slice["endpoints"] = json!([{"addresses": [address], "targetRef": target}]);
+            slice
+        };
+        let envoy = &site.bystander.envoy;
+        for address in [
+            cluster_ip.as_str().unwrap(),
+            &envoy.host().ip.to_string(),
+            &replica.to_string(),
+            &victim.ip.to_string(),
+        ] {
+            tenant.apply(forged(address)).await;
+            names(&tenant, "HTTPRoute", "ResolvedRefs", &format!("endpoint {address} of")).await;
+            assert!(!envoy.admin("/clusters").await.text().contains(&format!("team-a/web/80::{address}:")));
+        }
+
+        // An endpoint comes before its pod, and has the address of a neighbour's that has ended.
+        let next = bed.start_backend("next").await;
+        running(bed, "team-b/job", next.ip).await;
+        bed.patch_status("Pod", "team-b/job", json!({"phase": "Succeeded"})).await;
+        tenant.apply(Backend::endpoint_slice("team-a/web", &[&own, &next])).await;
+        request.reaches("next").await;
+        running(bed, "team-a/next", next.ip).await;
+        tenant.apply(Backend::endpoint_slice("team-a/web", &[&next])).await;
+
+        let mut mirror = Backend::service("team-a/mirror");
+        mirror["spec"]["clusterIP"] = "None".into();
+        tenant.apply(mirror).await;
+        tenant.apply(Backend::endpoint_slice("team-a/mirror", &[&victim])).await;
+        let filter =
+            json!({"type": "RequestMirror", "requestMirror": {"backendRef": {"name": "mirror", "port": 80}}});
+        let rules = json!([{"filters": [filter], "backendRefs": [{"name": "web", "port": 80}]}]);
+        tenant.patch("HTTPRoute", "team-a/web", json!({"spec": {"rules": rules}})).await;
+        names(
+            &tenant,
+            "HTTPRoute",
+            "ResolvedRefs",
+            &format!("backendRef: endpoint {} of Service team-a/mirror", victim.ip),
+        )
+        .await;
+        load.stop().await.assert_clean();
+
+        let asks = json!({"extAuth": {"http": {"backendRefs": [{"name": "mirror", "port": 80}]}}});
+        tenant.apply(policy("team-a/web", asks)).await;
+        names(&tenant, "SecurityPolicy", "ResolvedRefs", &format!("endpoint {}", victim.ip)).await;
+        request.answers(403).await;
+        tenant.delete("SecurityPolicy", "team-a/web").await;
+        request.reaches("next").await;
+        assert_eq!(victim.requests(), 0);
+
+        tenant.apply(Backend::endpoint_slice("team-a/web", &[])).await;
+        request.answers(503).await;
+        neighbour.apply(grant(("gateway.networking.k8s.io", "HTTPRoute"), "Service")).await;
+        request.reaches("team-b/db").await;
+        tenant.condition("HTTPRoute", "team-a/web", "ResolvedRefs", "True").await;
+        neighbour.delete("ReferenceGrant", "team-b/grant").await;
+        request.answers(503).await;
+        bed.delete("Pod", "team-b/db").await;
+        request.reaches("team-b/db").await;
+        site.finish().await;
+    });
+}
+
+#[test]
+fn a_key_url_reaches_no_pod_or_service_of_another_namespace_without_a_grant() {
+    Bed::run(async |bed| {
+        let victim = bed.start_backend("team-b/db").await;
+        let site = Site::start(bed).await;
+        let (tenant, _web) = site.tenant("team-a").await;
+        let own = bed.backend("team-a/login").await;
+        // Its address lies beyond the range of the pods'.
+        let mut outside = bed.start_backend("outside").await;
+        while outside.ip.octets()[3] < 16 {
+            outside = bed.start_backend("outside").await;
+        }
+        let hosts = bed.directory().join("hosts");
+        fs::write(&hosts, format!("{} rebound.test\n{} login.test\n", victim.ip, outside.ip)).unwrap();
+        // The bed's mounts are its own.
+        assert!(Command::new("mount").arg("--bind").arg(hosts).arg("/etc/hosts").status().unwrap().success());
+        let neighbour = bed.namespace_admin("team-b").await;
+        let cluster_ip = bed.apply(Backend::service("team-b/db")).await["spec"]["clusterIP"].take();
+        bed.apply(Backend::endpoint_slice("team-b/db", &[&victim])).await;
+        running(bed, "team-b/db", victim.ip).await;
+        running(bed, "team-a/login", own.ip).await;
+
+        let fetch_from = async |authority: &str| {
+            let provider = json!({"name": "a", "remoteJWKS": {"uri": format!("http://{authority}/keys")}});
+            tenant.apply(policy("team-a/web", json!({"jwt": {"providers": [provider]}}))).await;
+        };
+        let asked = async |server: &Backend, authority: &str| {
+            let before = server.requests();
+            fetch_from(authority).await;
+            eventually(&format!("a request to {authority}"), async || {
+                ensure!(server.requests() > before);
+                Ok(())
+            })
+            .await;
+        };
+        let (cluster_ip, fleet) = (cluster_ip.as_str().unwrap(), site.bystander.envoy.host().ip);
+        for (authority, named) in [
+            (format!("{}:8080", victim.ip), victim.ip.to_string()),
+            (format!("[::ffff:{}]:8080", victim.ip), victim.ip.to_string()),
+            (cluster_ip.to_owned(), cluster_ip.to_owned()),
+            (format!("{fleet}:19001"), fleet.to_string()),
+            ("db.team-b".into(), "team-b/db".into()),
+            ("DB.team-b.svc.cluster.local.".into(), "team-b/db".into()),
+            ("10-88-0-2.team-b.pod.cluster.local:8080".into(), "10-88-0-2".into()),
+            ("berth-xds:9090".into(), "team-a/berth-xds".into()),
+        ] {
+            fetch_from(&authority).await;
+            names(&tenant, "SecurityPolicy", "Accepted", &named).await;
+        }
+        site.request("team-a/web", 80).await.answers(500).await;
+
+        fetch_from("rebound.test:8080").await;
+        eventually("Envoy to drop what the name resolves to", async || {
+            let mut stats = site.bystander.envoy.stats().await;
+            stats.retain(|name, _| name.starts_with("dns_cache."));
+            ensure!(stats.iter().any(|(name, count)| name.contains("filter") && *count > 0), "{stats:?}");
+            Ok(())
+        })
+        .await;
+        asked(&outside, "login.test:8080").await;
+        asked(&own, "login.team-a.svc.cluster.local").await;
+        asked(&outside, &outside.address().to_string()).await;
+        asked(&own, &own.address().to_string()).await;
+        assert_eq!(victim.requests(), 0);
+
+        neighbour.apply(grant(("berth.dev", "SecurityPolicy"), "Service")).await;
+        asked(&victim, "db.team-b.svc").await;
+        site.finish().await;
+    });
+}
 
 #[test]
 fn an_envoys_metrics_are_only_for_the_scraper_and_its_own_fleet() {
