@@ -5,7 +5,7 @@ mod credentials;
 mod edits;
 mod ext_auth;
 mod jwt;
-mod key_server;
+pub mod key_server;
 mod refusals;
 mod schema;
 pub mod site;

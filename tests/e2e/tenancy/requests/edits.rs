@@ -1,10 +1,13 @@
 //! SecurityPolicies change under requests that every version admits, and requests that none does.
 
+use std::net::TcpListener;
+
 use berth_testbed::{Bed, Load, Objects, Request, Value, ensure, eventually, json};
 
 use super::{accepted, route};
 use crate::{
     security::{
+        key_server::KeyServer,
         site::{PASSWORD, WEB, api_key_auth, as_ann, basic_auth, policy, secret, user, with},
         tokens::Signer,
     },
@@ -72,13 +75,23 @@ fn no_valid_edit_of_a_policy_refuses_a_valid_request_or_admits_another() {
             "jwt": {"optional": true, "providers": [both]},
             "authorization": {"rules": [{"action": "Allow", "principal": admins}]},
         });
+        let (server, mut fetching) = (KeyServer::default(), tokens(1, "remote"));
+        server.publish(Signer(1).key_set());
+        let port = server.serve(TcpListener::bind((bed.ip(), 0)).unwrap(), None);
+        let remote = fetching["jwt"]["providers"][0].as_object_mut().unwrap();
+        remote.remove("localJWKS");
+        remote.insert("remoteJWKS".into(), json!({"uri": format!("http://{}:{port}/keys", bed.ip())}));
+        let mut asking = tokens(1, "asked");
+        asking["extAuth"] = json!({"http": {"backendRefs": [{"name": "web", "port": 80}]}});
         let versions = [
+            (fetching, bearing(&request, 1, "remote", "guest")),
+            (asking, bearing(&request, 1, "asked", "guest")),
             (lenient, bearing(&request, 2, "shop", "admin")),
             (json!({"apiKeyAuth": api_key_auth()}), with(&request, "x-key", PASSWORD)),
             (tokens(1, "other"), bearing(&request, 1, "other", "guest")),
             (json!({"basicAuth": basic_auth()}), as_ann(&request)),
         ];
-        for (spec, admitted) in versions.iter().cycle().take(12) {
+        for (spec, admitted) in versions.iter().cycle().take(18) {
             tenant.apply(own(spec.clone())).await;
             admitted.answers(200).await;
         }

@@ -35,7 +35,9 @@ fn every_field_of_the_supported_releases_is_known() {
     ];
     let mut checked = vec![0; places.len()];
     let both = |release| [Channel::Standard, Channel::Experimental].map(|it| Crds::gateway_api(release, it));
-    for file in Crds::RELEASES.into_iter().flat_map(both).flat_map(|crds| crds.files().to_vec()) {
+    let files = Crds::RELEASES.into_iter().flat_map(both).flat_map(|crds| crds.files().to_vec());
+    // Berth reads no kind of the experimental group.
+    for file in files.filter(|file| !file.to_string_lossy().contains("x-k8s.io")) {
         for definition in serde_saphyr::from_multiple::<Value>(&fs::read_to_string(&file).unwrap()).unwrap() {
             for version in definition["spec"]["versions"].as_array().into_iter().flatten() {
                 let spec = filled(&version["schema"]["openAPIV3Schema"]["properties"]["spec"]);
@@ -116,8 +118,9 @@ fn a_field_of_a_newer_gateway_api_costs_its_rule_or_listener_and_is_named() {
         }
         let trusted = json!([{"group": "", "kind": "ConfigMap", "name": "clients"}]);
         let validation = json!({"validation": {"caCertificateRefs": trusted}});
+        let lenient = json!({"validation": {"caCertificateRefs": trusted, "mode": "AllowInsecureFallback"}});
         web["spec"]["tls"] =
-            json!({"frontend": {"default": {}, "perPort": [{"port": 8443, "tls": validation}]}});
+            json!({"frontend": {"default": lenient, "perPort": [{"port": 8443, "tls": validation}]}});
         tenant.apply(&web).await;
         tenant.programmed("team/web").await;
         let secured =
