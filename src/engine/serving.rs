@@ -91,7 +91,8 @@ impl Serving {
         let version = held.map(|held| held.meta.resource_version.clone());
         let (collections, turns) = (self.collections.clone(), self.confirmations.clone());
         let Unpublished { resolved, moved, .. } = &state.unpublished;
-        if state.is_settled(&gateway) && !resolved.contains(&gateway) && !moved.contains(&gateway) {
+        let is_whole = state.is_settled(&gateway) && !state.is_incomplete(&gateway);
+        if is_whole && !resolved.contains(&gateway) && !moved.contains(&gateway) {
             tokio::spawn(async move {
                 let _turn = turns.acquire().await;
                 if let Ok(live) = collections.get(Kind::Gateway, &gateway).await {
@@ -117,7 +118,7 @@ impl Serving {
         }
         for key in changed.resolved.union(&changed.moved) {
             // Any other comes back here when it has been resolved.
-            if state.is_settled(key) {
+            if state.is_settled(key) && !state.is_incomplete(key) {
                 self.build(key, changed.resolved.contains(key), state);
             }
         }
