@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use berth_testbed::{Authority, Backend, Bed, Value};
 
-use super::{bystander::Bystander, mutation::Mutator};
+use super::{bystander::Bystander, junk, mutation::Mutator};
 
 const EDITS: u64 = 600;
+const EDITS_PER_JUNK: u64 = 8;
 const EDITS_BETWEEN_FRESH_ENVOYS: u64 = 150;
 
 fn setting(name: &str, default: u64) -> u64 {
@@ -24,6 +25,32 @@ fn spec_schema(definitions: &[Value], object: &Value) -> Value {
     };
     let version = definition["spec"]["versions"].as_array().unwrap().iter().find(is_used).unwrap();
     version["schema"]["openAPIV3Schema"]["properties"]["spec"].clone()
+}
+
+/// Writes into a part of an object that no schema of a spec reaches, and says which if the API server took it.
+async fn write_junk(bed: &Bed, random: &mut fastrand::Rng, object: &Value) -> Option<&'static str> {
+    let [kind, api_version] = ["kind", "apiVersion"].map(|field| object[field].as_str().unwrap());
+    let value = random.choice(junk::values()).unwrap();
+    let (part, key, patch) = match (random.u8(..3), kind) {
+        (0, _) => ("junk in status", key_of(object) + "/status", junk::status(random)),
+        (1, "SecurityPolicy") => {
+            ("junk in a spec", key_of(object), format!(r#"{{"spec": {{"junk": {value}}}}}"#))
+        }
+        (1, "ClientTrafficPolicy") => {
+            let spec = format!(r#"{{"tls": {{"clientValidation": {{"junk": {value}}}}}}}"#);
+            ("junk in a spec", key_of(object), format!(r#"{{"spec": {spec}}}"#))
+        }
+        (1, "EnvoyProxy") => {
+            let kubernetes = format!(r#"{{"envoyService": {{"patch": {{"value": {{"junk": {value}}}}}}}}}"#);
+            (
+                "junk in a spec",
+                key_of(object),
+                format!(r#"{{"spec": {{"provider": {{"kubernetes": {kubernetes}}}}}}}"#),
+            )
+        }
+        _ => ("junk in metadata", key_of(object), junk::metadata(random, api_version)),
+    };
+    bed.try_patch_text(kind, &key, &patch).await.ok().map(|()| part)
 }
 
 /// `./dev fuzz` makes it a long run, through `BERTH_GENERATOR_SEED` and `BERTH_GENERATOR_EDITS`.
@@ -80,7 +107,29 @@ fn no_object_that_the_schemas_allow_panics_berth_is_rejected_by_envoy_or_changes
             }
         }
 
+        let effective = accepted.values().sum::<u64>();
+        // Last, since the bed cannot parse such an object again.
+        let free_form = ["SecurityPolicy", "ClientTrafficPolicy", "EnvoyProxy"];
+        let mut targets: Vec<&Value> = referents.iter().chain(&starts).collect();
+        targets.extend(
+            starts
+                .iter()
+                .filter(|object| free_form.iter().any(|kind| object["kind"] == *kind))
+                .cycle()
+                .take(16),
+        );
+        for _ in 0..edits / EDITS_PER_JUNK {
+            let target = mutator.random.choice(&targets).unwrap();
+            if let Some(part) = write_junk(bed, &mut mutator.random, target).await {
+                *accepted.entry(part.to_owned()).or_default() += 1;
+            }
+        }
+        assert_eq!(bystander.resources().await, resources, "seed {seed}");
+        bystander.edit_lands().await;
         let sent = bystander.replica.metric("berth_xds_resources_sent_total").await - sent;
+        bystander.assert_no_rejection_or_panic(&format!("seed {seed}")).await;
+        bystander.replica.restart().await;
+        bed.leader().await;
         println!(
             "seed {seed}: of {edits} edits the API server took {accepted:?}, and Envoys were sent {sent} resources"
         );
@@ -88,11 +137,9 @@ fn no_object_that_the_schemas_allow_panics_berth_is_rejected_by_envoy_or_changes
             starts.iter().all(|object| accepted.contains_key(object["kind"].as_str().unwrap())),
             "a kind was never edited"
         );
-        assert!(
-            accepted.values().sum::<u64>() > edits / 3 && sent > edits / 10,
-            "too few edits had any effect"
-        );
-        assert_eq!(bystander.resources().await, resources, "seed {seed}");
+        assert!(effective > edits / 3 && sent > edits / 10, "too few edits had any effect");
+        let parts = ["junk in a spec", "junk in metadata", "junk in status"];
+        assert!(parts.iter().all(|part| accepted.contains_key(*part)), "a sort of junk was never stored");
         bystander.edit_lands().await;
         bystander.assert_unharmed().await;
     });
