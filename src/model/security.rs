@@ -203,6 +203,16 @@ pub enum Condition {
     },
 }
 
+impl Authorization {
+    /// Whether it tells some clients from others by their addresses. A block of all addresses does not.
+    pub fn judges_addresses(&self) -> bool {
+        self.rules.iter().flat_map(|rule| &rule.conditions).any(|condition| match condition {
+            Condition::Client(blocks) => blocks.iter().any(|block| block.prefix_len() > 0),
+            _ => false,
+        })
+    }
+}
+
 impl AccessRule {
     /// Its blocks of addresses, if it asks for nothing else.
     pub fn only_clients(&self) -> Option<&[IpNet]> {

@@ -11,6 +11,7 @@ use super::{
     members::{Member, members},
     namespaces::Admission,
     policy::Engine,
+    source_address::SourceAddress,
 };
 use crate::{
     api::{
@@ -67,7 +68,8 @@ pub fn gateway(
         .at("spec.allowedListeners.namespaces");
     let mut members = members(reader, gateway, admission.as_ref().unwrap_or(&Admission::None));
     conflict::refuse_conflicts(&mut members);
-    let mut engine = Engine::new(reader, settings, memo);
+    let source = SourceAddress::new(reader, settings, gateway, &parameters);
+    let mut engine = Engine::new(reader, settings, memo, &source);
     client::apply(&mut engine, &mut members, in_force.host_network);
     let client_certificate = client_certificate(reader, gateway);
     let presented = client_certificate.clone().ok().flatten();
@@ -97,6 +99,7 @@ pub fn gateway(
         }
     }
 
+    parameters.service = source.grant();
     let options = options(reader, request, &in_force, presented);
     let declared =
         distinct(members.iter().flat_map(|member| &member.listeners).map(|each| each.verdict.port));

@@ -31,6 +31,7 @@ mod route;
 mod rule;
 mod seating;
 mod security;
+mod source_address;
 mod traffic;
 mod values;
 mod verdict;

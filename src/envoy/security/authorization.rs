@@ -86,7 +86,9 @@ fn condition(layer: &Layer, condition: &Condition, allows: bool) -> Principal {
         Condition::Client(blocks) => {
             any(blocks.iter().map(|block| principal(Identifier::RemoteIp(range(block)))))
         }
-        Condition::Header { name, values } if name == ":authority" => any(values.iter().map(|it| host(it))),
+        Condition::Header { name, values } if name == ":authority" && !allows => {
+            any(values.iter().map(|it| host(it)))
+        }
         Condition::Header { name, values } => any(values.iter().map(|value| header(name, value))),
         Condition::Path(wanted) => {
             let proper = match wanted {
@@ -142,7 +144,7 @@ fn header(name: &str, value: &str) -> Principal {
     header_matching(name, proto::pattern(Exact(value.into())))
 }
 
-/// As a route's hostname is matched: in any case, and with any port unless it names one.
+/// For a rule that denies, as a route's hostname is matched: in any case, and with any port unless it names one.
 fn host(value: &str) -> Principal {
     let spellings = [Exact(value.into()), Prefix(format!("{value}:"))];
     let caseless = |pattern| StringMatcher { ignore_case: true, ..proto::pattern(pattern) };

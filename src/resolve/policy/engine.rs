@@ -7,6 +7,8 @@ use std::{
     sync::Arc,
 };
 
+use serde_json::Value;
+
 use super::{
     Policy,
     claims::{Claim, Closure, Holders, Holding},
@@ -23,7 +25,11 @@ use crate::{
         security::Security,
         traffic::Traffic,
     },
-    resolve::{Fault, PolicyVerdict, Reason, RouteMemo, Settings, members::Member},
+    resolve::{
+        Fault, PolicyVerdict, Reason, RouteMemo, Settings,
+        members::Member,
+        source_address::{self, SourceAddress},
+    },
 };
 
 /// A policy that is in force, with its peers.
@@ -123,6 +129,8 @@ pub struct Inherited<'a> {
     pub(super) traffic: Line<'a, Traffic>,
     pub(super) security: Line<'a, Security>,
     pub(super) relay: Relay,
+    /// Address rules there judge the source of the connection.
+    pub(super) by_source: bool,
     pub(super) foreign: OnListener<'a>,
 }
 
@@ -160,6 +168,7 @@ pub struct Engine<'r, 'a> {
     pub reader: &'r Reader<'a>,
     pub settings: &'r Settings,
     pub memo: &'r mut RouteMemo,
+    source: &'r SourceAddress<'r, 'a>,
     pub(super) ledger: Ledger,
     pub foreign: Finder<'r, 'a>,
     /// By namespace, the policies that select by label.
@@ -175,12 +184,18 @@ pub struct Engine<'r, 'a> {
 }
 
 impl<'r, 'a> Engine<'r, 'a> {
-    pub fn new(reader: &'r Reader<'a>, settings: &'r Settings, memo: &'r mut RouteMemo) -> Self {
+    pub fn new(
+        reader: &'r Reader<'a>,
+        settings: &'r Settings,
+        memo: &'r mut RouteMemo,
+        source: &'r SourceAddress<'r, 'a>,
+    ) -> Self {
         let (ledger, selectors, merges, overrides, memoized) = Default::default();
         Self {
             reader,
             settings,
             memo,
+            source,
             ledger,
             foreign: Finder::new(reader, settings),
             selectors,
@@ -204,14 +219,38 @@ impl<'r, 'a> Engine<'r, 'a> {
         self.settle(|_| true);
         let foreign = self.foreign.on_listeners(members);
         let of_member = |((member, foreign), (traffic, security)): ((&Member, Vec<_>), (Vec<_>, Vec<_>))| {
-            let clients = member.listeners.iter().map(|listener| listener.client.as_ref());
-            let relays =
-                clients.map(|client| client.map(|client| client.http.http1.relay).unwrap_or_default());
-            let all = traffic.into_iter().zip(security).zip(relays).zip(foreign);
-            all.map(|(((traffic, security), relay), foreign)| Inherited { traffic, security, relay, foreign })
-                .collect()
+            let all = member.listeners.iter().zip(traffic).zip(security).zip(foreign);
+            all.map(|(((listener, traffic), security), foreign)| {
+                let relay =
+                    listener.client.as_ref().map(|client| client.http.http1.relay).unwrap_or_default();
+                let by_source = !source_address::is_told(listener);
+                // Its routes may not be looked at again, and the Service must go on following the policy.
+                if by_source {
+                    self.unknown_client(&security);
+                }
+                Inherited { traffic, security, relay, by_source, foreign }
+            })
+            .collect()
         };
         members.iter().zip(foreign).zip(traffic.into_iter().zip(security)).map(of_member).collect()
+    }
+
+    /// Why the policies' address rules cannot be applied to the sources of connections.
+    pub(super) fn unknown_client(&mut self, security: &Line<'a, Security>) -> Option<Fault> {
+        let mut failure = None;
+        for link in security.links() {
+            let authors = link.chain.iter().flatten().filter(|claim| names_addresses(&claim.policy.settings));
+            // One that is invalid for now counts, so that a slip in it does not change the Service and back.
+            let judges = match link.applied() {
+                Ok(applied) => applied.authorization.as_ref().is_some_and(|rules| rules.judges_addresses()),
+                Err(_) => authors.clone().next().is_some(),
+            };
+            if judges && let Some(fault) = self.source.require(authors.map(|it| &*it.meta.key.namespace)) {
+                self.refuse(link, fault);
+                failure.get_or_insert_with(|| link.failure(Reason::Invalid));
+            }
+        }
+        failure
     }
 
     /// The policies of one kind on the Gateway, and on each listener of each member. [`Engine::settle`] must follow.
@@ -358,4 +397,11 @@ impl<'r, 'a> Engine<'r, 'a> {
             }
         }
     }
+}
+
+/// Whether a SecurityPolicy's settings, valid or not, have `clientCIDRs` that are not for every address.
+fn names_addresses(settings: &Value) -> bool {
+    let rules = settings["authorization"]["rules"].as_array().into_iter().flatten();
+    let mut blocks = rules.filter_map(|rule| rule["principal"]["clientCIDRs"].as_array()).flatten();
+    blocks.any(|block| block.as_str().is_none_or(|block| !block.ends_with("/0")))
 }

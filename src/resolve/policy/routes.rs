@@ -207,11 +207,16 @@ impl<'a> Engine<'_, 'a> {
 
     fn choose(&mut self, route: &Object, own: &Own, inherited: &Inherited, in_force: &InForce<'a>) -> Choice {
         let InForce { traffic, security, foreign } = in_force;
-        let closed = self.closes(route, traffic).or(self.closes(route, security)).or_else(|| {
-            let is_own = |claim: &Claim| own.claims.iter().any(|own| own.reference == claim.reference);
-            let claims = security.claims().filter(|_| !foreign.is_empty());
-            foreign.unmet(&inherited.foreign, &claims.map(|claim| (claim, is_own(claim))).collect::<Vec<_>>())
-        });
+        let unknown_client = inherited.by_source.then(|| self.unknown_client(security)).flatten();
+        let closed =
+            self.closes(route, traffic).or(self.closes(route, security)).or(unknown_client).or_else(|| {
+                let is_own = |claim: &Claim| own.claims.iter().any(|own| own.reference == claim.reference);
+                let claims = security.claims().filter(|_| !foreign.is_empty());
+                foreign.unmet(
+                    &inherited.foreign,
+                    &claims.map(|claim| (claim, is_own(claim))).collect::<Vec<_>>(),
+                )
+            });
         let mut policies = valid(traffic, security);
         policies.traffic.take_if(|traffic| !fits(&traffic.value, route.kind));
         policies.security.retain(|layer| fits(&layer.value, route.kind));

@@ -1,5 +1,6 @@
 //! No spelling of a request passes a guard, and no valid edit refuses a valid request.
 
+mod addresses;
 mod edits;
 mod spellings;
 mod unknown_fields;
