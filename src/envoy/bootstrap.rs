@@ -338,18 +338,22 @@ fn scrapers_only(bootstrap: &Bootstrap) -> Value {
     })
 }
 
-/// A Gateway's stats are named `KIND.NAMESPACE/NAME/...`. A tag's value is its regex's second group.
+/// A Gateway's stats are named `KIND.NAMESPACE/NAME/...`, with a longer kind for a filter that comes by ECDS.
+/// A tag's value is its regex's second group.
 fn stats_config() -> Value {
     json!({
         "stats_tags": [
-            {"tag_name": "gateway_namespace", "regex": r"^[a-z_]+\.(([^./]+)/)[^./]+/"},
-            {"tag_name": "gateway_name", "regex": r"^[a-z_]+\.[^./]+/(([^./]+)/)"},
+            {"tag_name": "gateway_namespace", "regex": r"^[a-z_]+\.(?:http_filter\.)?(([^./]+)/)[^/]+/"},
+            {"tag_name": "gateway_name", "regex": r"^[a-z_]+\.(?:http_filter\.)?[^./]+/(([^/]+)/)"},
         ],
         "stats_matcher": {"exclusion_list": {"patterns": [
             // These are named after resources, dots and all, so tenants would choose the names of metrics.
             {"prefix": "sds."}, {"contains": ".rds."},
             // Every HTTP listener has these filters, nearly always turned off.
             {"contains": ".compressor."}, {"contains": ".fault."},
+            // Every Gateway subscribes to this one, and few have it.
+            {"contains": "/large-bodies.config_"}, {"contains": "/large-bodies.init_"},
+            {"contains": "/large-bodies.update_"}, {"contains": "/large-bodies.version"},
         ]}},
     })
 }

@@ -45,7 +45,7 @@ tests:
       - {series: 'envoy_control_plane_connected_state{berth_dev_fleet="berth-0"}', values: 0+0x30}
       - {series: 'envoy_overload_envoy_resource_monitors_fixed_heap_pressure{berth_dev_fleet="berth-0"}', values: 40+0x27 83 40 40}
       - {series: 'envoy_listener_downstream_cx_overflow{berth_dev_fleet="berth-0", gateway_namespace="a"}', values: 0+9x30}
-      - {series: 'envoy_http_adaptive_concurrency_gradient_controller_rq_blocked{berth_dev_fleet="berth-0", gateway_namespace="b"}', values: 0+9x30}
+      - {series: 'envoy_extension_config_discovery_http_filter_large_bodies_adaptive_concurrency_gradient_controller_rq_blocked{berth_dev_fleet="berth-0", gateway_namespace="b"}', values: 0+9x30}
       - {series: 'envoy_budget_requests_http_local_rate_limit_enforced{berth_dev_fleet="berth-0", gateway_namespace="c"}', values: 0+9x30}
     promql_expr_test:
       - expr: 'count by (alertname) (ALERTS{alertstate="firing"})'

@@ -82,7 +82,7 @@ groups:
         expr: >-
           sum by (namespace, gateway_namespace) (
             rate(envoy_listener_downstream_cx_overflow{berth_dev_fleet!=""}[5m]) > 0
-            or rate(envoy_http_adaptive_concurrency_gradient_controller_rq_blocked{berth_dev_fleet!=""}[5m]) > 0
+            or rate(envoy_extension_config_discovery_http_filter_large_bodies_adaptive_concurrency_gradient_controller_rq_blocked{berth_dev_fleet!=""}[5m]) > 0
             or rate(envoy_budget_requests_http_local_rate_limit_enforced{berth_dev_fleet!=""}[5m]) > 0)
         for: 10m
         labels: {severity: warning}

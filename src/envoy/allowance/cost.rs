@@ -7,7 +7,7 @@ use crate::{
 };
 
 /// What a connection and its backend's take beside their buffers.
-const CONNECTION: u64 = 32 << 10;
+const CONNECTION: u64 = 48 << 10;
 const DEFAULT_WINDOW: u32 = 64 << 10;
 const DEFAULT_HEADER_KIB: u32 = 60;
 

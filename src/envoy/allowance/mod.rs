@@ -46,6 +46,13 @@ pub struct Load {
     pub now: Usage,
 }
 
+impl Load {
+    fn refused_at(&self, port: &cost::Port) -> bool {
+        self.now.of(&port.stat_prefix).refused_connections
+            > self.before.of(&port.stat_prefix).refused_connections
+    }
+}
+
 impl Allowance {
     fn body_chains(&self) -> u64 {
         self.gateways.values().map(|costs| costs.body_chains).sum()
@@ -91,10 +98,9 @@ impl Allowance {
         let bytes = self.connection_bytes();
         let ports: Vec<_> = self.gateways.values().flat_map(|costs| &costs.ports).collect();
         let demands = ports.iter().map(|port| {
-            let [before, now] = [&load.before, &load.now].map(|usage| usage.of(&port.stat_prefix));
             (
-                now.open.saturating_mul(self.cost(port, bytes)),
-                now.refused_connections > before.refused_connections,
+                load.now.of(&port.stat_prefix).open.saturating_mul(self.cost(port, bytes)),
+                load.refused_at(port),
             )
         });
         // What is too little for one more connection goes to the next port.
@@ -109,11 +115,10 @@ impl Allowance {
 
     /// The Gateways that turned a connection or a large body away between the two readings, or now refuse requests.
     pub fn refusing(&self, load: &Load) -> impl Iterator<Item = &ObjectKey> {
-        let refuses = |port: &cost::Port| {
-            let [before, now] = [&load.before, &load.now].map(|usage| usage.of(&port.stat_prefix));
-            now.refused_connections > before.refused_connections || now.refused_bodies > before.refused_bodies
-        };
-        let refusing = self.gateways.iter().filter(move |(_, costs)| costs.ports.iter().any(refuses));
+        let refusing = self.gateways.iter().filter(move |(key, costs)| {
+            costs.ports.iter().any(|port| load.refused_at(port))
+                || load.now.refused_bodies(key) > load.before.refused_bodies(key)
+        });
         refusing.map(|(key, _)| key).chain(self.over_budget(&load.now))
     }
 }

@@ -2,22 +2,25 @@
 
 use std::collections::HashMap;
 
-use crate::envoy::overload::SHEDDING_FROM;
+use crate::{
+    envoy::{overload::SHEDDING_FROM, owner_of},
+    key::ObjectKey,
+};
 
 pub(super) const PRESSURE: &str = "overload.envoy.resource_monitors.fixed_heap.pressure";
 
 /// Of Envoy's admin interface. The statistics of single workers have one more dot.
 pub(super) const ADMIN_QUERY: &str = "/stats?usedonly&filter=\
     %5E(listener%5C.%5B%5E.%5D*%5C.downstream_cx_(active%7Coverflow)%7C\
-    udp%5C..*downstream_sess_active%7Chttp%5C..*(rq_blocked%7Cdownstream_rq_active)%7Coverload%5C..*heap%5C.pressure)$";
+    udp%5C..*downstream_sess_active%7Chttp%5C..*downstream_rq_active%7Cextension.*rq_blocked%7C\
+    overload%5C..*heap%5C.pressure)$";
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct PortUsage {
     pub open: u64,
     pub requests: u64,
-    /// Since Envoy started, as is the next.
+    /// Since Envoy started.
     pub refused_connections: u64,
-    pub refused_bodies: u64,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -25,6 +28,8 @@ pub struct Usage {
     pub is_shedding: bool,
     /// By the prefix of their statistics.
     ports: HashMap<String, PortUsage>,
+    /// Since Envoy started.
+    refused_bodies: HashMap<ObjectKey, u64>,
 }
 
 impl Usage {
@@ -36,6 +41,10 @@ impl Usage {
         });
         for (name, value) in stats {
             usage.is_shedding |= name == PRESSURE && value as f64 >= SHEDDING_FROM * 100.0;
+            if let Some(filter) = name.strip_prefix("extension_config_discovery.http_filter.") {
+                usage.refused_bodies.extend(owner_of(filter).map(|gateway| (gateway, value)));
+                continue;
+            }
             let mut parts = name.split('.');
             let (Some(prefix), Some(last)) = (parts.nth(1), parts.next_back()) else { continue };
             let port = usage.ports.entry(prefix.to_owned()).or_default();
@@ -43,11 +52,14 @@ impl Usage {
                 "downstream_cx_active" | "downstream_sess_active" => port.open = value,
                 "downstream_rq_active" => port.requests = value,
                 "downstream_cx_overflow" => port.refused_connections = value,
-                "rq_blocked" => port.refused_bodies = value,
                 _ => {}
             }
         }
         usage
+    }
+
+    pub(super) fn refused_bodies(&self, gateway: &ObjectKey) -> u64 {
+        self.refused_bodies.get(gateway).copied().unwrap_or(0)
     }
 
     pub(super) fn of(&self, stat_prefix: &str) -> PortUsage {

@@ -22,7 +22,7 @@ const WEB: &str = "team-a/web";
 const OVERLOADED: &str = "berth.dev/Overloaded";
 const MIB: u64 = 1 << 20;
 /// What Berth counts for a connection or a stream with the default buffers.
-const CONNECTION: u64 = 96 << 10;
+const CONNECTION: u64 = 112 << 10;
 
 async fn site_with_memory(bed: &Bed, mebibytes: u64) -> Site<'_> {
     let limit =
@@ -180,7 +180,7 @@ fn a_namespaces_connections_sessions_and_streams_share_one_budget_that_follows_t
         .await;
         let each = (heap(envoy).await - before) / open().await;
         println!("a stalled connection took {} KiB", each >> 10);
-        assert!((CONNECTION / 2..CONNECTION * 5 / 4).contains(&each), "{each}");
+        assert!((CONNECTION / 2..CONNECTION * 9 / 8).contains(&each), "{each}");
         site.request("team-a/b", 80).await.reaches(WEB).await;
         for key in keys {
             let address = address(bed, &site, key).await;
@@ -234,7 +234,7 @@ fn a_fleet_that_is_short_of_memory_sheds_heavy_and_stalled_streams_and_says_so()
         }
         let pressure = async || sum(envoy, "overload.", "heap.pressure").await;
 
-        // Each namespace stays within its budget of 409, and together they fill the heap.
+        // Each namespace stays within its budget of 351, and together they fill the heap.
         let (mut streams, mut batches) = (JoinSet::new(), keys.iter().cycle().take(80));
         eventually("heavy HTTP/2 streams to be reset", async || {
             stall_streams(&site, batches.next().expect("no stream was reset"), (50, 58_000), &mut streams)
