@@ -227,6 +227,8 @@ pub async fn start(bed: &Bed, envoy: &Envoy, adjust: impl FnOnce(&mut Bootstrap)
     adjust(&mut settings);
     let mut rendered = bootstrap::render(&settings);
     rendered["static_resources"]["clusters"][0].as_object_mut().unwrap().remove("transport_socket");
+    let listeners = rendered["static_resources"]["listeners"].as_array_mut().unwrap();
+    listeners.retain(|listener| listener["filter_chains"][0]["transport_socket"].is_null());
     envoy.start(&rendered, &[]).await;
 }
 

@@ -56,14 +56,16 @@ fn every_panel_and_alert_has_data_and_a_healthy_install_raises_nothing() {
             let mut job =
                 json!({"job_name": name, "metrics_path": endpoint["path"], "static_configs": targets});
             if let Some(tls) = endpoint.get("tlsConfig") {
-                let text = |from: &Value| {
+                let file = |from: &Value| {
                     assert_eq!(from["name"], secret["metadata"]["name"]);
-                    let data = secret["data"][from["key"].as_str().unwrap()].as_str().unwrap();
-                    String::from_utf8(BASE64_STANDARD.decode(data).unwrap()).unwrap()
+                    let key = from["key"].as_str().unwrap();
+                    let (path, data) = (bed.directory().join(key), secret["data"][key].as_str().unwrap());
+                    fs::write(&path, BASE64_STANDARD.decode(data).unwrap()).unwrap();
+                    path
                 };
                 job["scheme"] = endpoint["scheme"].clone();
                 job["tls_config"] = json!({
-                    "cert": text(&tls["cert"]["secret"]), "key": text(&tls["keySecret"]),
+                    "cert_file": file(&tls["cert"]["secret"]), "key_file": file(&tls["keySecret"]),
                     "insecure_skip_verify": tls["insecureSkipVerify"],
                 });
             }
