@@ -47,6 +47,10 @@ crds:
   # Helm installs CRDs but never upgrades them, so a Job applies them before each upgrade.
   upgrade: true
 
+# A ValidatingAdmissionPolicy that refuses a policy or an EnvoyProxy nested over 64 deep. Without it, whoever may
+# write one can store an object that the API server cannot decode, which stops every list of that kind.
+admissionPolicy: true
+
 rbac:
   create: true
   # Dedicated fleets live in their Gateways' namespaces. Without them Berth writes workloads, Services and
