@@ -52,7 +52,10 @@ pub fn run(args: &Args) -> anyhow::Result<Outcome> {
     let mut found = match args.sources.load(args.installation.settings(None), args.assume) {
         Ok(loaded) => {
             let (checked, ignored) = (loaded.manifests.len(), loaded.ignored);
-            Findings { checked, ignored, problems: loaded.problems, errors: 0 }
+            let mut problems = loaded.closed_by_envoy_gateway(args.installation.settings(None));
+            problems.extend(loaded.problems);
+            problems.sort();
+            Findings { checked, ignored, problems, errors: 0 }
         }
         // Checking the rest would blame it for what the unreadable file holds.
         Err(Unreadable { problems, is_missing: false }) => Findings { problems, ..Findings::default() },

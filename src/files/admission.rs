@@ -47,6 +47,7 @@ pub struct Admitted {
     pub manifests: Vec<Manifest>,
     pub problems: Vec<Problem>,
     pub ignored: usize,
+    pub originals: envoy_gateway::Originals,
 }
 
 pub fn admit(documents: Vec<Document>, namespace: &str, controller: &str) -> Admitted {
@@ -64,6 +65,7 @@ pub fn admit(documents: Vec<Document>, namespace: &str, controller: &str) -> Adm
                 continue;
             }
         };
+        let is_theirs = admitted.originals.note(&manifest);
         let foreign = envoy_gateway::convert(&mut manifest, controller, &mut admitted.problems);
         clean(&mut manifest);
         for flaw in schemas.admit(manifest.reference.kind, &mut manifest.object) {
@@ -76,8 +78,21 @@ pub fn admit(documents: Vec<Document>, namespace: &str, controller: &str) -> Adm
             manifest.object["metadata"] = serde_json::json!({"namespace": namespace, "name": name});
         }
         let position = *positions.entry(manifest.reference.clone()).or_insert(admitted.manifests.len());
+        let converted = &mut admitted.originals.converted;
         match admitted.manifests.get_mut(position) {
-            None => admitted.manifests.push(manifest),
+            None => {
+                converted.extend(is_theirs.then(|| manifest.reference.clone()));
+                admitted.manifests.push(manifest);
+            }
+            // During a migration an object and its copy for Berth are two objects of one name, and the copy counts.
+            Some(first)
+                if foreign != converted.contains(&first.reference)
+                    && first.reference.kind != Kind::GatewayClass =>
+            {
+                if converted.remove(&first.reference) {
+                    *first = manifest;
+                }
+            }
             Some(first) if first.object == manifest.object => {}
             Some(first) => {
                 let (file, line) = (&first.origin.file, first.origin.line(""));

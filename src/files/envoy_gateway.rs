@@ -1,9 +1,10 @@
 //! An object written for Envoy Gateway in; the same for Berth, or what Berth lacks, out.
 
-use super::{Manifest, Problem};
-use crate::api::Kind;
+use std::collections::HashSet;
 
-const GROUP: &str = "gateway.envoyproxy.io";
+use super::{Manifest, Problem};
+use crate::api::{Kind, ObjectRef, policy::envoy_gateway::GROUP};
+
 const CONTROLLER: &str = "gateway.envoyproxy.io/gatewayclass-controller";
 
 /// What to do about a kind of Envoy Gateway's that Berth lacks.
@@ -21,6 +22,27 @@ const FIELDS: [(&str, &str); 5] = [
     ("spec.rateLimit.global", "spec.rateLimit.local counts in each Envoy"),
     ("spec.clientIPDetection.directSourceIP", "it is what Berth does without the field"),
 ];
+
+/// What [`convert`] has hidden.
+#[derive(Default)]
+pub struct Originals {
+    /// The policies that Berth reads in a cluster, as they were written.
+    pub policies: Vec<Manifest>,
+    /// The classes and policies that are Berth's only by conversion.
+    pub converted: HashSet<ObjectRef>,
+}
+
+impl Originals {
+    /// To be called before [`convert`]. Returns whether the object is Envoy Gateway's.
+    pub fn note(&mut self, manifest: &Manifest) -> bool {
+        let ObjectRef { kind, key } = &manifest.reference;
+        let is_theirs = manifest.object["apiVersion"].as_str().is_some_and(|it| it.starts_with(GROUP));
+        if let Some(kind) = Kind::named(GROUP, kind.name()).filter(|_| is_theirs) {
+            self.policies.push(Manifest { reference: ObjectRef::new(kind, key.clone()), ..manifest.clone() });
+        }
+        is_theirs || (*kind == Kind::GatewayClass && manifest.object["spec"]["controllerName"] == CONTROLLER)
+    }
+}
 
 pub fn group_in_berth(group: &str) -> &str {
     if group == GROUP { Kind::EnvoyProxy.group() } else { group }

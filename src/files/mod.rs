@@ -14,6 +14,7 @@ mod findings;
 mod origin;
 mod problem;
 pub mod schema;
+mod side_by_side;
 mod sources;
 mod stamps;
 mod stand_ins;
@@ -78,12 +79,13 @@ pub struct Loaded {
     pub refused: bool,
     /// How many objects are of other kinds.
     pub ignored: usize,
+    originals: envoy_gateway::Originals,
 }
 
 impl Loaded {
     /// Objects that name no namespace go in `namespace`.
     pub fn new(documents: Vec<Document>, namespace: &str, settings: Settings, assume: Assume) -> Self {
-        let admission::Admitted { manifests, mut problems, ignored } =
+        let admission::Admitted { manifests, mut problems, ignored, originals } =
             admission::admit(documents, namespace, &settings.controller_name);
         let refused = problems.iter().any(Problem::is_error);
         let assumed = stand_ins::supply(&manifests, &settings, assume);
@@ -99,7 +101,7 @@ impl Loaded {
         problems.extend(assumed.notes);
         problems.sort();
         problems.dedup();
-        Self { cluster, manifests, problems, refused, ignored }
+        Self { cluster, manifests, problems, refused, ignored, originals }
     }
 
     pub fn errors(&self) -> impl Iterator<Item = &Problem> {
