@@ -134,6 +134,18 @@ impl Collections {
         for version in kind.versions() {
             match self.list_at(kind, version, namespace).await {
                 Err(WatchError::Call(error)) if has_code(&error, 404) => {}
+                // Rights are checked first, and nobody needs the right to a kind that the cluster lacks.
+                Err(WatchError::Call(error))
+                    if has_code(&error, 403) && kind.presence() == Presence::Optional =>
+                {
+                    let is_installed =
+                        is_installed(&self.client, kind.group(), kind.versions(), kind.plural()).await;
+                    return Err(if let Ok(false) = is_installed {
+                        WatchError::NotInstalled(kind)
+                    } else {
+                        error.into()
+                    });
+                }
                 listed => {
                     if listed.is_ok() {
                         self.versions.write().unwrap_or_else(PoisonError::into_inner).insert(kind, version);
