@@ -118,6 +118,8 @@ pub struct Rule {
     pub grpc: bool,
     /// It only keeps the requests of a guarded rule that is not served from broader rules. With how their paths start.
     pub placeholder: Option<Box<str>>,
+    /// It is closed because a guarded rule has no room for a placeholder, so it must cost no more than it did.
+    pub closed_for_another: bool,
     pub filters: Filters,
     /// With none, and no redirect, the rule answers with an error.
     pub destinations: Vec<Destination>,

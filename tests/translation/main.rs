@@ -8,6 +8,7 @@ mod certificates;
 mod cluster;
 mod generate;
 mod golden;
+mod guards;
 mod incremental;
 mod limits;
 mod policies;

@@ -88,6 +88,12 @@ fn covers(entry: &Entry, paths: &BTreeSet<Box<str>>) -> bool {
 
 fn closed(entry: &Entry) -> Entry {
     let Rule { name, position, grpc, .. } = &*entry.rule;
-    let rule = Rule { name: name.clone(), position: *position, grpc: *grpc, ..Rule::default() };
+    let rule = Rule {
+        name: name.clone(),
+        position: *position,
+        grpc: *grpc,
+        closed_for_another: true,
+        ..Rule::default()
+    };
     Entry { rule: Arc::new(rule), ..entry.clone() }
 }

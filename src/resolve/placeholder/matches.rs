@@ -71,11 +71,16 @@ fn widen(
     let parameter = |one: &ValueMatch| {
         check(&route::Match { query_params: [one.clone()].into(), ..any() })?.0.query.pop()
     };
+    // A field that Berth does not know may turn a condition round.
+    let understood = |field: &str, all| match written.unknown.as_deref() {
+        Some(unknown) if unknown.starts_with(field) => &[][..],
+        _ => all,
+    };
     let matcher = Match {
         path,
         method: by_method(written.method.clone()).and_then(|(valid, _)| valid.method),
-        headers: conditions(&written.headers, str::to_ascii_lowercase, header),
-        query: conditions(&written.query_params, str::to_owned, parameter),
+        headers: conditions(understood("headers", &written.headers), str::to_ascii_lowercase, header),
+        query: conditions(understood("queryParams", &written.query_params), str::to_owned, parameter),
     };
     (matcher, rank)
 }
