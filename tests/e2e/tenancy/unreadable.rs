@@ -136,6 +136,44 @@ fn an_object_that_is_hard_to_parse_costs_itself_alone_on_every_path_that_reads()
 }
 
 #[test]
+fn the_chart_refuses_a_spec_so_deep_that_the_api_server_could_not_list_its_kind_again() {
+    Bed::run(async |bed| {
+        let site = Site::start(bed).await;
+        bed.apply_chart(&["ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"], &[]).await;
+        let tenant = bed.namespace_admin("mallory").await;
+        let mut policy = basic_auth("mallory", "web", "users");
+        // There must be room for a spec that is large and valid.
+        let rule = |rule: u8| {
+            let ranges: Vec<_> = (0..=255).map(|host| format!("10.0.{rule}.{host}/32")).collect();
+            json!({"action": "Allow", "principal": {"clientCIDRs": ranges}})
+        };
+        let set = async |junk: &str| {
+            let patch = format!(r#"{{"spec": {{"junk": {junk}}}}}"#);
+            tenant.try_patch_text("SecurityPolicy", "mallory/web", &patch).await
+        };
+        let is_refused = async |junk: &str| {
+            set(junk).await.is_err_and(|error| format!("{error:#}").contains("nested more than 64 deep"))
+        };
+        tenant.apply(&policy).await;
+        eventually("the admission policy to be in force", async || {
+            set("null").await?;
+            ensure!(is_refused(&junk::nested("a", 63)).await);
+            Ok(())
+        })
+        .await;
+        assert!(is_refused(&junk::nested("a", 9_994)).await);
+        assert!(is_refused(&format!("{}{}", "[".repeat(9_997), "]".repeat(9_997))).await);
+        set(&junk::nested("a", 62)).await.unwrap();
+        set("null").await.unwrap();
+        policy["spec"]["authorization"] = json!({"rules": (0..128).map(rule).collect::<Value>()});
+        tenant.apply(policy).await;
+
+        site.bystander.replica.restart().await;
+        site.finish().await;
+    });
+}
+
+#[test]
 fn large_objects_are_listed_in_small_pages_and_count_against_their_own_namespace() {
     Bed::run(async |bed| {
         let site = Site::start(bed).await;
