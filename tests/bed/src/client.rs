@@ -75,7 +75,7 @@ impl Request {
         Self::new(Target::Tcp(address.into()))
     }
 
-    pub(crate) fn to_socket(path: PathBuf) -> Self {
+    pub fn to_socket(path: PathBuf) -> Self {
         Self::new(Target::Unix(path))
     }
 
