@@ -6,6 +6,7 @@
 
 mod allowances;
 mod census;
+mod drains;
 mod inspector;
 mod leader;
 mod queue;

@@ -7,6 +7,7 @@ use tokio::sync::{Semaphore, oneshot};
 
 use super::{
     allowances::Allowances,
+    drains::Drains,
     state::{State, Unpublished},
 };
 use crate::{
@@ -27,6 +28,7 @@ struct Fleet {
     /// The first update is taken for the whole fleet, so it waits until every Gateway can be built.
     started: bool,
     allowances: Allowances,
+    drains: Drains,
 }
 
 pub struct Serving {
@@ -67,7 +69,15 @@ impl Serving {
                 self.drop_fleet(&id, state);
                 state.unpublished.moved.extend(state.ledger.members(&id).cloned());
                 self.updates.insert(id.clone(), Update::default());
-                self.fleets.insert(id, Fleet { sink, started: false, allowances: Allowances::default() });
+                self.fleets.insert(
+                    id,
+                    Fleet {
+                        sink,
+                        started: false,
+                        allowances: Allowances::default(),
+                        drains: Drains::default(),
+                    },
+                );
                 self.builds.add(1, &[]);
             }
             Demand::Drop(id) => self.drop_fleet(&id, state),
@@ -92,7 +102,8 @@ impl Serving {
         let (collections, turns) = (self.collections.clone(), self.confirmations.clone());
         let Unpublished { resolved, moved, .. } = &state.unpublished;
         let is_whole = state.is_settled(&gateway) && !state.is_incomplete(&gateway);
-        if is_whole && !resolved.contains(&gateway) && !moved.contains(&gateway) {
+        let is_postponed = self.fleets.values().any(|fleet| fleet.drains.is_postponed(&gateway));
+        if is_whole && !is_postponed && !resolved.contains(&gateway) && !moved.contains(&gateway) {
             tokio::spawn(async move {
                 let _turn = turns.acquire().await;
                 if let Ok(live) = collections.get(Kind::Gateway, &gateway).await {
@@ -107,7 +118,8 @@ impl Serving {
 
     /// Builds what has changed in the fleets served here.
     pub fn follow(&mut self, state: &mut State) {
-        let changed = mem::take(&mut state.unpublished);
+        let mut changed = mem::take(&mut state.unpublished);
+        changed.resolved.extend(self.fleets.values_mut().flat_map(|fleet| fleet.drains.take_due()));
         if self.fleets.is_empty() {
             return;
         }
@@ -170,12 +182,20 @@ impl Serving {
         if !resolved_anew && self.built.get(key) == placement.as_ref() {
             return;
         }
+        let postpones = |placement: &Placement| {
+            let fleet = self.fleets.get_mut(&placement.fleet);
+            fleet.is_some_and(|fleet| fleet.drains.postpones(key, &placement.fleet, &state.translator))
+        };
+        if placement.as_ref().is_some_and(postpones) {
+            return;
+        }
         let left =
             self.built.remove(key).filter(|old| placement.as_ref().is_none_or(|new| new.fleet != old.fleet));
         if let Some(left) = left {
             state.translator.unbuild(key);
             if let Some(fleet) = self.fleets.get_mut(&left.fleet) {
                 fleet.allowances.set(key, None);
+                fleet.drains.note(key, None, &state.translator, fleet.started);
             }
             self.update_for(&left.fleet, key).gateways.push((key.clone(), None));
         }
@@ -183,6 +203,9 @@ impl Serving {
             let start = Instant::now();
             let config = state.translator.build(key, &placement.ports);
             state.journeys.passed(key, "build", start);
+            if let Some(fleet) = self.fleets.get_mut(&placement.fleet) {
+                fleet.drains.note(key, Some(&config), &state.translator, fleet.started);
+            }
             let update = self.update_for(&placement.fleet, key);
             update.gateways.push((key.clone(), Some(config)));
             update.host_network = host_network.or(update.host_network);

@@ -30,7 +30,12 @@ impl Translator {
         self.budgets.memory_of(gateway)
     }
 
-    /// Each fleet, with the same for all its Gateways, and the most that this may be.
+    /// The bytes of each Envoy's memory that replaced listeners may take: those of a namespace, and those of all.
+    pub fn room_to_drain(&self, fleet: &FleetId, namespace: &str) -> Option<(u64, u64)> {
+        self.budgets.room_to_drain(fleet, namespace)
+    }
+
+    /// Each fleet, with the estimate for all its Gateways, and the most that this may be.
     pub fn memory_usage(&self) -> impl Iterator<Item = (&FleetId, u64, Option<u64>)> {
         self.budgets.usage()
     }

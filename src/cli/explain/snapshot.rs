@@ -17,6 +17,7 @@ use crate::{
     client::has_code,
     files,
     key::ObjectKey,
+    resolve::Attachment,
     translate::{Settings, Translator},
     watch::{Collections, WatchError},
 };
@@ -69,7 +70,8 @@ pub async fn take(
             snapshot.get(files::opaque(object)).await?;
         }
     }
-    let notes = snapshot.notes(&live);
+    let mut notes = snapshot.notes(&live);
+    notes.extend(snapshot.refused_by_the_fleet(&gateway));
     Ok(Translated { gateway, translator: snapshot.translator, notes })
 }
 
@@ -152,6 +154,31 @@ impl Snapshot {
         let grants = index.all(Kind::ReferenceGrant).filter_map(Object::view::<ReferenceGrant>);
         let open = grants.filter(|grant| grant.from.iter().any(|from| own.contains(&from.namespace)));
         open.map(|grant| grant.meta.key.namespace.to_string()).chain(own.iter().cloned()).collect()
+    }
+
+    /// Whether a route fits depends on its fleet's other Gateways, which are not read. Its status tells.
+    fn refused_by_the_fleet(&self, gateway: &ObjectKey) -> Option<String> {
+        let routes = self.translator.resolved(gateway)?.routes.iter();
+        let attached =
+            routes.filter(|(_, it)| it.parents.iter().any(|(_, how)| *how == Attachment::Attached));
+        let is_refused = |route: &&ObjectRef| {
+            let status = self
+                .translator
+                .index()
+                .object(route.kind, &route.key)
+                .map(Object::status)
+                .unwrap_or_default();
+            let parents = status["parents"].as_array().into_iter().flatten();
+            let mut conditions =
+                parents.filter_map(|parent| condition::find(&parent["conditions"], "Accepted"));
+            conditions.any(|accepted| accepted["reason"] == "ConfigurationTooLarge")
+        };
+        let refused: BTreeSet<_> =
+            attached.map(|(route, _)| route).filter(is_refused).map(ToString::to_string).collect();
+        (!refused.is_empty()).then(|| {
+            let routes = Vec::from_iter(refused).join(", ");
+            format!("The answer takes these to be served, but their status says that Envoy has no room for them: {routes}.")
+        })
     }
 
     fn notes(&self, gateway: &Value) -> Vec<String> {

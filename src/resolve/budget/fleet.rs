@@ -105,6 +105,10 @@ impl Fleet {
         (self.spent.total, self.memory.of_fleet())
     }
 
+    pub fn room_to_drain(&self, namespace: &str) -> Option<(u64, u64)> {
+        self.memory.room_to_drain(&self.spent, namespace)
+    }
+
     pub fn memory_of(&self, gateway: &ObjectKey) -> i64 {
         self.accounts.get(gateway).map_or(0, |account| account.tally.total.memory)
     }

@@ -15,6 +15,9 @@ const NAMESPACE: i64 = 35;
 /// A dedicated fleet's owner has no neighbours to keep room for.
 const DEDICATED_FLEET: i64 = 90;
 
+/// What draining listeners may take beyond these, and whatever of these is not used.
+const DRAINING: i64 = 10;
+
 /// The limit that a route or a listener would pass.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Excess {
@@ -172,6 +175,15 @@ impl Memory {
             }
             _ => None,
         }
+    }
+
+    /// The bytes that may be draining for a namespace, and for the whole fleet.
+    pub fn room_to_drain(&self, spent: &Spent, namespace: &str) -> Option<(u64, u64)> {
+        let Self::Limited { bytes, .. } = self else { return None };
+        let room = |limit: i64, spent: i64| ((limit - spent).max(0) + bytes * DRAINING / 100).cast_unsigned();
+        let fleet = room(self.of_fleet()?, spent.total);
+        let own = spent.namespaces.get(namespace).copied().unwrap_or(0);
+        Some((self.of_namespace(namespace).map_or(fleet, |limit| room(limit, own).min(fleet / 2)), fleet))
     }
 
     /// Of the namespaces, only those that were touched are looked at. `own` is looked at first.

@@ -36,6 +36,7 @@ use self::{
     size::Rates,
 };
 use super::{
+    Resolved,
     fault::{Fault, Reason},
     listener::Listener,
     members::Member,
@@ -54,6 +55,13 @@ use crate::{
 enum Pool {
     Fleet(FleetId),
     Alone(ObjectKey),
+}
+
+impl Resolved {
+    /// The most bytes of Envoy's memory that the certificates of one of its filter chains take.
+    pub fn largest_context(&self) -> usize {
+        size::largest_context(&self.model)
+    }
 }
 
 /// What one resolution of a Gateway asks for.
@@ -229,6 +237,11 @@ impl Budgets {
     pub fn memory_left(&self, fleet: &FleetId) -> Option<u64> {
         let (spent, limit) = self.fleets.get(&Pool::Fleet(fleet.clone()))?.memory();
         Some((Allowance::Newcomer.of_memory(limit?) - spent).max(0).cast_unsigned())
+    }
+
+    /// In bytes, for the namespace and for all. `None` if the fleet has no limit.
+    pub fn room_to_drain(&self, fleet: &FleetId, namespace: &str) -> Option<(u64, u64)> {
+        self.fleets.get(&Pool::Fleet(fleet.clone()))?.room_to_drain(namespace)
     }
 
     /// In bytes, of all that a Gateway was granted.

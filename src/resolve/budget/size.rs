@@ -9,7 +9,7 @@ use std::sync::Arc;
 use super::{cost::Cost, work::Work};
 use crate::{
     model::{
-        Backend, Certificate, Protocol, Route, Termination, Trust,
+        Backend, Certificate, Gateway, Protocol, Route, Termination, Trust,
         aliases::Aliases,
         http::{Entry, Filters, HeaderAction, Path, PathEdit, Regex, Text},
         policy::Policies,
@@ -33,7 +33,7 @@ pub const ITEM: usize = 64;
 mod memory {
     const KIB: usize = 1024;
     /// For each encoded byte of a route's own settings, and of a policy's.
-    pub const ROUTE_FACTOR: usize = 8;
+    pub const ROUTE_FACTOR: usize = 9;
     pub const POLICY_FACTOR: usize = 11;
     /// For each byte of PEM, in each TLS context that parses it.
     pub const PEM_FACTOR: usize = 11;
@@ -42,7 +42,7 @@ mod memory {
     /// A match on a header, an edit of one, or a share of the traffic.
     pub const ITEM: usize = 640;
     /// What `ROUTE_FACTOR` would overcharge for each instruction of a regular expression.
-    pub const INSTRUCTION_REBATE: usize = 88;
+    pub const INSTRUCTION_REBATE: usize = 104;
     pub const PORT: usize = 240 * KIB;
     /// A filter chain with a connection manager and a route table of its own.
     pub const HTTPS_CHAIN: usize = 152 * KIB;
@@ -212,6 +212,15 @@ fn context(tls: &Termination) -> usize {
     tls.certificates.iter().map(each).sum()
 }
 
+/// Of one copy of a filter chain.
+pub fn largest_context(gateway: &Gateway) -> usize {
+    let contexts = gateway.ports.values().flatten().map(|listener| match &listener.protocol {
+        Protocol::Https(tls) | Protocol::TlsTerminate(tls) => context(tls) / 2,
+        _ => 0,
+    });
+    contexts.max().unwrap_or(0)
+}
+
 fn trust(trust: &Trust) -> Shared {
     shared(Role::Other, trust.name.as_str(), trust.pem.len(), 4 * trust.pem.len())
 }
@@ -266,19 +275,31 @@ fn entry(route: &Route, entry: &Entry) -> Cost {
     let respelt = Respellings::of_entry(entry).map(|it| bare + own_patterns(it.pattern.len()));
     let backends = rule.destinations.iter().map(|each| backend(each.share.backend.as_deref()));
     let backends =
-        parsed(backends.sum(), rule.destinations.len().saturating_sub(1)) + respelt.unwrap_or_default();
+        parsed(backends.sum(), 2 * rule.destinations.len().saturating_sub(1)) + respelt.unwrap_or_default();
     let with = |filters: &Filters| {
         let strips_prefix =
             matches!(filters.path_rewrite, Some(PathEdit::Prefix(_))) || filters.redirect.is_some();
         let items = filters.request_headers.len() + filters.response_headers.len() + filters.mirrors.len();
+        let escapes = Cost::new(0, 2 * memory::ROUTE_FACTOR * percent_signs(filters));
         let aliases = own_patterns(Aliases::of_rule(rule, filters).size());
-        (common + parsed(size_of_filters(filters), items) + aliases) * if strips_prefix { 2 } else { 1 }
+        (common + parsed(size_of_filters(filters), items) + escapes + aliases)
+            * if strips_prefix { 2 } else { 1 }
     };
     if rule.destinations.iter().all(|destination| destination.filters.is_none()) {
         return backends + with(&rule.filters);
     }
     backends
         + rule.destinations.iter().map(|each| with(each.filters.as_deref().unwrap_or(&rule.filters))).sum()
+}
+
+/// Each is sent twice, since Envoy reads a header's value as a format.
+fn percent_signs(filters: &Filters) -> usize {
+    let values =
+        filters.request_headers.iter().chain(&filters.response_headers).map(|edit| match &edit.action {
+            HeaderAction::Set(value) | HeaderAction::Add(value) => value.matches('%').count(),
+            HeaderAction::Remove => 0,
+        });
+    values.sum()
 }
 
 fn own_patterns(bytes: usize) -> Cost {

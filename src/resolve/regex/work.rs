@@ -19,9 +19,12 @@ use regex_syntax::{
 use super::respell;
 use crate::model::http::{Regex, RegexWork};
 
-/// RE2's states take up to three times the room, and it has 3 MiB for them.
+/// RE2's states take up to four times the room, and it has 3 MiB for them.
 const LARGEST_AUTOMATON: usize = 256 << 10;
 const RE2_CACHE: usize = 3 << 20;
+/// What a state takes here and in RE2, beside its transitions and its positions.
+const KEYS: usize = 40;
+const RE2_STATE: usize = 80;
 /// In nanoseconds, as all times here.
 const LONGEST_BUILD: usize = 8_000_000;
 /// With more states, the automaton no longer stays in the processor's nearest cache.
@@ -41,13 +44,13 @@ pub fn work(regex: &Regex) -> &RegexWork {
         };
         if let Some((states, build, bytes)) = hir.as_ref().and_then(automaton) {
             work.per_byte = if states <= FEW_STATES { 2 } else { 4 };
-            (work.build, work.memory) = (build, 3 * bytes);
+            (work.build, work.memory) = (build, bytes);
         }
         work
     })
 }
 
-/// Its number of states, the time to build it, and its size. `None` if it is too large.
+/// Its number of states, the time to build it, and its size in RE2. `None` if it is too large.
 fn automaton(hir: &Hir) -> Option<(usize, usize, usize)> {
     let config = thompson::Config::new().utf8(false).which_captures(WhichCaptures::None);
     let nfa = thompson::Compiler::new().configure(config).build_from_hir(hir).ok()?;
@@ -59,22 +62,24 @@ fn automaton(hir: &Hir) -> Option<(usize, usize, usize)> {
     let first = dfa.start_state(&mut cache, &start::Config::new().anchored(Anchored::Yes)).ok()?;
     let bytes: Vec<u8> = dfa.byte_classes().representatives(..).filter_map(|unit| unit.as_u8()).collect();
     let row = size_of::<u32>() << dfa.byte_classes().stride2();
-    let (mut pending, mut seen, mut time) = (vec![(first, 0)], ahash::HashSet::from_iter([first]), 0);
+    let (mut pending, mut seen) = (vec![(first, 0_usize)], ahash::HashSet::from_iter([first]));
+    let (mut time, mut size) = (0, 0);
     while let Some((state, width)) = pending.pop() {
         for byte in &bytes {
             let before = cache.memory_usage();
             let next = dfa.next_state(&mut cache, state, *byte).ok()?;
             if !next.is_dead() && seen.insert(next) {
-                // Beside its row of transitions, a state takes about a byte for each of its live positions.
-                pending.push((next, cache.memory_usage().saturating_sub(before + row)));
+                // Beside its row of transitions and its keys, a state takes about a byte for each of its live positions.
+                pending.push((next, cache.memory_usage().saturating_sub(before + row + KEYS)));
             }
         }
-        time += bytes.len() * (4 * width).saturating_sub(128).max(64);
+        time += bytes.len() * (4 * width).max(64);
+        size += RE2_STATE + size_of::<usize>() * bytes.len() + size_of::<u32>() * width;
         if time > LONGEST_BUILD || cache.memory_usage() - empty > LARGEST_AUTOMATON {
             return None;
         }
     }
-    Some((seen.len(), time, cache.memory_usage() - empty))
+    Some((seen.len(), time, size))
 }
 
 /// Takes each character for the byte of the same number, as Envoy does. No byte matches any other.

@@ -2,7 +2,7 @@
 
 mod estimates;
 
-use berth_testbed::{Bed, Usage, Value, ensure, eventually, gateway, http_route, json};
+use berth_testbed::{Authority, Bed, Usage, Value, ensure, eventually, gateway, http_route, json};
 
 use super::site::Site;
 use crate::isolation::table::{healthy, told};
@@ -137,6 +137,59 @@ fn an_old_route_that_grows_on_a_full_gateway_evicts_nobody_even_across_a_restart
 
         tenants[0].0.apply(route(&namespaces[0], 1)).await;
         all_are_served(&namespaces).await;
+        site.finish().await;
+    });
+}
+
+#[test]
+fn quick_edits_of_large_listeners_do_not_pile_up_in_envoy_and_the_last_one_arrives() {
+    const EDITS: usize = 16;
+    const LIMIT: u64 = 256 << 20;
+    Bed::run(async |bed| {
+        let values = [
+            "--set=classes.berth.parameters.provider.kubernetes.envoyDeployment.container.resources.limits.memory=256Mi",
+            "--set=classes.berth.parameters.shutdown.drainTimeout=20s",
+        ];
+        let mut site = Site::start_with(bed, &values).await;
+        let (tenant, _backend) = site.tenant("restless").await;
+        let authority = Authority::new("authority");
+        let mut bundle = authority.config_map("restless/ca");
+        bundle["data"]["ca.crt"] =
+            (0..60).map(|n| Authority::new(&format!("ca-{n}")).pem()).collect::<String>().into();
+        tenant.apply(bundle).await;
+        tenant.apply(authority.issue(&["*.example.org"]).secret("restless/tls")).await;
+        let mut web = gateway("restless/web", "berth", &[80]);
+        web["spec"]["listeners"].as_array_mut().unwrap().extend((0..60).map(|n| {
+            let (hostname, tls) = (format!("h{n}.example.org"), json!({"certificateRefs": [{"name": "tls"}]}));
+            json!({"name": format!("h{n}"), "port": 443, "protocol": "HTTPS", "hostname": hostname, "tls": tls})
+        }));
+        let validation = json!({"caCertificateRefs": [{"group": "", "kind": "ConfigMap", "name": "ca"}]});
+        web["spec"]["tls"] = json!({"frontend": {"default": {"validation": validation}}});
+        tenant.apply(web).await;
+        healthy(bed, ("Gateway", "restless/web")).await;
+
+        for edit in 1..=EDITS {
+            let headers =
+                json!({"lateResponseHeaders": {"set": [{"name": "edit", "value": edit.to_string()}]}});
+            let target = json!([{"group": "gateway.networking.k8s.io", "kind": "Gateway", "name": "web"}]);
+            tenant
+                .apply(json!({
+                    "apiVersion": "berth.dev/v1alpha1", "kind": "ClientTrafficPolicy",
+                    "metadata": {"namespace": "restless", "name": "edit"}, "spec": {"targetRefs": target, "headers": headers},
+                }))
+                .await;
+            site.bystander.edit_lands().await;
+        }
+        let request = site.request("restless/web", 80).await;
+        eventually("the last edit", async || {
+            ensure!(request.send().await?.header("edit") == Some(&*EDITS.to_string()));
+            Ok(())
+        })
+        .await;
+        let memory = site.bystander.envoy.admin("/memory").await.json();
+        let peak: u64 = memory["heap_size"].as_str().unwrap().parse().unwrap();
+        println!("Envoy's heap reached {} MiB", peak >> 20);
+        assert!(peak < LIMIT / 2);
         site.finish().await;
     });
 }

@@ -95,7 +95,10 @@ impl Shape {
             object("Gateway", "web", web),
             route("edition", 0, json!([{"matches": [{"path": {"value": "/edition"}}], "filters": redirect}])),
             policy("BackendTrafficPolicy", traffic),
-            policy("ClientTrafficPolicy", json!({"connection": {"bufferLimit": format!("{}Ki", 32 + edition)}})),
+            policy(
+                "ClientTrafficPolicy",
+                json!({"connection": {"bufferLimit": format!("{}Ki", 32 + edition)}}),
+            ),
         ];
         own.into_iter().chain(self.objects.iter().cloned()).collect()
     }
@@ -233,7 +236,19 @@ fn shapes() -> Vec<(&'static str, Shape)> {
             "weights",
             Shape::of(copies(192, json!({"backendRefs": weighted})).into_iter().chain(backends(8, 1))),
         ),
-        ("regex programs", Shape::of(copies(64, json!({"matches": [pattern]})))),
+        (
+            "regex programs",
+            Shape {
+                requests: (0..64)
+                    .map(|n| {
+                        local()
+                            .host(&format!("h{}-{}.org", n / 16, n % 16))
+                            .path(&format!("/{}", "a".repeat(501)))
+                    })
+                    .collect(),
+                ..Shape::of(copies(64, json!({"matches": [pattern]})))
+            },
+        ),
         (
             "regex automata",
             Shape {
