@@ -24,6 +24,15 @@ filter_chains:
       - name: envoy.filters.network.http_connection_manager
         typed_config:
           "@type": filters.network.http_connection_manager.v3.HttpConnectionManager
+          early_header_mutation_extensions:
+            - name: envoy.http.early_header_mutation.header_mutation
+              typed_config:
+                "@type": http.early_header_mutation.header_mutation.v3.HeaderMutation
+                mutations:
+                  - remove_on_match:
+                      key_matcher:
+                        safe_regex:
+                          regex: "x[!-,.^-`|~](?:(?:envoy|forwarded)[!-.^-`|~].*|request[!-.^-`|~]id)|x-(?:(?:envoy|forwarded)(?:-.*)?[!-,.^-`|~].*|request[!-,.^-`|~]id)"
           http2_protocol_options:
             initial_connection_window_size: 1048576
             initial_stream_window_size: 65536
@@ -49,6 +58,57 @@ filter_chains:
               name: envoy.filters.http.custom_response
               typed_config: {"@type": filters.http.custom_response.v3.CustomResponse}
             - {name: envoy.filters.http.cors, typed_config: {"@type": filters.http.cors.v3.Cors}}
+            - name: berth.request_limit
+              typed_config:
+                "@type": filters.http.local_ratelimit.v3.LocalRateLimit
+                filter_enabled: {default_value: {}, runtime_key: berth.refuse.a/web}
+                filter_enforced: {default_value: {denominator: MILLION, numerator: 1000000}}
+                stat_prefix: budget.a/web/requests
+                status: {code: ServiceUnavailable}
+                token_bucket: {fill_interval: "1s"}
+            - config_discovery:
+                apply_default_config_without_warming: true
+                config_source: {ads: {}, initial_fetch_timeout: "0s", resource_api_version: V3}
+                default_config: {"@type": filters.http.filter_chain.v3.FilterChainConfig}
+                type_urls: [filters.http.filter_chain.v3.FilterChainConfig]
+              disabled: true
+              name: a/web/large-bodies
+            - config_discovery:
+                apply_default_config_without_warming: true
+                config_source: {ads: {}, initial_fetch_timeout: "0s", resource_api_version: V3}
+                default_config:
+                  "@type": filters.http.filter_chain.v3.FilterChainConfig
+                  default_filter_chain:
+                    filters:
+                      - {name: enforced/0/jwt, typed_config: {"@type": filters.http.rbac.v3.RBAC, rules: {}}}
+                      - {name: enforced/0/api-key, typed_config: {"@type": filters.http.rbac.v3.RBAC, rules: {}}}
+                type_urls: [filters.http.filter_chain.v3.FilterChainConfig]
+              disabled: true
+              name: a/web/enforced/0
+            - config_discovery:
+                apply_default_config_without_warming: true
+                config_source: {ads: {}, initial_fetch_timeout: "0s", resource_api_version: V3}
+                default_config:
+                  "@type": filters.http.filter_chain.v3.FilterChainConfig
+                  default_filter_chain:
+                    filters:
+                      - {name: enforced/1/jwt, typed_config: {"@type": filters.http.rbac.v3.RBAC, rules: {}}}
+                      - {name: enforced/1/api-key, typed_config: {"@type": filters.http.rbac.v3.RBAC, rules: {}}}
+                type_urls: [filters.http.filter_chain.v3.FilterChainConfig]
+              disabled: true
+              name: a/web/enforced/1
+            - config_discovery:
+                apply_default_config_without_warming: true
+                config_source: {ads: {}, initial_fetch_timeout: "0s", resource_api_version: V3}
+                default_config:
+                  "@type": filters.http.filter_chain.v3.FilterChainConfig
+                  default_filter_chain:
+                    filters:
+                      - {name: enforced/2/jwt, typed_config: {"@type": filters.http.rbac.v3.RBAC, rules: {}}}
+                      - {name: enforced/2/api-key, typed_config: {"@type": filters.http.rbac.v3.RBAC, rules: {}}}
+                type_urls: [filters.http.filter_chain.v3.FilterChainConfig]
+              disabled: true
+              name: a/web/enforced/2
             - config_discovery:
                 apply_default_config_without_warming: true
                 config_source: {ads: {}, initial_fetch_timeout: "0s", resource_api_version: V3}
@@ -68,6 +128,7 @@ filter_chains:
             - disabled: true
               name: envoy.filters.http.buffer
               typed_config: {"@type": filters.http.buffer.v3.Buffer, max_request_bytes: 32768}
+            - {disabled: true, name: berth.header_aliases, typed_config: {"@type": filters.http.header_mutation.v3.HeaderMutation}}
             - name: envoy.filters.http.router
               typed_config: {"@type": filters.http.router.v3.Router, suppress_envoy_headers: true}
           merge_slashes: true
@@ -77,6 +138,7 @@ filter_chains:
           request_headers_timeout: "60s"
           server_header_transformation: PASS_THROUGH
           stat_prefix: a/web/tcp/80
+          strip_trailing_host_dot: true
           upgrade_configs: [{upgrade_type: websocket}]
           use_remote_address: true
 name: a/web/tcp/80
@@ -89,6 +151,11 @@ virtual_hosts:
   - domains: ["*"]
     name: "a/web/80/*"
     routes:
+      - direct_response: {status: 400}
+        match:
+          headers: [{name: ":authority", string_match: {safe_regex: {regex: "[^\\[].*:.*:.*|.*@.*|[^:]*\\.(?::.*)?"}}}]
+          prefix: /
+        name: ambiguous-host
       - match: {prefix: /}
         name: httproute/a/app/rule/0
         route:
@@ -119,7 +186,15 @@ endpoints:
 circuit_breakers: {thresholds: [{max_connections: 100000, max_pending_requests: 100000, max_requests: 100000, max_retries: 1024}]}
 cluster_type:
   name: envoy.cluster.dns
-  typed_config: {"@type": clusters.dns.v3.DnsCluster, dns_lookup_family: V4_PREFERRED, respect_dns_ttl: true}
+  typed_config:
+    "@type": clusters.dns.v3.DnsCluster
+    dns_lookup_family: V4_PREFERRED
+    respect_dns_ttl: true
+    typed_dns_resolver_config:
+      name: envoy.network.dns_resolver.cares
+      typed_config:
+        "@type": network.dns_resolver.cares.v3.CaresDnsResolverConfig
+        dns_resolver_options: {no_default_search_domain: true}
 connect_timeout: "10s"
 lb_policy: LEAST_REQUEST
 load_assignment:

@@ -19,6 +19,15 @@ filter_chains:
       - name: envoy.filters.network.http_connection_manager
         typed_config:
           "@type": filters.network.http_connection_manager.v3.HttpConnectionManager
+          early_header_mutation_extensions:
+            - name: envoy.http.early_header_mutation.header_mutation
+              typed_config:
+                "@type": http.early_header_mutation.header_mutation.v3.HeaderMutation
+                mutations:
+                  - remove_on_match:
+                      key_matcher:
+                        safe_regex:
+                          regex: "x[!-,.^-`|~](?:(?:envoy|forwarded)[!-.^-`|~].*|request[!-.^-`|~]id)|x-(?:(?:envoy|forwarded)(?:-.*)?[!-,.^-`|~].*|request[!-,.^-`|~]id)"
           http2_protocol_options:
             initial_connection_window_size: 1048576
             initial_stream_window_size: 65536
@@ -44,6 +53,57 @@ filter_chains:
               name: envoy.filters.http.custom_response
               typed_config: {"@type": filters.http.custom_response.v3.CustomResponse}
             - {name: envoy.filters.http.cors, typed_config: {"@type": filters.http.cors.v3.Cors}}
+            - name: berth.request_limit
+              typed_config:
+                "@type": filters.http.local_ratelimit.v3.LocalRateLimit
+                filter_enabled: {default_value: {}, runtime_key: berth.refuse.a/web}
+                filter_enforced: {default_value: {denominator: MILLION, numerator: 1000000}}
+                stat_prefix: budget.a/web/requests
+                status: {code: ServiceUnavailable}
+                token_bucket: {fill_interval: "1s"}
+            - config_discovery:
+                apply_default_config_without_warming: true
+                config_source: {ads: {}, initial_fetch_timeout: "0s", resource_api_version: V3}
+                default_config: {"@type": filters.http.filter_chain.v3.FilterChainConfig}
+                type_urls: [filters.http.filter_chain.v3.FilterChainConfig]
+              disabled: true
+              name: a/web/large-bodies
+            - config_discovery:
+                apply_default_config_without_warming: true
+                config_source: {ads: {}, initial_fetch_timeout: "0s", resource_api_version: V3}
+                default_config:
+                  "@type": filters.http.filter_chain.v3.FilterChainConfig
+                  default_filter_chain:
+                    filters:
+                      - {name: enforced/0/jwt, typed_config: {"@type": filters.http.rbac.v3.RBAC, rules: {}}}
+                      - {name: enforced/0/api-key, typed_config: {"@type": filters.http.rbac.v3.RBAC, rules: {}}}
+                type_urls: [filters.http.filter_chain.v3.FilterChainConfig]
+              disabled: true
+              name: a/web/enforced/0
+            - config_discovery:
+                apply_default_config_without_warming: true
+                config_source: {ads: {}, initial_fetch_timeout: "0s", resource_api_version: V3}
+                default_config:
+                  "@type": filters.http.filter_chain.v3.FilterChainConfig
+                  default_filter_chain:
+                    filters:
+                      - {name: enforced/1/jwt, typed_config: {"@type": filters.http.rbac.v3.RBAC, rules: {}}}
+                      - {name: enforced/1/api-key, typed_config: {"@type": filters.http.rbac.v3.RBAC, rules: {}}}
+                type_urls: [filters.http.filter_chain.v3.FilterChainConfig]
+              disabled: true
+              name: a/web/enforced/1
+            - config_discovery:
+                apply_default_config_without_warming: true
+                config_source: {ads: {}, initial_fetch_timeout: "0s", resource_api_version: V3}
+                default_config:
+                  "@type": filters.http.filter_chain.v3.FilterChainConfig
+                  default_filter_chain:
+                    filters:
+                      - {name: enforced/2/jwt, typed_config: {"@type": filters.http.rbac.v3.RBAC, rules: {}}}
+                      - {name: enforced/2/api-key, typed_config: {"@type": filters.http.rbac.v3.RBAC, rules: {}}}
+                type_urls: [filters.http.filter_chain.v3.FilterChainConfig]
+              disabled: true
+              name: a/web/enforced/2
             - config_discovery:
                 apply_default_config_without_warming: true
                 config_source: {ads: {}, initial_fetch_timeout: "0s", resource_api_version: V3}
@@ -63,6 +123,7 @@ filter_chains:
             - disabled: true
               name: envoy.filters.http.buffer
               typed_config: {"@type": filters.http.buffer.v3.Buffer, max_request_bytes: 32768}
+            - {disabled: true, name: berth.header_aliases, typed_config: {"@type": filters.http.header_mutation.v3.HeaderMutation}}
             - name: envoy.filters.http.router
               typed_config: {"@type": filters.http.router.v3.Router, suppress_envoy_headers: true}
           merge_slashes: true
@@ -74,6 +135,7 @@ filter_chains:
           request_headers_timeout: "60s"
           server_header_transformation: PASS_THROUGH
           stat_prefix: a/web/tcp/8080
+          strip_trailing_host_dot: true
           upgrade_configs: [{upgrade_type: websocket}]
           use_remote_address: true
 name: a/web/tcp/8080
@@ -86,6 +148,11 @@ virtual_hosts:
   - domains: ["*"]
     name: "a/web/8080/*"
     routes:
+      - direct_response: {status: 400}
+        match:
+          headers: [{name: ":authority", string_match: {safe_regex: {regex: "[^\\[].*:.*:.*|.*@.*|[^:]*\\.(?::.*)?"}}}]
+          prefix: /
+        name: ambiguous-host
       - match: {path_separated_prefix: /headers}
         name: httproute/a/filters/rule/headers
         request_headers_to_add:
@@ -95,6 +162,13 @@ virtual_hosts:
         response_headers_to_add: [{append_action: OVERWRITE_IF_EXISTS_OR_ADD, header: {key: server, value: shop}}]
         route: {cluster: a/web/http/a/app/80, timeout: "0s"}
         typed_per_filter_config:
+          berth.header_aliases:
+            "@type": filters.http.header_mutation.v3.HeaderMutationPerRoute
+            mutations:
+              request_mutations:
+                - remove_on_match:
+                    key_matcher:
+                      safe_regex: {regex: "x[!\\#\\$%\\&'\\*\\+\\.\\^_`\\|\\~]gone|x[!\\#\\$%\\&'\\*\\+\\.\\^_`\\|\\~]set"}
           envoy.filters.http.cors:
             "@type": filters.http.cors.v3.CorsPolicy
             allow_credentials: true
@@ -141,6 +215,12 @@ virtual_hosts:
               disable_shadow_host_suffix_append: true
               runtime_fraction: {default_value: {denominator: MILLION, numerator: 400000}}
           timeout: "0s"
+        typed_per_filter_config:
+          berth.header_aliases:
+            "@type": filters.http.header_mutation.v3.HeaderMutationPerRoute
+            mutations:
+              request_mutations:
+                - {remove_on_match: {key_matcher: {safe_regex: {regex: "x[!\\#\\$%\\&'\\*\\+\\.\\^_`\\|\\~]from"}}}}
 --- # Cluster
 circuit_breakers: {thresholds: [{max_connections: 100000, max_pending_requests: 100000, max_requests: 100000, max_retries: 1024}]}
 connect_timeout: "10s"
