@@ -52,8 +52,13 @@ fn endpoints(tenant: usize, number: usize, edition: usize) -> Change {
 /// Nothing is resolved yet. Each route has a hostname and a Service of its own.
 fn cluster(gateways: usize, routes: usize) -> Translator {
     let (controller_name, namespace) = (CONTROLLER.into(), "berth".into());
-    let mut translator =
-        Translator::new(Settings { controller_name, namespace, external_name_backends: false, local: None });
+    let mut translator = Translator::new(Settings {
+        controller_name,
+        namespace,
+        cluster_domain: berth::names::CLUSTER_DOMAIN.into(),
+        external_name_backends: false,
+        local: None,
+    });
     translator.apply(object(
         Kind::GatewayClass,
         "",

@@ -7,6 +7,8 @@ use crate::{digest::digest, fleet::FleetId, key::ObjectKey};
 /// The `controllerName` that Berth answers to unless it is given another.
 pub const CONTROLLER: &str = "berth.dev/gateway-controller";
 
+pub const CLUSTER_DOMAIN: &str = "cluster.local";
+
 pub const GATEWAY_NAME_LABEL: &str = "gateway.networking.k8s.io/gateway-name";
 pub const CLASS_NAME_LABEL: &str = "gateway.networking.k8s.io/gateway-class-name";
 pub const GATEWAY_NAMESPACE_LABEL: &str = "berth.dev/gateway-namespace";

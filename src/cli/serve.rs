@@ -52,6 +52,9 @@ pub struct Args {
     /// A directory of this replica's own for the port cache, which may be lost at any time
     #[arg(long, env = "BERTH_CACHE_DIR", default_value = "/var/cache/berth")]
     cache_dir: PathBuf,
+    /// The domain of the cluster's DNS names. A tenant's URL or ExternalName there needs a grant, as any reference does
+    #[arg(long, value_name = "DOMAIN", env = "BERTH_CLUSTER_DOMAIN", default_value = crate::names::CLUSTER_DOMAIN)]
+    cluster_domain: Arc<str>,
     /// Let routes name ExternalName Services, with which a tenant can reach any host that Envoy can
     #[arg(long, env = "BERTH_ENABLE_EXTERNAL_NAME_BACKENDS")]
     enable_external_name_backends: bool,
@@ -146,6 +149,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         translate: translate::Settings {
             controller_name: args.controller_name,
             namespace,
+            cluster_domain: args.cluster_domain,
             external_name_backends,
             local: None,
         },

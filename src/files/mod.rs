@@ -45,6 +45,9 @@ pub struct Installation {
     /// The controllerName that Berth has in the cluster
     #[arg(long, value_name = "NAME", env = "BERTH_CONTROLLER_NAME", default_value = crate::names::CONTROLLER)]
     pub controller_name: Arc<str>,
+    /// The domain of the cluster's DNS names. A tenant's URL or ExternalName there needs a grant, as any reference does
+    #[arg(long, value_name = "DOMAIN", env = "BERTH_CLUSTER_DOMAIN", default_value = crate::names::CLUSTER_DOMAIN)]
+    pub cluster_domain: Arc<str>,
     /// Let routes name ExternalName Services, as the same flag of `berth serve` does
     #[arg(long, env = "BERTH_ENABLE_EXTERNAL_NAME_BACKENDS")]
     pub enable_external_name_backends: bool,
@@ -52,7 +55,11 @@ pub struct Installation {
 
 impl Default for Installation {
     fn default() -> Self {
-        Self { controller_name: crate::names::CONTROLLER.into(), enable_external_name_backends: false }
+        Self {
+            controller_name: crate::names::CONTROLLER.into(),
+            cluster_domain: crate::names::CLUSTER_DOMAIN.into(),
+            enable_external_name_backends: false,
+        }
     }
 }
 
@@ -62,6 +69,7 @@ impl Installation {
         Settings {
             controller_name: self.controller_name.clone(),
             namespace: stand_ins::OWN_NAMESPACE.into(),
+            cluster_domain: self.cluster_domain.clone(),
             external_name_backends: self.enable_external_name_backends,
             local,
         }

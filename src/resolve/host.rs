@@ -43,7 +43,7 @@ pub fn classify(
         let refused = |refusal| Fault::new(Reason::RefNotPermitted, format!("address {address} {refusal}"));
         return reader.refusal(referrer, address, port).map_or(Ok(Host::Address), |it| Err(refused(it)));
     }
-    let within = name.strip_suffix("cluster.local").and_then(|rest| rest.strip_suffix('.'));
+    let within = name.strip_suffix(&*settings.cluster_domain).and_then(|rest| rest.strip_suffix('.'));
     let is_relative = within.is_none() && name == host;
     let service = |name: &str, namespace: &str| {
         Ok(Host::Service(Reference {

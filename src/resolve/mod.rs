@@ -54,6 +54,8 @@ pub struct Settings {
     pub controller_name: Arc<str>,
     /// Berth's own.
     pub namespace: Arc<str>,
+    /// That of the cluster's DNS names, without a final dot.
+    pub cluster_domain: Arc<str>,
     /// Whether a Service of type `ExternalName` may be a backend.
     pub external_name_backends: bool,
     /// For an Envoy on the user's own machine: the address that its listeners bind. Its backends may then be

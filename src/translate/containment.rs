@@ -99,6 +99,7 @@ mod tests {
         let settings = Settings {
             controller_name: "c".into(),
             namespace: "berth".into(),
+            cluster_domain: crate::names::CLUSTER_DOMAIN.into(),
             external_name_backends: false,
             local: None,
         };

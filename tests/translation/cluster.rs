@@ -52,6 +52,7 @@ impl Cluster {
         let settings = Settings {
             controller_name: CONTROLLER.into(),
             namespace: "berth".into(),
+            cluster_domain: berth::names::CLUSTER_DOMAIN.into(),
             external_name_backends: true,
             local: None,
         };

@@ -44,6 +44,7 @@ spec:
             - --xds-address={{ $any }}:18000
             - --http-address={{ $any }}:9090
             - --inspect-address={{ $any }}:9091
+            - --cluster-domain={{ .Values.clusterDomain }}
             - --cache-dir=/cache
             - --service-node-port-range={{ .Values.serviceNodePortRange }}
             - {{ printf "--log-level=%s" .Values.log.level | quote }}
