@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use kube::api::Preconditions;
+use k8s_openapi::api::core::v1::Service;
+use kube::{Api, api::Preconditions};
 use serde_json::{Value, json};
 
 use super::writes::{self, WriteError, Writer};
@@ -76,14 +77,17 @@ impl ApiStore {
     }
 
     /// Ours by its annotations or, if somebody has stripped those, by the record of who applied it.
-    fn is_ours(&self, service: &Value) -> bool {
-        let metadata = &service["metadata"];
-        let mut managers = metadata["managedFields"].as_array().into_iter().flatten();
-        match metadata["annotations"][names::CONTROLLER_ANNOTATION].as_str() {
-            Some(controller) => *controller == *self.controller,
-            None => managers
-                .any(|entry| entry["manager"] == names::FIELD_MANAGER && entry["operation"] == "Apply"),
+    async fn is_ours(&self, service: &Value) -> Result<bool, WriteError> {
+        if let Some(controller) = service["metadata"]["annotations"][names::CONTROLLER_ANNOTATION].as_str() {
+            return Ok(*controller == *self.controller);
         }
+        // The usual read leaves `managedFields` out.
+        let (key, client) = (key_of(service).key, self.writer.collections.client.clone());
+        let whole = Api::<Service>::namespaced(client, &key.namespace).get_metadata(&key.name).await?;
+        Ok(whole.metadata.managed_fields.iter().flatten().any(|entry| {
+            entry.manager.as_deref() == Some(names::FIELD_MANAGER)
+                && entry.operation.as_deref() == Some("Apply")
+        }))
     }
 
     /// The UID makes it fail if the Service has been deleted, where the version alone would create it anew.
@@ -144,8 +148,10 @@ impl Store for ApiStore {
     }
 
     async fn read_service(&self, key: &ObjectKey) -> Result<Option<LiveService<Value>>, WriteError> {
-        let live = self.writer.collections.get(Kind::GatewayService, key).await?;
-        Ok(live.filter(|live| self.is_ours(live)).map(|object| {
+        let Some(object) = self.writer.collections.get(Kind::GatewayService, key).await? else {
+            return Ok(None);
+        };
+        Ok(self.is_ours(&object).await?.then(|| {
             let Forwarding { selects, targets } = Forwarding::of(&object);
             let version = object["metadata"]["resourceVersion"].as_str().unwrap_or_default().into();
             let terminating = object["metadata"]["deletionTimestamp"].is_string();
@@ -160,7 +166,7 @@ impl Store for ApiStore {
         match self.writer.apply(&service_ref(&exposure.service), &manifest).await {
             Err(WriteError::Call(error)) if has_code(&error, 409) => {
                 let live = self.writer.collections.get(Kind::GatewayService, &exposure.service).await?;
-                let is_foreign = live.is_some_and(|live| !self.is_ours(&live));
+                let is_foreign = matches!(&live, Some(live) if !self.is_ours(live).await?);
                 Err(if is_foreign { WriteError::Occupied(exposure.service.clone()) } else { error.into() })
             }
             created => created.map(drop),
