@@ -41,8 +41,8 @@ const FORMAT: &str = "v1";
 pub struct ServiceGrant {
     /// Written last, over what the parameters and the `infrastructure` give.
     pub corrections: BTreeMap<Setting, Value>,
-    /// Those of `spec.addresses` that the Gateway may not have.
-    pub refused_addresses: Vec<IpAddr>,
+    /// Those of `spec.addresses` that the Gateway may not have, with their indexes.
+    refused_addresses: Vec<(usize, IpAddr)>,
     /// The address to ask the balancer for.
     pub load_balancer_ip: Option<IpAddr>,
     /// A setting was refused. It may be the one that makes the balancer private, so no Service is created.
@@ -50,12 +50,16 @@ pub struct ServiceGrant {
 }
 
 impl ServiceGrant {
+    pub fn refuses(&self, address: IpAddr) -> bool {
+        self.refused_addresses.iter().any(|(_, refused)| *refused == address)
+    }
+
     /// The reason and message of a `Programmed=False`.
     pub fn address_refusal(&self) -> Option<(&'static str, String)> {
-        let address = self.refused_addresses.first()?;
+        let (index, address) = self.refused_addresses.first()?;
         Some((
             "AddressNotUsable",
-            format!("spec.addresses: {address} is not among the class's tenants.addresses"),
+            format!("spec.addresses[{index}]: {address} is not among the class's tenants.addresses"),
         ))
     }
 }
@@ -246,8 +250,9 @@ impl<'a> ServiceJudge<'a> {
     }
 
     fn grant_addresses(&self, has_balancer: bool, grant: &mut ServiceGrant) {
-        let asked: Vec<IpAddr> =
-            self.gateway.addresses.iter().filter_map(|it| it.value.parse().ok()).collect();
+        let asked = self.gateway.addresses.iter().enumerate();
+        let asked: Vec<(usize, IpAddr)> =
+            asked.filter_map(|(at, it)| Some((at, it.value.parse().ok()?))).collect();
         let blocks = self.inherited.tenants().and_then(|tenants| tenants.addresses.as_ref());
         let is_allowed = |address: &IpAddr| match blocks {
             Some(blocks) => blocks.iter().filter_map(|it| validate::block(it)).any(|it| it.contains(address)),
@@ -261,11 +266,12 @@ impl<'a> ServiceJudge<'a> {
                 held == *address || self.live().is_some_and(|live| live.addresses.contains(address))
             })
         };
-        let granted: Vec<IpAddr>;
-        (granted, grant.refused_addresses) = asked.iter().partition(|it| is_allowed(it) || is_held(it));
+        let granted: Vec<_>;
+        (granted, grant.refused_addresses) =
+            asked.iter().copied().partition(|(_, it)| is_allowed(it) || is_held(it));
         if has_balancer && !asked.is_empty() {
             // A refused edit does not cost the Gateway the address that it has.
-            grant.load_balancer_ip = granted.first().copied().or_else(held);
+            grant.load_balancer_ip = granted.first().map(|(_, address)| *address).or_else(held);
         }
     }
 }

@@ -134,8 +134,11 @@ fn programmed_says_what_the_address_waits_for() {
         let addresses = json!([{"type": "IPAddress", "value": "192.0.2.1"}, {"type": "Hostname", "value": "lb.example.com"}]);
         assert_eq!(bed.get("Gateway", KEY).await["status"]["addresses"], addresses);
 
+        let tenants = json!({"spec": {"tenants": {"addresses": ["192.0.2.0/24"]}}});
+        bed.patch("EnvoyProxy", "berth-system/berth", tenants).await;
         bed.patch("Gateway", KEY, json!({"spec": {"addresses": [{"value": "192.0.2.2"}]}})).await;
-        told(bed, ("Gateway", KEY), "AddressNotUsable", &["spec.addresses[0]", "192.0.2.2"]).await;
+        told(bed, ("Gateway", KEY), "AddressNotUsable", &["spec.addresses[0]", "192.0.2.2 has not been"])
+            .await;
         let asked = bed.service(KEY).await;
         assert_eq!(
             (&asked["spec"]["loadBalancerIP"], &asked["spec"]["externalIPs"]),

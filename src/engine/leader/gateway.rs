@@ -12,7 +12,6 @@ use super::{
     Write,
     fleets::Fleets,
     programmed::{self, PROGRAMMED, ServiceFault, Verdict},
-    quota::QuotaGate,
     store::{ApiStore, Planned, record_condition},
     subject::Subject,
     writes::{self, WriteError, Writer},
@@ -23,7 +22,6 @@ use crate::{
     digest::digest,
     engine::{Context, state::State},
     key::ObjectKey,
-    lease::Term,
     ports::{self, Outcome, Plan, Recorded, Step},
     provision::{quota::Shortage, service::Template},
     report::Tally,
@@ -38,7 +36,6 @@ pub struct Gateways {
     doubted_since: HashMap<ObjectKey, Instant>,
     service_faults: HashMap<ObjectKey, ServiceFault>,
     shortages: HashMap<ObjectKey, Shortage>,
-    quota: QuotaGate,
 }
 
 pub struct Review {
@@ -48,10 +45,9 @@ pub struct Review {
 }
 
 impl Gateways {
-    pub fn new(context: Arc<Context>, term: Term) -> Self {
+    pub fn new(context: Arc<Context>) -> Self {
         let (orphaned_since, doubted_since) = (HashMap::new(), HashMap::new());
         Self {
-            quota: QuotaGate::new(context.collections.clone(), term),
             shortages: HashMap::new(),
             context,
             refused: HashSet::new(),
@@ -130,10 +126,7 @@ impl Gateways {
             state.absorb(crate::translate::Effects { statuses, ..effects });
         }
         let write = step.map(|step| prepare(key, step, &content, template, state, writer));
-        let write = write.map(|write| match growth {
-            Some(growth) => Write { send: self.quota.guard(growth, write.send), ..write },
-            None => write,
-        });
+        let write = write.map(|write| Write { growth, ..write });
         Review { write, again: sweep.or(hold).filter(|at| *at > Instant::now()) }
     }
 
@@ -210,5 +203,10 @@ fn prepare(
     };
     let controller = state.settings.controller_name.clone();
     let store = ApiStore { writer: writer.clone(), controller, key: key.clone(), planned };
-    Write { basis: digest([basis]), intent, send: async move { ports::perform(&step, &store).await }.boxed() }
+    Write {
+        basis: digest([basis]),
+        intent,
+        growth: None,
+        send: async move { ports::perform(&step, &store).await }.boxed(),
+    }
 }

@@ -29,6 +29,7 @@ use self::{
     fleets::Fleets,
     gateway::Gateways,
     pace::Pace,
+    quota::QuotaGate,
     writes::{WriteError, Writer},
 };
 use super::{
@@ -45,7 +46,7 @@ use crate::{
     lease::Term,
     names, parameters,
     ports::{Outcome, Record, Recorded},
-    provision::fleets::FleetState,
+    provision::{fleets::FleetState, quota::Growth},
     report::{Affected, Tally},
     shard::Freshness,
     telemetry::metrics::count_write_failure,
@@ -59,6 +60,8 @@ struct Write {
     basis: u64,
     /// The port record that it would write.
     intent: Option<Record>,
+    /// What more it would take of a namespace's limits on Services.
+    growth: Option<Growth>,
     send: BoxFuture<'static, Result<Outcome, WriteError>>,
 }
 
@@ -89,6 +92,7 @@ pub struct Leader {
     writes: JoinSet<Finished>,
     attempts: Attempts,
     pace: Pace,
+    quota: QuotaGate,
     gateways: Gateways,
     fleets: Fleets,
     freed: bool,
@@ -102,7 +106,8 @@ impl Leader {
         let mut leader = Self {
             writer: Writer::new(&context),
             fleets: Fleets::start(&context, term.clone(), state),
-            gateways: Gateways::new(context.clone(), term.clone()),
+            gateways: Gateways::new(context.clone()),
+            quota: QuotaGate::new(context.collections.clone(), term.clone()),
             context,
             term,
             first: unrecorded(state),
@@ -215,6 +220,7 @@ impl Leader {
             if !attempts::changed_object(&result) {
                 state.ledger.intend(&target.key, None);
             }
+            self.quota.finish(&target.key);
             self.gateways.finish(&target.key, &result);
         }
         self.enqueue([target]);
@@ -228,6 +234,8 @@ impl Leader {
                 && !self.writing.contains(&target)
             {
                 self.attend(&target, state, tally);
+                let next = self.quota.next(&target.key);
+                self.enqueue(next.as_ref().map(gateway_ref));
             }
         }
         if !self.paused {
@@ -256,11 +264,25 @@ impl Leader {
             };
             match self.attempts.gate(target, aspect, write.basis) {
                 Gate::Open if aspects == [Aspect::Status] && !self.pace.admit(target, write.basis) => return,
-                Gate::Open => return self.start(target, aspect, write, state),
+                Gate::Open => {
+                    if let Some(write) = self.in_turn(target, write) {
+                        return self.start(target, aspect, write, state);
+                    }
+                }
                 Gate::AwaitWatch(until) => return self.set_alarm(target, until),
                 Gate::BackOff(until) => self.set_alarm(target, until),
             }
         }
+    }
+
+    /// `None` for a write that makes a Service grow, until its turn comes.
+    fn in_turn(&mut self, target: &ObjectRef, mut write: Write) -> Option<Write> {
+        let Some(growth) = write.growth.take() else { return Some(write) };
+        if let Some(opens) = self.quota.closed_until() {
+            self.set_alarm(target, opens);
+            return None;
+        }
+        Some(Write { send: self.quota.admit(growth, write.send)?, ..write })
     }
 
     fn start(&mut self, target: &ObjectRef, aspect: Aspect, write: Write, state: &mut State) {
@@ -289,7 +311,12 @@ impl Leader {
                 let keep =
                     parameters::to_keep(index, &settings.namespace, &settings.controller_name, target)?;
                 let basis = digest([format!("{keep:?}")]);
-                Some(Write { basis, intent: None, send: self.writer.clone().keep(keep).boxed() })
+                Some(Write {
+                    basis,
+                    intent: None,
+                    growth: None,
+                    send: self.writer.clone().keep(keep).boxed(),
+                })
             }
         }
     }
@@ -303,7 +330,12 @@ impl Leader {
         let patch = state.translator.status_patch(target, &writes::now())?;
         let event = programmed::rejection_event(object, &patch);
         let send = self.writer.clone().status(target.clone(), patch, event).boxed();
-        Some(Write { basis: digest([object.meta.resource_version.as_bytes()]), intent: None, send })
+        Some(Write {
+            basis: digest([object.meta.resource_version.as_bytes()]),
+            intent: None,
+            growth: None,
+            send,
+        })
     }
 
     fn class_finalizer(&self, target: &ObjectRef, state: &State) -> Option<Write> {
@@ -321,7 +353,12 @@ impl Leader {
         let patch = writes::metadata_patch(class.meta, names::CLASS_FINALIZER, in_use);
         let (writer, target) = (self.writer.clone(), target.clone());
         let send = async move { writer.patch(&target, &patch).await.map(|()| Outcome::Done) }.boxed();
-        Some(Write { basis: digest([class.meta.resource_version.as_bytes()]), intent: None, send })
+        Some(Write {
+            basis: digest([class.meta.resource_version.as_bytes()]),
+            intent: None,
+            growth: None,
+            send,
+        })
     }
 }
 

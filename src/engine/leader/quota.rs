@@ -4,22 +4,20 @@
 //! growing writes take turns, and each first counts the namespace's Services in a live read.
 
 use std::{
-    collections::HashMap,
-    sync::{Arc, Weak},
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
     time::Duration,
 };
 
 use futures::{FutureExt, future::BoxFuture};
 use kube::{api::ListParams, core::ObjectList};
 use serde_json::Value;
-use tokio::{
-    sync::Mutex,
-    time::{Instant, sleep_until},
-};
+use tokio::time::Instant;
 
 use super::writes::WriteError;
 use crate::{
     api::{Kind, Object, quota::ServiceUsage},
+    key::ObjectKey,
     lease::Term,
     names,
     ports::Outcome,
@@ -32,33 +30,55 @@ const HANDOVER: Duration = Duration::from_secs(2);
 
 type Sending = BoxFuture<'static, Result<Outcome, WriteError>>;
 
+/// A Gateway that waits for its turn holds none of the leader's few concurrent writes, which others need.
 pub struct QuotaGate {
     collections: Collections,
     term: Term,
     opens: Instant,
-    /// Of the namespaces that have a write under way.
-    turns: HashMap<Arc<str>, Weak<Mutex<()>>>,
+    /// In each namespace, the Gateway whose Service is growing.
+    turns: HashMap<Arc<str>, ObjectKey>,
+    waiting: BTreeSet<ObjectKey>,
 }
 
 impl QuotaGate {
     pub fn new(collections: Collections, term: Term) -> Self {
-        Self { collections, term, opens: Instant::now() + HANDOVER, turns: HashMap::new() }
+        let opens = Instant::now() + HANDOVER;
+        Self { collections, term, opens, turns: HashMap::new(), waiting: BTreeSet::new() }
     }
 
-    /// `send`, but only once it is certain to fit.
-    pub fn guard(&mut self, growth: Growth, send: Sending) -> Sending {
-        self.turns.retain(|_, turn| turn.strong_count() > 0);
-        let slot = self.turns.entry(growth.account.gateway.namespace.clone()).or_default();
-        let turn = slot.upgrade().unwrap_or_default();
-        *slot = Arc::downgrade(&turn);
-        let (collections, term, opens) = (self.collections.clone(), self.term.clone(), self.opens);
-        async move {
-            sleep_until(opens).await;
-            let _turn = turn.lock().await;
+    /// When the first Service of this term may grow, if that is yet to come.
+    pub fn closed_until(&self) -> Option<Instant> {
+        Some(self.opens).filter(|opens| *opens > Instant::now())
+    }
+
+    /// `send`, if a live read shows that it fits. `None` if the Gateway has to wait for [`Self::next`] to name it.
+    pub fn admit(&mut self, growth: Growth, send: Sending) -> Option<Sending> {
+        let gateway = growth.account.gateway.clone();
+        if self.turns.contains_key(&gateway.namespace) {
+            self.waiting.insert(gateway);
+            return None;
+        }
+        self.turns.insert(gateway.namespace.clone(), gateway);
+        let (collections, term) = (self.collections.clone(), self.term.clone());
+        let guarded = async move {
             let others = other_gateways(&collections, &growth.account).await?;
             if growth.fits_beside(others) && term.holds() { send.await } else { Ok(Outcome::Wait) }
+        };
+        Some(guarded.boxed())
+    }
+
+    /// Ends the Gateway's turn, if it had one.
+    pub fn finish(&mut self, gateway: &ObjectKey) {
+        if self.turns.get(&gateway.namespace) == Some(gateway) {
+            self.turns.remove(&gateway.namespace);
         }
-        .boxed()
+    }
+
+    /// The Gateway to look at next, if it is nobody's turn in the namespace of one that was just looked at.
+    pub fn next(&mut self, after: &ObjectKey) -> Option<ObjectKey> {
+        let first = self.waiting.range(ObjectKey::new(after.namespace.clone(), "")..).next()?.clone();
+        let is_due = first.namespace == after.namespace && !self.turns.contains_key(&after.namespace);
+        is_due.then(|| self.waiting.take(&first)).flatten()
     }
 }
 

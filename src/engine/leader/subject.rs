@@ -191,9 +191,9 @@ impl<'a> Subject<'a> {
             (Some(service), ..) if !self.is_on_nodes() => service.addresses.clone(),
             // Berth routes nothing to these Envoys, so it can only repeat where their operator says they are.
             (None, _, Some(gateway)) if is_placed && !self.has_service() => {
-                let refused = self.resolved.map(|resolved| &resolved.parameters.service.refused_addresses);
+                let grant = self.resolved.map(|resolved| &resolved.parameters.service);
                 let is_usable =
-                    |text: &String| text.parse().is_ok_and(|ip| refused.is_some_and(|it| !it.contains(&ip)));
+                    |text: &String| text.parse().is_ok_and(|ip| grant.is_some_and(|it| !it.refuses(ip)));
                 gateway.addresses.iter().map(|address| address.value.clone()).filter(is_usable).collect()
             }
             _ => Vec::new(),
