@@ -90,6 +90,11 @@ fn a_service_is_repaired_and_keeps_its_address_whatever_happens_to_ports_owners_
         })
         .await;
 
+        bed.apply(json!({
+            "apiVersion": "gateway.networking.k8s.io/v1", "kind": "GatewayClass", "metadata": {"name": "not-ours"},
+            "spec": {"controllerName": "example.com/other"},
+        }))
+        .await;
         bed.apply(gateway(KEY, "not-ours", &[80])).await;
         let is_let_go =
             |it: &Value| it["metadata"]["finalizers"].is_null() && !it.to_string().contains("v1 controller=");
