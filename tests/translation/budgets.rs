@@ -167,17 +167,18 @@ fn however_the_oldest_route_grows_in_a_full_fleet_it_alone_is_refused() {
 #[test]
 fn an_old_route_that_grows_on_a_shared_gateway_evicts_nobody() {
     let mut cluster = Cluster::new();
-    cluster.parameters(json!({"limits": {"configBytesPerGateway": 131_072, "routesPerGateway": 15}}));
+    cluster.parameters(json!({"limits": {"configBytesPerGateway": 400_000, "routesPerGateway": 15}}));
     add_gateway(&mut cluster, "shared/web");
     cluster.put("HTTPRoute oldest/elsewhere", hosted("nowhere", "elsewhere", 1, rules(1)));
     for n in 0..15 {
         cluster.put(&format!("HTTPRoute t{n}/app"), hosted("shared", &format!("t{n}"), 2, rules(16)));
     }
-    cluster.settle().put("HTTPRoute oldest/elsewhere", hosted("shared", "elsewhere", 1, rules(1)));
+    assert_eq!(cluster.settle().status("Gateway shared/web")["listeners"][0]["attachedRoutes"], 15);
+    cluster.put("HTTPRoute oldest/elsewhere", hosted("shared", "elsewhere", 1, rules(1)));
     assert!(accepted(cluster.settle(), "oldest/elsewhere").starts_with("False TooManyRoutes"));
     assert_eq!(refused(&cluster), ["oldest/elsewhere"]);
 
-    cluster.put("HTTPRoute t0/app", hosted("shared", "t0", 16, rules(32)));
+    cluster.put("HTTPRoute t0/app", hosted("shared", "t0", 16, rules(128)));
     assert_eq!(refused(cluster.settle()), ["t0/app"]);
     assert_a_restart_changes_nothing(&cluster);
 }
@@ -267,10 +268,8 @@ fn the_defaults_take_2500_listener_sets_on_one_gateway() {
             &format!("ListenerSet a/l{n}"),
             json!({"parentRef": {"name": "web"}, "listeners": [listener]}),
         );
-        add_service(&mut cluster, &format!("a/s{n}"));
-        let rules = json!([{"backendRefs": [{"name": format!("s{n}"), "port": 80}]}]);
         let parent = json!({"kind": "ListenerSet", "name": format!("l{n}")});
-        cluster.put(&format!("HTTPRoute a/r{n}"), json!({"parentRefs": [parent], "rules": rules}));
+        cluster.put(&format!("HTTPRoute a/r{n}"), json!({"parentRefs": [parent], "rules": to_app()}));
     }
     assert!(refused(cluster.settle()).is_empty());
     assert_eq!(cluster.status("Gateway a/web")["attachedListenerSets"], 2500);

@@ -42,20 +42,20 @@ mod memory {
     /// A match on a header, an edit of one, or a share of the traffic.
     pub const ITEM: usize = 640;
     /// What `ROUTE_FACTOR` would overcharge for each instruction of a regular expression.
-    pub const INSTRUCTION_REBATE: usize = 104;
+    pub const INSTRUCTION_REBATE: usize = 112;
     pub const PORT: usize = 240 * KIB;
     /// A filter chain with a connection manager and a route table of its own.
-    pub const HTTPS_CHAIN: usize = 152 * KIB;
+    pub const HTTPS_CHAIN: usize = 168 * KIB;
     /// A regular expression of Berth's own with its automaton, and each byte of it.
     pub const PATTERN: usize = 4 * KIB;
     pub const PATTERN_FACTOR: usize = 160;
     /// The route that refuses an ambiguous host or path.
     pub const REFUSAL: usize = 14 * KIB;
-    pub const STREAM_CHAIN: usize = 26 * KIB;
+    pub const STREAM_CHAIN: usize = 28 * KIB;
     pub const TLS_CONTEXT: usize = 24 * KIB;
     /// Each cluster loads its own copy of the system's authorities.
     pub const SYSTEM_TRUST: usize = 2816 * KIB;
-    pub const CLUSTER: usize = 72 * KIB;
+    pub const CLUSTER: usize = 78 * KIB;
     pub const ENDPOINT: usize = 3328;
     pub const CHECKED_ENDPOINT: usize = 7 * KIB;
 }

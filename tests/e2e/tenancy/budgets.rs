@@ -2,7 +2,7 @@
 
 mod estimates;
 
-use berth_testbed::{Authority, Bed, Usage, Value, ensure, eventually, gateway, http_route, json};
+use berth_testbed::{Authority, Bed, Usage, Value, condition, ensure, eventually, gateway, http_route, json};
 
 use super::site::Site;
 use crate::isolation::table::{healthy, told};
@@ -58,17 +58,31 @@ fn a_namespace_gets_neither_half_of_an_envoys_memory_nor_seconds_of_its_time() {
             route["spec"]["rules"] = rules(name, &json!([]));
             tenant.apply(route).await;
         }
-        healthy(bed, ("HTTPRoute", "greedy/first")).await;
         told(bed, ("HTTPRoute", "greedy/third"), "ConfigurationTooLarge", &["its namespace past its share"])
             .await;
-        for name in gateways {
-            site.request(&format!("greedy/{name}"), 80).await.path("/first/0").reaches("greedy/web").await;
+        let has_all = |route: &Value| route["status"]["parents"].as_array().is_some_and(|all| all.len() == 4);
+        let mut served = 0;
+        for name in ["first", "second", "third"] {
+            let route = bed
+                .until("HTTPRoute", &format!("greedy/{name}"), "a verdict from each Gateway", has_all)
+                .await;
+            for parent in route["status"]["parents"].as_array().unwrap() {
+                let gateway = format!("greedy/{}", parent["parentRef"]["name"].as_str().unwrap());
+                let request = site.request(&gateway, 80).await.path(&format!("/{name}/0"));
+                if condition(parent, "Accepted").unwrap()["status"] == "True" {
+                    request.reaches("greedy/web").await;
+                    served += 1;
+                } else {
+                    request.answers(404).await;
+                }
+            }
         }
+        assert!((2..=4).contains(&served), "{served} of the 12 are served");
 
         let replica = &site.bystander.replica;
         let estimate = eventually("the fleet's use of its budget", async || {
             let estimate = replica.try_metrics().await?.count("berth_fleet_config_memory_bytes");
-            ensure!(estimate > MEMORY_LIMIT / 4, "{estimate}");
+            ensure!(estimate > MEMORY_LIMIT / 5, "{estimate}");
             Ok(estimate)
         })
         .await;

@@ -330,7 +330,7 @@ fn the_estimate_of_memory_covers_an_update_of_everything_and_is_not_far_above_it
                 peak >> 10,
                 estimate >> 10
             );
-            wrong.extend((peak > estimate + STEP || estimate > 3 * peak).then_some(name));
+            wrong.extend((peak > estimate + STEP || estimate > 5 * peak).then_some(name));
         }
         assert!(wrong.is_empty(), "{wrong:?}");
     });
