@@ -201,3 +201,15 @@ pub struct Override {
     pub headers: Vec<HeaderEdit>,
     pub body: Option<Arc<[u8]>>,
 }
+
+/// A body up to this size is of the order of any connection's buffers.
+pub const SMALL_BODY: u32 = 60_000;
+
+impl super::policy::Policies {
+    /// The most that they read of one request's body, if that is not small.
+    pub fn large_body(&self) -> Option<u32> {
+        let checked = self.security.iter().filter_map(|layer| layer.external.as_ref()?.max_body);
+        let buffered = self.traffic.as_ref().and_then(|traffic| traffic.request_buffer);
+        checked.chain(buffered).max().filter(|bytes| *bytes > SMALL_BODY)
+    }
+}

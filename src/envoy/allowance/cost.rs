@@ -1,7 +1,7 @@
 //! A Gateway's model in; what its connections and request bodies can make an Envoy hold out.
 
 use crate::{
-    envoy::{proto::CONNECTION_BUFFER, scope::Scope, stream, traffic::large_bodies},
+    envoy::{proto::CONNECTION_BUFFER, scope::Scope, stream},
     key::{ListenerPort, ObjectKey, PortMap, Transport},
     model::{self, Backend, Listener, Protocol, Route, policy::Http2},
 };
@@ -71,7 +71,7 @@ impl Port {
 
 fn largest_body(listener: &Listener) -> Option<u32> {
     let entries = listener.routes.iter().flat_map(|route| route.entries());
-    entries.filter_map(|entry| large_bodies::largest(&entry.rule.policies)).max()
+    entries.filter_map(|entry| entry.rule.policies.large_body()).max()
 }
 
 fn buffered(buffer: Option<u32>, http2: Http2) -> u64 {

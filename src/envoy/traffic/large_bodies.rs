@@ -40,19 +40,11 @@ use super::predicate::{self, action, all, not};
 use crate::{
     envoy::{Resource, ResourceKind, canonical, proto},
     key::ObjectKey,
-    model::policy::Policies,
+    model::traffic::SMALL_BODY,
 };
 
-/// A body below this size is of the order of any connection's buffers, and is not counted.
-const SMALL: u32 = 60_000;
+/// Those below [`SMALL_BODY`].
 const SMALL_LENGTHS: &str = "[0-5]?[0-9]{1,4}";
-
-/// The most that a rule's policies read of one body, if that is large.
-pub fn largest(policies: &Policies) -> Option<u32> {
-    let checked = policies.security.iter().filter_map(|layer| layer.external.as_ref()?.max_body);
-    let buffered = policies.traffic.as_ref().and_then(|traffic| traffic.request_buffer);
-    checked.chain(buffered).max().filter(|bytes| *bytes > SMALL)
-}
 
 fn name(gateway: &ObjectKey) -> String {
     format!("{gateway}/large-bodies")
@@ -95,10 +87,10 @@ pub fn resource(gateway: &ObjectKey, largest: u32, bytes: u64) -> Resource {
         FieldMatcher { predicate: Some(header("content-length", SMALL_LENGTHS)), on_match: skip() },
         // No filter reads a WebSocket whole.
         FieldMatcher { predicate: Some(header("upgrade", "(?i)websocket")), on_match: skip() },
-        FieldMatcher { predicate: all(seldom_has_body), on_match: Some(run(vec![at_most(SMALL)])) },
+        FieldMatcher { predicate: all(seldom_has_body), on_match: Some(run(vec![at_most(SMALL_BODY)])) },
     ];
     let counted = match u32::try_from(bytes / u64::from(largest)).unwrap_or(u32::MAX) {
-        0 => vec![at_once(1), at_most((bytes as u32).max(SMALL))],
+        0 => vec![at_once(1), at_most((bytes as u32).max(SMALL_BODY))],
         requests => vec![at_once(requests)],
     };
     let matched = ExtensionWithMatcher {

@@ -212,8 +212,14 @@ fn a_namespaces_connections_sessions_and_streams_share_one_budget_that_follows_t
         }
         site.request(WEB, 80).await.answers(503).await;
         site.request("team-a/b", 80).await.reaches(WEB).await;
+        // The refusal does not outlive the replica that ordered it.
+        let request = site.request(WEB, 80).await;
+        site.bystander.replica.kill();
+        request.reaches(WEB).await;
+        site.bystander.replica.start().await;
+        request.answers(503).await;
         drop(streams);
-        site.request(WEB, 80).await.reaches(WEB).await;
+        request.reaches(WEB).await;
         site.finish().await;
     });
 }
