@@ -238,7 +238,9 @@ spec:
                     description: How the Host header is normalised.
                     properties:
                       stripTrailingHostDot:
-                        description: Reads example.com. as example.com.
+                        description: >-
+                          Reads example.com. as example.com. The default is true. If false, such a
+                          request gets 400 or 404.
                         type: boolean
                     type: object
                   lateResponseHeaders:
