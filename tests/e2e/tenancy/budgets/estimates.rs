@@ -109,6 +109,7 @@ fn translate(objects: &[Value]) -> Cluster {
         controller_name: CONTROLLER.into(),
         namespace: "berth".into(),
         external_name_backends: false,
+        cluster_domain: "cluster.local".into(),
         local: Some(Ipv4Addr::LOCALHOST.into()),
     };
     let mut cluster = Cluster::new(settings, "2030-01-01T00:00:00Z".into());
