@@ -162,9 +162,20 @@ impl Bed {
 
     /// The same with the addresses of these replicas alone.
     pub async fn bootstrap_among(&self, envoy: &Envoy, fleet: &str, replicas: &[Replica]) -> Value {
+        self.bootstrap_with(envoy, fleet, replicas, &[]).await
+    }
+
+    /// The same with further arguments.
+    pub async fn bootstrap_with(
+        &self,
+        envoy: &Envoy,
+        fleet: &str,
+        replicas: &[Replica],
+        arguments: &[&str],
+    ) -> Value {
         let mut command = tokio::process::Command::from(self.berth());
         command.args(["bootstrap", "--namespace", NAMESPACE, "--fleet", fleet, "--pod", &envoy.name]);
-        command.arg("--dir").arg(envoy.directory());
+        command.arg("--dir").arg(envoy.directory()).args(arguments);
         for replica in replicas {
             command.arg("--xds").arg(replica.xds_address().to_string());
         }

@@ -42,7 +42,9 @@ fn every_panel_and_alert_has_data_and_a_healthy_install_raises_nothing() {
         bed.class("berth", json!({})).await;
         let replicas = bed.start_replicas(2).await;
         let _backends = (bed.tenant("team-a/web", "berth").await, bed.backend("team-a/next").await);
-        let envoy = bed.start_envoy("berth:0").await;
+        let envoy = bed.add_envoy();
+        envoy.start(&bed.bootstrap_with(&envoy, "berth:0", &replicas, &["--memory=2Gi"]).await, &[]).await;
+        envoy.ready().await;
         bed.programmed("team-a/web").await;
         let mut load = Load::paced(Duration::from_millis(50));
         load.add(envoy.request(bed.target_port("team-a/web", 80).await), &["team-a/web", "team-a/next"]);
