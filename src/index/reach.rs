@@ -19,6 +19,9 @@ use crate::{
     key::ObjectKey,
 };
 
+/// How a status says that an endpoint is refused.
+pub const LEFT_OUT: &str = "is left out";
+
 /// Why an address is refused. It does not say whose the address is, which is not the tenant's to know.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Refusal {

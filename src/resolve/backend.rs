@@ -16,7 +16,7 @@ use crate::{
         route::BackendRef,
         service::{self, Service},
     },
-    index::{Reader, Referrer},
+    index::{LEFT_OUT, Reader, Referrer},
     model::{Backend, BackendProtocol, ServicePort, Target, Weighted, hostname::is_dns_name, is_routable},
 };
 
@@ -134,7 +134,7 @@ impl<'r, 'a> Backends<'r, 'a> {
         let (key, port) = (&service.meta.key, self.port(service, number)?);
         let refused = self.reader.refused_endpoints(key, &port.name, protocol.grantees(), SHOWN);
         self.unresolved.extend(refused.into_iter().map(|(address, refusal)| {
-            let cause = format!("endpoint {address} of Service {key} is left out: it {refusal}");
+            let cause = format!("endpoint {address} of Service {key} {LEFT_OUT}: it {refusal}");
             Fault::new(Reason::RefNotPermitted, cause)
         }));
         Ok(Target::Service(ServicePort {

@@ -16,6 +16,7 @@ use crate::{
     },
     client::has_code,
     files,
+    index::LEFT_OUT,
     key::ObjectKey,
     resolve::Attachment,
     translate::{Settings, Translator},
@@ -70,7 +71,7 @@ pub async fn take(
             snapshot.get(files::opaque(object)).await?;
         }
     }
-    let mut notes = snapshot.notes(&live);
+    let mut notes = snapshot.notes(&gateway, &live);
     notes.extend(snapshot.refused_by_the_fleet(&gateway));
     Ok(Translated { gateway, translator: snapshot.translator, notes })
 }
@@ -181,7 +182,25 @@ impl Snapshot {
         })
     }
 
-    fn notes(&self, gateway: &Value) -> Vec<String> {
+    /// No pod is read here, so which endpoints are refused is known only from what the replicas wrote.
+    fn refused_endpoints(&self, gateway: &ObjectKey) -> BTreeSet<String> {
+        let resolved = self.translator.resolved(gateway);
+        let routes = resolved.iter().flat_map(|resolved| resolved.routes.keys());
+        let refused = routes.filter_map(|route| {
+            let status = self.translator.index().object(route.kind, &route.key)?.status();
+            let parents = status["parents"].as_array()?.iter();
+            let mut found =
+                parents.filter_map(|parent| condition::find(&parent["conditions"], "ResolvedRefs"));
+            let message =
+                found.find_map(|it| it["message"].as_str().filter(|text| text.contains(LEFT_OUT)))?;
+            Some(format!(
+                "By the status of {route}, Envoy lacks some endpoints that are shown here: {message}"
+            ))
+        });
+        refused.collect()
+    }
+
+    fn notes(&self, key: &ObjectKey, gateway: &Value) -> Vec<String> {
         let mut notes = Vec::new();
         let programmed =
             condition::find(&gateway["status"]["conditions"], "Programmed").unwrap_or(&Value::Null);
@@ -194,6 +213,7 @@ impl Snapshot {
                 "Envoy may not have this configuration, since the Gateway is not programmed: {why}"
             ));
         }
+        notes.extend(self.refused_endpoints(key));
         if !self.hidden_kinds.is_empty() {
             let kinds = Vec::from_iter(self.hidden_kinds.iter().copied()).join(", ");
             notes.push(format!(

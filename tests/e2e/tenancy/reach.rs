@@ -108,6 +108,9 @@ fn a_hand_written_slice_reaches_no_pod_or_service_of_another_namespace_without_a
         )
         .await;
         load.stop().await.assert_clean();
+        let explained = bed.berth().args(["explain", "team-a/web", "http://example.com/"]).output().unwrap();
+        let said = [&explained.stdout[..], &explained.stderr[..]].map(String::from_utf8_lossy).concat();
+        assert!(said.contains(&format!("endpoint {} of Service team-a/mirror", victim.ip)), "{said}");
 
         let asks = json!({"extAuth": {"http": {"backendRefs": [{"name": "mirror", "port": 80}]}}});
         tenant.apply(policy("team-a/web", asks)).await;
