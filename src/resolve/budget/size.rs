@@ -51,6 +51,9 @@ mod memory {
     pub const PATTERN_FACTOR: usize = 160;
     /// The route that refuses an ambiguous host or path.
     pub const REFUSAL: usize = 14 * KIB;
+    /// The limit on large bodies in each connection manager, and what turns it on for a route.
+    pub const BODY_LIMIT: usize = 24 * KIB;
+    pub const BODY_LIMIT_ON: usize = 4 * KIB;
     pub const STREAM_CHAIN: usize = 28 * KIB;
     pub const TLS_CONTEXT: usize = 24 * KIB;
     /// Each cluster loads its own copy of the system's authorities.
@@ -75,7 +78,7 @@ pub enum Role {
     TlsCluster,
     /// Each HTTPS listener has a connection manager, and the HTTP listeners of a port share one.
     Manager,
-    /// A policy's JWT providers, of which every connection manager has a copy.
+    /// A policy's JWT providers or the limit on large bodies, of which every connection manager has a copy.
     Verifier,
     Other,
 }
@@ -116,6 +119,9 @@ impl Size {
             let bytes = verifier_size(layer.jwt.as_ref()?);
             Some(shared(Role::Verifier, layer.name.clone(), bytes, memory::POLICY_FACTOR * bytes))
         });
+        let reads_bodies = route.entries().iter().any(|entry| entry.rule.policies.large_body().is_some());
+        let verifiers = verifiers
+            .chain(reads_bodies.then(|| shared(Role::Verifier, "large bodies", 0, memory::BODY_LIMIT)));
         let clusters = route.backends.iter().map(|backend| cluster(backend));
         Self {
             each_copy: own + policies(&route.policies) + Cost::new(0, work.memory),
@@ -252,7 +258,8 @@ fn cluster(backend: &Backend) -> Shared {
 fn policies(policies: &Policies) -> Cost {
     let bytes = policies.size();
     let counts = policies.traffic.as_deref().map_or(0, |own| traffic::counts_memory(own));
-    Cost::new(bytes, memory::POLICY_FACTOR * bytes + counts)
+    let bodies = policies.large_body().map_or(0, |_| memory::BODY_LIMIT_ON);
+    Cost::new(bytes, memory::POLICY_FACTOR * bytes + counts + bodies)
 }
 
 fn entry(route: &Route, entry: &Entry) -> Cost {
