@@ -324,6 +324,17 @@ fn secure_site() -> (Cluster, Value) {
     (cluster, web)
 }
 
+/// The same, and its route is on another controller's Gateway `a/old` too.
+fn migrating_site() -> Cluster {
+    let (mut cluster, mut old) = secure_site();
+    old["gatewayClassName"] = "envoy-gateway".into();
+    cluster.put("Gateway a/old", old);
+    let mut app = route(&[rule("all", prefix("/"))]);
+    app["parentRefs"].as_array_mut().unwrap().push(json!({"name": "old"}));
+    cluster.put("HTTPRoute a/app", app);
+    cluster
+}
+
 const BOTH: [&str; 2] = ["http://x.org/", "https://x.org/"];
 
 fn mutual() -> Value {
@@ -387,12 +398,7 @@ fn what_envoy_gateways_policies_guard_is_closed_until_berths_own_has_the_same_gu
         (aimed("Gateway old", basic()), "Gateway web", [true, true]),
         (aimed("Gateway old https", basic()), "Gateway web https", [false, true]),
     ] {
-        let (mut cluster, mut old) = secure_site();
-        old["gatewayClassName"] = "envoy-gateway".into();
-        cluster.put("Gateway a/old", old);
-        let mut app = route(&[rule("all", prefix("/"))]);
-        app["parentRefs"].as_array_mut().unwrap().push(json!({"name": "old"}));
-        cluster.put("HTTPRoute a/app", app);
+        let mut cluster = migrating_site();
         assert_eq!(answers(&mut cluster, BOTH), [SERVED; 2]);
 
         put_foreign(&mut cluster, theirs, "a/login", spec.clone());
@@ -442,12 +448,7 @@ fn envoy_gateways_overrides_and_grants_decide_what_its_policies_guard() {
 #[test]
 fn envoy_gateways_client_validation_closes_listeners_and_routes_until_berth_validates_too() {
     for (target, answer) in [("Gateway web", "closed"), ("Gateway old", "500")] {
-        let (mut cluster, mut old) = secure_site();
-        old["gatewayClassName"] = "envoy-gateway".into();
-        cluster.put("Gateway a/old", old);
-        let mut app = route(&[rule("all", prefix("/"))]);
-        app["parentRefs"].as_array_mut().unwrap().push(json!({"name": "old"}));
-        cluster.put("HTTPRoute a/app", app);
+        let mut cluster = migrating_site();
         put_foreign(&mut cluster, Kind::EnvoyGatewayClientTrafficPolicy, "a/mutual", aimed(target, mutual()));
         assert_eq!(answers(&mut cluster, BOTH), [SERVED, answer], "{target}");
         cluster.put("ClientTrafficPolicy a/mutual", aimed("Gateway web", mutual()));

@@ -183,6 +183,14 @@ fn no_client_gets_past_a_certificate_check_that_cannot_be_applied() {
             www.reaches(WEB).await;
             www.clone().host("admin.example.com").answers(421).await;
         }
+
+        bed.apply(definition("ClientTrafficPolicy", "clienttrafficpolicies")).await;
+        let theirs = policy(THEIRS, "ClientTrafficPolicy", "wild", "Gateway web wild", mutual.clone());
+        eventually("the kind to be served", async || bed.try_apply(&theirs).await).await;
+        is_refused(&www).await;
+        tenant.apply(edited(theirs, "/apiVersion", OURS.into())).await;
+        www.clone().client_certificate(&authority.issue(&["ann"])).reaches(WEB).await;
+        assert!(www.send().await.is_err());
         site.finish().await;
     });
 }
