@@ -121,7 +121,8 @@ impl Findings<'_> {
 
     /// Of a class, a Gateway or a ListenerSet as a whole.
     fn refusal(&mut self, manifest: &Manifest, status: &Value) {
-        let Some((reason, message)) = denial(status, "Accepted") else { return };
+        let address = || denial(status, "Programmed").filter(|(reason, _)| *reason == "AddressNotUsable");
+        let Some((reason, message)) = denial(status, "Accepted").or_else(address) else { return };
         // Each of these follows from another problem, which is reported where it is.
         let inherited = manifest.reference.kind == Kind::Gateway && message.contains(" is not accepted: ");
         let follows = inherited || ["ListenersNotValid", "ParentNotAccepted"].contains(&reason);
