@@ -229,6 +229,11 @@ pub async fn start(bed: &Bed, envoy: &Envoy, adjust: impl FnOnce(&mut Bootstrap)
     rendered["static_resources"]["clusters"][0].as_object_mut().unwrap().remove("transport_socket");
     let listeners = rendered["static_resources"]["listeners"].as_array_mut().unwrap();
     listeners.retain(|listener| listener["filter_chains"][0]["transport_socket"].is_null());
+    // The plane notes only requests for a Gateway's kinds of resource.
+    rendered["layered_runtime"]["layers"]
+        .as_array_mut()
+        .unwrap()
+        .retain(|layer| layer["rtds_layer"].is_null());
     envoy.start(&rendered, &[]).await;
 }
 
