@@ -1,7 +1,7 @@
-//! A message in; the same bytes for it on every replica out.
+//! Encodes a protobuf message to the same bytes on every replica.
 //!
 //! The generated types hold maps as `HashMap`s, which encode in a random order. Every message that is a
-//! resource, or is packed in an `Any`, must therefore be encoded here, and list its maps in [`maps`].
+//! resource, or is packed in an `Any`, must therefore be encoded here, where its maps are sorted.
 
 use envoy_types::pb::google::protobuf::Any;
 use prost::{
@@ -9,35 +9,22 @@ use prost::{
     encoding::{WireType, decode_key, decode_varint},
 };
 
-/// The maps that may have several entries, each as the field numbers that lead to it.
-fn maps(package: &str, name: &str) -> &'static [&'static [u32]] {
-    match (package, name) {
-        // typed_per_filter_config, and route.weighted_clusters.clusters.typed_per_filter_config
-        ("envoy.config.route.v3", "Route") => &[&[13], &[2, 3, 1, 10]],
-        // typed_per_filter_config
-        ("envoy.config.route.v3", "VirtualHost") => &[&[15]],
-        // typed_extension_protocol_options
-        ("envoy.config.cluster.v3", "Cluster") => &[&[36]],
-        // log_format.json_format.fields
-        ("envoy.extensions.access_loggers.stream.v3", "StdoutAccessLog") => &[&[1, 2, 1]],
-        ("envoy.extensions.access_loggers.file.v3", "FileAccessLog") => &[&[5, 2, 1]],
-        // attributes
-        (
-            "envoy.extensions.tracers.opentelemetry.resource_detectors.v3",
-            "StaticConfigResourceDetectorConfig",
-        ) => &[&[1]],
-        // providers, and requirement_map
-        ("envoy.extensions.filters.http.jwt_authn.v3", "JwtAuthentication") => &[&[1], &[5]],
-        // check_settings.context_extensions
-        ("envoy.extensions.filters.http.ext_authz.v3", "ExtAuthzPerRoute") => &[&[2, 1]],
-        _ => &[],
-    }
+/// A type of message that is an entry of a map, or can hold one at some depth.
+struct Layout {
+    name: &'static str,
+    is_map_entry: bool,
+    /// The number of each field that is of such a type, and that type's position in [`LAYOUTS`].
+    fields: &'static [(u32, usize)],
 }
+
+/// Sorted by name. The build script derives it from Envoy's descriptors.
+static LAYOUTS: &[Layout] = include!(concat!(env!("OUT_DIR"), "/envoy-maps.rs"));
 
 pub fn encode<M: Message + Name>(message: &M) -> Vec<u8> {
     let mut bytes = message.encode_to_vec();
-    for path in maps(M::PACKAGE, M::NAME) {
-        sort(&mut bytes, path);
+    let name = M::full_name();
+    if let Ok(at) = LAYOUTS.binary_search_by(|layout| layout.name.cmp(&name)) {
+        sort_maps(&mut bytes, &LAYOUTS[at]);
     }
     // Encoding can leave as much again to spare, and resources are kept.
     bytes.shrink_to_fit();
@@ -55,24 +42,26 @@ pub fn append(message: &mut Vec<u8>, number: u32, item: &[u8]) {
     message.extend_from_slice(item);
 }
 
-/// Sorts a map's entries, which prost writes one after another, by their bytes. No length changes.
-fn sort(message: &mut [u8], path: &[u32]) {
-    let Some((number, deeper)) = path.split_first() else { return };
+/// Sorts the entries of each map, which prost writes one after another, by their bytes. No length changes.
+fn sort_maps(message: &mut [u8], layout: &Layout) {
     let (mut at, mut entries) = (0, Vec::new());
     while at < message.len() {
-        let (found, payload, end) = field(message, at);
-        if found == *number && deeper.is_empty() {
-            entries.push(at..end);
-        } else if found == *number {
-            sort(&mut message[payload..end], deeper);
+        let (number, payload, end) = field(message, at);
+        if let Some((_, inner)) = layout.fields.iter().find(|(known, _)| *known == number) {
+            sort_maps(&mut message[payload..end], &LAYOUTS[*inner]);
+            if LAYOUTS[*inner].is_map_entry {
+                entries.push((number, at..end));
+            }
         }
         at = end;
     }
-    if let [first, .., last] = &entries[..] {
-        let mut sorted: Vec<&[u8]> = entries.iter().map(|entry| &message[entry.clone()]).collect();
-        sorted.sort_unstable();
-        let sorted = sorted.concat();
-        message[first.start..last.end].copy_from_slice(&sorted);
+    for map in entries.chunk_by(|a, b| a.0 == b.0) {
+        if let [(_, first), .., (_, last)] = map {
+            let mut sorted: Vec<&[u8]> = map.iter().map(|(_, entry)| &message[entry.clone()]).collect();
+            sorted.sort_unstable();
+            let sorted = sorted.concat();
+            message[first.start..last.end].copy_from_slice(&sorted);
+        }
     }
 }
 
@@ -96,11 +85,15 @@ fn field(message: &[u8], at: usize) -> (u32, usize, usize) {
 mod tests {
     use std::collections::HashMap;
 
-    use envoy_types::pb::envoy::config::{
-        cluster::v3::Cluster,
-        route::v3::{
-            Route, RouteAction, VirtualHost, WeightedCluster, route, route_action, weighted_cluster,
+    use envoy_types::pb::{
+        envoy::config::{
+            cluster::v3::Cluster,
+            core::v3::Metadata,
+            route::v3::{
+                Route, RouteAction, VirtualHost, WeightedCluster, route, route_action, weighted_cluster,
+            },
         },
+        google::protobuf::{Struct, Value, value},
     };
 
     use super::*;
@@ -112,6 +105,18 @@ mod tests {
     fn assert_canonical<M: Message + Name + Default + PartialEq + std::fmt::Debug>(make: impl Fn() -> M) {
         assert_eq!(encode(&make()), encode(&make()));
         assert_eq!(M::decode(&encode(&make())[..]).unwrap(), make());
+    }
+
+    #[test]
+    fn a_map_is_sorted_at_any_depth_and_within_another_map() {
+        let within = |fields| Value { kind: Some(value::Kind::StructValue(Struct { fields })) };
+        let fields = |make: &dyn Fn() -> Value| (0..12).map(|key| (key.to_string(), make())).collect();
+        assert_canonical(|| {
+            let nested = Struct { fields: fields(&|| within(fields(&Value::default))) };
+            let metadata =
+                Metadata { filter_metadata: [("a".into(), nested)].into(), typed_filter_metadata: map() };
+            Cluster { metadata: Some(metadata), ..Default::default() }
+        });
     }
 
     #[test]

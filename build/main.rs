@@ -1,5 +1,7 @@
 //! Links the unwinder statically, and finds the descriptors of Envoy's messages.
 
+mod maps;
+
 use std::{
     env,
     error::Error,
@@ -8,10 +10,13 @@ use std::{
     process::Command,
 };
 
+use prost::Message;
+use prost_types::FileDescriptorSet;
+
 const TYPES: &str = "envoy-types";
 
 fn main() -> Result<(), Box<dyn Error>> {
-    println!("cargo::rerun-if-changed=build.rs");
+    println!("cargo::rerun-if-changed=build");
     // Envoy pods run a copy of `berth` inside Envoy's image, and the distroless one has glibc but no `libgcc_s`.
     let target = |part: &str| env::var(format!("CARGO_CFG_TARGET_{part}")).unwrap_or_default();
     if target("OS") == "linux" && target("ENV") == "gnu" {
@@ -20,8 +25,9 @@ fn main() -> Result<(), Box<dyn Error>> {
 
     println!("cargo::rerun-if-changed=Cargo.lock");
     let out = PathBuf::from(env::var("OUT_DIR")?);
-    let descriptors = source_of_types(&out)?.join("src/generated/types.bin");
-    fs::write(out.join("envoy-descriptors.bin"), fs::read(descriptors)?)?;
+    let descriptors = fs::read(source_of_types(&out)?.join("src/generated/types.bin"))?;
+    fs::write(out.join("envoy-maps.rs"), maps::table(&FileDescriptorSet::decode(&descriptors[..])?))?;
+    fs::write(out.join("envoy-descriptors.bin"), descriptors)?;
     Ok(())
 }
 
