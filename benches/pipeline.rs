@@ -2,9 +2,11 @@
 
 use berth::{
     api::{Change, Kind, Object},
-    fleet::FleetId,
-    key::{ListenerPort, ObjectKey, PortMap},
-    names::CONTROLLER,
+    base::{
+        fleet::FleetId,
+        key::{ListenerPort, ObjectKey, PortMap},
+        names::CONTROLLER,
+    },
     ports::{self, Claim, ClaimState, Claimant, Ledger, Policy, Record, Recorded, Request, Sighting, Wants},
     translate::{Settings, Translator},
 };
@@ -55,7 +57,7 @@ fn cluster(gateways: usize, routes: usize) -> Translator {
     let mut translator = Translator::new(Settings {
         controller_name,
         namespace,
-        cluster_domain: berth::names::CLUSTER_DOMAIN.into(),
+        cluster_domain: berth::base::names::CLUSTER_DOMAIN.into(),
         external_name_backends: false,
         local: None,
     });
@@ -147,7 +149,7 @@ fn allocate_a_port_by_gateways(bencher: Bencher, gateways: usize) {
         max_gateways: 250,
         gateways_per_namespace: 1000,
         range: 10_000..=29_999,
-        budget: berth::parameters::Parameters::default().port_budget(),
+        budget: berth::translate::parameters::Parameters::default().port_budget(),
         host_network: false,
         service: true,
     };

@@ -1,55 +1,38 @@
 //! Berth turns Gateway API objects into configuration for shared Envoy fleets.
 //!
 //! ```text
-//!   Kubernetes
-//!       │ watch
-//!       ▼
-//!      api ─► index ─► resolve ─► model ─► envoy ─► xds ─► Envoy    every replica, for its shard
-//!                         │                          │
-//!                         ▼                          │ report
-//!                      verdicts ◄────────────────────┘
-//!                         │
-//!                         ▼
-//!             ports ► provision ► status ─► Kubernetes              the leader alone
+//!   Kubernetes ─► k8s ─► api ─► translate ─► xds ─► Envoy     every replica, for its shard
+//!       ▲                           │         │
+//!       │                  verdicts ▼         ▼ reports
+//!       └──────── k8s ◄─────── ports, controller              the leader alone
 //! ```
 //!
-//! `engine` is the one loop that owns the state and moves it along these arrows. `api`, `index`,
-//! `parameters`, `resolve`, `model`, `envoy` and the allocator in `ports` are synchronous and pure:
-//! they hold no client, clock or lock. `files` drives the same stages from manifests, with no cluster, and
-//! `run` serves the result to an Envoy of its own. `explain` follows one request through a model.
+//! Each module imports only from those above it, which `tests/translation/layers.rs` checks.
+//!
+//! | module | holds |
+//! |---|---|
+//! | `base` | keys, names, digests and fleet IDs |
+//! | `api` | the kinds that Berth reads, trimmed |
+//! | `translate` | from objects to Envoy resources and statuses, with no I/O |
+//! | `ports` | the port record, and the protocol that keeps ports stable |
+//! | `telemetry` | Berth's own logs, metrics and traces |
+//! | `k8s` | the client and the watches |
+//! | `xds` | the delta ADS server |
+//! | `replica` | leader election, sharding, certificates and reports between replicas |
+//! | `controller` | the loop that owns the state, the leader's writes, and provisioning |
+//! | `tools` | what the commands do on a user's machine |
+//! | `cli` | the commands and their flags |
+//!
+//! The library exists for the program and its tests. Its items are no interface for other crates.
 
 pub mod api;
-mod backoff;
+pub mod base;
 pub mod cli;
-pub mod client;
-pub mod dashboard;
-pub mod digest;
-pub mod engine;
-pub mod envoy;
-pub mod explain;
-pub mod files;
-pub mod fleet;
-pub mod index;
-pub mod inspect;
-mod json;
-pub mod key;
-pub mod lease;
-pub mod model;
-mod multimap;
-pub mod names;
-pub mod parameters;
-pub mod pki;
+pub mod controller;
+pub mod k8s;
 pub mod ports;
-pub mod provision;
 pub mod replica;
-pub mod report;
-pub mod resolve;
-pub mod run;
-pub mod shard;
-pub mod status;
-mod supervisor;
 pub mod telemetry;
-pub mod terminal;
+pub mod tools;
 pub mod translate;
-pub mod watch;
 pub mod xds;

@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{DecodeError, Kind, Meta, ObjectRef, Spec, field, reference::Reference};
-use crate::key::ObjectKey;
+use crate::base::key::ObjectKey;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct BackendTlsPolicy {

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{DecodeError, Kind, Meta, ObjectRef, Spec, field};
-use crate::key::ObjectKey;
+use crate::base::key::ObjectKey;
 
 const SERVICE_LABEL: &str = "kubernetes.io/service-name";
 

@@ -13,7 +13,7 @@ use super::{
     listener::{self, Listener, Namespaces},
     reference::Reference,
 };
-use crate::key::ObjectKey;
+use crate::base::key::ObjectKey;
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

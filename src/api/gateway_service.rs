@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{DecodeError, Meta, ObjectRef, Spec, field, policy, quota::ServiceUsage};
-use crate::{
+use crate::base::{
     fleet::FleetId,
     key::{ListenerPort, NameError, ObjectKey, PortMap},
     names,

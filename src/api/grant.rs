@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{DecodeError, Kind, Meta, ObjectRef, Spec, field};
-use crate::key::ObjectKey;
+use crate::base::key::ObjectKey;
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(default)]

@@ -21,7 +21,7 @@ pub struct KeptParameters {
     pub class: String,
     /// `NAMESPACE/NAME`, or absent for the class's own parameters.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub gateway: Option<crate::key::ObjectKey>,
+    pub gateway: Option<crate::base::key::ObjectKey>,
     /// Of the class or the Gateway: a later one of the same name inherits nothing.
     pub uid: String,
     /// As written, so a Gateway's is merged over whatever its class has now.

@@ -25,7 +25,7 @@ use super::{
     secret::{ConfigMap, Secret},
     service::Service,
 };
-use crate::names;
+use crate::base::names;
 
 const CORE: &str = "";
 const DISCOVERY: &str = "discovery.k8s.io";

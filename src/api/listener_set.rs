@@ -8,7 +8,7 @@ use super::{
     listener::{self, Listener},
     reference::ParentRef,
 };
-use crate::key::ObjectKey;
+use crate::base::key::ObjectKey;
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use super::{Body, Kind, Typed};
-use crate::{json, key::ObjectKey, names};
+use crate::base::{json, key::ObjectKey, names};
 
 /// The trimmed form of one kind.
 pub trait Spec: Sized {

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{DecodeError, Kind, Spec, field};
-use crate::{digest::digest, key::ObjectKey, names};
+use crate::base::{digest::digest, key::ObjectKey, names};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Pod {

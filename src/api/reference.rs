@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Kind, ObjectRef};
-use crate::key::ObjectKey;
+use crate::base::key::ObjectKey;
 
 /// A route's or a ListenerSet's parent. It is written back in status as it was read.
 #[derive(Debug, Clone, PartialEq, Eq, Deserialize, Serialize)]

@@ -6,7 +6,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 use super::{DecodeError, Meta, ObjectRef, Spec, field, policy, quota::ServiceUsage};
-use crate::names;
+use crate::base::names;
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

@@ -7,9 +7,9 @@ use anyhow::{Context as _, anyhow, ensure};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 
 use crate::{
-    client::{self, describe},
-    inspect::{self, Scope},
-    key::{ObjectKey, is_object_name},
+    base::key::{ObjectKey, is_object_name},
+    k8s::client::{self, describe},
+    tools::inspect::{self, Scope},
 };
 
 #[derive(Debug, Clone, clap::Args)]

@@ -16,11 +16,13 @@ use kube::Api;
 
 use super::access::Access;
 use crate::{
-    client::describe,
-    envoy::bootstrap::{self, Bootstrap},
-    fleet::FleetId,
-    pki::{self, Credentials, SECRET_NAME},
-    replica::parse_pod_name,
+    base::fleet::FleetId,
+    k8s::client::describe,
+    replica::{
+        parse_pod_name,
+        pki::{self, Credentials, SECRET_NAME},
+    },
+    translate::envoy::bootstrap::{self, Bootstrap},
 };
 
 /// `sun_path` on Linux, less its terminator.
@@ -74,7 +76,7 @@ pub struct Args {
 }
 
 fn parse_memory(text: &str) -> Result<u64, &'static str> {
-    let bytes = crate::parameters::quantity(text).filter(|bytes| *bytes >= 1.0);
+    let bytes = crate::translate::parameters::quantity(text).filter(|bytes| *bytes >= 1.0);
     bytes.map(|bytes| bytes as u64).ok_or("must be a quantity, such as 2Gi")
 }
 
@@ -85,7 +87,7 @@ fn parse_replica(text: &str) -> Result<(String, u16), &'static str> {
         return Ok((address.ip().to_string(), address.port()));
     }
     match text.rsplit_once(':').map(|(host, port)| (host, port.parse())) {
-        Some((host, Ok(port @ 1..))) if crate::key::is_object_name(&host.to_ascii_lowercase()) => {
+        Some((host, Ok(port @ 1..))) if crate::base::key::is_object_name(&host.to_ascii_lowercase()) => {
             Ok((host.into(), port))
         }
         _ => Err("must be HOST:PORT, with an IPv6 address in brackets"),

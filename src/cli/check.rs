@@ -6,7 +6,7 @@ use super::{
     Outcome,
     output::{self, Format},
 };
-use crate::files::{Assume, Installation, Problem, Sources, Unreadable};
+use crate::tools::files::{Assume, Installation, Problem, Sources, Unreadable};
 
 /// Find every problem in manifests, with its file and line, without a cluster
 ///

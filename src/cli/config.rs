@@ -9,7 +9,10 @@ use super::{
     output::{self, Format},
 };
 use crate::{
-    envoy::ResourceKind, inspect::Replicas, key::ObjectKey, replica::parse_pod_name, terminal::printable,
+    base::key::ObjectKey,
+    replica::parse_pod_name,
+    tools::{inspect::Replicas, terminal::printable},
+    translate::envoy::ResourceKind,
 };
 
 /// Print a Gateway's Envoy resources, with keys redacted

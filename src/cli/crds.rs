@@ -7,7 +7,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use kube::api::{Api, Patch, PatchParams};
 use serde_json::Value;
 
-use crate::{api::crd::definitions, client, names};
+use crate::{api::crd::definitions, base::names, k8s::client};
 
 /// Print Berth's CustomResourceDefinitions
 #[derive(Debug, clap::Args)]

@@ -10,9 +10,11 @@ use super::{
     output,
 };
 use crate::{
-    dashboard::{self, Dashboard},
-    inspect::{Depth, Survey},
-    supervisor,
+    base::supervisor,
+    tools::{
+        dashboard::{self, Dashboard},
+        inspect::{Depth, Survey},
+    },
 };
 
 /// Serve a live, read-only page of the replicas, fleets and Gateways

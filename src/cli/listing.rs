@@ -9,7 +9,7 @@ use super::{
     output::{self, Format},
     table::Table,
 };
-use crate::{inspect::overview::Problem, terminal::printable};
+use crate::tools::{inspect::overview::Problem, terminal::printable};
 
 #[derive(Debug, clap::Args)]
 #[group(id = "listing")]

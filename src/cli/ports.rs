@@ -5,7 +5,7 @@ use super::{
     listing::{self, Listing, count_in},
     table::{Table, list},
 };
-use crate::inspect::{Depth, Survey};
+use crate::tools::inspect::{Depth, Survey};
 
 /// Show which Gateway has each container port of each fleet, and the ports in quarantine
 ///

@@ -10,10 +10,12 @@ use super::{
     listing::{self, Listing, count},
     table::{Table, list},
 };
-use crate::inspect::{
-    Depth, Survey,
-    overview::{Envoy, Fleet, Overview, Problem, Replica},
-    wire::PastRejection,
+use crate::{
+    controller::inspect::wire::PastRejection,
+    tools::inspect::{
+        Depth, Survey,
+        overview::{Envoy, Fleet, Overview, Problem, Replica},
+    },
 };
 
 /// Show the replicas, and each Envoy with its owner on the ring, its actual server and its last rejection

@@ -14,14 +14,14 @@ use anyhow::{Context, anyhow, bail};
 
 use super::{Outcome, check::several_paths, output::tell, signals};
 use crate::{
-    digest::digest,
-    envoy::standalone,
-    files::{Assume, Installation, Loaded, Problem, Sources, Stamps, Unreadable},
-    key::Transport,
+    base::{digest::digest, key::Transport, supervisor},
     ports::cache::Cache,
-    run::{self, Book, Envoy, Server, Site},
-    supervisor,
-    terminal::printable,
+    tools::{
+        files::{Assume, Installation, Loaded, Problem, Sources, Stamps, Unreadable},
+        run::{self, Book, Envoy, Server, Site},
+        terminal::printable,
+    },
+    translate::envoy::standalone,
 };
 
 /// How often the files are looked at. An edit is read once they have been still for this long.

@@ -11,17 +11,22 @@ use tokio::{
 use tracing::{error, info};
 
 use crate::{
-    client,
-    engine::{self, Pulse},
-    inspect,
+    base::supervisor::{self, endless},
+    controller::{
+        self,
+        engine::{self, Pulse},
+        inspect,
+        inspector::Inspector,
+        provision,
+    },
+    k8s::{
+        Freshness, client,
+        watch::{Collections, Watches},
+    },
     ports::cache::Cache,
-    provision, replica,
-    shard::Freshness,
-    supervisor::{self, endless},
+    replica,
     telemetry::{http, logs, metrics::Metrics, otlp::Otlp},
-    translate,
-    watch::{Collections, Watches},
-    xds,
+    translate, xds,
 };
 
 /// The loop reports every second. This is far longer than its longest piece of work, a full list.
@@ -38,7 +43,7 @@ const HAND_OVER: Duration = Duration::from_secs(10);
 #[derive(clap::Args)]
 pub struct Args {
     /// The controllerName of the GatewayClasses to serve. Two installations in a cluster need two names
-    #[arg(long, env = "BERTH_CONTROLLER_NAME", default_value = crate::names::CONTROLLER, value_parser = controller_name)]
+    #[arg(long, env = "BERTH_CONTROLLER_NAME", default_value = crate::base::names::CONTROLLER, value_parser = controller_name)]
     controller_name: Arc<str>,
     /// Where Berth keeps its Leases, its CA and the shared fleets [default: the pod's or the context's]
     #[arg(long, env = "BERTH_NAMESPACE")]
@@ -53,7 +58,7 @@ pub struct Args {
     #[arg(long, env = "BERTH_CACHE_DIR", default_value = "/var/cache/berth")]
     cache_dir: PathBuf,
     /// The domain of the cluster's DNS names. A tenant's URL or ExternalName there needs a grant, as any reference does
-    #[arg(long, value_name = "DOMAIN", env = "BERTH_CLUSTER_DOMAIN", default_value = crate::names::CLUSTER_DOMAIN)]
+    #[arg(long, value_name = "DOMAIN", env = "BERTH_CLUSTER_DOMAIN", default_value = crate::base::names::CLUSTER_DOMAIN)]
     cluster_domain: Arc<str>,
     /// Let routes name ExternalName Services, with which a tenant can reach any host that Envoy can
     #[arg(long, env = "BERTH_ENABLE_EXTERNAL_NAME_BACKENDS")]
@@ -63,20 +68,20 @@ pub struct Args {
     #[command(flatten, next_help_heading = "Replicas")]
     replica: replica::Settings,
     #[command(flatten, next_help_heading = "Ports and status")]
-    engine: engine::Settings,
+    engine: controller::Settings,
     #[command(flatten, next_help_heading = "Fleets")]
     fleets: provision::fleets::Settings,
     #[command(flatten, next_help_heading = "xDS")]
     xds: xds::Settings,
     #[command(flatten, next_help_heading = "Watches")]
-    watch: crate::watch::Settings,
+    watch: crate::k8s::watch::Settings,
 }
 
 fn controller_name(text: &str) -> Result<Arc<str>, &'static str> {
     let is_path = |path: &str| !path.is_empty() && path.bytes().all(|byte| byte.is_ascii_graphic());
     let is_valid = text
         .split_once('/')
-        .is_some_and(|(domain, path)| crate::key::is_object_name(domain) && is_path(path));
+        .is_some_and(|(domain, path)| crate::base::key::is_object_name(domain) && is_path(path));
     (is_valid && text.len() <= 253).then(|| text.into()).ok_or("it must have the form DOMAIN/PATH")
 }
 
@@ -122,7 +127,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let router = http::router(liveness(beats.clone()), readiness(beats, replica.serving), metrics);
     tokio::spawn(endless("serves probes and metrics", axum::serve(listener, router).into_future()));
 
-    let (inspector, questions) = engine::Inspector::new();
+    let (inspector, questions) = Inspector::new();
     let endpoint = inspect::Endpoint {
         engine: inspector,
         roster: replica.roster,
@@ -144,7 +149,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         shutdown: shutdown.clone(),
     };
     let external_name_backends = args.enable_external_name_backends;
-    let context = engine::Context {
+    let context = controller::Context {
         settings: args.engine,
         translate: translate::Settings {
             controller_name: args.controller_name,

@@ -10,11 +10,11 @@ use super::{
     table::{Table, list},
 };
 use crate::{
-    inspect::{
+    base::key::ObjectKey,
+    tools::inspect::{
         Depth, Scope, Survey,
         overview::{Fleet, Gateway, Overview},
     },
-    key::ObjectKey,
 };
 
 /// Show each Gateway's address, ports, fleet, pods and replicas, with problems first

@@ -7,7 +7,7 @@ use std::{
 
 use tabwriter::TabWriter;
 
-use crate::terminal::printable;
+use crate::tools::terminal::printable;
 
 /// Stands in an empty cell, so that every row has as many words as there are columns.
 const NOTHING: &str = "-";

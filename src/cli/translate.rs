@@ -11,9 +11,11 @@ use super::{
     output::{self, Format},
 };
 use crate::{
-    envoy::{ResourceKind, print::REDACTED, standalone},
-    files::{Assume, Installation, Loaded, Manifest, Sources},
-    run::{self, Book, Site},
+    tools::{
+        files::{Assume, Installation, Loaded, Manifest, Sources},
+        run::{self, Book, Site},
+    },
+    translate::envoy::{ResourceKind, print::REDACTED, standalone},
 };
 
 /// Print the status that manifests would get, or a static configuration that Envoy runs

@@ -17,11 +17,13 @@ use tokio::time::{Instant, sleep};
 use super::access::Access;
 use crate::{
     api::{Kind, condition, kept_parameters},
-    client::{self, describe, has_code},
-    key::ObjectKey,
-    lease::{LEADER_LEASE, MEMBER_LABEL},
-    names, pki,
-    provision::fleets::{Part, owner_of},
+    base::{key::ObjectKey, names},
+    controller::provision::fleets::{Part, owner_of},
+    k8s::client::{self, describe, has_code},
+    replica::{
+        lease::{LEADER_LEASE, MEMBER_LABEL},
+        pki,
+    },
 };
 
 /// Clear Berth's finalizers once it has been removed, and keep or delete what it created

@@ -198,14 +198,14 @@ fn write_all(database: &sled::Db, receiver: &mpsc::Receiver<Vec<Memo>>) {
 mod tests {
     use super::*;
     use crate::{
-        key::{ListenerPort, Transport},
+        base::key::{ListenerPort, Transport},
         ports::Released,
     };
 
     const RECORD_TEXT: &str = "v1 controller=c class=berth TCP/80=berth:0,12345,granted";
 
     fn memos() -> Vec<Memo> {
-        let gateway: crate::key::ObjectKey = "team-a/web".parse().unwrap();
+        let gateway: crate::base::key::ObjectKey = "team-a/web".parse().unwrap();
         let slot = Slot { fleet: "berth:0".parse().unwrap(), transport: Transport::Udp, port: 10053 };
         let released = Released { gateway: gateway.clone(), listener: ListenerPort::udp(53), at: 1700 };
         vec![Memo::Record(gateway, Some(RECORD_TEXT.parse().unwrap())), Memo::Released(slot, Some(released))]

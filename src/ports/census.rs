@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use crate::fleet::FleetId;
+use crate::base::fleet::FleetId;
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct Census {

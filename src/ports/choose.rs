@@ -4,10 +4,12 @@ use std::{ops::RangeInclusive, sync::Arc};
 
 use super::{Claim, Ledger, Record, Slot, Wants};
 use crate::{
-    digest::digest,
-    fleet::{FleetId, RESERVED_PORTS},
-    key::{ListenerPort, ObjectKey},
-    parameters::PortBudget,
+    base::{
+        digest::digest,
+        fleet::{FleetId, RESERVED_PORTS},
+        key::{ListenerPort, ObjectKey},
+    },
+    translate::parameters::PortBudget,
 };
 
 /// The most that one Gateway holds, counting its ListenerSets' and those in quarantine.

@@ -3,7 +3,7 @@
 use std::{borrow::Cow, collections::BTreeSet, sync::Arc};
 
 use super::{Claim, ClaimState, Record, Slot};
-use crate::{
+use crate::base::{
     fleet::FleetId,
     key::{ObjectKey, PortMap},
 };

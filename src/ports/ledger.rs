@@ -14,7 +14,7 @@ use super::{
     holding::Holding,
     quarantine::Quarantine,
 };
-use crate::{
+use crate::base::{
     fleet::FleetId,
     key::{ObjectKey, PortMap},
     multimap::Multimap,

@@ -6,7 +6,7 @@ use super::{
     Check, Claim, ClaimState, Exposure, Ledger, Policy, Record, Recorded, Refusal, ServiceSighting, Slot,
     Step, choose::Chooser, holding::Holding,
 };
-use crate::{
+use crate::base::{
     fleet::FleetId,
     key::{ContainerPort, ListenerPort, ObjectKey, PortMap},
     names,

@@ -9,7 +9,7 @@ use std::{collections::BTreeMap, fmt, str::FromStr, sync::Arc};
 use serde::{Deserialize, Serialize};
 
 use super::MAX_PORTS;
-use crate::{
+use crate::base::{
     fleet::FleetId,
     key::{ListenerPort, NameError, Transport, is_object_name},
 };

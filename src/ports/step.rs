@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, future::Future, sync::Arc};
 
 use super::Record;
-use crate::{
+use crate::base::{
     fleet::FleetId,
     key::{ListenerPort, ObjectKey, PortMap},
     names,

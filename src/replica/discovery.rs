@@ -9,12 +9,12 @@ use tonic::{Status, metadata::MetadataMap};
 
 use super::{
     door::{Door, Pass},
+    shard::Refusal,
     usage::UsageReader,
 };
 use crate::{
-    envoy::bootstrap::NODE_HEADER,
-    fleet::{FleetId, NodeId},
-    shard::Refusal,
+    base::fleet::{FleetId, NodeId},
+    translate::envoy::bootstrap::NODE_HEADER,
     xds::{
         Ads,
         grpc::{Entrance, Requests, Responses, Service},

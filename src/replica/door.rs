@@ -13,13 +13,12 @@ use tokio::sync::{Notify, watch};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tonic::Status;
 
-use super::probe::Probe;
-use crate::{
-    fleet::NodeId,
+use super::{
     lease::Term,
+    probe::Probe,
     shard::{self, Admission, Footing, Refusal, Ring, StreamId, Verdict},
-    telemetry::catalog,
 };
+use crate::{base::fleet::NodeId, telemetry::catalog};
 
 #[derive(Clone)]
 pub(super) struct Door(Arc<Shared>);

@@ -24,12 +24,16 @@ use tokio_rustls::{TlsAcceptor, server::TlsStream};
 use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 
-use super::{Settings, discovery::Discovery, door::Door, usage::UsageReader};
-use crate::{
-    client::Trouble,
-    fleet::FleetId,
+use super::{
+    Settings,
+    discovery::Discovery,
+    door::Door,
     pki::{Peer, Tls},
     report::{self, Inbox},
+    usage::UsageReader,
+};
+use crate::{
+    base::{fleet::FleetId, retry_log::RetryLog},
     telemetry::catalog,
     xds::Ads,
 };
@@ -64,7 +68,7 @@ pub(super) struct Listener {
     /// Each of a fleet's connections holds a clone of its entry.
     connections: Mutex<HashMap<FleetId, Arc<()>>>,
     refused: Counter<u64>,
-    trouble: Mutex<Trouble>,
+    trouble: Mutex<RetryLog>,
 }
 
 impl Listener {
@@ -91,7 +95,7 @@ impl Listener {
             most_per_fleet: settings.shard.max_envoys_per_fleet,
             connections: Mutex::default(),
             refused,
-            trouble: Mutex::new(Trouble::new("admit a client at the xDS port")),
+            trouble: Mutex::new(RetryLog::new("admit a client at the xDS port")),
         })
     }
 

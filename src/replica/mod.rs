@@ -11,8 +11,12 @@
 
 mod discovery;
 mod door;
+pub mod lease;
 mod listener;
+pub mod pki;
 mod probe;
+pub mod report;
+pub mod shard;
 mod standing;
 mod usage;
 
@@ -29,14 +33,14 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
+use self::{
+    lease::{Member, Roster, Standing, Term},
+    report::{Arrival, Inbox, Ledger, Link},
+};
 use crate::{
-    client,
-    lease::{self, Member, Roster, Standing, Term},
-    pki,
-    report::{Arrival, Inbox, Ledger, Link, Report},
-    shard::{self, Freshness},
-    supervisor::endless,
-    xds::Ads,
+    base::supervisor::endless,
+    k8s::{Freshness, client},
+    xds::{Ads, report::Report},
 };
 
 #[derive(Debug, Clone, clap::Args)]
@@ -71,7 +75,7 @@ pub struct Settings {
 }
 
 pub(crate) fn parse_pod_name(text: &str) -> Result<Arc<str>, &'static str> {
-    let valid = crate::key::is_object_name(text);
+    let valid = crate::base::key::is_object_name(text);
     valid.then(|| text.into()).ok_or("must be 1 to 253 lower-case letters, digits, dashes and dots")
 }
 

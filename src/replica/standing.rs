@@ -6,13 +6,13 @@ use opentelemetry::KeyValue;
 use tokio::{sync::watch, time::Instant};
 use tokio_util::sync::CancellationToken;
 
-use super::door::Door;
-use crate::{
+use super::{
+    door::Door,
     lease::{Member, Roster, Standing, Term},
     pki::Tls,
-    shard::{Footing, Freshness},
-    telemetry::catalog,
+    shard::Footing,
 };
+use crate::{k8s::Freshness, telemetry::catalog};
 
 pub(super) struct Judge {
     pub identity: Arc<str>,

@@ -16,9 +16,9 @@ use tokio::{net::TcpStream, sync::watch, time::timeout};
 use tokio_rustls::TlsConnector;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::pki::Tls;
 use crate::{
-    envoy::allowance::{USAGE_PATH, USAGE_PORT, Usage},
-    pki::Tls,
+    translate::envoy::allowance::{USAGE_PATH, USAGE_PORT, Usage},
     xds::Readings,
 };
 

@@ -26,8 +26,10 @@ use opentelemetry_sdk::trace::{SdkTracer, Span};
 use super::catalog;
 use crate::{
     api::ObjectRef,
-    fleet::{FleetId, NodeId},
-    key::ObjectKey,
+    base::{
+        fleet::{FleetId, NodeId},
+        key::ObjectKey,
+    },
 };
 
 /// Unset while traces are off.

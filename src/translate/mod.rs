@@ -1,171 +1,20 @@
-//! Changes in; the Gateways to resolve again, their Envoy resources and the status patches, out.
+//! Turns Gateway API objects into Envoy resources and statuses. It is synchronous and pure: it holds no client,
+//! clock or lock, so every replica builds the same bytes from the same objects.
 //!
-//! [`Translator`] holds the index and all that was derived from it, and recomputes only what a change
-//! touches. It does no I/O: what must happen elsewhere is returned as [`Effects`].
+//! ```text
+//!   index ─► parameters ─► resolve ─┬─► model ─► envoy
+//!                                   └─► verdicts ─► status
+//! ```
+//!
+//! [`Translator`] drives these stages, and recomputes only what a change touches.
 
-mod budgets;
-mod building;
-mod containment;
-mod resolving;
-mod statuses;
+pub mod envoy;
+pub mod index;
+pub mod model;
+pub mod parameters;
+pub mod resolve;
+pub mod status;
+mod translator;
 
-use std::collections::BTreeSet;
-
-use ahash::{HashMap, HashMapExt, HashSet, HashSetExt};
-
-pub use crate::resolve::{Resolved, Settings};
-use crate::{
-    api::{Change, Kind, ObjectRef, Presence, class::GatewayClass},
-    envoy::Resource,
-    index::{Dependents, Index, Lookup},
-    key::ObjectKey,
-    multimap::Multimap,
-    parameters,
-    resolve::{Budgets, RouteMemo},
-};
-
-/// What the caller must do next.
-#[derive(Debug, Default, PartialEq)]
-pub struct Effects {
-    /// To resolve again.
-    pub gateways: Vec<ObjectKey>,
-    /// New endpoints of built Gateways.
-    pub endpoints: Vec<(ObjectKey, Resource)>,
-    /// The objects whose status may now differ from what it should be.
-    pub statuses: Vec<ObjectRef>,
-    /// On-demand objects to start following. Each must be answered with a [`Change`].
-    pub fetch: Vec<ObjectRef>,
-    /// On-demand objects to stop following.
-    pub release: Vec<ObjectRef>,
-}
-
-pub struct Translator {
-    settings: Settings,
-    index: Index,
-    /// The lookups of each Gateway, each class and each route in `routes`.
-    dependents: Dependents,
-    routes: RouteMemo,
-    budgets: Budgets,
-    resolved: HashMap<ObjectKey, Box<Resolved>>,
-    /// The Gateways that were handed out to be resolved, and have not been yet.
-    unresolved: HashSet<ObjectKey>,
-    /// The Gateways that have a verdict on each route and policy.
-    judges: Multimap<ObjectRef, ObjectKey>,
-    /// The statuses to check once a Gateway stops waiting.
-    deferred: HashMap<ObjectKey, BTreeSet<ObjectRef>>,
-    /// The Gateways that each policy's status names, whether or not they still have a verdict on it.
-    ancestors: Dependents,
-    followed: HashSet<ObjectRef>,
-    built: HashMap<ObjectKey, Box<building::Built>>,
-    /// The built Gateways that have each Service's endpoints.
-    feeds: Multimap<ObjectKey, ObjectKey>,
-    deliveries: HashMap<ObjectKey, statuses::Delivered>,
-    stages: containment::Stages,
-}
-
-impl Translator {
-    pub fn new(settings: Settings) -> Self {
-        Self {
-            settings,
-            index: Index::default(),
-            dependents: Dependents::default(),
-            routes: RouteMemo::default(),
-            budgets: Budgets::default(),
-            resolved: HashMap::new(),
-            unresolved: HashSet::new(),
-            judges: Multimap::default(),
-            deferred: HashMap::new(),
-            ancestors: Dependents::default(),
-            followed: HashSet::new(),
-            built: HashMap::new(),
-            feeds: Multimap::default(),
-            deliveries: HashMap::new(),
-            stages: containment::Stages::default(),
-        }
-    }
-
-    pub fn index(&self) -> &Index {
-        &self.index
-    }
-
-    /// Resolves nothing. An on-demand object that is not being followed is ignored.
-    pub fn apply(&mut self, change: Change) -> Effects {
-        let mut effects = Effects::default();
-        let subject = match &change {
-            Change::Applied(object) => object.reference(),
-            Change::Deleted(reference) => reference.clone(),
-        };
-        if subject.kind.presence() == Presence::OnDemand && !self.followed.contains(&subject) {
-            return effects;
-        }
-        let changed = self.index.apply(change);
-        self.note_ancestors(&subject);
-        match self.index.object(subject.kind, &subject.key) {
-            Some(object) => {
-                if let (Some(error), false) = (object.decode_error(), changed.is_empty()) {
-                    self.stages.report_undecodable(&subject, error);
-                }
-                if subject.kind.keeps_status() {
-                    effects.statuses.push(subject.clone());
-                }
-            }
-            None if subject.kind == Kind::Gateway => drop(self.deliveries.remove(&subject.key)),
-            None => {}
-        }
-
-        if !changed.is_empty() && subject.kind.keeps_status() {
-            // Their target may have come or gone.
-            let policies = self.index.policies(&subject).filter(|policy| policy.kind.keeps_status());
-            effects.statuses.extend(policies.map(|policy| policy.reference()));
-        }
-
-        let mut stale: BTreeSet<ObjectRef> =
-            changed.iter().flat_map(|lookup| self.dependents.of(lookup)).cloned().collect();
-        if !changed.is_empty() && matches!(subject.kind, Kind::Gateway | Kind::GatewayClass) {
-            stale.insert(subject.clone());
-        }
-        for dependent in stale {
-            self.invalidate(dependent, &subject, &mut effects);
-        }
-        for lookup in &changed {
-            if let Lookup::Linked(Kind::EndpointSlice, service) = lookup {
-                self.refresh_endpoints(&service.key, &mut effects);
-            }
-        }
-        self.reread_status(&subject, &mut effects);
-        effects.gateways.sort();
-        effects.gateways.dedup();
-        self.unresolved.extend(effects.gateways.iter().cloned());
-        effects.statuses.sort();
-        effects.statuses.dedup();
-        effects
-    }
-
-    fn invalidate(&mut self, dependent: ObjectRef, cause: &ObjectRef, effects: &mut Effects) {
-        match dependent.kind {
-            Kind::Gateway => {
-                self.routes.disturb(&dependent.key, cause);
-                effects.gateways.push(dependent.key);
-            }
-            Kind::GatewayClass => {
-                let reader = self.index.reader();
-                if let Some(class) = reader.get::<GatewayClass>(&dependent.key) {
-                    if *class.controller_name == *self.settings.controller_name {
-                        parameters::of_class(&reader, &self.settings.namespace, class);
-                        effects.statuses.push(dependent.clone());
-                    }
-                    self.dependents.set(&dependent, reader.into_lookups());
-                } else {
-                    self.dependents.set(&dependent, Vec::new());
-                }
-            }
-            _ => {
-                self.routes.forget(&dependent);
-                for gateway in self.judges.get(&dependent) {
-                    self.routes.disturb(gateway, &dependent);
-                    effects.gateways.push(gateway.clone());
-                }
-            }
-        }
-    }
-}
+pub use resolve::{Resolved, Settings};
+pub use translator::{Counts, Effects, Translator};

@@ -17,12 +17,12 @@ use super::{
     limits::{self, Limits, Readings},
     lock,
     metrics::Metrics,
+    report::Report,
     stream::Stream,
 };
-use crate::{
+use crate::base::{
     fleet::{FleetId, NodeId},
     key::ObjectKey,
-    report::Report,
 };
 
 /// How many responses wait for an Envoy that is not reading, before its stream stops working.

@@ -14,7 +14,7 @@ use envoy_types::pb::envoy::config::{
 use prost::Message;
 
 use super::{ledger::Ledger, published::Entry, slot::Standing};
-use crate::envoy::{Resource, ResourceKind};
+use crate::translate::envoy::{Resource, ResourceKind};
 
 /// Longer than a check's default timeout. Waiting is better where it works: no request meets a failed endpoint.
 const FIRST_CHECKS: Duration = Duration::from_secs(2);

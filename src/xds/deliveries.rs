@@ -13,7 +13,7 @@ use super::{
     session::Changes,
     slot::Standing,
 };
-use crate::{envoy::ResourceKind, fleet::NodeId, telemetry::journey::Delivery};
+use crate::{base::fleet::NodeId, telemetry::journey::Delivery, translate::envoy::ResourceKind};
 
 /// For each Gateway. An Envoy that is further behind is measured by its oldest changes.
 const MOST_AWAITED: usize = 16;

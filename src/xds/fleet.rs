@@ -15,14 +15,16 @@ use super::{
     limits::Allowances,
     lock,
     published::{Prefix, Published, prefix_for},
+    report::Report,
     session::Changes,
 };
 use crate::{
-    envoy::{GatewayConfig, Resource, allowance::Allowance},
-    fleet::{FleetId, NodeId},
-    key::ObjectKey,
-    report::Report,
+    base::{
+        fleet::{FleetId, NodeId},
+        key::ObjectKey,
+    },
     telemetry::journey::Journey,
+    translate::envoy::{GatewayConfig, Resource, allowance::Allowance},
 };
 
 #[derive(Debug, Default)]

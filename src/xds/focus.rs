@@ -10,7 +10,7 @@ use super::{
     published::{Entry, Published},
     slot::Slot,
 };
-use crate::envoy::ResourceKind::{self, Cluster, Endpoints, Secret};
+use crate::translate::envoy::ResourceKind::{self, Cluster, Endpoints, Secret};
 
 #[derive(Default)]
 pub struct Focus {

@@ -20,7 +20,7 @@ use super::{
     refusal::{Refusal, blamed_cluster, disguise},
     slot::{Debt, Held, Slot, Standing},
 };
-use crate::envoy::{
+use crate::translate::envoy::{
     Resource,
     ResourceKind::{self, Cluster, Endpoints, Filter, Listener, Routes, Secret},
 };

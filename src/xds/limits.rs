@@ -23,12 +23,14 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-use super::{fleet::Mailbox, grpc::Requests};
-use crate::{
-    client::Trouble,
-    envoy::allowance::{Allowance, Layer, Load, RUNTIME_LAYER, Usage},
-    key::ObjectKey,
+use super::{
+    fleet::Mailbox,
+    grpc::Requests,
     report::{Overload, Report},
+};
+use crate::{
+    base::{key::ObjectKey, retry_log::RetryLog},
+    translate::envoy::allowance::{Allowance, Layer, Load, RUNTIME_LAYER, Usage},
 };
 
 const READ_EVERY: Duration = Duration::from_secs(1);
@@ -74,7 +76,7 @@ impl Limits {
     }
 
     async fn follow(mut self, mut held: Option<String>) -> Option<()> {
-        let mut trouble = Trouble::new(format!("read the statistics of Envoy {}", self.mailbox.node));
+        let mut trouble = RetryLog::new(format!("read the statistics of Envoy {}", self.mailbox.node));
         let (mut load, mut loaded_at) = (Load::default(), None::<Instant>);
         let (mut signs, mut told) = (Signs::default(), None);
         // An Envoy that starts waits for its limits, and has no listeners yet. One that has some is read first.

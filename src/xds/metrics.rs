@@ -6,8 +6,8 @@ use opentelemetry::{
 };
 
 use crate::{
-    envoy::ResourceKind,
     telemetry::catalog::{self, Metric},
+    translate::envoy::ResourceKind,
 };
 
 pub struct Metrics {

@@ -26,6 +26,7 @@ mod outbox;
 mod overlap;
 mod published;
 mod refusal;
+pub mod report;
 mod rollout;
 mod session;
 mod settings;
@@ -33,12 +34,12 @@ mod shelf;
 mod slot;
 mod stream;
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
 pub use ads::{Ads, Demand};
 pub use fleet::{FleetSink, Update};
 pub use limits::Readings;
 pub use settings::Settings;
-
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// A panic in one stream's task must not spread to the rest of its fleet.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -11,10 +11,12 @@ use envoy_types::pb::{
             filters::network::http_connection_manager::v3::{
                 HttpConnectionManager, http_connection_manager::RouteSpecifier, http_filter,
             },
-            transport_sockets::proxy_protocol::v3::ProxyProtocolUpstreamTransport,
-            transport_sockets::tls::v3::{
-                CommonTlsContext, DownstreamTlsContext, UpstreamTlsContext,
-                common_tls_context::ValidationContextType,
+            transport_sockets::{
+                proxy_protocol::v3::ProxyProtocolUpstreamTransport,
+                tls::v3::{
+                    CommonTlsContext, DownstreamTlsContext, UpstreamTlsContext,
+                    common_tls_context::ValidationContextType,
+                },
             },
         },
     },
@@ -22,7 +24,7 @@ use envoy_types::pb::{
 };
 use prost::{Message, Name};
 
-use crate::envoy::{Resource, ResourceKind};
+use crate::translate::envoy::{Resource, ResourceKind};
 
 /// A cluster is taken to need the endpoints of its own name; the caller drops those if they do not exist.
 pub fn of(resource: &Resource) -> Vec<(ResourceKind, String)> {

@@ -10,7 +10,7 @@ use envoy_types::pb::{
     google::protobuf::Any,
 };
 
-use crate::envoy::{Resource, ResourceKind};
+use crate::translate::envoy::{Resource, ResourceKind};
 
 /// Shares its bytes with the fleet until it is written.
 #[derive(Debug)]

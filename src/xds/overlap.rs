@@ -10,7 +10,7 @@ use super::{
     published::{Entry, Published},
     slot::Standing,
 };
-use crate::envoy::ResourceKind::{Filter, Listener, Routes};
+use crate::translate::envoy::ResourceKind::{Filter, Listener, Routes};
 
 /// For each filter. It bounds what an Envoy that never answers makes the replica hold.
 const MOST_EARLIER: usize = 3;

@@ -8,8 +8,8 @@ use std::{
 
 use super::{checks, lock, needs, shelf::Shelved};
 use crate::{
-    envoy::{GatewayConfig, Resource, ResourceKind, Version},
-    key::{ContainerPort, ObjectKey},
+    base::key::{ContainerPort, ObjectKey},
+    translate::envoy::{GatewayConfig, Resource, ResourceKind, Version},
 };
 
 /// `NAMESPACE/NAME/`, which the names of one Gateway's resources start with, and no other's do.

@@ -9,8 +9,8 @@ use envoy_types::pb::envoy::{
 use prost::Message;
 
 use crate::{
-    backoff::Backoff,
-    envoy::{Resource, ResourceKind, Version},
+    base::backoff::Backoff,
+    translate::envoy::{Resource, ResourceKind, Version},
 };
 
 const MAX_CAUSE: usize = 400;

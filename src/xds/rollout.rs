@@ -18,12 +18,10 @@ use super::{
     ledger::Ledger,
     overlap::{self, Overlap},
     published::{Entry, Prefix, Published},
+    report::{Acceptance, Rejection},
     slot::{Debt, Held, Slot, Standing},
 };
-use crate::{
-    envoy::ResourceKind::{self, Cluster, Endpoints, Filter, Listener, Routes, Secret},
-    report::{Acceptance, Rejection},
-};
+use crate::translate::envoy::ResourceKind::{self, Cluster, Endpoints, Filter, Listener, Routes, Secret};
 
 /// How long to wait for something that is nearly always prompt, where going on without it is safe.
 pub const PATIENCE: Duration = Duration::from_millis(500);

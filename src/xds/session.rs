@@ -16,19 +16,21 @@ use super::{
     ledger::{Answered, Ledger, is_wildcard},
     outbox::Response,
     published::{Entry, Prefix, Published, prefix_for, prefix_of},
+    report::{Acceptance, Report},
     rollout::{PATIENCE, Rollouts, Step},
     shelf::Shelf,
     slot::{Debt, Held, Standing},
 };
 use crate::{
-    envoy::{
+    base::{
+        fleet::{FleetId, NodeId},
+        key::ObjectKey,
+    },
+    telemetry::journey::Dispatch,
+    translate::envoy::{
         ResourceKind::{self, Cluster, Endpoints, Filter, Listener},
         readiness,
     },
-    fleet::{FleetId, NodeId},
-    key::ObjectKey,
-    report::{Acceptance, Report},
-    telemetry::journey::Dispatch,
 };
 
 /// For each kind, the bytes that names outside the configuration may take. A tenant can hold a dedicated fleet's

@@ -117,7 +117,7 @@ mod tests {
 
     use super::*;
     use crate::{
-        envoy::{GatewayConfig, Resource, ResourceKind},
+        translate::envoy::{GatewayConfig, Resource, ResourceKind},
         xds::slot::Held,
     };
 

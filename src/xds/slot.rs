@@ -3,7 +3,7 @@
 use std::{num::NonZeroU64, time::Instant};
 
 use super::refusal::Refusal;
-use crate::envoy::{ResourceKind, Version};
+use crate::translate::envoy::{ResourceKind, Version};
 
 #[derive(Clone, Copy, PartialEq, Eq, Default)]
 pub enum Held {

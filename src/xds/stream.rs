@@ -20,7 +20,7 @@ use super::{
     outbox::Response,
     session::Session,
 };
-use crate::envoy::ResourceKind;
+use crate::translate::envoy::ResourceKind;
 
 /// How long an initial sync counts as one, so that slow Envoys cannot keep the others out.
 const SYNC_TURN: Duration = Duration::from_secs(3);

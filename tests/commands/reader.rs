@@ -2,7 +2,7 @@
 
 use std::{env, fs};
 
-use berth::files::{Assume, Installation, Loaded, parse};
+use berth::tools::files::{Assume, Installation, Loaded, parse};
 use serde_json::{Value, json};
 
 use crate::{SITE, berth};

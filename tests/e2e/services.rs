@@ -118,7 +118,7 @@ fn programmed_says_what_the_address_waits_for() {
             bed.apply(service(format!("hog-{name}").leak(), json!({"type": "NodePort", "ports": ports})))
                 .await;
         }
-        let name = berth::names::service_name(&KEY.parse().unwrap()).leak();
+        let name = berth::base::names::service_name(&KEY.parse().unwrap()).leak();
         bed.apply(service(name, json!({"ports": [{"port": 1}]}))).await;
         bed.start_replicas(1).await;
         bed.tenant(KEY, "berth").await;

@@ -20,7 +20,7 @@ lint_page() {
   local linters
   linters=$(locked install_page_linters)
   "$linters/node_modules/.bin/tsc" --project tests/pages
-  "$linters/node_modules/.bin/eslint" --max-warnings 0 --config "$linters/eslint.config.js" src/dashboard/page chaos/src/report
+  "$linters/node_modules/.bin/eslint" --max-warnings 0 --config "$linters/eslint.config.js" src/tools/dashboard/page chaos/src/report
 }
 
 lint() {

@@ -1,6 +1,6 @@
 //! The budgets of a fleet and of its namespaces: what is served stays served, and the edit that does not fit is refused.
 
-use berth::{api::Kind, fleet::FleetId};
+use berth::{api::Kind, base::fleet::FleetId};
 use berth_testbed::Authority;
 use serde_json::{Value, json};
 

@@ -4,13 +4,12 @@ use std::ops::{Deref, DerefMut};
 
 use berth::{
     api::{Kind, ObjectRef},
-    envoy::GatewayConfig,
-    files,
-    translate::{Effects, Settings},
+    tools::files,
+    translate::{Effects, Settings, envoy::GatewayConfig},
 };
 use serde_json::{Value, json};
 
-pub const CONTROLLER: &str = berth::names::CONTROLLER;
+pub const CONTROLLER: &str = berth::base::names::CONTROLLER;
 pub const NOW: &str = "2030-01-01T00:00:00Z";
 
 pub struct Cluster(files::Cluster);
@@ -52,7 +51,7 @@ impl Cluster {
         let settings = Settings {
             controller_name: CONTROLLER.into(),
             namespace: "berth".into(),
-            cluster_domain: berth::names::CLUSTER_DOMAIN.into(),
+            cluster_domain: berth::base::names::CLUSTER_DOMAIN.into(),
             external_name_backends: true,
             local: None,
         };

@@ -6,7 +6,7 @@
 
 use std::{fs, path::Path};
 
-use berth::{api::Kind, envoy::ResourceKind};
+use berth::{api::Kind, translate::envoy::ResourceKind};
 use berth_testbed::Authority;
 use serde_json::{Map, Value};
 

@@ -2,7 +2,7 @@
 
 use berth::{
     api::Kind,
-    explain::{self, Answer},
+    tools::explain::{self, Answer},
 };
 use berth_testbed::Authority;
 use serde_json::{Value, json};
@@ -97,7 +97,7 @@ fn answers<const N: usize>(cluster: &mut Cluster, urls: [&str; N]) -> [String; N
 #[track_caller]
 fn assert_told(cluster: &Cluster, object: &str, start: &str) {
     let told = match object.contains("Route ") {
-        true => cluster.condition(object, "/parents/0", berth::names::GUARDS_CONDITION),
+        true => cluster.condition(object, "/parents/0", berth::base::names::GUARDS_CONDITION),
         false => cluster.condition(object, "/ancestors/0", "Accepted"),
     };
     assert!(told.starts_with(start) && told.is_empty() == start.is_empty(), "{object}: {told}");

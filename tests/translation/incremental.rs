@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use berth::{
     api::Kind,
-    envoy::{GatewayConfig, ResourceKind, owner_of},
+    translate::envoy::{GatewayConfig, ResourceKind, owner_of},
 };
 use berth_testbed::Authority;
 use serde_json::{Value, json};

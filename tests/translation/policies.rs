@@ -1,9 +1,11 @@
 //! Which policy is in force where, and what each is told.
 
 use berth::{
-    envoy::ResourceKind,
-    key::ListenerPort,
-    model::{Listener, Protocol, http::Rule},
+    base::key::ListenerPort,
+    translate::{
+        envoy::ResourceKind,
+        model::{Listener, Protocol, http::Rule},
+    },
 };
 use berth_testbed::Authority;
 use serde_json::{Value, json};

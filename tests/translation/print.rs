@@ -1,6 +1,6 @@
 //! Envoy resources and status as text that a reviewer can read, with no key in it.
 
-use berth::envoy::{GatewayConfig, Resource, print};
+use berth::translate::envoy::{GatewayConfig, Resource, print};
 use serde_json::Value;
 
 const WIDTH: usize = 130;

@@ -233,7 +233,7 @@ fn an_external_name_needs_the_operators_leave_and_must_be_another_hosts() {
         let settings = Settings {
             controller_name: CONTROLLER.into(),
             namespace: "berth".into(),
-            cluster_domain: berth::names::CLUSTER_DOMAIN.into(),
+            cluster_domain: berth::base::names::CLUSTER_DOMAIN.into(),
             external_name_backends,
             local: None,
         };

@@ -1,6 +1,6 @@
 //! What only translation can show of SecurityPolicy. `tests/e2e/security/` has its behaviour.
 
-use berth::envoy::ResourceKind;
+use berth::translate::envoy::ResourceKind;
 use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, gateway, reference, route, to_app, with_web};

@@ -2,9 +2,8 @@
 
 use berth::{
     api::condition::Condition,
-    key::ListenerPort,
-    names::PORTS_CONDITION,
-    status::{Address, Delivery, PortState},
+    base::{key::ListenerPort, names::PORTS_CONDITION},
+    translate::status::{Address, Delivery, PortState},
 };
 use serde_json::{Value, json};
 

@@ -8,7 +8,7 @@ use kube::core::Selector;
 use super::{Policy, Target};
 use crate::{
     api::{DecodeError, Kind, ObjectRef},
-    key::ObjectKey,
+    base::key::ObjectKey,
 };
 
 section! {

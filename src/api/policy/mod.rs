@@ -16,7 +16,7 @@ use serde_json::{Map, Value, json};
 pub use values::*;
 
 use super::{Body, DecodeError, Kind, Meta, ObjectRef, Spec, check_spec, field};
-use crate::key::ObjectKey;
+use crate::base::key::ObjectKey;
 
 pub const KINDS: [Kind; 3] = [Kind::BackendTrafficPolicy, Kind::ClientTrafficPolicy, Kind::SecurityPolicy];
 /// With Envoy Gateway's.

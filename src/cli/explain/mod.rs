@@ -11,10 +11,12 @@ use super::{
 };
 use crate::{
     api::Kind,
-    explain::{Request, explain},
-    files::{Assume, Installation, Sources},
-    key::ObjectKey,
-    terminal::printable,
+    base::key::ObjectKey,
+    tools::{
+        explain::{Request, explain},
+        files::{Assume, Installation, Sources},
+        terminal::printable,
+    },
     translate::Translator,
 };
 

@@ -14,13 +14,13 @@ use crate::{
         Change, Kind, Object, ObjectRef, class::GatewayClass, condition, gateway::Gateway,
         grant::ReferenceGrant, policy, route,
     },
-    client::has_code,
-    files,
-    index::LEFT_OUT,
-    key::ObjectKey,
-    resolve::Attachment,
-    translate::{Settings, Translator},
-    watch::{Collections, WatchError},
+    base::key::ObjectKey,
+    k8s::{
+        client::has_code,
+        watch::{Collections, WatchError},
+    },
+    tools::files,
+    translate::{Settings, Translator, index::LEFT_OUT, resolve::Attachment},
 };
 
 /// Past this many namespaces, one list of the whole cluster is quicker than a list of each.

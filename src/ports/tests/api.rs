@@ -3,9 +3,11 @@
 use std::{cell::RefCell, collections::BTreeMap, rc::Rc, sync::Arc, task::Poll};
 
 use crate::{
-    fleet::FleetId,
-    key::{ListenerPort, ObjectKey, PortMap},
-    names,
+    base::{
+        fleet::FleetId,
+        key::{ListenerPort, ObjectKey, PortMap},
+        names,
+    },
     ports::{Exposure, LiveService, Record, Store, Targets},
 };
 

@@ -8,7 +8,7 @@ use super::{
     leader::{Leader, Running, policy},
 };
 use crate::{
-    key::{ListenerPort, ObjectKey},
+    base::key::{ListenerPort, ObjectKey},
     ports::{Claim, ClaimState, Policy},
 };
 

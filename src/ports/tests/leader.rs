@@ -10,14 +10,12 @@ use std::{
 
 use super::api::{Api, Calls, Gateway, Service};
 use crate::{
-    fleet::FleetId,
-    key::ObjectKey,
-    names,
-    parameters::Parameters,
+    base::{fleet::FleetId, key::ObjectKey, names},
     ports::{
         Claimant, Ledger, Plan, Policy, Recorded, Request, ServiceSighting, Sighting, Step, Wants, perform,
         plan,
     },
+    translate::parameters::Parameters,
 };
 
 pub const CONTROLLER: &str = "ours";

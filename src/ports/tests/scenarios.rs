@@ -7,10 +7,12 @@ use super::{
     leader::{Leader, NAMESPACE, policy},
 };
 use crate::{
-    key::{ListenerPort, ObjectKey},
-    names,
-    parameters::PortBudget,
+    base::{
+        key::{ListenerPort, ObjectKey},
+        names,
+    },
     ports::{Policy, Refusal, Step},
+    translate::parameters::PortBudget,
 };
 
 const HTTP: ListenerPort = ListenerPort::tcp(80);

@@ -28,7 +28,7 @@ use opentelemetry_sdk::{
 use tokio::runtime::Runtime;
 
 use super::{catalog, journey};
-use crate::client::Trouble;
+use crate::base::retry_log::RetryLog;
 
 /// How long the last exports may hold up the end of the process.
 const LAST_EXPORTS: Duration = Duration::from_secs(2);
@@ -123,12 +123,12 @@ impl Otlp {
 struct Exporter<Inner> {
     inner: Inner,
     signal: &'static str,
-    trouble: Mutex<Trouble>,
+    trouble: Mutex<RetryLog>,
 }
 
 impl<Inner> Exporter<Inner> {
     fn new(inner: Inner, signal: &'static str) -> Self {
-        Self { inner, signal, trouble: Mutex::new(Trouble::new(format!("export {signal} over OTLP"))) }
+        Self { inner, signal, trouble: Mutex::new(RetryLog::new(format!("export {signal} over OTLP"))) }
     }
 
     fn run(&self, export: impl Future<Output = OTelSdkResult>) -> OTelSdkResult {

@@ -14,7 +14,7 @@ use rustls::{
 };
 
 use super::variables::{Export, Tls};
-use crate::pki;
+use crate::replica::pki;
 
 const NO_AUTHORITIES: &str = "no CA certificate to trust: set OTEL_EXPORTER_OTLP_CERTIFICATE to a PEM file";
 
@@ -38,8 +38,8 @@ pub fn http(export: &Export) -> Result<HyperClient<HttpsConnector<HttpConnector>
 }
 
 fn client_config(tls: Option<&Tls>) -> Result<ClientConfig> {
-    let config =
-        ClientConfig::builder_with_provider(pki::provider()).with_safe_default_protocol_versions()?;
+    let config = ClientConfig::builder_with_provider(crate::base::crypto::provider())
+        .with_safe_default_protocol_versions()?;
     let mut roots = RootCertStore::empty();
     let Some(tls) = tls else { return Ok(config.with_root_certificates(roots).with_no_client_auth()) };
     let config = match &tls.authorities {

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use berth::envoy::bootstrap::{self, Bootstrap, SERVER_NAME};
+use berth::translate::envoy::bootstrap::{self, Bootstrap, SERVER_NAME};
 use berth_testbed::{Authority, Backend, Bed, ensure, eventually};
 
 #[test]

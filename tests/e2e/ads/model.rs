@@ -5,9 +5,9 @@ use std::{
     time::Duration,
 };
 
-use berth::key::Transport::Tcp;
 use berth::{
-    envoy::ResourceKind::{self, Cluster, Endpoints, Listener, Routes},
+    base::key::Transport::Tcp,
+    translate::envoy::ResourceKind::{self, Cluster, Endpoints, Listener, Routes},
     xds::Settings,
 };
 use envoy_types::pb::{

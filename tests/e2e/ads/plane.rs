@@ -5,18 +5,19 @@ use std::{
     sync::{Arc, Mutex, MutexGuard},
 };
 
-use berth::key::Transport::Tcp;
 use berth::{
-    envoy::{
+    base::{
+        fleet::NodeId,
+        key::{ObjectKey, Transport::Tcp},
+    },
+    translate::envoy::{
         ResourceKind,
         bootstrap::{self, Bootstrap, NODE_HEADER},
     },
-    fleet::NodeId,
-    key::ObjectKey,
-    report::{Acceptance, Report},
     xds::{
         Ads, Demand, FleetSink, Settings, Update,
         grpc::{Entrance, Requests, Responses},
+        report::{Acceptance, Report},
     },
 };
 use berth_testbed::{Bed, Context, Envoy, ensure, eventually};

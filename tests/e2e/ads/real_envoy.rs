@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use berth::{
-    envoy::{
+    translate::envoy::{
         ResourceKind::{Cluster, Endpoints, Listener, Routes, Secret},
         bootstrap::{READY_PATH, READY_PORT, STATS_PATH, STATS_PORT},
     },

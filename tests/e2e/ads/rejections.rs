@@ -3,7 +3,7 @@
 use std::{net::TcpListener, time::Duration};
 
 use berth::{
-    envoy::{
+    translate::envoy::{
         ResourceKind::{self, Cluster, Endpoints, Listener, Routes, Secret},
         bootstrap::READY_PORT,
     },

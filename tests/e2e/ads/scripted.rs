@@ -2,11 +2,10 @@
 
 use std::time::Duration;
 
-use berth::key::Transport::Tcp;
 use berth::{
-    envoy::ResourceKind::{Cluster, Endpoints, Filter, Listener, Routes},
-    report::Report,
-    xds::Settings,
+    base::key::Transport::Tcp,
+    translate::envoy::ResourceKind::{Cluster, Endpoints, Filter, Listener, Routes},
+    xds::{Settings, report::Report},
 };
 use envoy_types::pb::envoy::service::discovery::v3::DeltaDiscoveryRequest;
 use futures::StreamExt;

@@ -2,10 +2,9 @@
 
 use std::net::SocketAddr;
 
-use berth::key::Transport::Tcp;
 use berth::{
-    envoy::{GatewayConfig, Resource, ResourceKind},
-    key::ObjectKey,
+    base::key::{ObjectKey, Transport::Tcp},
+    translate::envoy::{GatewayConfig, Resource, ResourceKind},
 };
 use berth_testbed::Certificate;
 use envoy_types::pb::{

@@ -2,8 +2,10 @@
 
 use berth::{
     api::{Kind, Scope},
-    explain::{self, Answer, Explanation},
-    files::{Cluster, Installation},
+    tools::{
+        explain::{self, Answer, Explanation},
+        files::{Cluster, Installation},
+    },
 };
 use berth_testbed::{Authority, Bed, Response, Value, json, repository};
 

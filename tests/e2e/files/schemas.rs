@@ -1,6 +1,6 @@
 //! The schemas that `berth check` has of Gateway API's kinds, against the CRDs.
 
-use berth::{api::Kind, files::schema};
+use berth::{api::Kind, tools::files::schema};
 use berth_testbed::{Channel, Crds, Value, json};
 
 /// These decide what is refused or defaulted, and must be the same.
@@ -46,8 +46,8 @@ fn compare(ours: &Value, theirs: &Value, at: &str, differences: &mut Vec<String>
 fn every_field_default_and_bound_is_that_of_the_newest_crds() {
     let (mut differences, mut kinds) = (Vec::new(), 0);
     for file in Crds::gateway_api(Crds::NEWEST, Channel::Experimental).files() {
-        let spec =
-            &berth::files::parse(&"crd".into(), &std::fs::read(file).unwrap()).unwrap()[0].value["spec"];
+        let spec = &berth::tools::files::parse(&"crd".into(), &std::fs::read(file).unwrap()).unwrap()[0]
+            .value["spec"];
         let text = |value: &Value| value.as_str().unwrap().to_owned();
         let Some(kind) = Kind::named(&text(&spec["group"]), &text(&spec["names"]["kind"])) else { continue };
         kinds += 1;

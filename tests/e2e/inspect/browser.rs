@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use berth::inspect::wire::{ACCOUNT_PATH, AUDIENCE, TOKEN_HEADER};
+use berth::controller::inspect::wire::{ACCOUNT_PATH, AUDIENCE, TOKEN_HEADER};
 use berth_testbed::{Bed, Envoy, Request, Usage, ensure, gateway, http_route, json, within};
 use futures::{StreamExt, stream};
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use berth::provision::fleets::object_name;
+use berth::controller::provision::fleets::object_name;
 use berth_testbed::{
     Authority, Bed, CONTROLLER, Envoy, NAMESPACE, Value, ensure, eventually, gateway, http_route, json,
 };

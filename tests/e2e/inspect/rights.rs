@@ -1,6 +1,6 @@
 //! Who sees what: an operator, a tenant, a pod with no rights, and another site in the operator's browser.
 
-use berth::inspect::wire::{
+use berth::controller::inspect::wire::{
     ACCOUNT_PATH, AUDIENCE, CONFIG_PATH, PLAIN_AUDIENCE, QUARANTINE_PATH, TOKEN_HEADER,
 };
 use berth_testbed::{Bed, Replica, Request, Value, ensure, eventually, http_route, json};

@@ -1,7 +1,7 @@
 //! The CA's life: made once, rotated, replaced by the operator's own, deleted and revoked.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use berth::pki::{ROTATE_ANNOTATION, SECRET_NAME};
+use berth::replica::pki::{ROTATE_ANNOTATION, SECRET_NAME};
 use berth_testbed::{Bed, Envoy, Load, NAMESPACE, Value, ensure, eventually, json};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 
@@ -78,7 +78,7 @@ fn the_ca_rotates_under_load_with_no_restart_and_the_old_one_is_then_refused() {
         );
 
         let trust = credentials_in(envoy.directory()).trust;
-        let old_credentials = berth::pki::Credentials { trust, ..old_credentials };
+        let old_credentials = berth::replica::pki::Credentials { trust, ..old_credentials };
         for replica in &replicas {
             if let Ok(connection) = Connection::open(replica.xds_address(), &old_credentials).await {
                 let refusal = connection.subscribe("berth:0/old").await.unwrap_err();

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use berth::lease::LEADER_LEASE;
+use berth::replica::lease::LEADER_LEASE;
 use berth_testbed::{Bed, NAMESPACE, ensure, eventually, json};
 
 use super::{members, own};

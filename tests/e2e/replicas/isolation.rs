@@ -3,8 +3,8 @@
 use std::time::{Duration, SystemTime};
 
 use berth::{
-    envoy::{ResourceKind, bootstrap::NODE_HEADER},
-    pki::{Authority, Credentials, client_config},
+    replica::pki::{Authority, Credentials, client_config},
+    translate::envoy::{ResourceKind, bootstrap::NODE_HEADER},
 };
 use berth_testbed::{Bed, Envoy, ensure, eventually, json};
 use tonic::Code;

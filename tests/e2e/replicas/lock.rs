@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use berth::lease::{Claim, LEADER_LEASE, Lock, Sighting};
+use berth::replica::lease::{Claim, LEADER_LEASE, Lock, Sighting};
 use berth_testbed::{Bed, NAMESPACE, Value, json};
 use futures::future::join_all;
 use tokio::sync::Barrier;

@@ -5,7 +5,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use berth::{envoy::ResourceKind, pki::Credentials, shard::Ring};
+use berth::{
+    replica::{pki::Credentials, shard::Ring},
+    translate::envoy::ResourceKind,
+};
 use berth_testbed::{Bed, Envoy, Load, Replica, ensure, eventually, json};
 use tokio::sync::OnceCell;
 use tonic::Code;

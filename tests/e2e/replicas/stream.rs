@@ -3,8 +3,8 @@
 use std::{net::SocketAddr, path::Path, sync::Arc};
 
 use berth::{
-    envoy::{ResourceKind, bootstrap::NODE_HEADER},
-    pki::{Credentials, SERVER_NAME, client_config},
+    replica::pki::{Credentials, SERVER_NAME, client_config},
+    translate::envoy::{ResourceKind, bootstrap::NODE_HEADER},
 };
 use envoy_types::pb::envoy::{
     config::core::v3::Node,

@@ -1,7 +1,7 @@
 //! A guard that was asked for and cannot be applied closes what it names.
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use berth::names::GUARDS_CONDITION;
+use berth::base::names::GUARDS_CONDITION;
 use berth_testbed::{
     Authority, Bed, Objects, Request, Value, condition, ensure, eventually, gateway, http_route, json,
 };

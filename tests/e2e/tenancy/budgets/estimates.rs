@@ -2,7 +2,7 @@
 
 use std::{fs, net::Ipv4Addr, sync::Arc};
 
-use berth::{api::Kind, files::Cluster, names::CONTROLLER, translate::Settings};
+use berth::{api::Kind, base::names::CONTROLLER, tools::files::Cluster, translate::Settings};
 use berth_testbed::{Authority, Bed, Process, Request, Usage, Value, ensure, eventually, json, program};
 
 const PORT: u16 = 8080;

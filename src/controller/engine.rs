@@ -1,0 +1,175 @@
+//! The one loop that owns the state. In: watch events, demands for fleets, and reports. Out: Envoy
+//! resources on every replica, and writes to Kubernetes on the leader.
+//!
+//! It takes all that is queued, with no fixed delay, and publishes nothing before the first sync. Serving
+//! never waits for leadership or for a write.
+
+use std::{
+    collections::BTreeSet,
+    future::pending,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use futures::future::OptionFuture;
+use tokio::{
+    sync::{mpsc, watch},
+    time::{Instant, MissedTickBehavior, sleep_until},
+};
+use tokio_util::sync::CancellationToken;
+
+use super::{Context, inspector::Question, leader::Leader, provision, serving::Serving, state::State};
+use crate::{
+    k8s::{
+        Freshness,
+        watch::{Collections, Watches},
+    },
+    ports::{Memo, cache::Cache},
+    replica::{
+        lease::Term,
+        pki::Authority,
+        report::{Affected, Arrival, Tally},
+    },
+    translate,
+    xds::Demand,
+};
+
+/// How long the loop translates before it publishes and looks for new events.
+const SLICE: Duration = Duration::from_millis(5);
+const EVENTS_AT_ONCE: usize = 1024;
+
+pub struct Inputs {
+    pub watches: Watches,
+    pub cache: (Cache, Vec<Memo>),
+    pub demands: mpsc::UnboundedReceiver<Demand>,
+    pub leadership: watch::Receiver<Option<Term>>,
+    pub members: watch::Receiver<BTreeSet<Arc<str>>>,
+    pub arrivals: mpsc::UnboundedReceiver<Arrival>,
+    pub questions: mpsc::Receiver<Question>,
+    pub shutdown: CancellationToken,
+}
+
+pub struct Outputs {
+    pub freshness: watch::Sender<Freshness>,
+    pub pulse: watch::Sender<Pulse>,
+}
+
+/// The loop's word to the probes.
+#[derive(Debug, Clone)]
+pub struct Pulse {
+    pub at: Instant,
+    /// What the first sync still waits for.
+    pub unsynced: Option<String>,
+}
+
+struct Engine {
+    context: Arc<Context>,
+    state: State,
+    serving: Serving,
+    /// Fed in every term and between terms, since each member's reports come whole only once.
+    tally: Tally,
+    affected: Affected,
+    leader: Option<Leader>,
+}
+
+pub async fn run(context: Context, inputs: Inputs, outputs: Outputs) {
+    let Inputs {
+        mut watches,
+        cache,
+        mut demands,
+        mut leadership,
+        mut members,
+        mut arrivals,
+        mut questions,
+        shutdown,
+    } = inputs;
+    let context = Arc::new(context);
+    let mut engine = Engine {
+        state: State::new(context.translate.clone(), cache),
+        serving: Serving::new(context.collections.clone()),
+        tally: Tally::default(),
+        affected: Affected::default(),
+        leader: None,
+        context,
+    };
+    let mut tick = tokio::time::interval(Duration::from_secs(1));
+    tick.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let mut events = Vec::new();
+    loop {
+        let busy = engine.state.has_work() || engine.leader.as_ref().is_some_and(Leader::has_work);
+        let release = OptionFuture::from(engine.state.next_release().map(sleep_until));
+        tokio::select! {
+            () = shutdown.cancelled() => return,
+            _ = tick.tick() => {
+                engine.tick();
+                outputs.pulse.send_replace(Pulse { at: Instant::now(), unsynced: engine.state.unsynced() });
+            }
+            _ = watches.events.recv_many(&mut events, EVENTS_AT_ONCE) => {
+                events.drain(..).for_each(|event| engine.state.apply(event));
+            }
+            Some(demand) = demands.recv(), if engine.state.is_synced() => {
+                engine.serving.demand(demand, &mut engine.state);
+            }
+            Some(arrival) = arrivals.recv() => {
+                let queued = std::iter::from_fn(|| arrivals.try_recv().ok()).take(EVENTS_AT_ONCE);
+                for arrival in [arrival].into_iter().chain(queued) {
+                    engine.tally.apply(arrival, &mut engine.affected);
+                }
+            }
+            Some(question) = questions.recv() => question.answer(&engine.state, &engine.serving),
+            Ok(()) = members.changed() => {
+                engine.tally.set_members(members.borrow_and_update().clone(), &mut engine.affected);
+            }
+            Ok(()) = leadership.changed() => engine.lead(leadership.borrow_and_update().clone()),
+            wake = async { match &mut engine.leader { Some(leader) => leader.wait().await, None => pending().await } } => {
+                if let Some(leader) = &mut engine.leader {
+                    leader.wake(wake, &mut engine.state);
+                }
+            }
+            Some(()) = release => {}
+            () = tokio::task::yield_now(), if busy => {}
+        }
+        engine.advance(&watches);
+        let freshness = engine.state.freshness();
+        if outputs.freshness.send_if_modified(|told| std::mem::replace(told, freshness) != freshness) {
+            tracing::info!(?freshness, "the watches changed state");
+            outputs.pulse.send_replace(Pulse { at: Instant::now(), unsynced: engine.state.unsynced() });
+        }
+    }
+}
+
+impl Engine {
+    fn lead(&mut self, term: Option<Term>) {
+        if self.leader.take().is_some() {
+            self.state.forget_term();
+        }
+        self.leader = term.map(|term| Leader::new(self.context.clone(), term, &self.state));
+    }
+
+    fn tick(&mut self) {
+        self.state.expire(self.context.settings.quarantine);
+        self.state.take_census();
+        if let Some(leader) = &mut self.leader {
+            leader.tick();
+        }
+    }
+
+    /// Moves what has changed along the pipeline. Envoy's configuration goes first.
+    fn advance(&mut self, watches: &Watches) {
+        let until = Instant::now() + SLICE;
+        loop {
+            let more = self.state.resolve_next();
+            self.serving.follow(&mut self.state);
+            if !more || Instant::now() >= until {
+                break;
+            }
+        }
+        self.serving.publish(&mut self.state);
+        let (changes, affected) = (self.state.take_changes(), std::mem::take(&mut self.affected));
+        if let Some(leader) = &mut self.leader {
+            leader.note(changes, affected, &self.state);
+            leader.work(&mut self.state, &self.tally, Instant::now() + SLICE);
+        }
+        self.state.take_interests().into_iter().for_each(|(object, wanted)| watches.follow(object, wanted));
+    }
+}

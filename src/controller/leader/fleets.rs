@@ -1,0 +1,157 @@
+//! Tells `provision::fleets` which fleets are wanted, and holds what it says of their pods.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
+
+use tokio::sync::mpsc;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::{
+    api::{
+        class::GatewayClass,
+        gateway::{Gateway, Infrastructure},
+    },
+    base::{fleet::FleetId, key::ObjectKey, supervisor::finite},
+    controller::{
+        Context,
+        provision::fleets::{self, FleetState, Order},
+        state::State,
+    },
+    replica::{lease::Term, report::Tally},
+    translate::parameters::{self, Parameters},
+};
+
+/// What was last ordered for a fleet, to send only what differs.
+#[derive(PartialEq)]
+struct Wanted {
+    class: Arc<str>,
+    parameters: Option<Arc<Parameters>>,
+    /// A dedicated fleet's Gateway: its UID, and what it asks of the pods.
+    gateway: Option<(Box<str>, Infrastructure)>,
+}
+
+pub struct Fleets {
+    pub states: mpsc::UnboundedReceiver<(FleetId, FleetState)>,
+    orders: mpsc::UnboundedSender<Order>,
+    known: HashMap<FleetId, FleetState>,
+    wanted: HashMap<FleetId, Wanted>,
+    seen: HashMap<FleetId, Option<BTreeSet<Arc<str>>>>,
+    due: BTreeSet<FleetId>,
+    complete: bool,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl Fleets {
+    pub fn start(context: &Context, term: Term, state: &State) -> Self {
+        let ((orders, ordered), (report, states)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
+        let context = fleets::Context {
+            client: context.collections.client.clone(),
+            namespace: context.translate.namespace.clone(),
+            controller_name: context.translate.controller_name.clone(),
+            settings: context.fleets.clone(),
+            term,
+            authority: context.authority.clone(),
+        };
+        Self {
+            states,
+            orders,
+            known: HashMap::new(),
+            wanted: HashMap::new(),
+            seen: HashMap::new(),
+            due: state.ledger.fleets().cloned().collect(),
+            complete: false,
+            _task: AbortOnDropHandle::new(tokio::spawn(finite(
+                "provisions the fleets",
+                fleets::run(context, ordered, report),
+            ))),
+        }
+    }
+
+    pub fn review(&mut self, fleets: impl IntoIterator<Item = FleetId>) {
+        self.due.extend(fleets);
+    }
+
+    pub fn state(&self, fleet: &FleetId) -> Option<&FleetState> {
+        self.known.get(fleet)
+    }
+
+    pub fn set_state(&mut self, fleet: FleetId, state: FleetState) {
+        if self.wanted.contains_key(&fleet) {
+            self.known.insert(fleet, state);
+        }
+    }
+
+    fn send(&self, order: Order) {
+        // The task runs for as long as this value exists.
+        let _ = self.orders.send(order);
+    }
+
+    pub fn send_orders(&mut self, state: &State, tally: &Tally) {
+        for fleet in std::mem::take(&mut self.due) {
+            let Some(wanted) = wanted(&fleet, state) else {
+                if self.wanted.remove(&fleet).is_some() {
+                    self.known.remove(&fleet);
+                    self.seen.remove(&fleet);
+                    self.send(Order::Unwant(fleet));
+                }
+                continue;
+            };
+            if self.wanted.get(&fleet) != Some(&wanted) {
+                let gateway = owner(&fleet, state).map(|it| (it.meta.clone(), it.infrastructure.clone()));
+                let (class, parameters) = (wanted.class.clone(), wanted.parameters.clone());
+                self.send(Order::Want { fleet: fleet.clone(), class, parameters, gateway });
+                self.wanted.insert(fleet.clone(), wanted);
+            }
+            let seen = tally.seen(&fleet);
+            if self.seen.insert(fleet.clone(), seen.clone()).as_ref() != Some(&seen) {
+                self.send(Order::Seen(fleet, seen));
+            }
+        }
+        if !std::mem::replace(&mut self.complete, true) {
+            self.send(Order::Complete);
+        }
+    }
+}
+
+fn owner<'a>(fleet: &FleetId, state: &'a State) -> Option<crate::api::View<'a, Gateway>> {
+    let FleetId::Dedicated(key) = fleet else { return None };
+    state.translator.index().get(key)
+}
+
+/// A fleet is kept while anything names it, but is created or changed only for a Gateway's record.
+fn wanted(fleet: &FleetId, state: &State) -> Option<Wanted> {
+    let ledger = &state.ledger;
+    let recorded =
+        ledger.members(fleet).filter_map(|key| ledger.record(key)).find(|it| it.fleet() == Some(fleet));
+    let Some(record) = recorded else {
+        let placement =
+            ledger.members(fleet).filter_map(|key| ledger.placement(key)).find(|it| it.fleet == *fleet);
+        let service =
+            || ledger.members(fleet).flat_map(|key| ledger.services(key)).find(|it| it.fleet == *fleet);
+        let class = placement.map(|it| it.class).or_else(|| service().map(|it| it.class.clone()))?;
+        return Some(Wanted { class, parameters: None, gateway: None });
+    };
+    let (index, settings) = (state.translator.index(), &state.settings);
+    let class = index.get::<GatewayClass>(&ObjectKey::cluster_scoped(record.class.clone()));
+    let gateway = owner(fleet, state);
+    let outcome =
+        class.filter(|class| *class.controller_name == *settings.controller_name).and_then(|class| {
+            match (fleet, gateway) {
+                (FleetId::Shared { .. }, _) => {
+                    Some(parameters::of_class(&index.reader(), &settings.namespace, class))
+                }
+                (FleetId::Dedicated(_), gateway) => gateway
+                    .filter(|gateway| *gateway.gateway_class_name == *record.class && !gateway.meta.deleting)
+                    .map(|gateway| {
+                        parameters::of_gateway(&index.reader(), &settings.namespace, class, gateway)
+                    }),
+            }
+        });
+    Some(Wanted {
+        class: record.class.clone(),
+        parameters: outcome.and_then(|outcome| outcome.in_force),
+        gateway: gateway.map(|gateway| (gateway.meta.uid.clone(), gateway.infrastructure.clone())),
+    })
+}

@@ -1,0 +1,382 @@
+//! One term of leadership. In: what has changed, and the Envoys' reports. Out: writes to Kubernetes.
+//!
+//! An object has at most one write under way. Its next is decided when the watch shows the last, from the
+//! state at that moment, so nothing is queued but names.
+
+mod attempts;
+mod fleets;
+mod gateway;
+mod overload;
+mod pace;
+mod programmed;
+mod quota;
+mod store;
+mod subject;
+mod writes;
+
+use std::{
+    collections::{BTreeSet, HashMap, HashSet, VecDeque},
+    future::pending,
+    sync::Arc,
+};
+
+use futures::{FutureExt, future::BoxFuture};
+use tokio::{task::JoinSet, time::Instant};
+use tracing::{debug, warn};
+
+use self::{
+    attempts::{Aspect, Attempts, Gate},
+    fleets::Fleets,
+    gateway::Gateways,
+    pace::Pace,
+    quota::QuotaGate,
+    writes::{WriteError, Writer},
+};
+use super::{
+    Context,
+    provision::{fleets::FleetState, quota::Growth},
+    queue::FairQueue,
+    state::{Changes, State},
+};
+use crate::{
+    api::{Kind, Object, ObjectRef, class::GatewayClass, gateway::Gateway, kept_parameters::KeptParameters},
+    base::{digest::digest, fleet::FleetId, key::ObjectKey, names},
+    k8s::{Freshness, client::WriteFault},
+    ports::{Outcome, Record, Recorded},
+    replica::{
+        lease::Term,
+        report::{Affected, Tally},
+    },
+    telemetry::metrics::count_write_failure,
+    translate::parameters,
+};
+
+const WRITES_AT_ONCE: usize = 16;
+
+/// A write that is due.
+struct Write {
+    /// Stands for the write and the versions that it rests on. See [`Attempts`].
+    basis: u64,
+    /// The port record that it would write.
+    intent: Option<Record>,
+    /// What more it would take of a namespace's limits on Services.
+    growth: Option<Growth>,
+    send: BoxFuture<'static, Result<Outcome, WriteError>>,
+}
+
+pub struct Finished {
+    target: ObjectRef,
+    aspect: Aspect,
+    basis: u64,
+    result: Result<Outcome, WriteError>,
+}
+
+pub enum Wake {
+    Finished(Finished),
+    Fleet(FleetId, FleetState),
+    Alarm,
+}
+
+/// Dropping it ends the term's tasks.
+pub struct Leader {
+    context: Arc<Context>,
+    term: Term,
+    writer: Writer,
+    /// Gateways that had no record when the term began, in the order in which they may choose.
+    first: VecDeque<ObjectRef>,
+    queue: FairQueue<ObjectRef>,
+    alarms: BTreeSet<(Instant, ObjectRef)>,
+    alarm_of: HashMap<ObjectRef, Instant>,
+    writing: HashSet<ObjectRef>,
+    writes: JoinSet<Finished>,
+    attempts: Attempts,
+    pace: Pace,
+    quota: QuotaGate,
+    gateways: Gateways,
+    fleets: Fleets,
+    freed: bool,
+    room: BTreeSet<Arc<str>>,
+    /// Nothing is written while the watches are behind or the Lease is in doubt.
+    paused: bool,
+}
+
+impl Leader {
+    pub fn new(context: Arc<Context>, term: Term, state: &State) -> Self {
+        let mut leader = Self {
+            writer: Writer::new(&context),
+            fleets: Fleets::start(&context, term.clone(), state),
+            gateways: Gateways::new(context.clone()),
+            quota: QuotaGate::new(context.collections.clone(), term.clone()),
+            context,
+            term,
+            first: unrecorded(state),
+            queue: FairQueue::default(),
+            alarms: BTreeSet::new(),
+            alarm_of: HashMap::new(),
+            writing: HashSet::new(),
+            writes: JoinSet::new(),
+            attempts: Attempts::default(),
+            pace: Pace::default(),
+            freed: false,
+            room: BTreeSet::new(),
+            paused: false,
+        };
+        let index = state.translator.index();
+        let kept = index.all(Kind::KeptParameters).filter_map(Object::view::<KeptParameters>);
+        leader.enqueue(index.all(Kind::GatewayClass).map(Object::reference));
+        leader.enqueue(state.ledger.gateways().map(gateway_ref));
+        leader.enqueue(kept.map(|kept| parameters::subject_of(&kept)));
+        leader.enqueue(state.translator.status_targets());
+        leader
+    }
+
+    fn enqueue(&mut self, targets: impl IntoIterator<Item = ObjectRef>) {
+        targets.into_iter().for_each(|target| self.queue.push(target.key.namespace.clone(), target));
+    }
+
+    pub fn note(&mut self, changes: Changes, affected: Affected, state: &State) {
+        self.freed |= changes.freed;
+        self.room.extend(changes.room);
+        self.enqueue(changes.objects);
+        self.enqueue(affected.gateways.iter().map(gateway_ref));
+        let fleets =
+            if affected.everything { state.ledger.fleets().cloned().collect() } else { affected.fleets };
+        self.enqueue(fleets.iter().flat_map(|fleet| state.ledger.members(fleet)).map(gateway_ref));
+        self.fleets.review(changes.fleets.into_iter().chain(fleets));
+    }
+
+    /// Refused Gateways try again at most once a second, however many ports come free.
+    pub fn tick(&mut self) {
+        let held = self.pace.tick();
+        self.enqueue(held);
+        let room = std::mem::take(&mut self.room);
+        let waiting = self.gateways.over_quota().filter(|key| room.contains(&key.namespace));
+        self.enqueue(waiting.map(gateway_ref).collect::<Vec<_>>());
+        if std::mem::take(&mut self.freed) {
+            self.enqueue(self.gateways.refused().map(gateway_ref).collect::<Vec<_>>());
+        }
+    }
+
+    pub fn has_work(&self) -> bool {
+        !self.paused
+            && self.writing.len() < WRITES_AT_ONCE
+            && !(self.first.is_empty() && self.queue.is_empty())
+    }
+
+    pub async fn wait(&mut self) -> Wake {
+        let alarm = self.alarms.first().map(|(at, _)| *at);
+        tokio::select! {
+            Some(finished) = self.writes.join_next() => {
+                Wake::Finished(finished.expect("a write catches its own panic, and is aborted only with this set"))
+            }
+            Some((fleet, state)) = self.fleets.states.recv() => Wake::Fleet(fleet, state),
+            () = async { match alarm { Some(at) => tokio::time::sleep_until(at).await, None => pending().await } } => Wake::Alarm,
+        }
+    }
+
+    pub fn wake(&mut self, wake: Wake, state: &mut State) {
+        match wake {
+            Wake::Finished(finished) => self.finish(finished, state),
+            Wake::Fleet(fleet, fleet_state) => {
+                self.enqueue(state.ledger.members(&fleet).map(gateway_ref));
+                self.fleets.set_state(fleet, fleet_state);
+            }
+            Wake::Alarm => {
+                while self.alarms.first().is_some_and(|(at, _)| *at <= Instant::now())
+                    && let Some((_, target)) = self.alarms.pop_first()
+                {
+                    self.alarm_of.remove(&target);
+                    self.enqueue([target]);
+                }
+            }
+        }
+    }
+
+    /// An object has one alarm, the earliest. When that rings, any later need sets its own again.
+    fn set_alarm(&mut self, target: &ObjectRef, at: Instant) {
+        if self.alarm_of.get(target).is_none_or(|set| at < *set) {
+            if let Some(later) = self.alarm_of.insert(target.clone(), at) {
+                self.alarms.remove(&(later, target.clone()));
+            }
+            self.alarms.insert((at, target.clone()));
+        }
+    }
+
+    fn finish(&mut self, Finished { target, aspect, basis, result }: Finished, state: &mut State) {
+        self.writing.remove(&target);
+        let repeats = self.attempts.finish(&target, aspect, basis, &result);
+        if let Some(error) = result.as_ref().err().filter(|error| !error.is_outdated()) {
+            count_write_failure(error.fault() == WriteFault::Refused);
+        }
+        match &result {
+            Err(error) if !error.is_outdated() && repeats.is_power_of_two() => {
+                warn!(object = %target, ?aspect, %error, "a write failed; still trying");
+            }
+            result => debug!(object = %target, ?aspect, ?result, "wrote"),
+        }
+        if aspect == Aspect::Ports {
+            // Otherwise the Gateway has changed, perhaps by an earlier try, and the watch will say how.
+            if !attempts::changed_object(&result) {
+                state.ledger.intend(&target.key, None);
+            }
+            self.quota.finish(&target.key);
+            self.gateways.finish(&target.key, &result);
+        }
+        self.enqueue([target]);
+    }
+
+    pub fn work(&mut self, state: &mut State, tally: &Tally, until: Instant) {
+        self.paused = !self.term.holds() || state.freshness() != Freshness::Fresh;
+        while self.has_work() && Instant::now() < until {
+            // One that is being written comes back to the queue when that ends.
+            if let Some(target) = self.first.pop_front().or_else(|| self.queue.pop())
+                && !self.writing.contains(&target)
+            {
+                self.attend(&target, state, tally);
+                let next = self.quota.next(&target.key);
+                self.enqueue(next.as_ref().map(gateway_ref));
+            }
+        }
+        if !self.paused {
+            self.fleets.send_orders(state, tally);
+        }
+    }
+
+    /// Starts the first write that the object needs, unless the watch has yet to show the last.
+    fn attend(&mut self, target: &ObjectRef, state: &mut State, tally: &Tally) {
+        let aspects: &[Aspect] = match target.kind {
+            Kind::Gateway => &[Aspect::Ports, Aspect::Status, Aspect::KeptParameters],
+            Kind::GatewayClass => &[Aspect::KeptParameters, Aspect::Finalizer, Aspect::Status],
+            _ => &[Aspect::Status],
+        };
+        if target.kind == Kind::Gateway {
+            state.settle(&target.key);
+            if !state.is_settled(&target.key) {
+                return;
+            }
+        }
+        for aspect in aspects.iter().copied() {
+            let Some(write) = self.due(target, aspect, state, tally) else {
+                self.attempts.clear(target, aspect);
+                self.pace.forget(target);
+                continue;
+            };
+            match self.attempts.gate(target, aspect, write.basis) {
+                Gate::Open if aspects == [Aspect::Status] && !self.pace.admit(target, write.basis) => return,
+                Gate::Open => {
+                    if let Some(write) = self.in_turn(target, write) {
+                        return self.start(target, aspect, write, state);
+                    }
+                }
+                Gate::AwaitWatch(until) => return self.set_alarm(target, until),
+                Gate::BackOff(until) => self.set_alarm(target, until),
+            }
+        }
+    }
+
+    /// `None` for a write that makes a Service grow, until its turn comes.
+    fn in_turn(&mut self, target: &ObjectRef, mut write: Write) -> Option<Write> {
+        let Some(growth) = write.growth.take() else { return Some(write) };
+        if let Some(opens) = self.quota.closed_until() {
+            self.set_alarm(target, opens);
+            return None;
+        }
+        Some(Write { send: self.quota.admit(growth, write.send)?, ..write })
+    }
+
+    fn start(&mut self, target: &ObjectRef, aspect: Aspect, write: Write, state: &mut State) {
+        if write.intent.is_some() {
+            state.ledger.intend(&target.key, write.intent);
+        }
+        let (target, basis) = (target.clone(), write.basis);
+        self.writing.insert(target.clone());
+        self.writes.spawn(async move {
+            let result = std::panic::AssertUnwindSafe(write.send).catch_unwind().await;
+            Finished { target, aspect, basis, result: result.unwrap_or(Err(WriteError::Panicked)) }
+        });
+    }
+
+    fn due(&mut self, target: &ObjectRef, aspect: Aspect, state: &mut State, tally: &Tally) -> Option<Write> {
+        match aspect {
+            Aspect::Ports => {
+                let review = self.gateways.review(&target.key, state, tally, &self.fleets, &self.writer);
+                review.again.into_iter().for_each(|at| self.set_alarm(target, at));
+                review.write
+            }
+            Aspect::Status => self.status(target, state),
+            Aspect::Finalizer => self.class_finalizer(target, state),
+            Aspect::KeptParameters => {
+                let (index, settings) = (state.translator.index(), &self.context.translate);
+                let keep =
+                    parameters::to_keep(index, &settings.namespace, &settings.controller_name, target)?;
+                let basis = digest([format!("{keep:?}")]);
+                Some(Write {
+                    basis,
+                    intent: None,
+                    growth: None,
+                    send: self.writer.clone().keep(keep).boxed(),
+                })
+            }
+        }
+    }
+
+    fn status(&self, target: &ObjectRef, state: &State) -> Option<Write> {
+        // The installation that still holds its ports has yet to let go of it.
+        if target.kind == Kind::Gateway && state.ledger.recorded(&target.key) == Some(&Recorded::Foreign) {
+            return None;
+        }
+        let object = state.translator.index().object(target.kind, &target.key)?;
+        let patch = state.translator.status_patch(target, &writes::now())?;
+        let event = programmed::rejection_event(object, &patch);
+        let send = self.writer.clone().status(target.clone(), patch, event).boxed();
+        Some(Write {
+            basis: digest([object.meta.resource_version.as_bytes()]),
+            intent: None,
+            growth: None,
+            send,
+        })
+    }
+
+    fn class_finalizer(&self, target: &ObjectRef, state: &State) -> Option<Write> {
+        let index = state.translator.index();
+        let class = index.get::<GatewayClass>(&target.key)?;
+        let in_use = index.linked::<Gateway>(target).next().is_some();
+        let has_it = class.meta.finalizers.iter().any(|held| held == names::CLASS_FINALIZER);
+        // The API server refuses a new finalizer on an object that is being deleted.
+        if *class.controller_name != *state.settings.controller_name
+            || in_use == has_it
+            || in_use && class.meta.deleting
+        {
+            return None;
+        }
+        let patch = writes::metadata_patch(class.meta, names::CLASS_FINALIZER, in_use);
+        let (writer, target) = (self.writer.clone(), target.clone());
+        let send = async move { writer.patch(&target, &patch).await.map(|()| Outcome::Done) }.boxed();
+        Some(Write {
+            basis: digest([class.meta.resource_version.as_bytes()]),
+            intent: None,
+            growth: None,
+            send,
+        })
+    }
+}
+
+fn gateway_ref(key: &ObjectKey) -> ObjectRef {
+    ObjectRef::new(Kind::Gateway, key.clone())
+}
+
+/// Recoveries, then wishes, then new claims, and the oldest first within each.
+fn unrecorded(state: &State) -> VecDeque<ObjectRef> {
+    let gateways = state.translator.index().all(Kind::Gateway);
+    let mut gateways: Vec<&Object> =
+        gateways.filter(|it| state.ledger.record(&it.meta.key).is_none()).collect();
+    gateways.sort_by_cached_key(|Object { meta, .. }| {
+        (
+            state.ledger.placement(&meta.key).is_none(),
+            meta.ports_annotation.is_none(),
+            &meta.created,
+            &meta.key,
+        )
+    });
+    gateways.into_iter().map(Object::reference).collect()
+}

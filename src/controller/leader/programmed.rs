@@ -1,0 +1,165 @@
+//! What is known of a Gateway's ports, address and Envoys in; its `Programmed` condition out.
+
+use serde_json::Value;
+
+use super::writes::Warning;
+use crate::{
+    api::{
+        Kind, Object,
+        condition::{self, Condition},
+    },
+    replica::report::Standing,
+    xds::report::Rejection,
+};
+
+pub const PROGRAMMED: &str = "Programmed";
+const REJECTED: &str = "Rejected";
+/// More than a message has room for, and more than an owner can act on at once.
+const REJECTIONS_SHOWN: usize = 8;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Verdict {
+    Programmed,
+    Refused(&'static str, String),
+    /// Also what Envoys look like for a moment when they reconnect or take a change. So it replaces what
+    /// they said before only once it has lasted.
+    Waiting(&'static str, String),
+    /// Missing reports change no status.
+    Unknown,
+}
+
+impl Verdict {
+    pub fn condition(&self) -> Option<Condition> {
+        match self {
+            Self::Programmed => {
+                Some(Condition::new(PROGRAMMED, true, PROGRAMMED, "Envoy has accepted the configuration"))
+            }
+            Self::Refused(reason, message) | Self::Waiting(reason, message) => {
+                Some(Condition::new(PROGRAMMED, false, reason, message))
+            }
+            Self::Unknown => None,
+        }
+    }
+}
+
+/// Whether a `Programmed` condition, as it is stored, is something that Envoys said.
+pub fn is_from_envoys(condition: &Value) -> bool {
+    condition["status"] == "True" || condition["reason"] == REJECTED
+}
+
+pub fn describe(rejections: &[Rejection]) -> String {
+    let describe =
+        |Rejection { kind, name, cause }: &Rejection| format!("Envoy rejected {kind:?} {name}: {cause}");
+    rejections.iter().take(REJECTIONS_SHOWN).map(describe).collect::<Vec<_>>().join("; ")
+}
+
+/// Why a Gateway's Service could not be written.
+pub struct ServiceFault {
+    pub cause: String,
+    /// Otherwise it may pass by itself.
+    pub is_refusal: bool,
+}
+
+/// The facts about a Gateway that holds ports.
+pub struct Facts<'a> {
+    pub fleet: &'a crate::base::fleet::FleetId,
+    /// Why the fleet's pods could not be created.
+    pub fleet_problem: Option<&'a str>,
+    /// `None` until the fleet's pods are known.
+    pub standing: Option<&'a Standing>,
+    pub service_fault: Option<&'a ServiceFault>,
+    /// The reason and message, if it lacks an address or one that it asked for.
+    pub no_address: Option<(&'static str, String)>,
+    /// Its address is that of the nodes, so it has none for as long as no Envoy is Ready.
+    pub address_needs_envoy: bool,
+    /// Every port that is served is reachable through the address.
+    pub pointed: bool,
+}
+
+pub fn judge(facts: Facts<'_>) -> Verdict {
+    let fleet = facts.fleet;
+    if let Some(standing) = facts.standing.filter(|standing| !standing.rejections.is_empty()) {
+        return Verdict::Refused(REJECTED, describe(&standing.rejections));
+    }
+    if let Some(ServiceFault { cause, is_refusal }) = facts.service_fault {
+        let message = format!("its Service could not be written: {cause}");
+        return if *is_refusal {
+            Verdict::Refused("NoResources", message)
+        } else {
+            Verdict::Waiting("Pending", message)
+        };
+    }
+    if let Some((reason, message)) = facts.no_address.clone().filter(|_| !facts.address_needs_envoy) {
+        return Verdict::Refused(reason, message);
+    }
+    let Some(standing) = facts.standing else { return Verdict::Unknown };
+    match (facts.fleet_problem, facts.no_address) {
+        (_, None) if standing.confirmed && facts.pointed && !standing.partial => Verdict::Programmed,
+        _ if standing.partial => Verdict::Unknown,
+        (Some(problem), _) if !standing.any_ready => {
+            Verdict::Waiting("NoResources", format!("fleet {fleet}: {problem}"))
+        }
+        _ if !standing.any_ready => {
+            Verdict::Waiting("Pending", format!("waiting for a Ready Envoy in fleet {fleet}"))
+        }
+        (_, Some((reason, message))) => Verdict::Waiting(reason, message),
+        _ => Verdict::Waiting(
+            "Pending",
+            format!("waiting for the Envoys of fleet {fleet} to accept the configuration"),
+        ),
+    }
+}
+
+/// The Event to go with a status patch that tells of a new rejection.
+pub fn rejection_event(object: &Object, patch: &Value) -> Option<Warning> {
+    let next = condition::find(&patch["status"]["conditions"], PROGRAMMED)?;
+    let is_new = || {
+        condition::find(&object.status()["conditions"], PROGRAMMED)
+            .is_none_or(|last| last["message"] != next["message"])
+    };
+    let note = next["message"].as_str()?.to_owned();
+    (object.kind == Kind::Gateway && next["reason"] == REJECTED && is_new()).then(|| Warning {
+        uid: object.meta.uid.clone(),
+        reason: REJECTED,
+        note,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::translate::envoy::ResourceKind;
+
+    fn reason(edit: impl FnOnce(&mut Facts<'_>, &mut Standing)) -> Option<&'static str> {
+        let fleet = "berth:0".parse().unwrap();
+        let mut standing = Standing { any_ready: true, confirmed: true, ..Standing::default() };
+        let mut facts = Facts {
+            fleet: &fleet,
+            fleet_problem: None,
+            standing: None,
+            service_fault: None,
+            no_address: None,
+            address_needs_envoy: false,
+            pointed: true,
+        };
+        edit(&mut facts, &mut standing);
+        judge(Facts { standing: Some(&standing), ..facts }).condition().map(|condition| condition.reason)
+    }
+
+    #[test]
+    fn programmed_needs_an_address_a_pointed_service_and_an_envoy_with_none_rejecting() {
+        assert_eq!(reason(|_, _| ()), Some("Programmed"));
+        let no_address = Some(("AddressNotAssigned", String::new()));
+        assert_eq!(reason(|facts, _| facts.no_address = no_address), Some("AddressNotAssigned"));
+        assert_eq!(reason(|facts, _| facts.pointed = false), Some("Pending"));
+        assert_eq!(reason(|_, standing| standing.confirmed = false), Some("Pending"));
+        let rejection =
+            Rejection { kind: ResourceKind::Listener, name: "a/b/c".into(), cause: String::new() };
+        assert_eq!(reason(|_, standing| standing.rejections.push(rejection)), Some("Rejected"));
+    }
+
+    #[test]
+    fn missing_reports_change_nothing() {
+        assert_eq!(reason(|_, standing| *standing = Standing { partial: true, ..Standing::default() }), None);
+    }
+}

@@ -1,0 +1,16 @@
+//! Runs translation against a cluster. Every replica keeps the `state` and is `serving` its fleets, and the `leader`
+//! also writes ports, Services, workloads and status. `engine` is the one loop that drives all three.
+
+mod allowances;
+mod context;
+mod drains;
+pub mod engine;
+pub mod inspect;
+pub mod inspector;
+mod leader;
+pub mod provision;
+mod queue;
+mod serving;
+mod state;
+
+pub use context::{Context, Settings};

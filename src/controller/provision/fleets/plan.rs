@@ -1,0 +1,196 @@
+//! What a fleet should be and what it is in; the writes that close the gap, in order, out.
+
+use std::{collections::BTreeMap, sync::Arc, time::SystemTime};
+
+use serde_json::{Value, json};
+
+use super::{
+    Fleet, Part,
+    live::Live,
+    objects::DEFAULT_REPLICAS,
+    pod::{self, Release},
+    rollout::{self, IMAGE_ANNOTATION, REVISION, REVISION_ANNOTATION, ROLLING_ANNOTATION},
+    turns::Turns,
+};
+use crate::{
+    controller::provision::manifest::{Manifest, digest_of},
+    replica::pki::{Authority, Credentials},
+};
+
+/// A digest of the pod template as applied, by which Berth knows that it may keep its [`Release`].
+const TEMPLATE_ANNOTATION: &str = "berth.dev/template";
+
+/// It has no `Debug`, for a Secret's manifest holds a key.
+pub(super) enum Write {
+    /// `version` is that of the object that the decision was made on, if there was one.
+    Apply {
+        part: Part,
+        manifest: Manifest,
+        version: Option<Box<str>>,
+    },
+    Delete {
+        part: Part,
+        uid: Box<str>,
+    },
+    Evict {
+        pod: Arc<str>,
+        uid: Box<str>,
+    },
+}
+
+#[derive(Default)]
+pub(super) struct Plan {
+    pub writes: Vec<Write>,
+    /// The new image that these writes give the fleet.
+    pub tries: Option<String>,
+    /// The new image that it must wait its turn for.
+    pub awaits: Option<String>,
+    pub problem: Option<String>,
+}
+
+pub(super) fn removal(live: &Live) -> Plan {
+    let mut plan = Plan::default();
+    Part::ALL.into_iter().rev().for_each(|part| plan.remove(live, part));
+    plan
+}
+
+pub(super) fn upkeep(
+    fleet: &Fleet,
+    live: &Live,
+    authority: Option<&Authority>,
+    turns: &Turns,
+    now: SystemTime,
+) -> Plan {
+    let mut plan = Plan::default();
+    match authority.map(|authority| secret(fleet, live, authority, now)) {
+        Some(Ok(secret)) => plan.ensure(live, Part::Secret, secret),
+        Some(Err(error)) => plan.problem = Some(format!("cannot issue the fleet's certificate: {error}")),
+        None if live.parts.contains_key(&Part::Secret) => {}
+        None => plan.problem = Some("waiting for Berth's certificate authority".to_owned()),
+    }
+    // A pod that starts before its Secret exists waits out the kubelet's backoff.
+    if plan.problem.is_some() && !live.parts.contains_key(&Part::Secret) {
+        return plan;
+    }
+    plan.ensure(live, Part::ServiceAccount, Manifest::new(fleet.service_account()));
+    let part = fleet.workload_part();
+    if let Some(workload) = plan.workload(fleet, live, turns) {
+        plan.ensure(live, part, workload);
+    }
+    for (part, object) in [(Part::Autoscaler, fleet.autoscaler()), (Part::Budget, fleet.budget())] {
+        match object {
+            Some(object) => plan.ensure(live, part, Manifest::new(object)),
+            None => plan.remove(live, part),
+        }
+    }
+    let other = if part == Part::Deployment { Part::DaemonSet } else { Part::Deployment };
+    if plan.writes.is_empty() && has_taken_over(live, part, other) {
+        plan.remove(live, other);
+    }
+    plan
+}
+
+fn secret(
+    fleet: &Fleet,
+    live: &Live,
+    authority: &Authority,
+    now: SystemTime,
+) -> Result<Manifest, crate::replica::pki::Error> {
+    let data =
+        live.json(Part::Secret).and_then(|mut secret| serde_json::from_value(secret["data"].take()).ok());
+    let held = data.as_ref().and_then(Credentials::from_data);
+    let credentials = authority.renew(fleet.id, held.as_ref(), now)?.or(held);
+    Ok(Manifest::new(fleet.secret())
+        .with(&["data"], json!(credentials.map(|credentials| credentials.to_data()))))
+}
+
+/// Whether the workload of kind `new` can carry the traffic of the one of kind `old`.
+fn has_taken_over(live: &Live, new: Part, old: Part) -> bool {
+    let (Some(successor), Some(predecessor)) = (live.json(new), live.json(old)) else { return false };
+    let on_host = |workload: &Value| workload["spec"]["template"]["spec"]["hostNetwork"] == true;
+    let pods =
+        || live.pods.values().filter(|pod| pod.of_daemon_set == (new == Part::DaemonSet) && !pod.stopping);
+    // Those that wait for the old pods' host ports can start only once these are gone.
+    let is_blocked = on_host(&successor)
+        && on_host(&predecessor)
+        && pods().any(|pod| pod.unschedulable)
+        && pods().all(|pod| pod.ready || pod.unschedulable);
+    let is_serving = rollout::is_settled(&successor) && pods().any(|pod| pod.ready);
+    is_blocked || is_serving || successor["spec"]["replicas"] == 0
+}
+
+fn envoy_image(workload: &mut Value) -> Option<&mut Value> {
+    let containers = workload.pointer_mut("/spec/template/spec/containers")?.as_array_mut()?;
+    containers.iter_mut().find(|container| container["name"] == pod::ENVOY)?.get_mut("image")
+}
+
+impl Plan {
+    fn ensure(&mut self, live: &Live, part: Part, manifest: Manifest) {
+        let held = live.parts.get(&part);
+        if !held.is_some_and(|held| held.deleting || manifest.is_carried_by(&held.json())) {
+            self.writes.push(Write::Apply { part, manifest, version: held.map(|held| held.version.clone()) });
+        }
+    }
+
+    fn remove(&mut self, live: &Live, part: Part) {
+        if let Some(held) = live.parts.get(&part).filter(|held| !held.deleting) {
+            self.writes.push(Write::Delete { part, uid: held.uid.clone() });
+        }
+    }
+
+    /// `None` leaves a workload of an earlier revision as it is until its turn.
+    fn workload(&mut self, fleet: &Fleet, live: &Live, turns: &Turns) -> Option<Manifest> {
+        let part = fleet.workload_part();
+        let running = live.json(part).unwrap_or_default();
+        let mut kept = fleet.workload(&Release::of(&running["spec"]["template"]));
+        let mut annotations = BTreeMap::from([(REVISION_ANNOTATION, REVISION.to_owned())]);
+        let running_stamp = &running["metadata"]["annotations"][TEMPLATE_ANNOTATION];
+        let finish = |mut workload: Value, image: &str| {
+            if let Some(field) = envoy_image(&mut workload) {
+                *field = image.into();
+            }
+            let stamp = digest_of(&json!([workload["spec"]["template"], pod::bootstrap_inputs(fleet)]));
+            (workload, format!("v1:{stamp:016x}"))
+        };
+
+        let mut image =
+            envoy_image(&mut kept).and_then(|image| image.as_str()).unwrap_or_default().to_owned();
+        let mut is_rolling = rollout::is_rolling(&running);
+        // A fleet that serves nothing has nothing to lose, and would prove nothing.
+        let takes_turns = is_rolling || live.pods.values().any(|pod| pod.ready);
+        if let Some(applied) = rollout::applied_image(&running).filter(|_| takes_turns) {
+            let is_upgraded =
+                !rollout::has_revision(&running) && *running_stamp != finish(kept.clone(), applied).1;
+            let needs_turn = is_upgraded || applied != image;
+            if needs_turn && turns.ahead_of(fleet.id, &image).is_some() {
+                self.awaits = Some(std::mem::replace(&mut image, applied.to_owned()));
+                if is_upgraded {
+                    return None;
+                }
+            } else if needs_turn {
+                is_rolling = true;
+                self.tries = Some(image.clone());
+            }
+        }
+        if is_rolling {
+            annotations.insert(ROLLING_ANNOTATION, "true".to_owned());
+        }
+
+        let (mut workload, mut stamp) = finish(kept, &image);
+        if *running_stamp != stamp {
+            (workload, stamp) = finish(fleet.workload(&Release::current(fleet)), &image);
+        }
+        annotations.extend([(TEMPLATE_ANNOTATION, stamp), (IMAGE_ANNOTATION, image)]);
+        let is_scaled_by_others = part == Part::Deployment && workload["spec"]["replicas"].is_null();
+        let manifest =
+            Manifest::new(pod::merged(workload, json!({"metadata": {"annotations": annotations}})));
+        // Leaving out a field that Berth still owns would reset it, to a single Envoy.
+        let replicas = match live.parts.get(&part) {
+            _ if !is_scaled_by_others => return Some(manifest),
+            Some(held) if !held.owns_replicas => return Some(manifest),
+            Some(_) if fleet.min_replicas().is_some() => running["spec"]["replicas"].clone(),
+            _ => fleet.min_replicas().unwrap_or(DEFAULT_REPLICAS).into(),
+        };
+        Some(manifest.with(&["spec", "replicas"], replicas))
+    }
+}

@@ -1,0 +1,384 @@
+//! What every replica knows: the translator and the port ledger, kept in step with the watches.
+
+mod metrics;
+mod throttle;
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashSet},
+    mem,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use tracing::warn;
+
+use super::{
+    provision::quota,
+    queue::FairQueue,
+    state::{
+        metrics::{Census, Facts},
+        throttle::Throttle,
+    },
+};
+use crate::{
+    api::{
+        Change, Kind, Object, ObjectRef, condition, gateway::Gateway, gateway_service::GatewayService,
+        kept_parameters::KeptParameters, route,
+    },
+    base::{fleet::FleetId, key::ObjectKey, names},
+    k8s::{Freshness, watch::Event},
+    ports::{Ledger, Memo, Record, Recorded, ServiceSighting, Sighting, cache::Cache},
+    telemetry::journey::{Cause, Journey, Journeys},
+    translate::{self, Effects, Translator, envoy::Resource, parameters},
+};
+
+/// What `serving` has yet to act on.
+#[derive(Default)]
+pub struct Unpublished {
+    pub resolved: BTreeSet<ObjectKey>,
+    /// Their placement may differ.
+    pub moved: BTreeSet<ObjectKey>,
+    pub endpoints: Vec<(ObjectKey, Resource)>,
+}
+
+/// What the leader has yet to act on.
+#[derive(Default)]
+pub struct Changes {
+    /// Objects that may need a write.
+    pub objects: BTreeSet<ObjectRef>,
+    pub fleets: BTreeSet<FleetId>,
+    /// A port or a seat came free.
+    pub freed: bool,
+    /// The namespaces whose Services or ResourceQuotas changed so that more may fit.
+    pub room: BTreeSet<Arc<str>>,
+}
+
+pub struct State {
+    pub settings: translate::Settings,
+    pub translator: Translator,
+    pub ledger: Ledger,
+    pub unpublished: Unpublished,
+    pub journeys: Journeys,
+    cache: Cache,
+    unresolved: FairQueue<ObjectKey>,
+    /// The Gateways that it holds count as settled, as they would if the watch of routes were a little slower.
+    throttle: Throttle,
+    /// Gateways that wait for an on-demand object.
+    waiting: HashSet<ObjectKey>,
+    /// On-demand objects that were in use before this replica started, and that it has never been able to read.
+    never_read: HashSet<ObjectRef>,
+    /// The kinds that are not current, and why.
+    behind: BTreeMap<Kind, String>,
+    /// Nothing is resolved until every kind has been current, or absence could not be told from ignorance.
+    listed: bool,
+    synced: bool,
+    changes: Changes,
+    interests: Vec<(ObjectRef, bool)>,
+    census: Census,
+}
+
+impl State {
+    pub fn new(settings: translate::Settings, (cache, cached): (Cache, Vec<Memo>)) -> Self {
+        Self {
+            translator: Translator::new(settings.clone()),
+            ledger: Ledger::new(settings.controller_name.clone(), cached, unix_time()),
+            settings,
+            unpublished: Unpublished::default(),
+            cache,
+            unresolved: FairQueue::default(),
+            throttle: Throttle::default(),
+            waiting: HashSet::new(),
+            never_read: HashSet::new(),
+            behind: Kind::ALL.iter().map(|kind| (*kind, "not listed yet".to_owned())).collect(),
+            listed: false,
+            synced: false,
+            changes: Changes::default(),
+            interests: Vec::new(),
+            census: Census::new(),
+            journeys: Journeys::default(),
+        }
+    }
+
+    pub fn apply(&mut self, event: Event) {
+        match event {
+            Event::Changed(change) => self.change(change),
+            Event::Listed(kind, objects) => {
+                let present: HashSet<&ObjectKey> = objects.iter().map(|object| &object.meta.key).collect();
+                let gone = self.translator.index().all(kind).filter(|held| !present.contains(&held.meta.key));
+                let gone: Vec<ObjectRef> = gone.map(Object::reference).collect();
+                gone.into_iter().for_each(|object| self.change(Change::Deleted(object)));
+                for object in objects {
+                    if self.translator.index().object(kind, &object.meta.key) != Some(&object) {
+                        self.change(Change::Applied(Box::new(object)));
+                    }
+                }
+                if kind == Kind::Gateway {
+                    self.ledger.forget_unseen(unix_time());
+                }
+            }
+            Event::PodsListed(pods) => {
+                let gone = self.translator.index().pods_missing_from(&pods);
+                gone.into_iter().for_each(|pod| self.change(Change::Deleted(pod)));
+            }
+            // One that has been read before stays as it was read.
+            Event::Unreadable(object, _) if self.translator.index().knows(&object) => {}
+            Event::Unreadable(object, cause) => {
+                self.change(Change::Applied(Box::new(Object::unreadable(object.clone(), cause))));
+                self.never_read.extend((!self.synced).then_some(object));
+            }
+            Event::Current(kind) => {
+                self.behind.remove(&kind);
+                self.listed |= self.behind.is_empty();
+            }
+            Event::Behind(kind, cause) => drop(self.behind.insert(kind, cause)),
+        }
+    }
+
+    fn change(&mut self, change: Change) {
+        let (reference, after) = match &change {
+            Change::Applied(object) => (object.reference(), Some(object.as_ref())),
+            Change::Deleted(reference) => (reference.clone(), None),
+        };
+        self.census.saw(reference.kind);
+        self.never_read.remove(&reference);
+        let version = after.map(|object| object.meta.resource_version.clone());
+        let cause = Cause { at: Instant::now(), object: reference.clone(), version };
+        let before = self.translator.index().object(reference.kind, &reference.key);
+        let (controller, namespace) = (&*self.settings.controller_name, &*self.settings.namespace);
+        self.changes.room.extend(quota::makes_room(before, after));
+        let objects = &mut self.changes.objects;
+        match reference.kind {
+            Kind::Gateway => {
+                self.census.review(&reference.key);
+                let sighting = after.map(|gateway| sight_gateway(gateway, controller));
+                self.ledger.see_gateway(&reference.key, sighting, unix_time());
+                // A class has a finalizer while it has Gateways.
+                let class = |gateway: Option<&Object>| Some(gateway?.view::<Gateway>()?.class());
+                if class(before) != class(after) {
+                    let classes = class(before).into_iter().chain(class(after));
+                    objects.extend(classes.map(|class| ObjectRef::new(Kind::GatewayClass, class)));
+                }
+                objects.insert(reference);
+            }
+            Kind::GatewayClass => drop(objects.insert(reference)),
+            Kind::GatewayService => {
+                let [before, after] =
+                    [before, after].map(|service| sight_service(service?, controller, namespace));
+                if let Some((gateway, _)) = before.filter(|_| after.is_none()) {
+                    self.ledger.see_service(&gateway, &reference.key, None);
+                }
+                if let Some((gateway, sighting)) = after {
+                    self.ledger.see_service(&gateway, &reference.key, Some(sighting));
+                }
+            }
+            Kind::KeptParameters => {
+                let kept = [before, after].into_iter().flatten().filter_map(Object::view::<KeptParameters>);
+                objects.extend(kept.map(|kept| parameters::subject_of(&kept)));
+            }
+            // There are few classes, and the leader keeps a copy of each one's parameters.
+            Kind::EnvoyProxy => {
+                objects.extend(self.translator.index().all(Kind::GatewayClass).map(Object::reference))
+            }
+            _ => {}
+        }
+        let mut effects = self.translator.apply(change);
+        if self.synced {
+            let is_route = route::KINDS.contains(&cause.object.kind);
+            // A Gateway's status alone can change what is served, since its ports are there.
+            let own = (cause.object.kind == Kind::Gateway).then(|| cause.object.key.clone());
+            let fed = effects.endpoints.iter().map(|(gateway, _)| gateway);
+            self.journeys
+                .begin(cause, effects.gateways.iter().chain(fed).chain(&own).collect::<BTreeSet<_>>());
+            if is_route {
+                let now = tokio::time::Instant::now();
+                effects.gateways.retain(|key| self.unresolved.contains(key) || self.throttle.admit(key, now));
+            }
+        }
+        self.absorb(effects);
+    }
+
+    pub fn absorb(&mut self, effects: Effects) {
+        self.census.add(self.translator.take_counts());
+        effects.gateways.into_iter().for_each(|key| self.unresolved.push(key.namespace.clone(), key));
+        self.unpublished.endpoints.extend(effects.endpoints);
+        self.changes.objects.extend(effects.statuses);
+        effects.release.iter().for_each(|object| _ = self.never_read.remove(object));
+        self.interests.extend(effects.release.into_iter().map(|object| (object, false)));
+        self.interests.extend(effects.fetch.into_iter().map(|object| (object, true)));
+    }
+
+    fn absorb_ledger(&mut self) {
+        let touched = self.ledger.take_touched();
+        self.cache.store(touched.memos);
+        self.changes.fleets.extend(touched.fleets);
+        self.changes.freed |= touched.freed;
+        for key in touched.gateways {
+            let fleet = self.ledger.placement(&key).map(|placement| placement.fleet);
+            let effects = self.translator.place(&key, fleet.as_ref());
+            self.absorb(effects);
+            // Without a class, whether a Gateway is served depends on whether it holds ports.
+            let index = self.translator.index();
+            let gateway = index.get::<Gateway>(&key);
+            if gateway.is_some_and(|gateway| index.object(Kind::GatewayClass, &gateway.class()).is_none()) {
+                self.unresolved.push(key.namespace.clone(), key.clone());
+            }
+            self.changes.objects.insert(ObjectRef::new(Kind::Gateway, key.clone()));
+            self.unpublished.moved.insert(key);
+        }
+    }
+
+    /// Resolves the Gateway whose turn it is. Returns whether there was one.
+    pub fn resolve_next(&mut self) -> bool {
+        self.absorb_ledger();
+        while let Some(key) = self.throttle.release(tokio::time::Instant::now()) {
+            self.unresolved.push(key.namespace.clone(), key);
+        }
+        let next = self.listed.then(|| self.unresolved.pop()).flatten();
+        if let Some(key) = &next {
+            self.resolve(key);
+        }
+        self.synced |= self.listed && self.unresolved.is_empty() && self.waiting.is_empty();
+        next.is_some()
+    }
+
+    /// Resolves a Gateway now, if it was due, so that what is done with it rests on all that has been seen.
+    pub fn settle(&mut self, key: &ObjectKey) {
+        if self.unresolved.take(key) {
+            self.resolve(key);
+        }
+    }
+
+    fn resolve(&mut self, key: &ObjectKey) {
+        let (fleet, class) =
+            self.ledger.placement(key).map(|placement| (placement.fleet, placement.class)).unzip();
+        let start = Instant::now();
+        self.translator.place(key, fleet.as_ref());
+        let effects = self.translator.resolve(key, class.as_deref());
+        self.journeys.passed(key, "resolve", start);
+        self.absorb(effects);
+        if self.translator.resolved(key).is_some_and(|resolved| resolved.waiting) {
+            self.waiting.insert(key.clone());
+        } else {
+            self.waiting.remove(key);
+        }
+        self.census.review(key);
+        self.unpublished.resolved.insert(key.clone());
+        self.changes.objects.insert(ObjectRef::new(Kind::Gateway, key.clone()));
+        self.changes.fleets.extend(fleet);
+    }
+
+    /// Whether the Gateway's translation reflects all that has been seen, and lacks nothing.
+    pub fn is_settled(&self, key: &ObjectKey) -> bool {
+        !self.unresolved.contains(key) && !self.waiting.contains(key)
+    }
+
+    /// Whether its translation lacks an object that its Envoys may have from another replica, and must keep.
+    pub fn is_incomplete(&self, key: &ObjectKey) -> bool {
+        self.never_read.iter().any(|object| self.translator.depends_on(key, object))
+    }
+
+    /// What led to a Gateway's present translation, unless more is to come of it.
+    pub fn take_journey(&mut self, key: &ObjectKey) -> Option<Journey> {
+        (self.is_settled(key) && !self.throttle.holds(key)).then(|| self.journeys.take(key)).flatten()
+    }
+
+    /// When there will be work even without an event.
+    pub fn next_release(&self) -> Option<tokio::time::Instant> {
+        self.throttle.next_release()
+    }
+
+    pub fn has_work(&self) -> bool {
+        let published = self.unpublished.resolved.is_empty() && self.unpublished.moved.is_empty();
+        self.listed && !(self.unresolved.is_empty() && published && self.changes.objects.is_empty())
+    }
+
+    pub fn take_changes(&mut self) -> Changes {
+        mem::take(&mut self.changes)
+    }
+
+    pub fn take_interests(&mut self) -> Vec<(ObjectRef, bool)> {
+        mem::take(&mut self.interests)
+    }
+
+    pub fn expire(&mut self, quarantine: Duration) {
+        self.throttle.sweep(tokio::time::Instant::now());
+        self.ledger.expire(unix_time().saturating_sub(quarantine.as_secs() + 1));
+    }
+
+    pub fn take_census(&mut self) {
+        // Building has no effects that would carry its counts.
+        self.census.add(self.translator.take_counts());
+        self.census.take(Facts {
+            synced: self.synced,
+            behind: &self.behind,
+            queued: self.unresolved.len(),
+            ports: self.ledger.port_counts(),
+            translator: &self.translator,
+        });
+    }
+
+    pub fn forget_term(&mut self) {
+        self.translator.forget_deliveries();
+        for key in self.ledger.gateways().cloned().collect::<Vec<_>>() {
+            self.ledger.intend(&key, None);
+        }
+    }
+
+    pub fn is_synced(&self) -> bool {
+        self.synced
+    }
+
+    pub fn freshness(&self) -> Freshness {
+        match (self.synced, self.behind.is_empty()) {
+            (false, _) => Freshness::Unsynced,
+            (true, true) => Freshness::Fresh,
+            (true, false) => Freshness::Stale,
+        }
+    }
+
+    /// What the first sync still waits for.
+    pub fn unsynced(&self) -> Option<String> {
+        let mut causes: Vec<String> =
+            self.behind.iter().map(|(kind, why)| format!("{}: {why}", kind.plural())).collect();
+        if causes.is_empty() {
+            causes.push("translating".to_owned());
+        }
+        (!self.synced).then(|| causes.join("\n"))
+    }
+}
+
+fn sight_gateway(gateway: &Object, controller: &str) -> Sighting {
+    let status = gateway.status();
+    let text =
+        condition::find(&status["conditions"], names::PORTS_CONDITION).and_then(|it| it["message"].as_str());
+    let recorded = match text.map(str::parse::<Record>) {
+        None => Recorded::Nothing,
+        Some(Ok(record)) if *record.controller == *controller => Recorded::Ours(record),
+        Some(Ok(_)) => Recorded::Foreign,
+        Some(Err(error)) => {
+            warn!(gateway = %gateway.meta.key, %error, "leaving a Gateway alone: its port record cannot be read");
+            Recorded::Foreign
+        }
+    };
+    Sighting { recorded, created: gateway.meta.created.clone() }
+}
+
+fn sight_service(object: &Object, controller: &str, namespace: &str) -> Option<(ObjectKey, ServiceSighting)> {
+    let service =
+        object.view::<GatewayService>().filter(|it| it.is_genuine(&it.meta.key, controller, namespace))?;
+    let sighting = ServiceSighting {
+        key: service.meta.key.clone(),
+        version: service.meta.resource_version.clone(),
+        created: service.meta.created.clone(),
+        class: service.class.clone(),
+        fleet: service.fleet.clone(),
+        targets: service.forwarding.targets.clone(),
+    };
+    Some((service.gateway.clone(), sighting))
+}
+
+fn unix_time() -> u64 {
+    std::time::SystemTime::now()
+        .duration_since(std::time::SystemTime::UNIX_EPOCH)
+        .map_or(0, |since| since.as_secs())
+}

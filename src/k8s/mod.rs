@@ -1,0 +1,7 @@
+//! Talks to the API server: the client, the watches, and whether those are current.
+
+pub mod client;
+mod freshness;
+pub mod watch;
+
+pub use freshness::Freshness;

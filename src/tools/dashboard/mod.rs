@@ -1,0 +1,155 @@
+//! The dashboard's server. In: a survey of the cluster. Out: the page in `page/`, and the data that it polls.
+//!
+//! It acts with the user's rights, so it answers only under a secret path, which keeps out the machine's other
+//! users, and only to a loopback `Host`, which keeps out a site whose name was rebound to this machine.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::anyhow;
+use axum::{
+    Json, Router,
+    extract::{Path, Request, State},
+    http::{HeaderMap, HeaderValue, StatusCode, header, uri::Authority},
+    middleware::{self, Next},
+    response::{IntoResponse, Response},
+    routing::get,
+};
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
+use bytes::Bytes;
+use serde::Serialize;
+use tokio::{sync::Mutex, time::Instant};
+
+use super::inspect::{Replicas, Survey, overview::Overview};
+use crate::base::{digest::digest, key::ObjectKey};
+
+/// However many pages poll, the replicas are asked no more often than this, and not at all while none does.
+const FRESH: Duration = Duration::from_secs(1);
+
+/// Trusted Types make it an error for a script to parse any text as markup.
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
+    base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'";
+
+const SCRIPT: &str = "text/javascript; charset=utf-8";
+const FILES: [(&str, &str, &str); 11] = [
+    ("", "text/html; charset=utf-8", include_str!("page/index.html")),
+    ("style.css", "text/css; charset=utf-8", include_str!("page/style.css")),
+    ("icon.svg", "image/svg+xml", include_str!("page/icon.svg")),
+    ("main.js", SCRIPT, include_str!("page/main.js")),
+    ("dom.js", SCRIPT, include_str!("page/dom.js")),
+    ("place.js", SCRIPT, include_str!("page/place.js")),
+    ("marks.js", SCRIPT, include_str!("page/marks.js")),
+    ("map.js", SCRIPT, include_str!("page/map.js")),
+    ("views.js", SCRIPT, include_str!("page/views.js")),
+    ("table.js", SCRIPT, include_str!("page/table.js")),
+    ("detail.js", SCRIPT, include_str!("page/detail.js")),
+];
+
+/// What the page says that it shows.
+#[derive(Serialize)]
+pub struct Title {
+    pub cluster: String,
+    pub namespace: Option<Arc<str>>,
+}
+
+pub struct Dashboard {
+    title: Title,
+    replicas: Arc<Replicas>,
+    latest: Mutex<Latest>,
+}
+
+struct Latest {
+    survey: Survey,
+    taken: Option<(Instant, Result<Bytes, String>)>,
+}
+
+impl Dashboard {
+    /// Returns the page's path and its server, once the cluster has been read.
+    pub async fn start(title: Title, survey: Survey) -> anyhow::Result<(String, Router)> {
+        let replicas = survey.replicas();
+        let dashboard = Self { title, replicas, latest: Mutex::new(Latest { survey, taken: None }) };
+        dashboard.overview().await.map_err(|cause| anyhow!(cause))?;
+        let secret = ring::rand::generate::<[u8; 16]>(&ring::rand::SystemRandom::new());
+        let secret = secret.map_err(|_| anyhow!("the system gave no random numbers"))?.expose();
+        let root = format!("/{}/", BASE64_URL_SAFE_NO_PAD.encode(secret));
+        let mut router = Router::new()
+            .route(&format!("{root}overview"), get(overview))
+            .route(&format!("{root}config/{{namespace}}/{{name}}"), get(config));
+        for (name, media_type, text) in FILES {
+            router =
+                router.route(&format!("{root}{name}"), get(([(header::CONTENT_TYPE, media_type)], text)));
+        }
+        let lost = (StatusCode::NOT_FOUND, "Open the whole address that `berth dashboard` printed.\n");
+        Ok((root, router.fallback(lost).layer(middleware::from_fn(shield)).with_state(Arc::new(dashboard))))
+    }
+
+    async fn overview(&self) -> Result<Bytes, String> {
+        #[derive(Serialize)]
+        struct Page<'a> {
+            title: &'a Title,
+            #[serde(flatten)]
+            overview: Overview,
+        }
+        let mut latest = self.latest.lock().await;
+        if let Some((_, taken)) = latest.taken.as_ref().filter(|(at, _)| at.elapsed() < FRESH) {
+            return taken.clone();
+        }
+        let json = |overview| Ok(serde_json::to_vec(&Page { title: &self.title, overview })?.into());
+        let taken = latest.survey.overview().await.and_then(json).map_err(|error| format!("{error:#}"));
+        latest.taken = Some((Instant::now(), taken.clone()));
+        taken
+    }
+}
+
+async fn overview(State(dashboard): State<Arc<Dashboard>>, headers: HeaderMap) -> Response {
+    let json = match dashboard.overview().await {
+        Ok(json) => json,
+        Err(cause) => return (StatusCode::BAD_GATEWAY, cause).into_response(),
+    };
+    let tag = format!("\"{:016x}\"", digest([&json]));
+    if headers.get(header::IF_NONE_MATCH).is_some_and(|held| *held == tag) {
+        return StatusCode::NOT_MODIFIED.into_response();
+    }
+    ([(header::CONTENT_TYPE, "application/json"), (header::ETAG, &tag)], json).into_response()
+}
+
+async fn config(
+    State(dashboard): State<Arc<Dashboard>>,
+    Path((namespace, name)): Path<(String, String)>,
+) -> Response {
+    let gateway = match format!("{namespace}/{name}").parse::<ObjectKey>() {
+        Ok(gateway) => gateway,
+        Err(error) => return (StatusCode::BAD_REQUEST, error.to_string()).into_response(),
+    };
+    if dashboard.title.namespace.as_ref().is_some_and(|shown| *shown != gateway.namespace) {
+        return (StatusCode::FORBIDDEN, "this dashboard shows another namespace").into_response();
+    }
+    match dashboard.replicas.config(&gateway, None).await {
+        Ok((_, config)) => Json(config).into_response(),
+        Err(error) => (StatusCode::BAD_GATEWAY, format!("{error:#}")).into_response(),
+    }
+}
+
+/// On any port, since a tunnel may lead here from another.
+fn is_loopback(host: &HeaderValue) -> bool {
+    let host = Authority::try_from(host.as_bytes());
+    host.is_ok_and(|host| ["127.0.0.1", "localhost", "[::1]"].contains(&host.host()))
+}
+
+async fn shield(request: Request, next: Next) -> Response {
+    let mut response = if request.headers().get(header::HOST).is_some_and(is_loopback) {
+        next.run(request).await
+    } else {
+        (StatusCode::MISDIRECTED_REQUEST, "The dashboard answers only as 127.0.0.1 or localhost.\n")
+            .into_response()
+    };
+    for (name, value) in [
+        ("content-security-policy", POLICY),
+        ("cross-origin-resource-policy", "same-origin"),
+        ("x-content-type-options", "nosniff"),
+        ("referrer-policy", "no-referrer"),
+        ("cache-control", "no-store"),
+    ] {
+        response.headers_mut().insert(name, HeaderValue::from_static(value));
+    }
+    response
+}

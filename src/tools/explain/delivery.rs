@@ -1,0 +1,176 @@
+//! The rule that took a request in; where each share of such requests goes, and in what form, out.
+
+use super::{
+    Answer, PolicyUse, Request, Share, Subject, Winner,
+    arrival::{Arrived, split_port},
+};
+use crate::{
+    api::Kind,
+    translate::{
+        envoy::endpoints::addresses,
+        model::{
+            Backend, Target, Weighted,
+            http::{Filters, Path, PathEdit, Redirect, Scheme, WHOLE},
+        },
+        resolve::Fault,
+    },
+};
+
+pub(super) fn of_request(
+    subject: Subject,
+    request: &Request,
+    arrived: &Arrived,
+    winner: Winner,
+) -> Vec<Share> {
+    let Some(entry) = winner.entry else { return Vec::new() };
+    let rule = &entry.rule;
+    let target = |edit: &Option<PathEdit>| edited(arrived, &entry.matcher.path, edit.as_ref());
+    let redirected = |filters: &Filters, percent| {
+        let redirect = filters.redirect.as_ref()?;
+        let location = format!("{}{}", origin(request, arrived, redirect), target(&redirect.path));
+        Some(Share::of(percent, Answer::Redirected { status: redirect.status, location }))
+    };
+    if let Some(all) = redirected(&rule.filters, 100.0) {
+        return vec![all];
+    }
+    let shares = rule.destinations.iter().map(|destination| {
+        let filters = destination.filters.as_deref().unwrap_or(&rule.filters);
+        let percent = percent(&destination.share, rule.destinations.iter().map(|each| &each.share));
+        redirected(filters, percent).unwrap_or_else(|| {
+            let mut share = share(subject, winner, &destination.share, percent);
+            let host = filters.host_rewrite.as_ref().unwrap_or(&arrived.authority);
+            share.sent_as = Some((host.clone(), target(&filters.path_rewrite)));
+            share.mirrors.extend(filters.mirrors.iter().map(|mirror| {
+                format!(
+                    "{} ({}%)",
+                    name(&mirror.backend),
+                    f64::from(mirror.fraction) * 100.0 / f64::from(WHOLE)
+                )
+            }));
+            share
+        })
+    });
+    shares.collect()
+}
+
+pub(super) fn of_connection(subject: Subject, winner: Winner) -> Vec<Share> {
+    let all = winner.route.shares();
+    all.iter().map(|each| share(subject, winner, each, percent(each, all.iter()))).collect()
+}
+
+/// Envoy answers a browser's preflight request itself wherever CORS is set up.
+pub(super) fn preflight(arrived: &Arrived, winner: Winner) -> Option<Answer> {
+    let rule = &winner.entry?.rule;
+    let cors = rule.filters.cors.is_some() || rule.policies.security.iter().any(|layer| layer.cors.is_some());
+    let asks =
+        ["origin", "access-control-request-method"].iter().all(|name| !arrived.header(name).is_empty());
+    let because = "it is a CORS preflight request".into();
+    (cors && asks && arrived.method == "OPTIONS" && rule.filters.redirect.is_none())
+        .then_some(Answer::Responded { status: 200, because })
+}
+
+pub(super) fn answer(subject: Subject, winner: Winner, shares: &[Share], policies: &[PolicyUse]) -> Answer {
+    match shares {
+        [] => {
+            let broken =
+                policies.iter().find(|each| each.kind == Kind::SecurityPolicy.name() && each.is_invalid());
+            let invalid = faults(winner, &winner.source.invalid);
+            let closed =
+                subject.resolved.routes.get(&winner.source.reference).and_then(|it| it.closed.as_ref());
+            fail(
+                winner,
+                500,
+                match broken {
+                    Some(policy) => {
+                        format!("SecurityPolicy {} fails closed. {}", policy.name, policy.standing)
+                    }
+                    None if invalid.is_empty() => {
+                        closed.map_or("the rule has no backend with a weight".into(), ToString::to_string)
+                    }
+                    None => format!("the rule is not valid: {invalid}"),
+                },
+            )
+        }
+        [first, rest @ ..] if rest.iter().all(|share| share.answer == first.answer) => first.answer.clone(),
+        _ => Answer::Split,
+    }
+}
+
+/// Those of a route's faults that lie in the winning rule.
+fn faults(winner: Winner, all: &[Fault]) -> String {
+    let field = winner.entry.map_or("spec".into(), |entry| format!("spec.rules[{}]", entry.rule.position));
+    Fault::list(&all.iter().filter(|fault| fault.is_within(&field)).cloned().collect::<Vec<_>>())
+}
+
+/// For gRPC, Envoy turns 503 into `UNAVAILABLE`.
+fn fail(winner: Winner, status: u16, because: String) -> Answer {
+    match winner.entry {
+        Some(entry) => Answer::Responded { status: if entry.rule.grpc { 503 } else { status }, because },
+        None => Answer::Closed { because },
+    }
+}
+
+impl Share {
+    fn of(percent: f64, answer: Answer) -> Self {
+        Self { percent, answer, sent_as: None, endpoints: Vec::new(), mirrors: Vec::new() }
+    }
+}
+
+fn percent<'a>(share: &Weighted, all: impl Iterator<Item = &'a Weighted>) -> f64 {
+    let total: f64 = all.map(|each| f64::from(each.weight)).sum();
+    (f64::from(share.weight) * 10_000.0 / total).round() / 100.0
+}
+
+fn share(subject: Subject, winner: Winner, share: &Weighted, percent: f64) -> Share {
+    let Some(backend) = &share.backend else {
+        let because = format!("the backend is not valid: {}", faults(winner, &winner.source.unresolved));
+        return Share::of(percent, fail(winner, 500, because));
+    };
+    let services = backend.target.services().into_iter();
+    let mut endpoints: Vec<_> =
+        // An API server refuses endpoints on loopback, so any that are here are for `berth run`.
+        services.flat_map(|port| addresses(subject.index, port, backend.protocol, true)).map(|it| it.to_string()).collect();
+    if let Target::Dns { host, port, .. } = &backend.target {
+        endpoints.push(format!("{host}:{port}"));
+    }
+    let answer = match endpoints.is_empty() {
+        true => fail(winner, 503, format!("{} has no ready endpoint", name(backend))),
+        false => Answer::Forwarded { to: name(backend) },
+    };
+    Share { endpoints, ..Share::of(percent, answer) }
+}
+
+/// A backend's name in the model starts `PROTOCOL/NAMESPACE/SERVICE/PORT`.
+fn name(backend: &Backend) -> String {
+    let parts: Vec<_> = backend.name.split('/').collect();
+    let [_, namespace, service, port, ..] = parts[..] else { return backend.name.to_string() };
+    let tls = backend.tls.as_ref().map(|tls| format!(" over TLS to {}", tls.server_name));
+    format!("Service {namespace}/{service}:{port}{}", tls.unwrap_or_default())
+}
+
+fn edited(arrived: &Arrived, matched: &Path, edit: Option<&PathEdit>) -> String {
+    let path = match (edit, matched) {
+        (Some(PathEdit::Full(path)), _) if path.contains('?') => return path.clone(),
+        (Some(PathEdit::Full(path)), _) => path.clone(),
+        (Some(PathEdit::Prefix(new)), Path::Prefix(old)) => format!("{new}{}", &arrived.path[old.len()..]),
+        _ => arrived.path.clone(),
+    };
+    format!("{}{}", if path.is_empty() { "/" } else { &path }, arrived.query)
+}
+
+/// The scheme, host and port of a redirect's `Location`.
+fn origin(request: &Request, arrived: &Arrived, redirect: &Redirect) -> String {
+    let own = if request.over_tls { Scheme::Https } else { Scheme::Http };
+    let scheme = redirect.scheme.unwrap_or(own);
+    let port = redirect.port.or(redirect.scheme.map(Scheme::default_port)).unwrap_or(request.port.number);
+    let (sent, sent_port) = split_port(&arrived.authority);
+    let spelt = port != scheme.default_port()
+        || (redirect.hostname.is_none() && request.port.number != own.default_port());
+    let port = match &redirect.hostname {
+        _ if spelt => format!(":{port}"),
+        // Envoy keeps the port of the request's Host, unless it is the default of a scheme that is left.
+        None if scheme == own || sent_port != format!(":{}", own.default_port()) => sent_port.to_owned(),
+        _ => String::new(),
+    };
+    format!("{}://{}{port}", scheme.as_str(), redirect.hostname.as_deref().unwrap_or(sent))
+}

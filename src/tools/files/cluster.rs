@@ -1,0 +1,239 @@
+//! Objects as JSON in; their status, each Gateway resolved, and its Envoy resources out.
+//!
+//! It stands in for the API server and the engine: it holds the objects, and drives a [`Translator`] by its
+//! effects alone. Envoy is taken to accept at once whatever is built.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashSet, VecDeque},
+    time::{Duration, UNIX_EPOCH},
+};
+
+use serde_json::{Value, json};
+
+use crate::{
+    api::{Change, DecodeError, Kind, Object, ObjectRef, Presence, condition::Condition},
+    base::{
+        fleet::FleetId,
+        key::{ListenerPort, ObjectKey, PortMap},
+    },
+    translate::{
+        Effects, Resolved, Settings, Translator,
+        envoy::GatewayConfig,
+        status::{Delivery, PortState},
+    },
+};
+
+/// The start of 2100. New objects are younger than any that came from a real cluster.
+const FIRST_CREATION: u64 = 4_102_444_800;
+
+/// The port that Envoy binds for each of a Gateway's, or why there is none.
+pub type Ports = BTreeMap<ListenerPort, Result<u16, String>>;
+
+pub struct Cluster {
+    pub translator: Translator,
+    pub objects: BTreeMap<ObjectRef, Value>,
+    /// As an Envoy would hold them.
+    pub configs: BTreeMap<ObjectKey, GatewayConfig>,
+    /// The Secrets and ConfigMaps that translation has asked for, whether or not they are among the objects.
+    pub followed: BTreeSet<ObjectRef>,
+    placed: BTreeMap<ObjectKey, Ports>,
+    queue: VecDeque<Task>,
+    queued: HashSet<Task>,
+    created: u64,
+    now: String,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Task {
+    Resolve(ObjectKey),
+    Fetch(ObjectRef),
+    Write(ObjectRef),
+}
+
+impl Cluster {
+    /// `now` is the time of every condition that it writes.
+    pub fn new(settings: Settings, now: String) -> Self {
+        Self {
+            translator: Translator::new(settings),
+            objects: BTreeMap::new(),
+            configs: BTreeMap::new(),
+            followed: BTreeSet::new(),
+            placed: BTreeMap::new(),
+            queue: VecDeque::new(),
+            queued: HashSet::new(),
+            created: 0,
+            now,
+        }
+    }
+
+    /// As `kubectl apply` would. A new object is younger than the last unless it says when it was created, and
+    /// an old one keeps its identity and status.
+    pub fn apply(&mut self, kind: Kind, mut object: Value) -> Result<Effects, DecodeError> {
+        if let Some(old) = self.objects.get(&Object::decode(kind, &object)?.reference()) {
+            let generation = old["metadata"]["generation"].as_i64().unwrap_or_default();
+            object["metadata"]["generation"] = (generation + i64::from(old["spec"] != object["spec"])).into();
+            for field in ["uid", "creationTimestamp"] {
+                object["metadata"][field] = old["metadata"][field].clone();
+            }
+            object["status"] = old["status"].clone();
+        } else {
+            self.created += 1;
+            object["metadata"]["generation"] = 1.into();
+            object["metadata"]["uid"] = self.created.to_string().into();
+            if object["metadata"]["creationTimestamp"].is_null() {
+                let time = UNIX_EPOCH + Duration::from_secs(FIRST_CREATION + self.created);
+                object["metadata"]["creationTimestamp"] =
+                    humantime::format_rfc3339_seconds(time).to_string().into();
+            }
+        }
+        self.store(kind, object)
+    }
+
+    /// Takes the object exactly as it is, as when it was read from a cluster.
+    pub fn store(&mut self, kind: Kind, object: Value) -> Result<Effects, DecodeError> {
+        let decoded = Object::decode(kind, &object)?;
+        self.objects.insert(decoded.reference(), object);
+        Ok(self.change(Change::Applied(Box::new(decoded))))
+    }
+
+    pub fn delete(&mut self, reference: &ObjectRef) -> Effects {
+        self.objects.remove(reference);
+        self.announce(reference)
+    }
+
+    /// Until this is called, a Gateway has nominal ports, which may be another's too.
+    pub fn place(&mut self, gateway: &ObjectKey, ports: Ports) {
+        self.placed.insert(gateway.clone(), ports);
+        self.enqueue(Task::Resolve(gateway.clone()));
+    }
+
+    /// Until this is called, a Gateway is judged as if it were alone in its fleet.
+    pub fn join(&mut self, gateway: &ObjectKey, fleet: &FleetId) {
+        let effects = self.translator.place(gateway, Some(fleet));
+        self.absorb(&effects);
+    }
+
+    /// Does all that is pending.
+    pub fn settle(&mut self) {
+        while self.step(|_| 0) {}
+    }
+
+    /// The Gateways that are this controller's, by key.
+    pub fn gateways(&self) -> impl Iterator<Item = (&ObjectKey, &Resolved)> {
+        self.configs.keys().filter_map(|key| Some((key, self.translator.resolved(key)?)))
+    }
+
+    /// Does one of the pending tasks, which `choose` picks given their number.
+    pub fn step(&mut self, choose: impl FnOnce(usize) -> usize) -> bool {
+        let position = if self.queue.is_empty() { 0 } else { choose(self.queue.len()) };
+        let Some(task) = self.queue.remove(position) else { return false };
+        self.queued.remove(&task);
+        match task {
+            Task::Resolve(gateway) => drop(self.resolve(&gateway)),
+            Task::Fetch(object) => drop(self.announce(&object)),
+            Task::Write(target) => {
+                let patch = self.translator.status_patch(&target, &self.now);
+                if let (Some(patch), Some(object)) = (patch, self.objects.get_mut(&target)) {
+                    json_patch::merge(object, &json!({"status": patch["status"]}));
+                    self.announce(&target);
+                }
+            }
+        }
+        true
+    }
+
+    /// The same, among the tasks that a replica does before it may write a status.
+    pub fn step_before_writing(&mut self, choose: impl FnOnce(usize) -> usize) -> bool {
+        let reads = self.queue.iter().enumerate().filter(|(_, task)| !matches!(task, Task::Write(_)));
+        let positions: Vec<usize> = reads.map(|(position, _)| position).collect();
+        !positions.is_empty() && self.step(|_| positions[choose(positions.len())])
+    }
+
+    /// Resolves and builds the Gateway now, whatever else is pending.
+    pub fn resolve(&mut self, gateway: &ObjectKey) -> Effects {
+        let effects = self.translator.resolve(gateway, None);
+        self.absorb(&effects);
+        let Some(resolved) = self.translator.resolved(gateway) else {
+            self.translator.unbuild(gateway);
+            self.configs.remove(gateway);
+            return effects;
+        };
+        if !resolved.waiting {
+            let nominal = |port: &ListenerPort| (*port, Ok(10_000 + port.number % 10_000));
+            let placed = self.placed.get(gateway).cloned();
+            let ports = placed.unwrap_or_else(|| resolved.declared.iter().map(nominal).collect());
+            let delivery = delivery(resolved, &ports);
+            let bound: PortMap = ports.into_iter().filter_map(|(port, to)| Some((port, to.ok()?))).collect();
+            self.configs.insert(gateway.clone(), self.translator.build(gateway, &bound));
+            self.deliver(gateway, delivery);
+        }
+        effects
+    }
+
+    pub fn deliver(&mut self, gateway: &ObjectKey, delivery: Delivery) {
+        let effects = self.translator.deliver(gateway, delivery);
+        self.absorb(&effects);
+    }
+
+    fn announce(&mut self, reference: &ObjectRef) -> Effects {
+        if reference.kind.presence() == Presence::OnDemand && !self.followed.contains(reference) {
+            return Effects::default();
+        }
+        let held = self.objects.get(reference).and_then(|object| Object::decode(reference.kind, object).ok());
+        self.change(match held {
+            Some(object) => Change::Applied(Box::new(object)),
+            None => Change::Deleted(reference.clone()),
+        })
+    }
+
+    fn change(&mut self, change: Change) -> Effects {
+        let effects = self.translator.apply(change);
+        self.absorb(&effects);
+        effects
+    }
+
+    fn absorb(&mut self, effects: &Effects) {
+        for (gateway, endpoints) in &effects.endpoints {
+            let mut held = self.configs.get_mut(gateway).into_iter().flat_map(|config| &mut config.resources);
+            let held = held.find(|held| held.kind == endpoints.kind && held.name == endpoints.name);
+            *held.expect("only endpoints that were built are refreshed") = endpoints.clone();
+        }
+        let released = effects.release.iter().all(|object| self.followed.remove(object));
+        let fetched = effects.fetch.iter().all(|object| self.followed.insert(object.clone()));
+        assert!(released && fetched, "an object is fetched once, and only then released");
+        let gateways = effects.gateways.iter().cloned().map(Task::Resolve);
+        let fetches = effects.fetch.iter().cloned().map(Task::Fetch);
+        for task in gateways.chain(fetches).chain(effects.statuses.iter().cloned().map(Task::Write)) {
+            self.enqueue(task);
+        }
+    }
+
+    fn enqueue(&mut self, task: Task) {
+        if self.queued.insert(task.clone()) {
+            self.queue.push_back(task);
+        }
+    }
+}
+
+fn delivery(resolved: &Resolved, ports: &Ports) -> Delivery {
+    let programmed = |status, reason, message| Some(Condition::new("Programmed", status, reason, message));
+    if !resolved.accepted {
+        let programmed = programmed(false, "Invalid", "the Gateway is not accepted");
+        return Delivery { programmed, ..Delivery::default() };
+    }
+    let state = |port: &ListenerPort| match ports.get(port)? {
+        Ok(_) => Some((*port, PortState::Programmed)),
+        Err(cause) => Some((*port, PortState::Unavailable(cause.clone()))),
+    };
+    let ports: BTreeMap<_, _> = resolved.served.iter().filter_map(state).collect();
+    let programmed = if let Some((reason, message)) = resolved.parameters.service.address_refusal() {
+        Some(Condition::new("Programmed", false, reason, message))
+    } else if ports.values().any(|state| *state == PortState::Programmed) {
+        programmed(true, "Programmed", "")
+    } else if ports.is_empty() {
+        None
+    } else {
+        programmed(false, "NoResources", "no listener has a port")
+    };
+    Delivery { programmed, ports, ..Delivery::default() }
+}

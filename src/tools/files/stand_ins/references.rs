@@ -1,0 +1,118 @@
+//! A manifest in; every object that it names, and what for, out.
+
+use serde_json::Value;
+
+use crate::{
+    api::{Kind, ObjectRef},
+    base::key::ObjectKey,
+    tools::files::{Manifest, admission},
+};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Class,
+    Parameters,
+    Parent,
+    Target,
+    Backend,
+    Certificate,
+    Authority,
+    Users,
+    ApiKeys,
+    /// A key set, or a response's body.
+    Text,
+}
+
+/// The fields that hold references, at any depth of any kind, each with the kind that it means by default.
+const FIELDS: [(&str, Role, Kind); 13] = [
+    ("parametersRef", Role::Parameters, Kind::EnvoyProxy),
+    ("parentRef", Role::Parent, Kind::Gateway),
+    ("parentRefs", Role::Parent, Kind::Gateway),
+    ("targetRef", Role::Target, Kind::Gateway),
+    ("targetRefs", Role::Target, Kind::Gateway),
+    ("backendRef", Role::Backend, Kind::Service),
+    ("backendRefs", Role::Backend, Kind::Service),
+    ("certificateRefs", Role::Certificate, Kind::Secret),
+    ("clientCertificateRef", Role::Certificate, Kind::Secret),
+    ("caCertificateRefs", Role::Authority, Kind::Secret),
+    ("users", Role::Users, Kind::Secret),
+    ("credentialRefs", Role::ApiKeys, Kind::Secret),
+    ("valueRef", Role::Text, Kind::ConfigMap),
+];
+
+pub struct Use<'a> {
+    pub by: &'a Manifest,
+    pub field: String,
+    pub role: Role,
+    pub target: ObjectRef,
+    /// The reference as it was written.
+    pub written: &'a Value,
+}
+
+impl Use<'_> {
+    /// Whether any object could have the name that it gives.
+    pub fn is_possible(&self) -> bool {
+        let ObjectKey { namespace, name } = &self.target.key;
+        admission::is_name(name) && (self.role == Role::Class || admission::is_namespace(namespace))
+    }
+}
+
+/// Those to a kind that could not serve are left out.
+pub fn of(manifest: &Manifest) -> Vec<Use<'_>> {
+    let (spec, mut uses) = (&manifest.object["spec"], Vec::new());
+    match (manifest.reference.kind, spec["gatewayClassName"].as_str()) {
+        (Kind::EnvoyProxy, _) => return uses,
+        (Kind::Gateway, Some(class)) => uses.push(Use {
+            by: manifest,
+            field: "spec.gatewayClassName".into(),
+            role: Role::Class,
+            target: ObjectRef::new(Kind::GatewayClass, ObjectKey::cluster_scoped(class)),
+            written: &Value::Null,
+        }),
+        _ => {}
+    }
+    collect(manifest, spec, "spec".into(), None, &mut uses);
+    uses
+}
+
+fn collect<'a>(
+    by: &'a Manifest,
+    value: &'a Value,
+    field: String,
+    holds: Option<(Role, Kind)>,
+    uses: &mut Vec<Use<'a>>,
+) {
+    match value {
+        Value::Array(items) => {
+            for (position, item) in items.iter().enumerate() {
+                collect(by, item, format!("{field}[{position}]"), holds, uses);
+            }
+        }
+        Value::Object(fields) => {
+            if let Some((role, default)) = holds
+                && let Some(target) = target(by, value, role, default)
+            {
+                uses.push(Use { by, field: field.clone(), role, target, written: value });
+            }
+            for (name, inner) in fields.iter().filter(|(_, inner)| inner.is_object() || inner.is_array()) {
+                let holds =
+                    FIELDS.iter().find(|(each, ..)| each == name).map(|(_, role, kind)| (*role, *kind));
+                collect(by, inner, format!("{field}.{name}"), holds, uses);
+            }
+        }
+        _ => {}
+    }
+}
+
+fn target(by: &Manifest, written: &Value, role: Role, default: Kind) -> Option<ObjectRef> {
+    let text = |field: &str| written[field].as_str();
+    let kind = Kind::named(text("group").unwrap_or(default.group()), text("kind").unwrap_or(default.name()))?;
+    let fits = match role {
+        Role::Parent => matches!(kind, Kind::Gateway | Kind::ListenerSet),
+        Role::Target => true,
+        Role::Authority | Role::Text => matches!(kind, Kind::Secret | Kind::ConfigMap),
+        _ => kind == default,
+    };
+    let (namespace, name) = (text("namespace").unwrap_or(&by.reference.key.namespace), text("name")?);
+    fits.then(|| ObjectRef::new(kind, ObjectKey::new(namespace, name)))
+}

@@ -1,0 +1,30 @@
+//! What serves each Gateway and what is wrong with it, for the commands and the dashboard.
+//!
+//! ```text
+//!   in the command                    API server                  in each replica
+//!
+//!   mirror ◄── objects ◄───────── lists and watches
+//!     │
+//!   join ◄──── replicas ◄── wire ──── pod proxy ◄──────── guard ◄── endpoint ◄── engine, report
+//!     │
+//!   overview
+//! ```
+//!
+//! All that Kubernetes knows is read from it with the user's own rights, so a tenant needs no replica, and the
+//! answer stands while Berth is down. Replicas add only what they alone know: streams, quarantine and resources.
+
+mod assignments;
+mod control_plane;
+mod envoys;
+mod findings;
+mod join;
+mod mirror;
+mod objects;
+pub mod overview;
+mod replicas;
+mod survey;
+
+pub use assignments::{Assignment, Assignments};
+pub use mirror::is_confined;
+pub use replicas::Replicas;
+pub use survey::{Depth, Scope, Survey};

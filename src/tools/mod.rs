@@ -1,0 +1,8 @@
+//! What the commands do on a user's machine: read manifests, inspect a cluster, explain a request and run an Envoy.
+
+pub mod dashboard;
+pub mod explain;
+pub mod files;
+pub mod inspect;
+pub mod run;
+pub mod terminal;

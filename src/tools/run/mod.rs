@@ -1,0 +1,25 @@
+//! Manifests in; an Envoy on this machine that serves them, and follows their edits, out.
+//!
+//! ```text
+//!   files ─► book ─► server ─► Unix socket ─► process
+//!            (ports)  (xds)                    (Envoy)
+//! ```
+
+mod book;
+mod process;
+mod server;
+mod site;
+
+pub use book::Book;
+pub use process::{Envoy, tether};
+pub use server::Server;
+pub use site::{Listening, Site};
+
+use crate::base::fleet::{FleetId, NodeId};
+
+const LOCAL: &str = "local";
+
+/// The one Envoy.
+pub fn node() -> NodeId {
+    NodeId { fleet: FleetId::Shared { class: LOCAL.into(), index: 0 }, pod: "envoy".into() }
+}

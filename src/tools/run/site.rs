@@ -1,0 +1,72 @@
+//! Loaded manifests and a [`Book`] in; each Gateway's Envoy resources on its ports out.
+
+use std::{
+    collections::BTreeMap,
+    fmt,
+    net::{IpAddr, SocketAddr},
+};
+
+use super::Book;
+use crate::{
+    base::key::{ListenerPort, ObjectKey, Transport},
+    ports::Memo,
+    tools::files::Loaded,
+    translate::envoy::GatewayConfig,
+};
+
+#[derive(Debug, Default)]
+pub struct Site {
+    pub configs: BTreeMap<ObjectKey, GatewayConfig>,
+    /// In the order of the files.
+    pub listening: Vec<Listening>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Listening {
+    pub gateway: ObjectKey,
+    pub port: ListenerPort,
+    /// Or why it has none.
+    pub address: Result<SocketAddr, String>,
+}
+
+impl fmt::Display for Listening {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.address {
+            Ok(address) => write!(f, "Gateway {} {} is on {address}", self.gateway, self.port),
+            Err(cause) => write!(f, "Gateway {} {} is not served: {cause}", self.gateway, self.port),
+        }
+    }
+}
+
+impl Site {
+    /// Also returns what the book has to remember. The arguments after it are those of [`Book::assign`].
+    pub fn place(
+        loaded: &mut Loaded,
+        host: IpAddr,
+        book: &mut Book,
+        now: u64,
+        is_free: impl Fn(Transport, u16) -> bool,
+    ) -> (Self, Vec<Memo>) {
+        let wanted: Vec<_> = loaded.gateways().map(|(key, it)| (key.clone(), it.declared.clone())).collect();
+        let memos = book.assign(&wanted, now, is_free);
+        for (gateway, declared) in &wanted {
+            loaded.cluster.place(gateway, book.ports(gateway, declared));
+        }
+        loaded.cluster.settle();
+
+        let mut site = Self::default();
+        for (gateway, resolved) in loaded.gateways() {
+            let Some(config) = loaded.cluster.configs.get(gateway) else { continue };
+            site.configs.insert(gateway.clone(), config.clone());
+            let served = book.ports(gateway, &resolved.declared).into_iter();
+            site.listening.extend(served.filter(|(port, _)| resolved.served.contains(port)).map(
+                |(port, to)| Listening {
+                    gateway: gateway.clone(),
+                    port,
+                    address: to.map(|to| (host, to).into()),
+                },
+            ));
+        }
+        (site, memos)
+    }
+}

@@ -1,0 +1,104 @@
+//! A Gateway's model in; what its connections and request bodies can make an Envoy hold out.
+
+use crate::{
+    base::key::{ListenerPort, ObjectKey, PortMap, Transport},
+    translate::{
+        envoy::{proto::CONNECTION_BUFFER, scope::Scope, stream},
+        model::{self, Backend, Listener, Protocol, Route, policy::Http2},
+    },
+};
+
+/// What a connection and its backend's take beside their buffers.
+const CONNECTION: u64 = 48 << 10;
+const DEFAULT_WINDOW: u32 = 64 << 10;
+const DEFAULT_HEADER_KIB: u32 = 60;
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Costs {
+    pub(super) ports: Vec<Port>,
+    /// The filter chains with a route that reads large bodies whole. Envoy counts those for each chain.
+    pub(super) body_chains: u64,
+    pub(super) largest_body: u32,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) struct Port {
+    /// The key of Envoy's runtime that limits its connections, or its UDP sessions.
+    pub runtime_key: String,
+    pub stat_prefix: String,
+    /// For one connection, or one HTTP/2 stream, that is stalled with its buffers full.
+    pub bytes: u64,
+    /// The class's limit. That of a TCP port is in its filter chains.
+    pub most: u64,
+}
+
+impl Costs {
+    pub fn of(gateway: &ObjectKey, model: &model::Gateway, ports: &PortMap) -> Self {
+        let scope = Scope { gateway, options: &model.options };
+        let mut costs = Self::default();
+        for (port, listeners) in model.ports.iter().filter(|(port, _)| ports.contains_key(port)) {
+            costs.ports.push(Port::of(scope, *port, listeners));
+            let bodies: Vec<u32> = listeners.iter().filter_map(largest_body).collect();
+            let is_one_chain = listeners.iter().any(|listener| listener.protocol == Protocol::Http);
+            costs.body_chains += if is_one_chain { bodies.len().min(1) } else { bodies.len() } as u64;
+            costs.largest_body = bodies.into_iter().fold(costs.largest_body, u32::max);
+        }
+        costs
+    }
+}
+
+impl Port {
+    fn of(scope: Scope, port: ListenerPort, listeners: &[Listener]) -> Self {
+        let (runtime_key, most) = match port.transport {
+            Transport::Tcp => (
+                format!("envoy.resource_limits.listener.{}.connection_limit", scope.listener(port)),
+                u64::MAX,
+            ),
+            Transport::Udp => {
+                let cluster = scope.cluster(Some(&stream::udp_pool(port, &listeners[0])));
+                (
+                    format!("circuit_breakers.{cluster}.default.max_connections"),
+                    scope.options.max_connections.into(),
+                )
+            }
+        };
+        let bytes = |listener: &Listener| {
+            let upstream = listener.routes.iter().map(|route| upstream(route)).max();
+            CONNECTION + downstream(listener) + upstream.unwrap_or(0).max(CONNECTION_BUFFER.into())
+        };
+        let bytes = listeners.iter().map(bytes).max().unwrap_or(CONNECTION);
+        Self { runtime_key, stat_prefix: scope.stats(port), bytes, most }
+    }
+}
+
+fn largest_body(listener: &Listener) -> Option<u32> {
+    let entries = listener.routes.iter().flat_map(|route| route.entries());
+    entries.filter_map(|entry| entry.rule.policies.large_body()).max()
+}
+
+fn buffered(buffer: Option<u32>, http2: Http2) -> u64 {
+    let window = http2.stream_window.filter(|window| *window > DEFAULT_WINDOW);
+    buffer.unwrap_or(CONNECTION_BUFFER).max(window.unwrap_or(0)).into()
+}
+
+/// Retries and mirrors keep a body up to the same buffer.
+fn downstream(listener: &Listener) -> u64 {
+    let http = listener.client.as_ref().map(|client| &client.http);
+    let http2 = http.map(|http| http.http2).unwrap_or_default();
+    let headers = http.and_then(|http| http.headers.max_kib).unwrap_or(0).saturating_sub(DEFAULT_HEADER_KIB);
+    buffered(listener.socket.buffer, http2) + (u64::from(headers) << 10)
+}
+
+/// A request goes to one destination, and to each mirror on a connection of its own.
+fn upstream(route: &Route) -> u64 {
+    let buffer = |backend: &Backend| {
+        let upstream = backend.traffic.as_ref().map(|traffic| &traffic.upstream);
+        buffered(upstream.and_then(|it| it.buffer), upstream.and_then(|it| it.http2).unwrap_or_default())
+    };
+    let largest = route.backends.iter().map(|backend| buffer(backend)).max().unwrap_or(0);
+    let mirrors = route.entries().iter().map(|entry| {
+        let own = entry.rule.destinations.iter().filter_map(|destination| destination.filters.as_deref());
+        entry.rule.filters.mirrors.len() + own.map(|filters| filters.mirrors.len()).max().unwrap_or(0)
+    });
+    largest + mirrors.max().unwrap_or(0) as u64 * (CONNECTION + largest)
+}

@@ -1,0 +1,132 @@
+//! A backend in; its cluster out.
+
+use std::collections::HashMap;
+
+use envoy_types::pb::{
+    envoy::{
+        config::{
+            cluster::v3::{
+                CircuitBreakers, Cluster, TrackClusterStats, circuit_breakers,
+                cluster::{self, ClusterDiscoveryType, DiscoveryType, common_lb_config},
+            },
+            core::v3::{DnsResolverOptions, TypedExtensionConfig},
+        },
+        extensions::{
+            clusters::{common::dns::v3::DnsLookupFamily, dns::v3::DnsCluster},
+            network::dns_resolver::cares::v3::CaresDnsResolverConfig,
+            upstreams::http::v3::{
+                HttpProtocolOptions,
+                http_protocol_options::{ExplicitHttpConfig, UpstreamProtocolOptions, explicit_http_config},
+            },
+        },
+    },
+    google::protobuf::Any,
+};
+
+use super::{
+    Resource, ResourceKind, canonical, client, endpoints,
+    policy::HOOKS,
+    proto,
+    scope::{Scope, stat_name},
+    tls,
+};
+use crate::translate::model::{Backend, BackendProtocol, Target};
+
+/// Envoy's own default of three would leave most requests unretried just when a backend fails.
+const CONCURRENT_RETRIES: u32 = 1024;
+
+pub fn cluster(scope: Scope, backend: &Backend) -> Resource {
+    let name = scope.cluster(Some(backend));
+    let stats = stat_name(&name);
+    let limit = proto::count(scope.options.max_connections);
+    let telemetry = &scope.options.telemetry;
+    let tracked = TrackClusterStats {
+        per_endpoint_stats: telemetry.per_endpoint_stats,
+        request_response_sizes: telemetry.size_stats,
+        timeout_budgets: false,
+    };
+    let mut cluster = Cluster {
+        name: name.clone(),
+        alt_stat_name: if stats == name { String::new() } else { stats },
+        connect_timeout: proto::seconds(10),
+        per_connection_buffer_limit_bytes: proto::count(proto::CONNECTION_BUFFER),
+        lb_policy: match backend.protocol {
+            BackendProtocol::Http1 | BackendProtocol::Http2 => cluster::LbPolicy::LeastRequest.into(),
+            BackendProtocol::Tcp | BackendProtocol::Udp => cluster::LbPolicy::RoundRobin.into(),
+        },
+        circuit_breakers: Some(CircuitBreakers {
+            thresholds: vec![circuit_breakers::Thresholds {
+                max_connections: limit,
+                max_pending_requests: limit,
+                max_requests: limit,
+                max_retries: proto::count(CONCURRENT_RETRIES),
+                ..Default::default()
+            }],
+            ..Default::default()
+        }),
+        track_cluster_stats: (tracked != TrackClusterStats::default()).then_some(tracked),
+        typed_extension_protocol_options: protocol_options(backend.protocol),
+        transport_socket: backend.tls.as_ref().map(|settings| tls::upstream(scope, settings)),
+        ..Default::default()
+    };
+    discover(&mut cluster, backend, scope.options.ipv6);
+    if backend.traffic.is_some() {
+        HOOKS.iter().for_each(|hooks| hooks.cluster(scope, backend, &mut cluster));
+    }
+    client::cluster(backend.relay, &mut cluster);
+    Resource::new(ResourceKind::Cluster, name, canonical::encode(&cluster))
+}
+
+fn discover(cluster: &mut Cluster, backend: &Backend, ipv6: bool) {
+    let target = &backend.target;
+    if let Target::Dns { host, port, searches } = target {
+        let family = if ipv6 { DnsLookupFamily::Auto } else { DnsLookupFamily::V4Preferred };
+        let dns = DnsCluster {
+            dns_lookup_family: family.into(),
+            respect_dns_ttl: true,
+            typed_dns_resolver_config: (!searches).then(resolver_without_search),
+            ..Default::default()
+        };
+        cluster.cluster_discovery_type =
+            Some(ClusterDiscoveryType::ClusterType(cluster::CustomClusterType {
+                name: "envoy.cluster.dns".into(),
+                typed_config: Some(canonical::pack(&dns)),
+            }));
+        cluster.load_assignment = Some(endpoints::by_name(&cluster.name, host, *port, backend.probe_port()));
+        // A cluster that warms holds up every other, so it must not wait for a tenant's name to resolve.
+        cluster.wait_for_warm_on_init = proto::flag(false);
+        return;
+    }
+    cluster.cluster_discovery_type = Some(ClusterDiscoveryType::Type(DiscoveryType::Eds.into()));
+    cluster.eds_cluster_config =
+        Some(cluster::EdsClusterConfig { eds_config: proto::from_ads(), ..Default::default() });
+    if let Target::Pool(_) = target {
+        let weighted =
+            common_lb_config::LocalityConfigSpecifier::LocalityWeightedLbConfig(Default::default());
+        cluster.common_lb_config =
+            Some(cluster::CommonLbConfig { locality_config_specifier: Some(weighted), ..Default::default() });
+    }
+}
+
+pub fn resolver_without_search() -> TypedExtensionConfig {
+    let options = DnsResolverOptions { no_default_search_domain: true, ..Default::default() };
+    let resolver = CaresDnsResolverConfig { dns_resolver_options: Some(options), ..Default::default() };
+    TypedExtensionConfig {
+        name: "envoy.network.dns_resolver.cares".into(),
+        typed_config: Some(canonical::pack(&resolver)),
+    }
+}
+
+fn protocol_options(protocol: BackendProtocol) -> HashMap<String, Any> {
+    if protocol != BackendProtocol::Http2 {
+        return HashMap::new();
+    }
+    let protocol_config = Some(explicit_http_config::ProtocolConfig::Http2ProtocolOptions(proto::http2()));
+    let options = HttpProtocolOptions {
+        upstream_protocol_options: Some(UpstreamProtocolOptions::ExplicitHttpConfig(ExplicitHttpConfig {
+            protocol_config,
+        })),
+        ..Default::default()
+    };
+    HashMap::from([(<HttpProtocolOptions as prost::Name>::full_name(), canonical::pack(&options))])
+}

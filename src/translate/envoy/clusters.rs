@@ -1,0 +1,134 @@
+//! The routes and backends that one Gateway uses in; their clusters and endpoints out.
+//!
+//! Each cluster counts its users, so a build looks at the backends only of routes that have come or gone.
+
+use std::{collections::BTreeMap, mem, sync::Arc};
+
+use super::{Resource, cluster, endpoints, memo::Memo, scope::Scope};
+use crate::{
+    base::{key::ObjectKey, multimap::Multimap},
+    translate::{
+        index::Index,
+        model::{Backend, Route},
+    },
+};
+
+#[derive(Debug, Default)]
+pub struct Clusters {
+    /// By address, which the `Arc` keeps taken.
+    routes: Memo<usize, Arc<Route>>,
+    /// The backends of the last build that are no route's.
+    others: Vec<Arc<Backend>>,
+    counted: Counted,
+}
+
+#[derive(Debug, Default)]
+struct Counted {
+    by_name: BTreeMap<Arc<str>, Box<Cluster>>,
+    /// The backends, by name, that take their endpoints from each Service.
+    feeds: Multimap<ObjectKey, Arc<str>>,
+    /// The Services that may have joined or left `feeds`.
+    touched: Vec<ObjectKey>,
+}
+
+#[derive(Debug)]
+struct Cluster {
+    backend: Arc<Backend>,
+    users: usize,
+    cluster: Resource,
+    endpoints: Option<Resource>,
+}
+
+impl Clusters {
+    /// Leaves exactly the clusters that these need.
+    pub fn update(&mut self, scope: Scope, index: &Index, routes: &[&Arc<Route>], others: Vec<Arc<Backend>>) {
+        let counted = &mut self.counted;
+        for route in routes {
+            self.routes.get(Arc::as_ptr(route).addr(), || {
+                route.backends.iter().for_each(|backend| counted.acquire(scope, index, backend));
+                Arc::clone(route)
+            });
+        }
+        others.iter().for_each(|backend| counted.acquire(scope, index, backend));
+        self.routes.sweep(|route| route.backends.iter().for_each(|backend| counted.release(backend)));
+        mem::replace(&mut self.others, others).iter().for_each(|backend| counted.release(backend));
+    }
+
+    pub fn backends(&self) -> impl Iterator<Item = &Backend> {
+        self.counted.by_name.values().map(|held| &*held.backend)
+    }
+
+    /// The clusters by name, and then their endpoints.
+    pub fn resources(&self) -> impl Iterator<Item = &Resource> {
+        let all = || self.counted.by_name.values();
+        all().map(|held| &held.cluster).chain(all().filter_map(|held| held.endpoints.as_ref()))
+    }
+
+    /// Forgets all but which Services it no longer uses.
+    pub fn clear(&mut self) {
+        let Counted { feeds, mut touched, .. } = mem::take(self).counted;
+        touched.extend(feeds.keys().cloned());
+        self.counted.touched = touched;
+    }
+
+    /// The endpoints that differ now that the Service's slices have changed.
+    pub fn refresh(&mut self, service: &ObjectKey, index: &Index, local: bool) -> Vec<Resource> {
+        let mut changed = Vec::new();
+        for name in self.counted.feeds.get(service) {
+            let Some(held) = self.counted.by_name.get_mut(name) else { continue };
+            let fresh = endpoints::endpoints(&held.cluster.name, &held.backend, index, local);
+            if fresh != held.endpoints {
+                changed.extend(fresh.clone());
+                held.endpoints = fresh;
+            }
+        }
+        changed
+    }
+
+    pub fn services(&self) -> impl Iterator<Item = &ObjectKey> {
+        self.counted.feeds.keys()
+    }
+
+    /// The Services that may have joined or left those since the last call, each with whether it is one now.
+    pub fn take_service_changes(&mut self) -> Vec<(ObjectKey, bool)> {
+        let touched = mem::take(&mut self.counted.touched).into_iter();
+        touched.map(|service| (service.clone(), !self.counted.feeds.get(&service).is_empty())).collect()
+    }
+}
+
+impl Counted {
+    /// A backend that differs from the one of its name replaces it, since all that one's users are about to go.
+    fn acquire(&mut self, scope: Scope, index: &Index, backend: &Arc<Backend>) {
+        if let Some(held) = self.by_name.get_mut(&backend.name).filter(|held| held.backend == *backend) {
+            held.users += 1;
+            return;
+        }
+        let users = self.remove(&backend.name) + 1;
+        for port in backend.target.services() {
+            self.feeds.insert(port.service.clone(), backend.name.clone());
+            self.touched.push(port.service.clone());
+        }
+        let cluster = cluster::cluster(scope, backend);
+        let endpoints = endpoints::endpoints(&cluster.name, backend, index, scope.options.local.is_some());
+        let held = Cluster { backend: backend.clone(), users, cluster, endpoints };
+        self.by_name.insert(backend.name.clone(), Box::new(held));
+    }
+
+    fn release(&mut self, backend: &Backend) {
+        match self.by_name.get_mut(&backend.name) {
+            Some(held) if held.users > 1 => held.users -= 1,
+            _ => drop(self.remove(&backend.name)),
+        }
+    }
+
+    /// Returns how many users it had.
+    fn remove(&mut self, name: &Arc<str>) -> usize {
+        let Some(held) = self.by_name.remove(name) else { return 0 };
+        for port in held.backend.target.services() {
+            if self.feeds.remove(&port.service, name) {
+                self.touched.push(port.service.clone());
+            }
+        }
+        held.users
+    }
+}

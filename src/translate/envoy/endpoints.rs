@@ -1,0 +1,134 @@
+//! A backend and the EndpointSlices in the index in; its cluster's endpoints out.
+
+use std::{
+    collections::BTreeMap,
+    net::{IpAddr, Ipv4Addr, SocketAddr},
+    sync::Arc,
+};
+
+use envoy_types::pb::envoy::config::{
+    core::v3::Locality,
+    endpoint::v3::{
+        ClusterLoadAssignment, Endpoint, LbEndpoint, LocalityLbEndpoints, endpoint::HealthCheckConfig,
+        lb_endpoint,
+    },
+};
+
+use super::{Resource, ResourceKind, canonical, proto};
+use crate::{
+    api::{Kind, ObjectRef, endpoint_slice::EndpointSlice},
+    translate::{
+        index::{Index, Referrer},
+        model::{Backend, BackendProtocol, ServicePort, Target, is_routable},
+    },
+};
+
+/// `None` for a cluster that finds its own endpoints. Only a `local` Envoy is given any on loopback.
+pub fn endpoints(cluster: &Arc<str>, backend: &Backend, index: &Index, local: bool) -> Option<Resource> {
+    let mut localities = match &backend.target {
+        Target::Dns { .. } => return None,
+        Target::Service(port) => vec![locality(index, port, backend, local)],
+        Target::Pool(members) => pool(members, |port| locality(index, port, backend, local)),
+    };
+    localities.retain(|locality| !locality.lb_endpoints.is_empty());
+    let assignment = ClusterLoadAssignment {
+        cluster_name: cluster.to_string(),
+        endpoints: localities,
+        ..Default::default()
+    };
+    Some(Resource::new(ResourceKind::Endpoints, cluster.clone(), canonical::encode(&assignment)))
+}
+
+/// A locality for each Service, by weight. Gateway API has the share of one that is invalid or has no endpoints
+/// dropped, so that goes to port 0, which no socket can have.
+fn pool(
+    members: &[(u32, Option<ServicePort>)],
+    locality: impl Fn(&ServicePort) -> LocalityLbEndpoints,
+) -> Vec<LocalityLbEndpoints> {
+    let mut shares: BTreeMap<String, (u32, LocalityLbEndpoints)> = BTreeMap::new();
+    for (weight, port) in members {
+        let named =
+            port.as_ref().map(|port| (format!("{}/{}", port.service, port.port_name), locality(port)));
+        let (name, endpoints) = named.filter(|(_, it)| !it.lb_endpoints.is_empty()).unwrap_or_else(|| {
+            let lb_endpoints = vec![endpoint(Ipv4Addr::LOCALHOST.to_string(), 0, None)];
+            ("dropped".to_owned(), LocalityLbEndpoints { lb_endpoints, ..Default::default() })
+        });
+        let (sum, _) = shares.entry(name).or_insert((0, endpoints));
+        *sum = sum.saturating_add(*weight);
+    }
+    let weighted = |(sub_zone, (weight, endpoints))| LocalityLbEndpoints {
+        locality: Some(Locality { sub_zone, ..Default::default() }),
+        load_balancing_weight: proto::count(weight),
+        ..endpoints
+    };
+    shares.into_iter().map(weighted).collect()
+}
+
+pub fn by_name(cluster: &str, host: &str, port: u16, probe: Option<u16>) -> ClusterLoadAssignment {
+    let locality =
+        LocalityLbEndpoints { lb_endpoints: vec![endpoint(host.into(), port, probe)], ..Default::default() };
+    ClusterLoadAssignment { cluster_name: cluster.into(), endpoints: vec![locality], ..Default::default() }
+}
+
+fn locality(index: &Index, port: &ServicePort, backend: &Backend, local: bool) -> LocalityLbEndpoints {
+    let is_granted = granted(index, port, backend.protocol);
+    // A grant may open one port alone, which is then probed in place of another.
+    let probe = |address| backend.probe_port().filter(|number| is_granted(address, *number));
+    let lb_endpoints = addresses(index, port, backend.protocol, local)
+        .map(|address| endpoint(address.ip().to_string(), address.port(), probe(address.ip())))
+        .collect();
+    LocalityLbEndpoints { lb_endpoints, ..Default::default() }
+}
+
+/// Whether the Service's namespace may use a port of one of its endpoints.
+fn granted(index: &Index, port: &ServicePort, protocol: BackendProtocol) -> impl Fn(IpAddr, u16) -> bool {
+    let referrer = Referrer { namespace: &port.service.namespace, kinds: protocol.grantees() };
+    let foreign = index.foreign_endpoints(&port.service);
+    move |address, number| {
+        foreign.is_none_or(|foreign| !foreign.contains(&address))
+            || index.refusal(referrer, address, Some(number)).is_none()
+    }
+}
+
+/// The best of the endpoints that the Service may have, sorted. Terminating ones count only if none is ready, and of a dual
+/// stack's two families only one, so that a pod is not counted twice.
+pub fn addresses(
+    index: &Index,
+    port: &ServicePort,
+    protocol: BackendProtocol,
+    local: bool,
+) -> impl Iterator<Item = SocketAddr> {
+    let is_granted = granted(index, port, protocol);
+    let allowed = |address: IpAddr| is_routable(address) || (local && address.is_loopback());
+    let mut ranked = Vec::new();
+    for slice in index.linked::<EndpointSlice>(&ObjectRef::new(Kind::Service, port.service.clone())) {
+        let number = slice.ports.iter().find(|each| each.name == port.port_name).and_then(|each| each.port);
+        let Some(number @ 1..) = number else { continue };
+        for endpoint in slice
+            .endpoints
+            .iter()
+            .filter(|endpoint| allowed(endpoint.address) && is_granted(endpoint.address, number))
+        {
+            let rank = (!endpoint.ready, endpoint.address.is_ipv6() != port.prefers_ipv6);
+            ranked.push((rank, SocketAddr::new(endpoint.address, number)));
+        }
+    }
+    ranked.sort_unstable();
+    ranked.dedup();
+    let best = ranked.first().map(|(rank, _)| *rank);
+    ranked.into_iter().take_while(move |(rank, _)| Some(*rank) == best).map(|(_, address)| address)
+}
+
+fn endpoint(host: String, port: u16, probe: Option<u16>) -> LbEndpoint {
+    let health_check_config =
+        probe.map(|port| HealthCheckConfig { port_value: port.into(), ..Default::default() });
+    let endpoint = Endpoint {
+        address: proto::address(proto::socket(host, port)),
+        health_check_config,
+        ..Default::default()
+    };
+    LbEndpoint {
+        host_identifier: Some(lb_endpoint::HostIdentifier::Endpoint(endpoint)),
+        ..Default::default()
+    }
+}

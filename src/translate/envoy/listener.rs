@@ -1,0 +1,195 @@
+//! The listeners of one port in; the one Envoy listener that they share out.
+
+use std::{
+    collections::BTreeSet,
+    net::{Ipv4Addr, Ipv6Addr},
+};
+
+use envoy_types::pb::{
+    envoy::{
+        config::{
+            core::v3::{SocketAddress, socket_address},
+            listener::v3::{
+                self as pb, Filter, FilterChain, FilterChainMatch, ListenerFilter, filter, listener_filter,
+            },
+        },
+        extensions::filters::{
+            listener::tls_inspector::v3::TlsInspector, network::connection_limit::v3::ConnectionLimit,
+        },
+    },
+    google::protobuf::{Any, UInt64Value},
+};
+
+use super::{
+    Resource, ResourceKind, canonical, client, connection_manager::connection_manager, proto, scope::Scope,
+    security, stream, tls,
+};
+use crate::{
+    base::key::{ListenerPort, Transport},
+    translate::model::{
+        Hostname, Listener, Protocol, Route, Termination,
+        hosts::{Owners, stream_routes},
+    },
+};
+
+const HTTP: &str = "envoy.filters.network.http_connection_manager";
+
+pub fn listener(scope: Scope, port: ListenerPort, container_port: u16, listeners: &[Listener]) -> Resource {
+    let name = scope.listener(port);
+    let mut listener = pb::Listener {
+        name: name.clone(),
+        stat_prefix: scope.stats(port),
+        address: proto::address(socket(scope, port.transport, container_port)),
+        ..Default::default()
+    };
+    let chains = |listener| Chains { scope, port, listener };
+    match listeners.iter().find(|each| each.protocol != Protocol::Closed).map(|each| (&each.protocol, each)) {
+        Some((Protocol::Udp, only)) => {
+            let proxy = stream::udp_proxy(scope, port, only);
+            listener.listener_filters = vec![listener_filter("envoy.filters.udp_listener.udp_proxy", proxy)];
+            listener.udp_listener_config = Some(Default::default());
+        }
+        Some((Protocol::Http, first)) => {
+            let chains = chains(first);
+            listener.filter_chains = vec![
+                chains.with(HTTP, connection_manager(scope, port, scope.routes(port, None), listeners, None)),
+            ];
+        }
+        Some((Protocol::Tcp, only)) => {
+            let route = only.routes.first().map(|route| &**route);
+            listener.filter_chains = security::by_source(route, chains(only).forward(route));
+        }
+        _ => {
+            let inspector = canonical::pack(&TlsInspector::default());
+            listener.listener_filters =
+                vec![listener_filter("envoy.filters.listener.tls_inspector", inspector)];
+            let owners = Owners::new(listeners);
+            listener.filter_chains =
+                listeners.iter().flat_map(|each| chains(each).by_server_name(&owners)).collect();
+            if listeners[0].hostname.is_any() && listeners[0].protocol == Protocol::TlsPassthrough {
+                listener.filter_chains.extend(dotted_names(&listener.filter_chains));
+            }
+        }
+    }
+    if port.transport == Transport::Tcp {
+        client::listener(&listeners[0].socket, &mut listener);
+        // With SO_REUSEPORT, two Envoys on one host would bind a port without an error and split its traffic.
+        // Envoy refuses UDP without it.
+        listener.enable_reuse_port = scope.options.host_network.then(|| proto::flag(false)).flatten();
+    }
+    Resource::new(ResourceKind::Listener, name, canonical::encode(&listener))
+}
+
+fn socket(scope: Scope, transport: Transport, port: u16) -> SocketAddress {
+    let any = if scope.options.ipv6 { Ipv6Addr::UNSPECIFIED.into() } else { Ipv4Addr::UNSPECIFIED.into() };
+    let host = scope.options.local.unwrap_or(any);
+    let protocol = match transport {
+        Transport::Tcp => socket_address::Protocol::Tcp,
+        Transport::Udp => socket_address::Protocol::Udp,
+    };
+    let ipv4_compat = host == Ipv6Addr::UNSPECIFIED;
+    SocketAddress { protocol: protocol.into(), ipv4_compat, ..proto::socket(host.to_string(), port) }
+}
+
+/// Envoy drains only the chains that an update changes, and closes a connection whose chain has no filter.
+struct Chains<'a> {
+    scope: Scope<'a>,
+    port: ListenerPort,
+    listener: &'a Listener,
+}
+
+impl Chains<'_> {
+    fn with(&self, name: &str, proxy: Any) -> FilterChain {
+        let mut limit = ConnectionLimit {
+            stat_prefix: self.scope.stats(self.port),
+            max_connections: Some(UInt64Value { value: self.scope.options.max_connections.into() }),
+            ..Default::default()
+        };
+        client::connection_limit(self.listener, &mut limit);
+        let filters = [("envoy.filters.network.connection_limit", canonical::pack(&limit)), (name, proxy)]
+            .map(|(name, config)| Filter {
+                name: name.into(),
+                config_type: Some(filter::ConfigType::TypedConfig(config)),
+            });
+        FilterChain { filters: filters.into(), ..Default::default() }
+    }
+
+    fn forward(&self, route: Option<&Route>) -> FilterChain {
+        let Some(route) = route else { return FilterChain::default() };
+        self.with(
+            "envoy.filters.network.tcp_proxy",
+            stream::tcp_proxy(self.scope, self.port, self.listener, route),
+        )
+    }
+
+    fn terminating(&self, chain: FilterChain, termination: &Termination, protocols: &[&str]) -> FilterChain {
+        let settings = self.listener.client.as_ref().map(|client| &client.tls);
+        let timeout = settings.and_then(|tls| tls.handshake_timeout).map(proto::duration);
+        FilterChain {
+            transport_socket: Some(tls::downstream(self.scope, termination, settings, protocols)),
+            transport_socket_connect_timeout: timeout.or(proto::seconds(15)),
+            ..chain
+        }
+    }
+
+    fn by_server_name(&self, owners: &Owners) -> Vec<FilterChain> {
+        let listener = self.listener;
+        if let Protocol::Https(termination) = &listener.protocol {
+            let routes = self.scope.routes(self.port, Some(&listener.hostname));
+            let manager = connection_manager(
+                self.scope,
+                self.port,
+                routes,
+                std::slice::from_ref(listener),
+                termination.clients.as_ref(),
+            );
+            let chain = self.terminating(self.with(HTTP, manager), termination, &["h2", "http/1.1"]);
+            return vec![named(&listener.hostname, chain)];
+        }
+        let chains = stream_routes(owners, listener).into_iter().flat_map(|(hostname, route)| {
+            let route = route.map(|route| &**route);
+            let chain = match &listener.protocol {
+                Protocol::TlsTerminate(termination) => {
+                    self.terminating(self.forward(route), termination, &[])
+                }
+                _ => self.forward(route),
+            };
+            security::by_source(route, named(hostname, chain))
+        });
+        chains.collect()
+    }
+}
+
+fn named(hostname: &Hostname, chain: FilterChain) -> FilterChain {
+    let server_names = if hostname.is_any() { Vec::new() } else { vec![hostname.to_string()] };
+    let filter_chain_match = Some(FilterChainMatch { server_names, ..Default::default() });
+    FilterChain { name: hostname.to_string(), filter_chain_match, ..chain }
+}
+
+/// Closes a connection for another chain's name with a dot at its end. The chain for every name would get it, and
+/// pass it to a backend that may read it without the dot.
+fn dotted_names(chains: &[FilterChain]) -> Option<FilterChain> {
+    let dotted = |chain: &FilterChain| -> Vec<_> {
+        chain
+            .filter_chain_match
+            .iter()
+            .flat_map(|it| &it.server_names)
+            .map(|name| format!("{name}."))
+            .collect()
+    };
+    let names: BTreeSet<_> = chains.iter().flat_map(dotted).collect();
+    let forwards_the_rest = chains.iter().any(|chain| dotted(chain).is_empty() && !chain.filters.is_empty());
+    (forwards_the_rest && !names.is_empty()).then(|| FilterChain {
+        name: "_dotted".into(),
+        filter_chain_match: Some(FilterChainMatch {
+            server_names: Vec::from_iter(names),
+            ..Default::default()
+        }),
+        ..Default::default()
+    })
+}
+
+pub fn listener_filter(name: &str, config: Any) -> ListenerFilter {
+    let config_type = Some(listener_filter::ConfigType::TypedConfig(config));
+    ListenerFilter { name: name.into(), config_type, ..Default::default() }
+}

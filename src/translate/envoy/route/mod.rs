@@ -1,0 +1,121 @@
+//! One match of an HTTPRoute or a GRPCRoute, with its rule, in; the Envoy routes that serve it out.
+
+pub mod aliases;
+pub mod cors;
+pub mod forward;
+pub mod headers;
+mod matcher;
+pub mod refusals;
+mod url;
+
+use std::ops::Range;
+
+use envoy_types::pb::envoy::config::route::v3::{self as pb, DirectResponseAction, route::Action};
+
+use super::{
+    policy::HOOKS,
+    proto,
+    scope::{Scope, stat_name},
+};
+use crate::translate::model::{
+    Route,
+    aliases::Aliases,
+    http::{Destination, Entry, Filters, Rule, Scheme, WHOLE},
+};
+
+/// How clients reach the listener, which a redirect must repeat.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Origin {
+    pub scheme: Scheme,
+    pub port: u16,
+}
+
+/// The requests of a rule that get the same filters.
+struct Branch<'a> {
+    filters: &'a Filters,
+    destinations: &'a [Destination],
+    /// Envoy draws one random number for each request, and compares it with every fraction that it meets.
+    /// The branch takes the requests whose number lies here.
+    draws: Range<u32>,
+}
+
+pub fn routes(scope: Scope, origin: Origin, route: &Route, entry: &Entry) -> Vec<pb::Route> {
+    let name = format!("{}/rule/{}", route.name, entry.rule.name);
+    let stat_prefix = if scope.options.telemetry.per_route_stats { stat_name(&name) } else { String::new() };
+    let mut routes = Vec::new();
+    for branch in branches(&entry.rule) {
+        let filters = branch.filters;
+        let edit = filters.redirect.as_ref().map_or(&filters.path_rewrite, |redirect| &redirect.path);
+        let aliases = aliases::on_route(&Aliases::of_rule(&entry.rule, filters).patterns());
+        for (path, edit) in url::paths(&entry.matcher.path, edit.as_ref()) {
+            let mut matcher = matcher::route_match(path, &entry.matcher, entry.rule.grpc);
+            if branch.draws.end < WHOLE {
+                matcher.runtime_fraction = proto::millionths(branch.draws.end);
+            }
+            let action = match &filters.redirect {
+                Some(redirect) => Action::Redirect(url::redirect(redirect, origin, edit)),
+                None if branch.destinations.is_empty() => respond(if entry.rule.grpc { 503 } else { 500 }),
+                None => Action::Route(forward::forward(scope, &entry.rule, &branch, edit)),
+            };
+            let (request_headers_to_add, request_headers_to_remove) =
+                headers::edits(&filters.request_headers);
+            let (response_headers_to_add, response_headers_to_remove) =
+                headers::edits(&filters.response_headers);
+            let cors = filters.cors.as_deref().map(cors::policy);
+            let aliases = aliases.clone().filter(|_| matches!(action, Action::Route(_)));
+            routes.push(pb::Route {
+                name: name.clone(),
+                stat_prefix: stat_prefix.clone(),
+                r#match: Some(matcher),
+                action: Some(action),
+                request_headers_to_add,
+                request_headers_to_remove,
+                response_headers_to_add,
+                response_headers_to_remove,
+                typed_per_filter_config: cors.into_iter().chain(aliases).collect(),
+                ..Default::default()
+            });
+        }
+    }
+    if !entry.rule.policies.is_empty() {
+        HOOKS.iter().for_each(|hooks| hooks.routes(scope, entry, &mut routes));
+    }
+    routes.extend(refusals::respelt(&name, entry));
+    routes
+}
+
+/// A route that answers every request with a status.
+pub fn catch_all(name: &str, status: u32) -> pb::Route {
+    let path_specifier = Some(pb::route_match::PathSpecifier::Prefix("/".into()));
+    let matcher = pb::RouteMatch { path_specifier, ..Default::default() };
+    pb::Route {
+        name: name.into(),
+        r#match: Some(matcher),
+        action: Some(respond(status)),
+        ..Default::default()
+    }
+}
+
+fn respond(status: u32) -> Action {
+    Action::DirectResponse(DirectResponseAction { status, ..Default::default() })
+}
+
+/// Envoy's weighted clusters cannot carry most filters, so backends that have their own get a route each.
+fn branches(rule: &Rule) -> Vec<Branch<'_>> {
+    if rule.destinations.iter().all(|destination| destination.filters.is_none()) {
+        return vec![Branch { filters: &rule.filters, destinations: &rule.destinations, draws: 0..WHOLE }];
+    }
+    let total: u64 = rule.destinations.iter().map(|destination| u64::from(destination.share.weight)).sum();
+    let bound = |weight: u64| (weight * u64::from(WHOLE) / total) as u32;
+    let mut before = 0;
+    let branches = rule.destinations.iter().map(|destination| {
+        let start = bound(before);
+        before += u64::from(destination.share.weight);
+        Branch {
+            filters: destination.filters.as_deref().unwrap_or(&rule.filters),
+            destinations: std::slice::from_ref(destination),
+            draws: start..bound(before),
+        }
+    });
+    branches.filter(|branch| !branch.draws.is_empty()).collect()
+}

@@ -1,0 +1,167 @@
+//! The filter in which one policy runs: its entry in a listener, its shared part, and each route's part.
+//!
+//! A `filter_chain` filter runs its shared filters and then the route's. A route's filter displaces the shared
+//! one of the same name, which is how a route does without one.
+
+use envoy_types::pb::{
+    envoy::{
+        config::{
+            common::mutation_rules::v3::{HeaderMutation as Edit, header_mutation},
+            core::v3::{ExtensionConfigSource, TypedExtensionConfig},
+        },
+        extensions::filters::{
+            http::{
+                api_key_auth::v3::ApiKeyAuth,
+                filter_chain::v3::{FilterChain, FilterChainConfig, FilterChainConfigPerRoute},
+                header_mutation::v3::{HeaderMutation, HeaderMutationPerRoute, Mutations},
+                set_metadata::v3::{Config as SetMetadata, Metadata},
+            },
+            network::http_connection_manager::v3::{HttpFilter, http_filter::ConfigType},
+        },
+    },
+    google::protobuf::{Any, Struct, Value, value},
+};
+use prost::Name;
+
+use super::{authorization, credentials, ext_auth, jwt};
+use crate::translate::{
+    envoy::{Resource, ResourceKind, canonical, proto, scope::Scope},
+    model::{policy::Applied, security::Security},
+};
+
+pub type Layer = Applied<Security>;
+
+/// The shared filters.
+const CLAIMS: &str = "claims";
+const JWT: &str = "jwt";
+const API_KEY: &str = "api-key";
+
+/// The namespace of the metadata in which checkpoints vouch for a request.
+const PASSED: &str = "berth.passed";
+
+/// An outer policy is done with a request before an inner one can set a header that it reads.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Checkpoint {
+    Enforced(usize),
+    Last,
+}
+
+impl Checkpoint {
+    fn label(self) -> String {
+        match self {
+            Self::Enforced(depth) => format!("enforced/{depth}"),
+            Self::Last => "security".into(),
+        }
+    }
+
+    /// Of the filter in a listener, and of its resource.
+    fn name(self, scope: Scope) -> String {
+        scope.name(self.label())
+    }
+
+    fn inner_name(self, part: &str) -> String {
+        format!("{}/{part}", self.label())
+    }
+
+    fn inner(self, part: &str, config: Any) -> TypedExtensionConfig {
+        TypedExtensionConfig { name: self.inner_name(part), typed_config: Some(config) }
+    }
+
+    /// No listener waits for the shared part, and most Gateways have none.
+    pub fn filter(self, scope: Scope) -> HttpFilter {
+        let source = ExtensionConfigSource {
+            config_source: proto::from_ads(),
+            default_config: Some(self.shared(None, false)),
+            apply_default_config_without_warming: true,
+            type_urls: vec![FilterChainConfig::type_url()],
+        };
+        let config_type = Some(ConfigType::ConfigDiscovery(source));
+        HttpFilter { name: self.name(scope), disabled: true, config_type, ..Default::default() }
+    }
+
+    /// The shared part, if any of the policies that run here needs one.
+    pub fn resource(self, scope: Scope, layers: &[&Layer]) -> Option<Resource> {
+        let (tokens, has_keys) =
+            (jwt::filter(scope, layers), layers.iter().any(|layer| layer.api_keys.is_some()));
+        (tokens.is_some() || has_keys).then(|| discovered(self.name(scope), self.shared(tokens, has_keys)))
+    }
+
+    fn shared(self, tokens: Option<Any>, has_keys: bool) -> Any {
+        let claims = tokens.is_some().then(|| self.inner(CLAIMS, nothing()));
+        let keys = has_keys.then(|| canonical::pack(&ApiKeyAuth::default()));
+        let checks = [(JWT, tokens), (API_KEY, keys)]
+            .map(|(part, config)| self.inner(part, config.unwrap_or_else(authorization::deny_all)));
+        let filters = claims.into_iter().chain(checks).collect();
+        canonical::pack(&FilterChainConfig { default_filter_chain: Some(FilterChain { filters }) })
+    }
+
+    /// Entries for a route's `typed_per_filter_config`. `before` must all have vouched for the request.
+    pub fn on_route(self, scope: Scope, layer: Option<&Layer>, before: &[Self]) -> Vec<(String, Any)> {
+        let (mut configs, mut filters) = (Vec::new(), Vec::new());
+        let mut run = |part, config| filters.push(self.inner(part, config));
+        let mut set = |part, config| configs.push((self.inner_name(part), config));
+        // Envoy takes no empty chain, so this is there even when it asks for nothing.
+        run("passed", authorization::require_metadata(PASSED, before.iter().map(|each| each.label())));
+        match layer.and_then(|layer| Some((layer, layer.jwt.as_ref()?))) {
+            Some((layer, tokens)) => {
+                let mutations = removing(tokens.claim_headers());
+                set(CLAIMS, canonical::pack(&HeaderMutationPerRoute { mutations }));
+                set(JWT, jwt::on_route(layer, tokens));
+            }
+            None => run(JWT, nothing()),
+        }
+        match layer.and_then(|layer| layer.api_keys.as_ref()) {
+            Some(keys) => set(API_KEY, credentials::api_keys(keys)),
+            None => run(API_KEY, nothing()),
+        }
+        if let Some(layer) = layer {
+            if let Some(basic) = &layer.basic {
+                run("basic", credentials::basic(basic));
+            }
+            if let Some(external) = &layer.external {
+                if let mutations @ Some(_) = removing(ext_auth::forgeable(layer, external)) {
+                    run("forged", canonical::pack(&HeaderMutation { mutations, ..Default::default() }));
+                }
+                run("external", ext_auth::filter(scope, external));
+                ext_auth::on_route(external).into_iter().for_each(|config| set("external", config));
+            }
+            if let Some(rules) = &layer.authorization {
+                run("authorization", authorization::filter(layer, rules));
+            }
+        }
+        if self != Self::Last {
+            run("vouch", self.vouch());
+        }
+        let chain = FilterChainConfigPerRoute { filter_chain: Some(FilterChain { filters }) };
+        configs.push((self.name(scope), canonical::pack(&chain)));
+        configs
+    }
+
+    fn vouch(self) -> Any {
+        let yes = Value { kind: Some(value::Kind::BoolValue(true)) };
+        let passed = Metadata {
+            metadata_namespace: PASSED.into(),
+            allow_overwrite: true,
+            value: Some(Struct { fields: [(self.label(), yes)].into() }),
+            typed_value: None,
+        };
+        canonical::pack(&SetMetadata { metadata: vec![passed], ..Default::default() })
+    }
+}
+
+/// A filter's configuration, as ECDS carries it.
+pub fn discovered(name: String, config: Any) -> Resource {
+    let config = TypedExtensionConfig { name: name.clone(), typed_config: Some(config) };
+    Resource::new(ResourceKind::Filter, name, canonical::encode(&config))
+}
+
+/// A filter that does nothing unless the route gives it something to do.
+fn nothing() -> Any {
+    canonical::pack(&HeaderMutation::default())
+}
+
+fn removing<'a>(headers: impl Iterator<Item = &'a String>) -> Option<Mutations> {
+    let remove = |name: &String| Edit { action: Some(header_mutation::Action::Remove(name.clone())) };
+    let request_mutations: Vec<_> = headers.map(remove).collect();
+    (!request_mutations.is_empty()).then(|| Mutations { request_mutations, ..Default::default() })
+}

@@ -1,0 +1,101 @@
+//! The SecurityPolicies of a Gateway's rules in; filters that never let a request pass unchecked out.
+//!
+//! Listeners, routes and filters reach Envoy apart, so every mixture of their versions must be safe. Each policy
+//! runs in a [`Checkpoint`]: one `filter_chain` filter, which is off until a route turns it on.
+//!
+//! - A route carries its own filters whole, so they cannot be out of step with it.
+//! - Envoy will not let a route carry the filters for tokens and API keys. These come by ECDS, which drains no
+//!   listener, and where one is missing a filter that denies stands in its place.
+//! - A route names its policy's exact edition of `jwt`, and Envoy denies when the filter has another.
+//!   During an edit the filter has both, by [`Resource::widened`].
+//! - Every listener has a checkpoint for each level at which a policy can be enforced, since an open connection
+//!   never gains a filter. Each vouches for the request, and the last denies unless all that the route names have.
+
+mod authorization;
+mod checkpoint;
+mod credentials;
+mod ext_auth;
+mod jwt;
+mod key_servers;
+mod sources;
+mod widen;
+
+use std::collections::BTreeMap;
+
+use envoy_types::pb::envoy::{
+    config::route::v3 as pb, extensions::filters::network::http_connection_manager::v3::HttpFilter,
+};
+pub use sources::by_source;
+
+use self::checkpoint::{Checkpoint, Layer};
+use super::{
+    Resource,
+    policy::{Hooks, Stage},
+    route::cors,
+    scope::Scope,
+};
+use crate::translate::model::{Listener, http::Entry, policy::Policies};
+
+/// A Gateway, a ListenerSet and a listener.
+const ENFORCING_LEVELS: usize = 3;
+
+pub struct Encoder;
+
+impl Hooks for Encoder {
+    fn http_filters(&self, scope: Scope, used: &[&Policies]) -> Vec<(Stage, HttpFilter)> {
+        let enforced = |policies: &&Policies| layers(policies).filter(|(_, layer)| layer.enforced).count();
+        let depth = used.iter().map(enforced).fold(ENFORCING_LEVELS, usize::max);
+        let all = (0..depth).map(Checkpoint::Enforced).chain([Checkpoint::Last]);
+        all.map(|checkpoint| (Stage::Authentication, checkpoint.filter(scope))).collect()
+    }
+
+    fn routes(&self, scope: Scope, entry: &Entry, routes: &mut Vec<pb::Route>) {
+        let policies = &entry.rule.policies;
+        let (mut configs, mut before, mut last) = (Vec::new(), Vec::new(), None);
+        for (checkpoint, layer) in layers(policies) {
+            if checkpoint == Checkpoint::Last {
+                last = Some(layer);
+            } else {
+                configs.extend(checkpoint.on_route(scope, Some(layer), &[]));
+                before.push(checkpoint);
+            }
+        }
+        if last.is_some() || !before.is_empty() {
+            configs.extend(Checkpoint::Last.on_route(scope, last, &before));
+        }
+        let cross_origin = (policies.security.iter())
+            .find_map(|layer| Some((layer.enforced, cors::policy(layer.cors.as_ref()?))));
+        for route in routes {
+            route.typed_per_filter_config.extend(configs.iter().cloned());
+            // A rule's own CORS filter is more specific than any policy, and yields only to an enforced one.
+            if let Some((enforced, (filter, config))) = &cross_origin
+                && (*enforced || !route.typed_per_filter_config.contains_key(filter))
+            {
+                route.typed_per_filter_config.insert(filter.clone(), config.clone());
+            }
+        }
+    }
+}
+
+/// The policies that can refuse a request, each with where it runs.
+fn layers(policies: &Policies) -> impl Iterator<Item = (Checkpoint, &Layer)> {
+    let guarding = policies.security.iter().filter(|layer| layer.guards()).enumerate();
+    guarding.map(|(depth, layer)| {
+        (if layer.enforced { Checkpoint::Enforced(depth) } else { Checkpoint::Last }, &**layer)
+    })
+}
+
+/// What the listeners of a Gateway share: the filters of its checkpoints, and the clusters for key URLs.
+pub fn resources<'a>(scope: Scope, listeners: impl Iterator<Item = &'a Listener>) -> Vec<Resource> {
+    let mut checkpoints: BTreeMap<Checkpoint, BTreeMap<&str, &Layer>> = BTreeMap::new();
+    for entry in listeners.flat_map(|listener| &listener.routes).flat_map(|route| route.entries()) {
+        for (checkpoint, layer) in layers(&entry.rule.policies) {
+            checkpoints.entry(checkpoint).or_default().insert(&layer.name, layer);
+        }
+    }
+    let tokens = checkpoints.values().flat_map(BTreeMap::values).filter_map(|layer| layer.jwt.as_ref());
+    let filters = checkpoints.iter().filter_map(|(checkpoint, layers)| {
+        checkpoint.resource(scope, &layers.values().copied().collect::<Vec<_>>())
+    });
+    key_servers::clusters(scope, tokens).into_iter().chain(filters).collect()
+}

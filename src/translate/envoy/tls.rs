@@ -1,0 +1,152 @@
+//! TLS towards clients and backends, and the secrets that it needs.
+//!
+//! Certificates and authorities travel through SDS, so a rotation changes no listener and no cluster.
+
+use envoy_types::pb::{
+    envoy::{
+        config::core::v3::{DataSource, TransportSocket, data_source, transport_socket},
+        extensions::transport_sockets::tls::v3::{
+            CertificateValidationContext, CommonTlsContext, DownstreamTlsContext, SdsSecretConfig, Secret,
+            SubjectAltNameMatcher, TlsCertificate, TlsParameters, UpstreamTlsContext,
+            common_tls_context::{CombinedCertificateValidationContext, ValidationContextType},
+            secret,
+            subject_alt_name_matcher::SanType,
+            tls_parameters::TlsProtocol,
+        },
+        r#type::matcher::v3::string_matcher::MatchPattern,
+    },
+    google::protobuf::Any,
+};
+
+use super::{Resource, ResourceKind, canonical, client, proto, scope::Scope};
+use crate::translate::model::{AltName, BackendTls, Certificate, Termination, Trust, client::Tls};
+
+/// Where the official Envoy images keep the system's authorities.
+const SYSTEM_AUTHORITIES: &str = "/etc/ssl/certs/ca-certificates.crt";
+
+/// `protocols` is what ALPN offers unless a policy's `settings` say otherwise.
+pub fn downstream(
+    scope: Scope,
+    termination: &Termination,
+    settings: Option<&Tls>,
+    protocols: &[&str],
+) -> TransportSocket {
+    let clients = termination.clients.as_ref();
+    let validation = clients.map(|clients| trusting(scope, &clients.trust, client::validation(clients)));
+    let mut common = CommonTlsContext {
+        alpn_protocols: protocols.iter().map(|name| (*name).to_owned()).collect(),
+        ..common(scope, &termination.certificates, validation)
+    };
+    settings.inspect(|settings| client::handshake(settings, &mut common));
+    socket(canonical::pack(&DownstreamTlsContext {
+        common_tls_context: Some(common),
+        require_client_certificate: clients.and_then(|clients| proto::flag(clients.required)),
+        ..Default::default()
+    }))
+}
+
+pub fn upstream(scope: Scope, tls: &BackendTls) -> TransportSocket {
+    let rules = CertificateValidationContext {
+        match_typed_subject_alt_names: tls.alt_names.iter().map(alt_name).collect(),
+        ..Default::default()
+    };
+    let validation = match &tls.trust {
+        Some(trust) => trusting(scope, trust, rules),
+        None => trusting_the_system(rules),
+    };
+    socket(canonical::pack(&UpstreamTlsContext {
+        common_tls_context: Some(common(
+            scope,
+            scope.options.client_certificate.as_slice(),
+            Some(validation),
+        )),
+        sni: tls.server_name.clone(),
+        ..Default::default()
+    }))
+}
+
+/// For a cluster that takes the server's name from each request. The Gateway's own certificate is not shown.
+pub fn public(scope: Scope) -> TransportSocket {
+    let common_tls_context = Some(common(scope, &[], Some(trusting_the_system(Default::default()))));
+    socket(canonical::pack(&UpstreamTlsContext { common_tls_context, ..Default::default() }))
+}
+
+fn trusting_the_system(rules: CertificateValidationContext) -> ValidationContextType {
+    let specifier = Some(data_source::Specifier::Filename(SYSTEM_AUTHORITIES.into()));
+    let trusted_ca = Some(DataSource { specifier, ..Default::default() });
+    ValidationContextType::ValidationContext(CertificateValidationContext { trusted_ca, ..rules })
+}
+
+fn alt_name(name: &AltName) -> SubjectAltNameMatcher {
+    let (r#type, pattern) = match name {
+        AltName::Dns(name) => match name.strip_prefix('*') {
+            Some(suffix) => (SanType::Dns, MatchPattern::Suffix(suffix.to_owned())),
+            None => (SanType::Dns, MatchPattern::Exact(name.clone())),
+        },
+        AltName::Uri(uri) => (SanType::Uri, MatchPattern::Exact(uri.clone())),
+    };
+    SubjectAltNameMatcher {
+        san_type: r#type.into(),
+        matcher: Some(proto::pattern(pattern)),
+        ..Default::default()
+    }
+}
+
+fn common(
+    scope: Scope,
+    certificates: &[Certificate],
+    validation: Option<ValidationContextType>,
+) -> CommonTlsContext {
+    CommonTlsContext {
+        tls_params: Some(TlsParameters {
+            tls_minimum_protocol_version: TlsProtocol::TlSv12.into(),
+            tls_maximum_protocol_version: TlsProtocol::TlSv13.into(),
+            ..Default::default()
+        }),
+        tls_certificate_sds_secret_configs: certificates
+            .iter()
+            .map(|each| sds(scope.certificate(each)))
+            .collect(),
+        validation_context_type: validation,
+        ..Default::default()
+    }
+}
+
+fn trusting(scope: Scope, trust: &Trust, rules: CertificateValidationContext) -> ValidationContextType {
+    ValidationContextType::CombinedValidationContext(CombinedCertificateValidationContext {
+        default_validation_context: Some(rules),
+        validation_context_sds_secret_config: Some(sds(scope.trust(trust))),
+        ..Default::default()
+    })
+}
+
+fn sds(name: String) -> SdsSecretConfig {
+    SdsSecretConfig { name, sds_config: proto::from_ads() }
+}
+
+fn socket(context: Any) -> TransportSocket {
+    TransportSocket {
+        name: "envoy.transport_sockets.tls".into(),
+        config_type: Some(transport_socket::ConfigType::TypedConfig(context)),
+    }
+}
+
+pub fn certificate_secret(name: &str, certificate: &Certificate) -> Resource {
+    let pair = TlsCertificate {
+        certificate_chain: Some(proto::inline(&certificate.pair.chain)),
+        private_key: Some(proto::inline(&certificate.pair.key)),
+        ..Default::default()
+    };
+    resource(name, secret::Type::TlsCertificate(pair))
+}
+
+pub fn trust_secret(name: &str, trust: &Trust) -> Resource {
+    let context =
+        CertificateValidationContext { trusted_ca: Some(proto::inline(&trust.pem)), ..Default::default() };
+    resource(name, secret::Type::ValidationContext(context))
+}
+
+fn resource(name: &str, r#type: secret::Type) -> Resource {
+    let secret = Secret { name: name.into(), r#type: Some(r#type) };
+    Resource::new(ResourceKind::Secret, name, canonical::encode(&secret))
+}

@@ -1,0 +1,93 @@
+//! The choice of an endpoint.
+
+use envoy_types::pb::{
+    envoy::{
+        config::{
+            cluster::v3::{
+                Cluster,
+                cluster::{
+                    LbConfig, LbPolicy, LeastRequestLbConfig, MaglevLbConfig, RoundRobinLbConfig,
+                    SlowStartConfig,
+                },
+            },
+            route::v3::route_action::{
+                HashPolicy,
+                hash_policy::{
+                    ConnectionProperties, Cookie, CookieAttribute, Header, PolicySpecifier, QueryParameter,
+                },
+            },
+        },
+        extensions::filters::udp::udp_proxy::v3::udp_proxy_config as udp,
+        r#type::v3 as tcp,
+    },
+    google::protobuf::UInt64Value,
+};
+
+use crate::translate::{
+    envoy::proto,
+    model::traffic::{Balancer, HashKey, Upstream},
+};
+
+pub fn apply(balancer: &Balancer, cluster: &mut Cluster) {
+    let slowly = |window| {
+        Some(SlowStartConfig { slow_start_window: Some(proto::duration(window)), ..Default::default() })
+    };
+    let (policy, config) = match balancer {
+        Balancer::RoundRobin { slow_start } => {
+            let config = |window| {
+                LbConfig::RoundRobinLbConfig(RoundRobinLbConfig { slow_start_config: slowly(window) })
+            };
+            (LbPolicy::RoundRobin, slow_start.map(config))
+        }
+        Balancer::LeastRequest { slow_start } => {
+            let config =
+                |window| LeastRequestLbConfig { slow_start_config: slowly(window), ..Default::default() };
+            (LbPolicy::LeastRequest, slow_start.map(config).map(LbConfig::LeastRequestLbConfig))
+        }
+        Balancer::Random => (LbPolicy::Random, None),
+        Balancer::Hash { table, .. } => {
+            let table_size = Some(UInt64Value { value: (*table).into() });
+            (LbPolicy::Maglev, Some(LbConfig::MaglevLbConfig(MaglevLbConfig { table_size })))
+        }
+    };
+    (cluster.lb_policy, cluster.lb_config) = (policy.into(), config);
+}
+
+pub fn hash_policies(upstream: &Upstream) -> Vec<HashPolicy> {
+    let Some(Balancer::Hash { keys, .. }) = &upstream.balancer else { return Vec::new() };
+    keys.iter().map(|key| HashPolicy { policy_specifier: Some(specifier(key)), terminal: false }).collect()
+}
+
+fn specifier(key: &HashKey) -> PolicySpecifier {
+    match key {
+        HashKey::Source => PolicySpecifier::ConnectionProperties(ConnectionProperties { source_ip: true }),
+        HashKey::Header(name) => {
+            PolicySpecifier::Header(Header { header_name: name.clone(), regex_rewrite: None })
+        }
+        HashKey::Query(name) => PolicySpecifier::QueryParameter(QueryParameter { name: name.clone() }),
+        HashKey::Cookie { name, ttl, attributes } => {
+            // With no path, a browser would keep a cookie, and so an endpoint, for each directory.
+            let has_path = attributes.iter().any(|(name, _)| name.eq_ignore_ascii_case("path"));
+            let attribute = |(name, value): &(String, String)| CookieAttribute {
+                name: name.clone(),
+                value: value.clone(),
+            };
+            PolicySpecifier::Cookie(Cookie {
+                name: name.clone(),
+                ttl: ttl.map(proto::duration),
+                path: if has_path { String::new() } else { "/".into() },
+                attributes: attributes.iter().map(attribute).collect(),
+            })
+        }
+    }
+}
+
+pub fn tcp_source() -> tcp::HashPolicy {
+    tcp::HashPolicy {
+        policy_specifier: Some(tcp::hash_policy::PolicySpecifier::SourceIp(Default::default())),
+    }
+}
+
+pub fn udp_source() -> udp::HashPolicy {
+    udp::HashPolicy { policy_specifier: Some(udp::hash_policy::PolicySpecifier::SourceIp(true)) }
+}

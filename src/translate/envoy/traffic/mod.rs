@@ -1,0 +1,116 @@
+//! A BackendTrafficPolicy's model in; its part of Envoy's resources out.
+//!
+//! Every connection manager has the same filters, which do nothing by themselves. A route turns one on by carrying its settings, so
+//! no policy changes a listener.
+
+mod balancer;
+mod circuit_breaker;
+mod compressor;
+mod connection;
+mod fault;
+mod health_check;
+pub(super) mod large_bodies;
+mod predicate;
+mod rate_limit;
+mod request_buffer;
+pub(super) mod request_limit;
+mod response_override;
+mod retry;
+
+use envoy_types::pb::{
+    envoy::{
+        config::{cluster::v3::Cluster, route::v3 as pb},
+        extensions::filters::{
+            network::{http_connection_manager::v3::HttpFilter, tcp_proxy::v3::TcpProxy},
+            udp::udp_proxy::v3::UdpProxyConfig,
+        },
+    },
+    google::protobuf::Any,
+};
+
+use super::{
+    connection_manager::filter,
+    policy::{Hooks, Stage},
+    scope::Scope,
+};
+use crate::translate::model::{Backend, BackendProtocol, Route, http::Entry, policy::Policies};
+
+/// A filter's name, and its settings for a connection manager or for a route.
+type Settings = (&'static str, Any);
+
+pub struct Encoder;
+
+impl Hooks for Encoder {
+    fn http_filters(&self, scope: Scope, _: &[&Policies]) -> Vec<(Stage, HttpFilter)> {
+        let filters = compressor::filters().map(|each| (Stage::Response, each)).into_iter().chain([
+            (Stage::Response, response_override::filter()),
+            (Stage::RateLimit, rate_limit::filter()),
+            (Stage::Fault, fault::filter()),
+            (Stage::Buffer, request_buffer::filter()),
+        ]);
+        filters
+            .map(|(stage, (name, config))| (stage, HttpFilter { disabled: true, ..filter(name, config) }))
+            .chain(
+                [request_limit::filter, large_bodies::filter]
+                    .map(|filter| (Stage::Budget, filter(scope.gateway))),
+            )
+            .collect()
+    }
+
+    fn routes(&self, scope: Scope, entry: &Entry, routes: &mut Vec<pb::Route>) {
+        let rule = &entry.rule;
+        if rule.policies.large_body().is_some() {
+            for route in routes.iter_mut() {
+                route.typed_per_filter_config.extend([large_bodies::for_route(scope.gateway)]);
+            }
+        }
+        let Some(traffic) = &rule.policies.traffic else { return };
+        let filters = [
+            response_override::for_route(&traffic.overrides),
+            rate_limit::for_route(scope, &traffic.rate_limits),
+            fault::for_route(traffic),
+            traffic.request_buffer.map(request_buffer::for_route),
+        ];
+        let filters: Vec<_> = filters
+            .into_iter()
+            .flatten()
+            .chain(traffic.encodings.iter().map(compressor::for_route))
+            .collect();
+        for route in routes {
+            route
+                .typed_per_filter_config
+                .extend(filters.iter().map(|(name, config)| (name.to_string(), config.clone())));
+            if let Some(pb::route::Action::Route(action)) = &mut route.action {
+                retry::apply(traffic, rule, action);
+                action.hash_policy = balancer::hash_policies(&traffic.upstream);
+                if traffic.request_buffer.is_some() {
+                    request_buffer::refuse_upgrades(action);
+                }
+            }
+        }
+    }
+
+    fn cluster(&self, scope: Scope, backend: &Backend, cluster: &mut Cluster) {
+        let Some(traffic) = &backend.traffic else { return };
+        let upstream = &traffic.upstream;
+        upstream.balancer.iter().for_each(|balancer| balancer::apply(balancer, cluster));
+        if backend.protocol != BackendProtocol::Udp {
+            circuit_breaker::apply(&upstream.breaker, scope.options.max_connections, cluster);
+            health_check::apply(upstream, backend, cluster);
+            connection::apply(upstream, backend.protocol, cluster);
+        }
+    }
+
+    /// Only a hash balancer reads the hash, so a change of balancer leaves the listener as it is.
+    fn tcp_proxy(&self, _: Scope, route: &Route, proxy: &mut TcpProxy) {
+        if route.backends.iter().any(|backend| backend.traffic.is_some()) {
+            proxy.hash_policy = vec![balancer::tcp_source()];
+        }
+    }
+
+    fn udp_proxy(&self, _: Scope, route: &Route, proxy: &mut UdpProxyConfig) {
+        if route.backends.iter().any(|backend| backend.traffic.is_some()) {
+            proxy.hash_policies = vec![balancer::udp_source()];
+        }
+    }
+}

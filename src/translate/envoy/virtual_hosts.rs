@@ -1,0 +1,152 @@
+//! One listener's routes in; its virtual hosts, as part of an encoded route configuration, out.
+//!
+//! Protobuf lets the encoded items of a repeated field be joined as they are. So a route is encoded only when it
+//! changes, and a virtual host that no changed route concerns is copied from the last configuration.
+
+use std::{ops::Range, sync::Arc};
+
+use ahash::HashSet;
+
+use super::{
+    canonical,
+    memo::Memo,
+    route::{self, Origin, refusals},
+    scope::{Scope, stat_name},
+};
+use crate::{
+    base::key::ListenerPort,
+    translate::model::{
+        Hostname, Listener, Route,
+        hosts::{Matches, Owners},
+    },
+};
+
+/// The numbers of the fields `RouteConfiguration.virtual_hosts`, and `VirtualHost.name`, `domains` and `routes`.
+pub const VIRTUAL_HOSTS: u32 = 2;
+const NAME: u32 = 1;
+const DOMAINS: u32 = 2;
+const ROUTES: u32 = 3;
+
+/// Each changed hostname is compared with every other. Past this many, making all hosts again is quicker.
+const MOST_STALE: usize = 16;
+
+/// The encoded Envoy routes of each entry of a route, by the route's address, which the `Arc` keeps taken.
+pub type EncodedRoutes = Memo<(usize, Origin), (Arc<Route>, Entries)>;
+type Entries = Arc<[Vec<u8>]>;
+
+/// What a listener's hosts are made with.
+pub struct Context<'a> {
+    pub scope: Scope<'a>,
+    pub origin: Origin,
+    pub owners: &'a Owners<'a>,
+    pub memo: &'a mut EncodedRoutes,
+}
+
+impl Context<'_> {
+    fn entries(&mut self, route: &Arc<Route>) -> &Entries {
+        let (scope, origin) = (self.scope, self.origin);
+        &self.memo.get((address(route), origin), || (route.clone(), encode(scope, origin, route))).1
+    }
+}
+
+/// Holds only while the hostnames of the port's listeners stay the same.
+#[derive(Debug, Default)]
+pub struct VirtualHosts {
+    /// The addresses of the routes that the hosts were made of. The memo keeps them taken until the next build ends.
+    routes: Vec<usize>,
+    /// Sorted, each with where it is in the last configuration.
+    hosts: Vec<(Hostname, Range<usize>)>,
+}
+
+impl VirtualHosts {
+    /// Takes note of the listener's routes. Returns hostnames that cover every host that has to be made again.
+    pub fn stale(&mut self, listener: &Listener, context: &mut Context) -> Vec<Hostname> {
+        for route in &listener.routes {
+            context.entries(route);
+        }
+        let before = std::mem::replace(&mut self.routes, listener.routes.iter().map(address).collect());
+        let same = |(old, new): &(&usize, &usize)| old == new;
+        let head = before.iter().zip(&self.routes).take_while(same).count();
+        let tail = before[head..].iter().rev().zip(self.routes[head..].iter().rev()).take_while(same).count();
+        let middle =
+            |all: &[usize]| -> HashSet<usize> { all[head..all.len() - tail].iter().copied().collect() };
+        let (old, new) = (middle(&before), middle(&self.routes));
+        let changed = old.symmetric_difference(&new).map(|address| {
+            let (route, _) =
+                context.memo.held(&(*address, context.origin)).expect("this build or the last used it");
+            &route.hostnames
+        });
+        let stale: Vec<Hostname> = changed.flatten().take(MOST_STALE + 1).cloned().collect();
+        if self.hosts.is_empty() || stale.len() > MOST_STALE { vec![Hostname::default()] } else { stale }
+    }
+
+    /// Appends the hosts to `table`. `last` is the configuration to which they were last appended.
+    pub fn append(
+        &mut self,
+        listener: &Listener,
+        stale: &[Hostname],
+        context: &mut Context,
+        last: &[u8],
+        table: &mut Vec<u8>,
+    ) {
+        let is_stale = |hostname: &Hostname| stale.iter().any(|stale| stale.covers(hostname));
+        let overlaps = |hostname: &Hostname| stale.iter().any(|stale| stale.intersect(hostname).is_some());
+        let routes = listener.routes.iter().filter(|route| route.hostnames.iter().any(overlaps));
+        let listener = listener.with_routes(routes.cloned().collect());
+        let encoded: Vec<Entries> =
+            listener.routes.iter().map(|route| context.entries(route).clone()).collect();
+        let matches = Matches::new(&listener);
+        let prefix = context.scope.virtual_host(ListenerPort::tcp(context.origin.port), "");
+
+        let [ambiguous_host, ambiguous_path] =
+            [refusals::ambiguous_host(), refusals::ambiguous_path()].map(|route| canonical::encode(&route));
+
+        let mut kept = std::mem::take(&mut self.hosts);
+        kept.retain(|(hostname, _)| !is_stale(hostname));
+        let mut fresh = context.owners.hostnames(&listener);
+        fresh.retain(|hostname| is_stale(hostname));
+        self.hosts.reserve_exact(kept.len() + fresh.len());
+        let (mut kept, mut host) = (kept.into_iter().peekable(), Vec::new());
+        for next in fresh.into_iter().map(Some).chain([None]) {
+            while let Some((hostname, range)) =
+                kept.next_if(|(hostname, _)| next.is_none_or(|next| hostname < next))
+            {
+                self.hosts.push((hostname, table.len()..table.len() + range.len()));
+                table.extend_from_slice(&last[range]);
+            }
+            let Some(hostname) = next else { break };
+            let (domain, start) = (hostname.to_string(), table.len());
+            host.clear();
+            canonical::append(&mut host, NAME, [&*prefix, &stat_name(&domain)].concat().as_bytes());
+            canonical::append(&mut host, DOMAINS, domain.as_bytes());
+            if !hostname.is_precise() && matches.of(hostname).next().is_some() {
+                canonical::append(&mut host, ROUTES, &ambiguous_host);
+            }
+            if matches.of(hostname).any(|at| listener.routes[at.route].entries()[at.entry].rule.may_refuse())
+            {
+                canonical::append(&mut host, ROUTES, &ambiguous_path);
+            }
+            for position in matches.of(hostname) {
+                host.extend_from_slice(&encoded[position.route][position.entry]);
+            }
+            canonical::append(table, VIRTUAL_HOSTS, &host);
+            self.hosts.push((hostname.clone(), start..table.len()));
+        }
+    }
+}
+
+fn address(route: &Arc<Route>) -> usize {
+    Arc::as_ptr(route).addr()
+}
+
+fn encode(scope: Scope, origin: Origin, route: &Route) -> Entries {
+    let entries = route.entries().iter().map(|entry| {
+        let mut bytes = Vec::new();
+        for each in route::routes(scope, origin, route, entry) {
+            canonical::append(&mut bytes, ROUTES, &canonical::encode(&each));
+        }
+        bytes.shrink_to_fit();
+        bytes
+    });
+    entries.collect()
+}

@@ -1,0 +1,120 @@
+//! Where traffic is sent.
+
+use std::{net::IpAddr, sync::Arc};
+
+use super::{Trust, client::Relay, policy::Applied, traffic::Traffic};
+use crate::{api::Kind, base::key::ObjectKey, translate::parameters::Collector};
+
+/// Backends of one name are equal, and share a cluster within a Gateway.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Backend {
+    pub name: Arc<str>,
+    pub protocol: BackendProtocol,
+    pub target: Target,
+    pub tls: Option<BackendTls>,
+    /// What its listener keeps of an HTTP/1 message.
+    pub relay: Relay,
+    /// A policy that shapes its cluster.
+    pub traffic: Option<Arc<Applied<Traffic>>>,
+}
+
+impl Backend {
+    /// Where its health checks go, if not where its traffic does.
+    pub fn probe_port(&self) -> Option<u16> {
+        self.traffic.as_ref()?.upstream.active.as_ref()?.port
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum BackendProtocol {
+    Http1,
+    Http2,
+    Tcp,
+    Udp,
+}
+
+impl BackendProtocol {
+    /// A ReferenceGrant from any of these kinds opens its addresses to a backend of this protocol. Routes of two kinds
+    /// can share a cluster, so it cannot go by the route.
+    pub fn grantees(self) -> &'static [Kind] {
+        match self {
+            Self::Http1 => &[Kind::EndpointSlice, Kind::HttpRoute],
+            Self::Http2 => &[Kind::EndpointSlice, Kind::HttpRoute, Kind::GrpcRoute],
+            Self::Tcp => &[Kind::EndpointSlice, Kind::TcpRoute, Kind::TlsRoute],
+            Self::Udp => &[Kind::EndpointSlice, Kind::UdpRoute],
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Target {
+    Service(ServicePort),
+    /// Several Services behind one cluster, by weight, for a proxy that cannot weigh clusters. `None` is an invalid one.
+    Pool(Vec<(u32, Option<ServicePort>)>),
+    Dns {
+        host: String,
+        port: u16,
+        /// Whether the search domains of Envoy's pod apply. They would lead a tenant's name into the cluster.
+        searches: bool,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ServicePort {
+    pub service: ObjectKey,
+    pub port_name: Box<str>,
+    pub prefers_ipv6: bool,
+    /// See [`crate::translate::index::Index::endpoint_bound`].
+    pub endpoints: usize,
+}
+
+impl Target {
+    /// The Services whose endpoints it needs.
+    pub fn services(&self) -> Vec<&ServicePort> {
+        match self {
+            Self::Service(port) => vec![port],
+            Self::Pool(members) => members.iter().filter_map(|(_, port)| port.as_ref()).collect(),
+            Self::Dns { .. } => Vec::new(),
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct BackendTls {
+    pub server_name: String,
+    /// At least one, of which the backend's certificate must have any.
+    pub alt_names: Vec<AltName>,
+    /// `None` for the authorities of Envoy's own system.
+    pub trust: Option<Trust>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum AltName {
+    Dns(String),
+    Uri(String),
+}
+
+/// One backend's share of a rule's traffic.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Weighted {
+    /// Above zero.
+    pub weight: u32,
+    /// `None` for an invalid backend, whose share is refused.
+    pub backend: Option<Arc<Backend>>,
+}
+
+/// It depends on nothing that is looked up, so no listener changes with the collector's Service.
+pub fn collector_name(collector: &Collector, is_grpc: bool) -> String {
+    format!("{}/{collector}", if is_grpc { "otlp" } else { "zipkin" })
+}
+
+/// Whether a tenant may have Envoy connect to the address. Those that lead to Envoy's own host, or to a
+/// cloud's metadata service on its link, are no tenant's.
+pub fn is_routable(address: IpAddr) -> bool {
+    let address = address.to_canonical();
+    let local = match address {
+        IpAddr::V4(v4) => v4.is_link_local() || v4.is_broadcast() || v4.octets()[0] == 0,
+        IpAddr::V6(v6) => v6.is_unicast_link_local() || v6.is_unspecified(),
+    };
+    !(local || address.is_loopback() || address.is_multicast())
+}

@@ -1,0 +1,245 @@
+//! The rules of HTTPRoutes and GRPCRoutes.
+
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use super::{Backend, Weighted, policy::Policies};
+
+/// Envoy rejects a regex whose RE2 program is larger.
+pub const RE2_MAX_PROGRAM_SIZE: u32 = 32_768;
+
+/// Fractions are in millionths.
+pub const WHOLE: u32 = 1_000_000;
+
+/// One match, and the rule that it leads to.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Entry {
+    pub matcher: Match,
+    pub rank: Rank,
+    pub rule: Arc<Rule>,
+}
+
+/// Precedence among the matches of one hostname: the greater comes first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Rank {
+    Http {
+        path: PathRank,
+        method: bool,
+        headers: usize,
+        query: usize,
+    },
+    /// These match only gRPC requests, so they can come before every HTTPRoute's.
+    Grpc {
+        service: usize,
+        method: usize,
+        headers: usize,
+    },
+}
+
+/// Each with the number of characters, where that matters.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum PathRank {
+    Prefix(usize),
+    Regex(usize),
+    Exact,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Match {
+    pub path: Path,
+    pub method: Option<String>,
+    pub headers: Vec<(String, Text)>,
+    pub query: Vec<(String, Text)>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Path {
+    Exact(String),
+    /// Whole segments, with no slash at the end: empty for every path.
+    Prefix(String),
+    Regex(Regex),
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Text {
+    Exact(String),
+    Regex(Regex),
+}
+
+impl Match {
+    pub fn regexes(&self) -> impl Iterator<Item = &Regex> {
+        let path = if let Path::Regex(pattern) = &self.path { Some(pattern) } else { None };
+        path.into_iter().chain(self.headers.iter().chain(&self.query).filter_map(|(_, text)| text.regex()))
+    }
+}
+
+impl Text {
+    pub fn regex(&self) -> Option<&Regex> {
+        if let Self::Regex(pattern) = self { Some(pattern) } else { None }
+    }
+}
+
+/// Valid in RE2. It must match the whole of a text.
+#[derive(Debug, Clone)]
+pub struct Regex {
+    pub pattern: String,
+    /// An estimate of the instructions that it compiles to.
+    pub size: usize,
+    /// Its characters and classes, with repetitions written out.
+    pub atoms: usize,
+    /// Filled in when it is first asked for, since that takes time.
+    pub work: Arc<OnceLock<RegexWork>>,
+}
+
+impl PartialEq for Regex {
+    fn eq(&self, other: &Self) -> bool {
+        self.pattern == other.pattern
+    }
+}
+
+/// The most that a pattern costs an Envoy. Times are in nanoseconds.
+#[derive(Debug, Clone)]
+pub struct RegexWork {
+    /// What every text that it reads far into starts with.
+    pub prefix: Box<[u8]>,
+    /// The most bytes that it reads, if there is a bound.
+    pub longest: Option<usize>,
+    pub per_byte: usize,
+    /// The time to build all of its automaton, and the bytes that this then takes.
+    pub build: usize,
+    pub memory: usize,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Rule {
+    /// Its own name, or else its position. It names no resource.
+    pub name: String,
+    /// In `spec.rules`.
+    pub position: usize,
+    pub grpc: bool,
+    /// It only keeps the requests of a guarded rule that is not served from broader rules. With how their paths start.
+    pub placeholder: Option<Box<str>>,
+    /// It is closed because a guarded rule has no room for a placeholder, so it must cost no more than it did.
+    pub closed_for_another: bool,
+    pub filters: Filters,
+    /// With none, and no redirect, the rule answers with an error.
+    pub destinations: Vec<Destination>,
+    /// Zero is no limit, whatever a policy sets.
+    pub request_timeout: Option<Duration>,
+    pub backend_timeout: Option<Duration>,
+    pub retry: Option<Box<Retry>>,
+    pub policies: Policies,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Destination {
+    pub share: Weighted,
+    /// The rule's filters followed by the backend's, if it has any of its own.
+    pub filters: Option<Box<Filters>>,
+}
+
+impl Rule {
+    pub fn backends(&self) -> impl Iterator<Item = &Arc<Backend>> {
+        let own = self.destinations.iter().filter_map(|destination| destination.filters.as_deref());
+        let mirrors = own.chain([&self.filters]).flat_map(|filters| &filters.mirrors);
+        let shares = self.destinations.iter().filter_map(|destination| destination.share.backend.as_ref());
+        shares.chain(mirrors.map(|mirror| &mirror.backend))
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Filters {
+    /// In the order in which they apply.
+    pub request_headers: Vec<HeaderEdit>,
+    pub response_headers: Vec<HeaderEdit>,
+    pub redirect: Option<Box<Redirect>>,
+    pub host_rewrite: Option<String>,
+    pub path_rewrite: Option<PathEdit>,
+    pub mirrors: Vec<Mirror>,
+    pub cors: Option<Box<Cors>>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct HeaderEdit {
+    /// In lower case.
+    pub name: String,
+    pub action: HeaderAction,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum HeaderAction {
+    Set(String),
+    Add(String),
+    Remove,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum PathEdit {
+    Full(String),
+    /// Replaces a [`Path::Prefix`], and has the same form.
+    Prefix(String),
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Redirect {
+    pub scheme: Option<Scheme>,
+    pub hostname: Option<String>,
+    pub port: Option<u16>,
+    pub path: Option<PathEdit>,
+    /// 301, 302, 303, 307 or 308.
+    pub status: u16,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Scheme {
+    Http,
+    Https,
+}
+
+impl Scheme {
+    pub fn parse(text: &str) -> Option<Self> {
+        [Self::Http, Self::Https].into_iter().find(|scheme| scheme.as_str() == text)
+    }
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Http => "http",
+            Self::Https => "https",
+        }
+    }
+
+    pub fn default_port(self) -> u16 {
+        match self {
+            Self::Http => 80,
+            Self::Https => 443,
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Mirror {
+    pub backend: Arc<Backend>,
+    /// Above zero, and at most [`WHOLE`].
+    pub fraction: u32,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Cors {
+    pub origins: Vec<Text>,
+    pub credentials: bool,
+    /// Each of these is the value of a header.
+    pub methods: String,
+    pub headers: String,
+    pub expose: String,
+    pub max_age: u32,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Retry {
+    /// Above zero.
+    pub attempts: u32,
+    pub codes: Vec<u32>,
+    pub backoff: Option<Duration>,
+}

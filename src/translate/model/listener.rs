@@ -1,0 +1,94 @@
+//! A listener, and how it ends TLS.
+
+use std::sync::Arc;
+
+use super::{
+    Hostname, Route,
+    client::{Client, Socket},
+    policy::{Applied, Policies, TextMatch},
+};
+use crate::{api::certificate::KeyPair, base::key::ObjectKey};
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Listener {
+    pub hostname: Hostname,
+    pub protocol: Protocol,
+    /// Oldest first.
+    pub routes: Vec<Arc<Route>>,
+    /// What a route without policies of its own has here.
+    pub policies: Policies,
+    /// The same for all the HTTP listeners of a port.
+    pub client: Option<Arc<Applied<Client>>>,
+    /// The same for all the listeners of a port, whatever their own policies ask for.
+    pub socket: Socket,
+}
+
+impl Listener {
+    pub(crate) fn with_routes(&self, routes: Vec<Arc<Route>>) -> Self {
+        let Self { hostname, protocol, policies, client, socket, routes: _ } = self;
+        let (hostname, protocol, policies) = (hostname.clone(), protocol.clone(), policies.clone());
+        Self { hostname, protocol, routes, policies, client: client.clone(), socket: *socket }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Protocol {
+    Http,
+    Https(Termination),
+    TlsTerminate(Termination),
+    TlsPassthrough,
+    Tcp,
+    Udp,
+    /// An invalid listener. It serves nothing, and keeps a broader listener from answering in its name.
+    Closed,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Termination {
+    /// At least one.
+    pub certificates: Vec<Certificate>,
+    pub clients: Option<ClientValidation>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Certificate {
+    pub secret: ObjectKey,
+    pub pair: KeyPair,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct ClientValidation {
+    pub trust: Trust,
+    /// A client without a certificate is refused.
+    pub required: bool,
+    /// A client with an untrusted certificate is refused.
+    pub verified: bool,
+    pub accepts_expired: bool,
+    /// If there are any hashes, a certificate must match one. Those of keys are in base64, the others in hex.
+    pub key_hashes: Vec<String>,
+    pub certificate_hashes: Vec<String>,
+    /// If there are any, a certificate must match one.
+    pub alt_names: Vec<(NameKind, TextMatch)>,
+}
+
+impl ClientValidation {
+    pub fn new(trust: Trust, required: bool, verified: bool) -> Self {
+        let (key_hashes, certificate_hashes, alt_names) = Default::default();
+        Self { trust, required, verified, accepts_expired: false, key_hashes, certificate_hashes, alt_names }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum NameKind {
+    Dns,
+    Email,
+    Ip,
+    Uri,
+}
+
+/// Certificate authorities, under a name that outlasts their rotation.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Trust {
+    pub name: String,
+    pub pem: Arc<str>,
+}

@@ -1,0 +1,53 @@
+//! What one Gateway serves: the output of `resolve` and the input of `envoy`.
+//!
+//! Every reference has been followed and every value checked, so encoding a model cannot fail. It holds
+//! no endpoints, which change too often to pass through here. Names are relative to the Gateway.
+
+pub mod aliases;
+mod backend;
+pub mod client;
+pub mod hostname;
+pub mod hosts;
+pub mod http;
+mod listener;
+pub mod policy;
+pub mod respellings;
+mod route;
+pub mod security;
+pub mod traffic;
+
+use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
+
+pub use backend::{
+    AltName, Backend, BackendProtocol, BackendTls, ServicePort, Target, Weighted, collector_name, is_routable,
+};
+pub use hostname::Hostname;
+pub use listener::{Certificate, ClientValidation, Listener, NameKind, Protocol, Termination, Trust};
+pub use route::{Route, Rules};
+
+use super::parameters::Telemetry;
+use crate::base::key::ListenerPort;
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Gateway {
+    pub options: Options,
+    /// The listeners of a port have distinct hostnames, by which they are sorted. They are all HTTP, or
+    /// all HTTPS and TLS, or a single one of TCP or UDP, and at least one is not [`Protocol::Closed`].
+    pub ports: BTreeMap<ListenerPort, Vec<Listener>>,
+    /// Where its logs and spans go. Each has its [`collector_name`].
+    pub collectors: Vec<Arc<Backend>>,
+}
+
+/// What holds for all of a Gateway's resources.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Options {
+    /// Listen on IPv6 as well as IPv4.
+    pub ipv6: bool,
+    pub host_network: bool,
+    /// See [`crate::translate::resolve::Settings::local`].
+    pub local: Option<IpAddr>,
+    pub max_connections: u32,
+    pub telemetry: Telemetry,
+    /// Presented to backends that are reached over TLS.
+    pub client_certificate: Option<Certificate>,
+}

@@ -1,0 +1,194 @@
+//! A class, a Gateway and the `EnvoyProxy` objects that they name in; the parameters in force, and what
+//! is wrong with the current ones, out.
+//!
+//! Invalid parameters change nothing that runs: the last valid ones, which the leader keeps in a
+//! ConfigMap, stay in force.
+
+mod access_log;
+mod capacity;
+mod collector;
+mod effective;
+mod kept;
+mod merge;
+mod metadata;
+pub mod patch;
+mod resources;
+mod service_grant;
+mod service_settings;
+mod telemetry;
+mod tenant;
+#[cfg(test)]
+mod tests;
+mod tracing;
+mod validate;
+
+use std::sync::Arc;
+
+pub use access_log::{AccessLog, LogFormat, LogSink};
+pub use capacity::{PortBudget, TrafficBudget};
+pub use collector::{Collector, Otlp};
+pub use effective::{Limits, Parameters, Workload};
+pub use kept::{Keep, subject_of, to_keep};
+pub use resources::quantity;
+pub use service_grant::ServiceGrant;
+pub use service_settings::{Setting, draft_service};
+pub use telemetry::{MetricSink, Telemetry};
+
+use self::service_grant::ServiceJudge;
+pub use self::tracing::{Sampler, Tag, Tracer, Tracing};
+use super::index::Reader;
+pub use crate::api::envoy_proxy::FleetMode;
+use crate::{
+    api::{
+        Body, DecodeError, Kind, View,
+        class::{GatewayClass, ParametersRef},
+        envoy_proxy::{EnvoyProxy, EnvoyProxySpec},
+        gateway::Gateway,
+    },
+    base::key::ObjectKey,
+};
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Outcome {
+    /// The current parameters if they are valid, else the kept ones.
+    pub in_force: Option<Arc<Parameters>>,
+    pub problem: Option<Problem>,
+    /// Of a Gateway only.
+    pub service: ServiceGrant,
+}
+
+/// The reason and message of an `Accepted=False`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Problem {
+    pub reason: &'static str,
+    pub message: String,
+}
+
+impl Problem {
+    fn invalid(message: String) -> Self {
+        Self { reason: "InvalidParameters", message }
+    }
+
+    fn within(proxy: &ObjectKey, fault: &Fault) -> Self {
+        Self::invalid(format!("EnvoyProxy {proxy}: {fault}"))
+    }
+}
+
+/// A field, and why its value cannot be used.
+type Fault = DecodeError;
+
+fn fault<T>(field: impl Into<String>, cause: impl Into<String>) -> Result<T, Fault> {
+    Err(Fault { field: field.into(), cause: cause.into() })
+}
+
+/// A spec that is valid, and what it amounts to.
+struct Valid {
+    written: Arc<EnvoyProxySpec>,
+    parameters: Arc<Parameters>,
+}
+
+pub fn of_class(reader: &Reader, own_namespace: &str, class: View<GatewayClass>) -> Outcome {
+    match current_of_class(reader, class) {
+        Ok(valid) => Outcome { in_force: Some(valid.parameters), ..Outcome::default() },
+        Err(problem) => {
+            let kept = kept::read(reader, own_namespace, class, None);
+            let in_force = kept.map(|spec| Arc::new(Parameters::new(spec)));
+            Outcome { in_force, problem: Some(problem), ..Outcome::default() }
+        }
+    }
+}
+
+pub fn of_gateway(
+    reader: &Reader,
+    own_namespace: &str,
+    class: View<GatewayClass>,
+    gateway: View<Gateway>,
+) -> Outcome {
+    let inherited = of_class(reader, own_namespace, class);
+    let class_name = &class.meta.key.name;
+    let class_problem = inherited.problem.map(|problem| Problem {
+        message: format!("GatewayClass {class_name} is not accepted: {}", problem.message),
+        ..problem
+    });
+    let Some(base) = inherited.in_force else {
+        return Outcome { problem: class_problem, ..Outcome::default() };
+    };
+    let judge = ServiceJudge::new(reader, own_namespace, (class, &base), gateway);
+    let (in_force, own_problem) = match current_of_gateway(reader, &base, gateway, &judge) {
+        Ok(Some(valid)) => (Some(valid.parameters), None),
+        Ok(None) => (Some(base.clone()), None),
+        // What was kept was allowed at the time. With nothing kept, the Gateway last had its class's.
+        Err(problem) => match kept::read(reader, own_namespace, class, Some(gateway.meta)) {
+            Some(kept) => (merge::over(&base.spec, &kept).ok().map(Parameters::shared), Some(problem)),
+            None => (Some(base.clone()), Some(problem)),
+        },
+    };
+    let judgement = in_force.as_ref().map(|in_force| judge.judge(in_force)).unwrap_or_default();
+    let problem = class_problem
+        .or_else(|| tenant::check_namespace(reader, &base, class_name, &gateway.meta.key.namespace).err())
+        .or(own_problem)
+        .or_else(|| {
+            let fault = metadata::check_infrastructure(&gateway.infrastructure)
+                .err()
+                .or(judgement.infrastructure_fault)?;
+            Some(Problem::invalid(format!("Gateway {}: {fault}", gateway.meta.key)))
+        });
+    Outcome { in_force, problem, service: judgement.grant }
+}
+
+fn current_of_class(reader: &Reader, class: View<GatewayClass>) -> Result<Valid, Problem> {
+    let Some(reference) = &class.parameters_ref else {
+        return Ok(Valid { written: Arc::default(), parameters: Arc::default() });
+    };
+    let site = format!("GatewayClass {}: spec.parametersRef", class.meta.key);
+    let (key, written) = follow(reader, &site, reference, reference.namespace.as_deref())?;
+    validate::check(&written).map_err(|fault| Problem::within(&key, &fault))?;
+    Ok(Valid { parameters: Arc::new(Parameters::new(written.clone())), written })
+}
+
+/// `None` for a Gateway that names no parameters.
+fn current_of_gateway(
+    reader: &Reader,
+    class: &Parameters,
+    gateway: View<Gateway>,
+    judge: &ServiceJudge,
+) -> Result<Option<Valid>, Problem> {
+    let Some(reference) = &gateway.infrastructure.parameters_ref else { return Ok(None) };
+    let site = format!("Gateway {}: spec.infrastructure.parametersRef", gateway.meta.key);
+    let (key, written) = follow(reader, &site, reference, Some(&gateway.meta.key.namespace))?;
+    let parameters = tenant::check(class, &written)
+        .and_then(|()| telemetry::check_tenant(class, &written, &key.namespace))
+        .and_then(|()| merge::over(&class.spec, &written))
+        .and_then(|merged| validate::check(&merged).map(|()| Parameters::shared(merged)))
+        .and_then(|parameters| judge.judge(&parameters).proxy_fault.map_or(Ok(parameters), Err))
+        .map_err(|fault| Problem::within(&key, &fault))?;
+    Ok(Some(Valid { written, parameters }))
+}
+
+fn follow(
+    reader: &Reader,
+    site: &str,
+    reference: &ParametersRef,
+    namespace: Option<&str>,
+) -> Result<(ObjectKey, Arc<EnvoyProxySpec>), Problem> {
+    let kind = Kind::EnvoyProxy;
+    if reference.group != kind.group() || reference.kind != kind.name() {
+        return Err(Problem::invalid(format!(
+            "{site}: kind {:?} of group {:?} is not supported; use {} of {}",
+            reference.kind,
+            reference.group,
+            kind.name(),
+            kind.group()
+        )));
+    }
+    let namespace = namespace.ok_or_else(|| {
+        Problem::invalid(format!("{site}.namespace: is required, as an EnvoyProxy has one"))
+    })?;
+    let key = ObjectKey::new(namespace, reference.name.as_str());
+    let object = reader.object(kind, &key);
+    match (object.and_then(|object| object.view::<EnvoyProxy>()), object.map(|object| &object.body)) {
+        (Some(proxy), _) => Ok((key, proxy.spec.0.clone())),
+        (_, Some(Body::Undecodable(fault))) => Err(Problem::within(&key, fault)),
+        _ => Err(Problem::invalid(format!("{site}: EnvoyProxy {key} does not exist"))),
+    }
+}

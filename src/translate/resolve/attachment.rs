@@ -1,0 +1,207 @@
+//! A Gateway's listeners and the routes that name them in; each route on the listeners that take it out.
+
+use std::{
+    cmp::Ordering,
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::Arc,
+};
+
+use super::{
+    Attachment, PolicyVerdict, ResolvedRoute, RouteVerdict,
+    budget::{Bids, Budgets},
+    listener::Listener,
+    members::Member,
+    placeholder::{Placeholders, Plan},
+    policy::Engine,
+    seating::{Seat, Seating},
+};
+use crate::{
+    api::{Meta, Object, ObjectRef, reference::ParentRef, route},
+    base::key::ObjectKey,
+    translate::{
+        index::Reader,
+        model::{Protocol, Route},
+    },
+};
+
+/// A listener, by position.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Place {
+    pub member: usize,
+    pub listener: usize,
+}
+
+pub struct Attached {
+    pub routes: HashMap<ObjectRef, RouteVerdict>,
+    pub policies: BTreeMap<ObjectRef, PolicyVerdict>,
+    /// A route that is served needs an on-demand object that is not known yet.
+    pub waiting: bool,
+    pub memoized: BTreeSet<ObjectRef>,
+    pub revisited: Option<BTreeSet<ObjectRef>>,
+    pub seating: Seating,
+}
+
+/// The older first, and then by `NAMESPACE/NAME` as text.
+pub fn by_age(a: &Meta, b: &Meta) -> Ordering {
+    a.created.cmp(&b.created).then_with(|| by_name(&a.key, &b.key))
+}
+
+pub fn by_name(a: &ObjectKey, b: &ObjectKey) -> Ordering {
+    if a.namespace == b.namespace {
+        return a.name.cmp(&b.name);
+    }
+    a.namespace.bytes().chain([b'/']).cmp(b.namespace.bytes().chain([b'/']))
+}
+
+/// Each route adds to `bids`, and is left out if `budgets` has refused it so far. With the `last` seating, only its
+/// unsettled routes are looked at.
+pub fn attach(
+    mut engine: Engine,
+    members: &mut [Member],
+    budgets: &Budgets,
+    bids: &mut Bids,
+    last: Option<Seating>,
+) -> Attached {
+    let (reader, settings) = (engine.reader, engine.settings);
+    let inherited = engine.inherited(members);
+    let listeners = members.iter_mut().flat_map(|member| &mut member.listeners);
+    for (listener, each) in listeners.zip(inherited.iter().flatten()) {
+        listener.policies = each.policies();
+        listener.verdict.unresolved.extend(each.foreign_guard());
+    }
+
+    let (mut seating, revisited) = match last {
+        Some(mut last) => {
+            let unsettled = last.vacate();
+            (last, Some(unsettled))
+        }
+        None => (Seating::default(), None),
+    };
+    let mut objects: Vec<&Object> = Vec::new();
+    for (member, kind) in members.iter().flat_map(|member| route::KINDS.map(|kind| (member, kind))) {
+        match &revisited {
+            Some(only) => objects.extend(reader.linked_among(kind, &member.reference, only)),
+            None => objects.extend(reader.linked_objects(kind, &member.reference)),
+        }
+    }
+    objects.sort_by(|a, b| by_age(&a.meta, &b.meta).then(a.kind.cmp(&b.kind)));
+    objects.dedup_by(|a, b| std::ptr::eq(*a, *b));
+    let positions: BTreeMap<ObjectRef, usize> =
+        members.iter().enumerate().map(|(at, member)| (member.reference.clone(), at)).collect();
+
+    let (mut routes, mut policies) = (HashMap::with_capacity(objects.len()), BTreeMap::new());
+    let mut waiting = false;
+    let (mut places, mut placeholders) = (Vec::new(), Placeholders::default());
+    for object in objects {
+        let Some(spec) = object.body.route() else { continue };
+        let route = engine.memo.get(reader, settings, object, spec);
+        places.clear();
+        let (mut parents, mut unattached) = (Vec::with_capacity(1), Vec::new());
+        for (position, (parent, target)) in spec.parent_refs.iter().zip(&route.parents).enumerate() {
+            if let Some(&at) = target.as_ref().and_then(|target| positions.get(target)) {
+                let outcome = select(reader, at, &members[at], parent, &route, &mut places);
+                unattached.extend((outcome != Attachment::Attached).then_some(at));
+                parents.push((position, outcome));
+            }
+        }
+        places.sort_unstable();
+        places.dedup();
+        let listener = |at: &Place| &members[at.member].listeners[at.listener];
+        let on = |at: &Place| (model(&route, listener(at)), &inherited[at.member][at.listener]);
+        engine.consulted = false;
+        let dressed = engine.dress(object, &route, places.iter().map(on));
+        let plan = match dressed.is_empty() && unattached.is_empty() && route.invalid.is_empty() {
+            true => Plan::default(),
+            false => Plan::new(&mut engine, (members, &inherited), (object, &route), &places, &unattached),
+        };
+        let size = |at: usize| dressed.get(at).map_or(&route.size, |each| &*each.size);
+        let sizes = places.iter().enumerate().map(|(at, place)| (place, size(at))).chain(plan.sizes(false));
+        let sizes: Vec<_> = sizes.map(|(place, size)| (listener(place), size)).collect();
+        let stand_in: Vec<_> = plan.sizes(true).map(|(place, size)| (listener(place), size)).collect();
+        let stand_in = (!stand_in.is_empty()).then(|| stand_in.iter().copied());
+        let (reservation, refusal) = match sizes.is_empty() {
+            true => (None, None),
+            false => (
+                bids.route(object, &route.model.hostnames, sizes.iter().copied(), stand_in),
+                budgets.refusal(bids, &route.reference),
+            ),
+        };
+        engine.settle(|_| refusal.is_none());
+        let outcome = placeholders.carry_out(&plan, refusal);
+        if engine.consulted || route.waiting || !route.policies.is_empty() || outcome.is_some() {
+            seating.unsettled.insert(route.reference.clone());
+        }
+        let mut closed = dressed.iter().find_map(|each| each.closed.clone()).filter(|_| refusal.is_none());
+        if let Some(outcome) = outcome {
+            seating.seat(Seat::new(object, false, outcome.seats));
+            closed = closed.or(Some(outcome.closed));
+        }
+        if let Some(refusal) = refusal {
+            parents
+                .iter_mut()
+                .for_each(|(_, outcome)| *outcome = Attachment::OverLimit(refusal.excess).min(*outcome));
+            places.clear();
+        }
+        if places.iter().any(|place| listener(place).protocol != Protocol::TlsPassthrough) {
+            waiting |= route.waiting;
+            route.policies.iter().for_each(|(policy, verdict)| verdict.merge_into(policy, &mut policies));
+        }
+        let models = places.iter().enumerate().map(|(position, place)| {
+            (*place, dressed.get(position).map_or(model(&route, listener(place)), |each| &each.route).clone())
+        });
+        seating.seat(Seat::new(object, route.usable, models.collect()));
+        let closed = closed.map(Box::new);
+        routes.insert(route.reference.clone(), RouteVerdict { route, parents, reservation, closed });
+    }
+    seating.fill(members);
+    seating.is_entangled = placeholders.closes_others();
+    placeholders.finish(members, &mut routes);
+    let memoized = std::mem::take(&mut engine.memoized);
+    waiting |= engine.finish(&mut policies);
+    Attached { routes, policies, waiting, memoized, revisited, seating }
+}
+
+/// Without policies.
+fn model<'r>(route: &'r ResolvedRoute, listener: &Listener) -> &'r Arc<Route> {
+    match (&listener.protocol, &route.reencrypted) {
+        (Protocol::TlsTerminate(_), Some(reencrypted)) => reencrypted,
+        _ => &route.model,
+    }
+}
+
+/// Adds the listeners that take the route through one of its parent references to `places`.
+fn select(
+    reader: &Reader,
+    position: usize,
+    member: &Member,
+    parent: &ParentRef,
+    route: &ResolvedRoute,
+    places: &mut Vec<Place>,
+) -> Attachment {
+    let mut best = if member.allowed { Attachment::NoSuchListener } else { Attachment::ParentNotAllowed };
+    for (at, listener) in member.listeners.iter().enumerate() {
+        let verdict = &listener.verdict;
+        if parent.section_name.as_deref().is_some_and(|name| !name.is_empty() && name != verdict.name)
+            || parent.port.is_some_and(|port| port != i64::from(verdict.port.number))
+        {
+            continue;
+        }
+        let outcome = if !verdict.kinds.contains(&route.reference.kind) {
+            Attachment::KindNotAllowed
+        } else if !listener.admission.admits(reader, &route.reference.key.namespace) {
+            Attachment::NamespaceNotAllowed
+        } else if !route
+            .model
+            .hostnames
+            .iter()
+            .any(|hostname| listener.hostname.intersect(hostname).is_some())
+        {
+            Attachment::NoCommonHostname
+        } else {
+            places.push(Place { member: position, listener: at });
+            Attachment::Attached
+        };
+        best = best.max(outcome);
+    }
+    best
+}

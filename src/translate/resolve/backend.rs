@@ -1,0 +1,200 @@
+//! A route's references to Services in; backends, and the faults of those that are invalid, out.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use super::{
+    PolicyVerdict, Settings, backend_tls,
+    fault::{At, Fault, Reason, quoted},
+    grant::{Expected, follow},
+    host::{self, Host, Named},
+    values,
+};
+use crate::{
+    api::{
+        Kind, ObjectRef, View,
+        reference::Reference,
+        route::BackendRef,
+        service::{self, Service},
+    },
+    base::key::is_dns_name,
+    translate::{
+        index::{LEFT_OUT, Reader, Referrer},
+        model::{Backend, BackendProtocol, ServicePort, Target, Weighted, is_routable},
+    },
+};
+
+const SERVICE: Expected =
+    Expected { kinds: &[Kind::Service], wrong_kind: Reason::InvalidKind, missing: Reason::BackendNotFound };
+
+/// How many of a Service's refused endpoints a status names.
+const SHOWN: usize = 3;
+
+/// Follows the references of one route.
+pub struct Backends<'r, 'a> {
+    reader: &'r Reader<'a>,
+    settings: &'r Settings,
+    route: &'r ObjectRef,
+    /// What the route's kind speaks, unless the Service says otherwise.
+    protocol: BackendProtocol,
+    /// Whether BackendTLSPolicies apply.
+    secures: bool,
+    pub unresolved: Vec<Fault>,
+    pub policies: BTreeMap<ObjectRef, PolicyVerdict>,
+}
+
+impl<'r, 'a> Backends<'r, 'a> {
+    pub fn new(
+        reader: &'r Reader<'a>,
+        settings: &'r Settings,
+        route: &'r ObjectRef,
+        protocol: BackendProtocol,
+        secures: bool,
+    ) -> Self {
+        Self { reader, settings, route, protocol, secures, unresolved: Vec::new(), policies: BTreeMap::new() }
+    }
+
+    pub fn is_grpc(&self) -> bool {
+        self.route.kind == Kind::GrpcRoute
+    }
+
+    /// `None` for a weight of zero.
+    pub fn share(&mut self, reference: &BackendRef, field: &str) -> Result<Option<Weighted>, Fault> {
+        let backend = self.get(&reference.target, field);
+        let weight = values::number(reference.weight.unwrap_or(1), 0..=1_000_000).at("weight")?;
+        Ok((weight > 0).then_some(Weighted { weight, backend }))
+    }
+
+    /// `None` for an invalid reference, whose fault is noted under `field`.
+    pub fn get(&mut self, reference: &Reference, field: &str) -> Option<Arc<Backend>> {
+        let earlier = self.unresolved.len();
+        let backend = self.resolve(reference).map_err(|fault| self.unresolved.push(fault));
+        let own = self.unresolved.split_off(earlier);
+        self.unresolved.extend(own.into_iter().map(|fault| fault.at(field)));
+        backend.ok().map(Arc::new)
+    }
+
+    /// A refused endpoint is noted in `unresolved`, without a field, and the backend keeps its others.
+    pub fn resolve(&mut self, reference: &Reference) -> Result<Backend, Fault> {
+        let object = follow(self.reader, self.route, reference, &SERVICE)?;
+        let service: View<Service> = object.view().expect("only a Service was expected");
+        let number = (reference.port.ok_or_else(|| Fault::unsupported("is required for a Service")))
+            .and_then(values::port)
+            .at("port")?;
+        let is_alias = &*service.r#type == "ExternalName";
+        let port = if is_alias { self.port(service, number).ok() } else { Some(self.port(service, number)?) };
+        let tls = match self.secures {
+            true => backend_tls::of(self.reader, service, port.map(|port| &*port.name), &mut self.policies)?,
+            false => None,
+        };
+        let protocol = match (self.protocol, port.and_then(|port| port.app_protocol.as_deref())) {
+            (BackendProtocol::Http1, Some("kubernetes.io/h2c" | "h2c" | "http2" | "grpc")) => {
+                BackendProtocol::Http2
+            }
+            (BackendProtocol::Http1, Some("kubernetes.io/wss")) if tls.is_none() => {
+                let cause = format!("port {number} of Service {} needs a BackendTLSPolicy", service.meta.key);
+                return Err(Fault::new(Reason::UnsupportedProtocol, cause));
+            }
+            (protocol, _) => protocol,
+        };
+        let target = match is_alias {
+            true => self.external_name(service, number, protocol)?,
+            false => self.endpoints(service, number, protocol)?,
+        };
+        // A policy changes an HTTP cluster in place. A TCP one may be needed both with and without it.
+        let scheme = match protocol {
+            BackendProtocol::Http1 => "http",
+            BackendProtocol::Http2 => "http2",
+            BackendProtocol::Tcp if tls.is_some() => "tls",
+            BackendProtocol::Tcp => "tcp",
+            BackendProtocol::Udp => "udp",
+        };
+        Ok(Backend {
+            name: format!("{scheme}/{}/{number}", service.meta.key).into(),
+            protocol,
+            target,
+            tls,
+            relay: Default::default(),
+            traffic: None,
+        })
+    }
+
+    fn port(&self, service: View<'a, Service>, number: u16) -> Result<&'a service::ServicePort, Fault> {
+        let transport = if self.protocol == BackendProtocol::Udp { "UDP" } else { "TCP" };
+        let numbered = || service.spec.ports.iter().filter(|port| port.port == number);
+        numbered().find(|port| port.protocol.as_deref().unwrap_or("TCP") == transport).ok_or_else(|| {
+            let reason =
+                if numbered().count() > 0 { Reason::UnsupportedProtocol } else { Reason::BackendNotFound };
+            Fault::new(reason, format!("Service {} has no {transport} port {number}", service.meta.key))
+        })
+    }
+
+    fn endpoints(
+        &mut self,
+        service: View<'a, Service>,
+        number: u16,
+        protocol: BackendProtocol,
+    ) -> Result<Target, Fault> {
+        let (key, port) = (&service.meta.key, self.port(service, number)?);
+        let refused = self.reader.refused_endpoints(key, &port.name, protocol.grantees(), SHOWN);
+        self.unresolved.extend(refused.into_iter().map(|(address, refusal)| {
+            let cause = format!("endpoint {address} of Service {key} {LEFT_OUT}: it {refusal}");
+            Fault::new(Reason::RefNotPermitted, cause)
+        }));
+        Ok(Target::Service(ServicePort {
+            service: key.clone(),
+            port_name: port.name.clone(),
+            prefers_ipv6: service.prefers_ipv6(),
+            endpoints: self.reader.endpoint_bound(key),
+        }))
+    }
+
+    fn external_name(
+        &mut self,
+        service: View<Service>,
+        port: u16,
+        protocol: BackendProtocol,
+    ) -> Result<Target, Fault> {
+        let (key, written) = (&service.meta.key, &*service.spec.external_name);
+        let within = |cause: String| format!("Service {key} is of type ExternalName, {cause}");
+        let refuse = |cause: &str| Err(Fault::unsupported(within(cause.to_owned())));
+        let name = written.trim_end_matches('.');
+        if !self.settings.external_name_backends {
+            return refuse("which the operator has not turned on");
+        } else if self.protocol == BackendProtocol::Udp {
+            return refuse("which a UDPRoute cannot use");
+        } else if !is_dns_name(name) || leads_home(name) {
+            return refuse(&format!("and {} is not the name of another host", quoted(name)));
+        }
+        // It is the Service's author who wrote the name, and a health check may go to any of its ports.
+        let referrer = Referrer { namespace: &key.namespace, kinds: protocol.grantees() };
+        let named = Named { host: written, port: None, is_public: false };
+        let explain = |fault: Fault| Fault::new(fault.reason, within(format!("and {fault}")));
+        match host::classify(self.reader, self.settings, referrer, named).map_err(explain)? {
+            Host::Address | Host::Outside => {
+                Ok(Target::Dns { host: written.to_owned(), port, searches: false })
+            }
+            Host::Service(reference) => {
+                let from = ObjectRef::new(self.route.kind, key.clone());
+                let object = follow(self.reader, &from, &reference, &SERVICE).map_err(explain)?;
+                let named: View<Service> = object.view().expect("only a Service was expected");
+                match &*named.r#type {
+                    "ExternalName" => {
+                        refuse(&format!("and so is Service {}, which it names", named.meta.key))
+                    }
+                    _ => self.endpoints(named, port, protocol).map_err(explain),
+                }
+            }
+        }
+    }
+}
+
+/// Resolvers read a name that ends in a number as an address, in forms such as `127.1` too.
+pub fn leads_home(host: &str) -> bool {
+    let last = host.rsplit('.').next().unwrap_or(host);
+    match host.parse() {
+        Ok(address) => !is_routable(address),
+        Err(_) => {
+            last == "localhost" || last.starts_with("0x") || last.bytes().all(|byte| byte.is_ascii_digit())
+        }
+    }
+}

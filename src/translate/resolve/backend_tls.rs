@@ -1,0 +1,118 @@
+//! A Service's port in; the TLS that a BackendTLSPolicy asks for it, and the policies' verdicts, out.
+
+use std::collections::BTreeMap;
+
+use super::{
+    PolicyVerdict,
+    attachment::by_age,
+    certificates,
+    fault::{At, Fault, Reason, each, quoted},
+    values,
+};
+use crate::{
+    api::{
+        Kind, ObjectRef, View,
+        backend_tls_policy::{BackendTlsPolicy, SubjectAltName},
+        service::Service,
+    },
+    translate::{
+        index::Reader,
+        model::{AltName, BackendTls},
+    },
+};
+
+/// A policy for the port's name comes before one for the whole Service. If the one that holds is invalid,
+/// so is the backend: it is never reached in plain text instead.
+pub fn of(
+    reader: &Reader,
+    service: View<Service>,
+    port_name: Option<&str>,
+    verdicts: &mut BTreeMap<ObjectRef, PolicyVerdict>,
+) -> Result<Option<BackendTls>, Fault> {
+    let key = &service.meta.key;
+    let mut policies: Vec<_> =
+        reader.linked::<BackendTlsPolicy>(&ObjectRef::new(Kind::Service, key.clone())).collect();
+    policies.sort_by(|a, b| by_age(a.meta, b.meta));
+    let mut tell = |policy: View<BackendTlsPolicy>, refusal, unresolved| {
+        let verdict =
+            PolicyVerdict { generation: policy.meta.generation, refusal, unresolved, ..Default::default() };
+        verdict.merge_into(&reference(policy), verdicts);
+    };
+
+    let (mut for_port, mut for_service) = (Vec::new(), Vec::new());
+    for policy in policies {
+        for target in policy.services().filter(|target| *target.name == *key.name) {
+            match target.section_name.as_deref().filter(|name| !name.is_empty()) {
+                None => for_service.push(policy),
+                Some(name) if Some(name) == port_name => for_port.push(policy),
+                Some(name) if service.ports.iter().any(|port| *port.name == *name) => {}
+                Some(name) => {
+                    let cause = format!("Service {key} has no port named {}", quoted(name));
+                    tell(
+                        policy,
+                        Some(Fault::new(Reason::TargetNotFound, cause).at("spec.targetRefs")),
+                        Vec::new(),
+                    );
+                }
+            }
+        }
+    }
+    let rivals = if for_port.is_empty() { for_service } else { for_port };
+    let Some(&winner) = rivals.first() else { return Ok(None) };
+    for &loser in rivals.iter().filter(|policy| policy.meta.key != winner.meta.key) {
+        let cause =
+            format!("{} has the same target in Service {key}, and takes precedence", reference(winner));
+        tell(loser, Some(Fault::new(Reason::Conflicted, cause).at("spec.targetRefs")), Vec::new());
+    }
+    let mut unresolved = Vec::new();
+    let tls = check(reader, winner, &mut unresolved);
+    tell(winner, tls.as_ref().err().cloned(), unresolved);
+    tls.map(Some)
+        .map_err(|_| Fault::new(Reason::InvalidBackendTLS, format!("{} is not valid", reference(winner))))
+}
+
+fn reference(policy: View<BackendTlsPolicy>) -> ObjectRef {
+    ObjectRef::new(Kind::BackendTlsPolicy, policy.meta.key.clone())
+}
+
+fn check(
+    reader: &Reader,
+    policy: View<BackendTlsPolicy>,
+    unresolved: &mut Vec<Fault>,
+) -> Result<BackendTls, Fault> {
+    const FIELD: &str = "spec.validation";
+    let invalid = |fault: Fault| fault.at(FIELD).because(Reason::Invalid);
+    let validation =
+        policy.validation.as_ref().map_err(|error| Fault::undecodable(error).because(Reason::Invalid))?;
+    let server_name = values::precise_hostname(&validation.hostname).at("hostname").map_err(invalid)?;
+    let mut alt_names = each("subjectAltNames", &validation.subject_alt_names, alt_name).map_err(invalid)?;
+    if alt_names.is_empty() {
+        alt_names.push(AltName::Dns(server_name.clone()));
+    }
+    let trust = match validation.well_known.as_str() {
+        "System" if validation.ca_certificate_refs.is_empty() => None,
+        "" | "System" => {
+            let name = format!("backend-ca/{}", policy.meta.key);
+            let references = &validation.ca_certificate_refs;
+            let (trust, faults) =
+                certificates::trust(reader, &reference(policy), references, name, Reason::InvalidKind);
+            unresolved.extend(faults.into_iter().map(|fault| fault.at(FIELD)));
+            Some(trust.ok_or_else(|| {
+                Fault::new(Reason::NoValidCACertificate, "has no valid CA certificate").at(FIELD)
+            })?)
+        }
+        other => return Err(invalid(Fault::unknown("wellKnownCACertificates", other))),
+    };
+    Ok(BackendTls { server_name, alt_names, trust })
+}
+
+fn alt_name(name: &SubjectAltName) -> Result<AltName, Fault> {
+    match name.r#type.as_str() {
+        "Hostname" => {
+            values::hostname(&name.hostname).map(|name| AltName::Dns(name.to_string())).at("hostname")
+        }
+        "URI" if name.uri.is_empty() => Err(Fault::unsupported("is required").at("uri")),
+        "URI" => values::text(&name.uri).map(AltName::Uri).at("uri"),
+        other => Err(Fault::unknown("type", other)),
+    }
+}

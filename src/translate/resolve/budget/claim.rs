@@ -1,0 +1,140 @@
+//! A route or a listener on one Gateway in; all that it asks of the budget out.
+
+use std::sync::Arc;
+
+use super::{
+    cost::Cost,
+    size::{self, Rates, Shared, Size},
+    work::{self, Work},
+};
+use crate::{
+    api::ObjectRef,
+    base::{digest::digest, key::ListenerPort},
+    translate::{model::Hostname, resolve::listener::Listener},
+};
+
+/// Whose claim it is. Those of listeners sort last.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Claimant {
+    /// By name, for a Gateway or a ListenerSet.
+    pub listener: Option<Box<str>>,
+    pub object: ObjectRef,
+}
+
+impl Claimant {
+    pub fn route(route: &ObjectRef) -> Self {
+        Self { listener: None, object: route.clone() }
+    }
+
+    pub fn listener(owner: &ObjectRef, listener: &Listener) -> Self {
+        Self { listener: Some(listener.verdict.name.as_str().into()), object: owner.clone() }
+    }
+}
+
+/// A listener, by what no other on its Gateway has.
+pub type ListenerId = (ListenerPort, Hostname);
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Claim {
+    pub namespace: Arc<str>,
+    /// Whether `routesPerGateway` counts it.
+    pub is_route: bool,
+    pub own: Cost,
+    pub copies: Box<[Copies]>,
+    pub shared: Box<[Shared]>,
+}
+
+/// A route under one of its hostnames on one listener. It is copied into the table of every name that this covers.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Copies {
+    pub listener: ListenerId,
+    pub hostname: Hostname,
+    pub each: Cost,
+    /// With the listener's [`work::stretch`].
+    pub work: Option<(Arc<Work>, i64)>,
+}
+
+impl Copies {
+    fn new(listener: &Listener, hostname: &Hostname, each: Cost, work: &Arc<Work>) -> Self {
+        Self {
+            listener: (listener.verdict.port, listener.hostname.clone()),
+            hostname: hostname.clone(),
+            each: each.rounded(),
+            work: (!work.parts.is_empty()).then(|| (work.clone(), work::stretch(listener))),
+        }
+    }
+
+    /// The table that it needs for itself.
+    pub fn table(&self) -> &Hostname {
+        self.listener.1.intersect(&self.hostname).unwrap_or(&self.hostname)
+    }
+}
+
+impl Claim {
+    /// Takes the route's size on each of its listeners.
+    pub fn of_route<'a>(
+        namespace: &Arc<str>,
+        hostnames: &[Hostname],
+        places: impl Iterator<Item = (&'a Listener, &'a Size)> + Clone,
+        rates: &Rates,
+    ) -> Self {
+        let served = places.filter(|(listener, _)| listener.verdict.served);
+        let copies = served.clone().flat_map(|(listener, size)| {
+            let each = size.each_copy + size::on_listener(listener);
+            let common = hostnames.iter().filter(|hostname| listener.hostname.intersect(hostname).is_some());
+            common.map(move |hostname| Copies::new(listener, hostname, each, &size.work))
+        });
+        let mut copies: Box<[Copies]> = copies.collect();
+        copies.sort_by(|a, b| a.listener.cmp(&b.listener));
+        let shared = served.flat_map(|(_, size)| &size.shared).map(|shared| rates.apply(shared));
+        Self {
+            namespace: namespace.clone(),
+            is_route: true,
+            own: size::of_host() * copies.len() as i64,
+            copies,
+            shared: size::distinct(shared).into(),
+        }
+    }
+
+    pub fn of_listener(namespace: &Arc<str>, listener: &Listener, rates: &Rates) -> Self {
+        let (own, shared) = size::of_listener(listener);
+        let work = Some(Work::of_listener(listener)).filter(|work| !work.parts.is_empty());
+        let copies =
+            work.map(|work| Copies::new(listener, &Hostname::default(), Cost::default(), &work.into()));
+        Self {
+            namespace: namespace.clone(),
+            is_route: false,
+            own: own.rounded(),
+            copies: copies.into_iter().collect(),
+            shared: shared.iter().map(|shared| rates.apply(shared)).collect(),
+        }
+    }
+
+    /// The memory that it would take on a Gateway by itself.
+    pub fn memory_alone(&self) -> i64 {
+        let copies = self.copies.iter().map(|copies| copies.each);
+        (self.own + copies.chain(self.shared.iter().map(|shared| shared.cost)).sum()).memory
+    }
+
+    /// Equal digests mean equal costs, beside any other claims.
+    pub fn digest(&self, fleet: &str) -> u64 {
+        let mut bytes = Vec::with_capacity(256);
+        let mut put = |text: &[u8], numbers: [i64; 2]| {
+            bytes.extend([text.len() as i64].into_iter().chain(numbers).flat_map(i64::to_be_bytes));
+            bytes.extend_from_slice(text);
+        };
+        let numbers = |cost: Cost| [cost.encoded, cost.memory];
+        put(fleet.as_bytes(), numbers(self.own));
+        for copies in &self.copies {
+            put(copies.listener.1.key().as_bytes(), [copies.listener.0.number.into(), 0]);
+            put(copies.hostname.key().as_bytes(), numbers(copies.each));
+            if let Some((work, stretch)) = &copies.work {
+                work.parts.iter().for_each(|((_, key), time)| put(key, [*time, *stretch]));
+            }
+        }
+        for shared in &self.shared {
+            put(shared.name.as_bytes(), numbers(shared.cost));
+        }
+        digest([bytes])
+    }
+}

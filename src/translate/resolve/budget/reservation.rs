@@ -1,0 +1,103 @@
+//! What a status says that a route or a listener was granted, and the precedence that follows from that.
+//!
+//! Age cannot tell what is being served from an edit, since an old object can be edited. Nor can a generation, since a
+//! route also grows through its policies, its Secrets and its endpoints. So the message of `Accepted` ends with a
+//! digest of the costs, which every replica reads alike, also after a restart.
+
+use std::fmt;
+
+use serde_json::Value;
+
+use super::claim::Claimant;
+use crate::{
+    api::{Kind, Object, condition::find, listener_set::ListenerSet, reference::ParentRef},
+    base::key::ObjectKey,
+    translate::index::Index,
+};
+
+const OPENING: &str = " [budget v1: ";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Reservation {
+    /// The memory that it would take on a Gateway by itself.
+    pub(super) kib: i64,
+    pub(super) digest: u64,
+}
+
+impl Reservation {
+    fn parse(message: &str) -> Option<Self> {
+        let (kib, digest) = message.split_once(OPENING)?.1.strip_suffix(']')?.split_once("KiB ")?;
+        Some(Self { kib: kib.parse::<u32>().ok()?.into(), digest: u64::from_str_radix(digest, 16).ok()? })
+    }
+}
+
+/// As the end of a message.
+impl fmt::Display for Reservation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{OPENING}{}KiB {:016x}]", self.kib, self.digest)
+    }
+}
+
+/// What an object's status says of one claim.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Recorded {
+    Reserved(Reservation),
+    /// Before its Gateway had a fleet, or by a release that kept no budget.
+    Accepted {
+        at_this_generation: bool,
+    },
+    NotAccepted,
+}
+
+/// Who gets room first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Precedence {
+    /// It is served, at these very costs.
+    Unchanged,
+    /// It is served, and has grown by this many KiB.
+    Changed(i64),
+    Newcomer,
+}
+
+impl Recorded {
+    /// `status` is that of the claimant's `object`.
+    pub fn read(
+        (object, status): (&Object, &Value),
+        claimant: &Claimant,
+        gateway: &ObjectKey,
+        index: &Index,
+        controller: &str,
+    ) -> Self {
+        let leads_here = |entry: &Value| {
+            let parent = serde_json::from_value::<ParentRef>(entry["parentRef"].clone()).ok()?;
+            let target = parent.target(&object.meta.key.namespace)?;
+            Some(match target.kind {
+                Kind::Gateway => target.key == *gateway,
+                _ => index.get::<ListenerSet>(&target.key).and_then(|set| set.gateway(set.meta))? == *gateway,
+            })
+        };
+        let entries = &status[if claimant.listener.is_some() { "listeners" } else { "parents" }];
+        let own = entries.as_array().into_iter().flatten().filter(|entry| match &claimant.listener {
+            Some(name) => entry["name"] == **name,
+            None => entry["controllerName"] == controller && leads_here(entry) == Some(true),
+        });
+        let mut conditions = own.filter_map(|entry| find(&entry["conditions"], "Accepted"));
+        let Some(accepted) = conditions.find(|it| it["status"] == "True") else { return Self::NotAccepted };
+        match accepted["message"].as_str().and_then(Reservation::parse) {
+            Some(reservation) => Self::Reserved(reservation),
+            None => Self::Accepted {
+                at_this_generation: accepted["observedGeneration"] == object.meta.generation,
+            },
+        }
+    }
+
+    pub fn precedence(self, wanted: Reservation) -> Precedence {
+        match self {
+            Self::Reserved(held) if held == wanted => Precedence::Unchanged,
+            Self::Reserved(held) => Precedence::Changed(wanted.kib - held.kib),
+            Self::Accepted { at_this_generation: true } => Precedence::Changed(wanted.kib),
+            Self::Accepted { at_this_generation: false } => Precedence::Changed(i64::MAX),
+            Self::NotAccepted => Precedence::Newcomer,
+        }
+    }
+}

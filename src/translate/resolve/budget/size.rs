@@ -1,0 +1,350 @@
+//! A route's or a listener's model in; what it costs an Envoy out.
+//!
+//! Sizes are estimated from the model, because the leader reports on Gateways that it does not build. The figures for
+//! memory are what Envoy 1.39 allocates with four workers, and a test holds them to it. Each includes the second copy
+//! that Envoy holds while it applies an update.
+
+use std::sync::Arc;
+
+use super::{cost::Cost, work::Work};
+use crate::translate::{
+    model::{
+        Backend, Certificate, Gateway, Protocol, Route, Termination, Trust,
+        aliases::Aliases,
+        http::{Entry, Filters, HeaderAction, Path, PathEdit, Regex, Text},
+        policy::Policies,
+        respellings::Respellings,
+    },
+    parameters::Parameters,
+    resolve::{listener::Listener, policy::Policy, security::verifier_size, traffic},
+};
+
+/// What `configBytesPerGateway` counts.
+mod encoded {
+    pub const LISTENER: usize = 4096;
+    pub const CLUSTER: usize = 768;
+    /// A filter chain, which is what a hostname of a TLSRoute becomes.
+    pub const CHAIN: usize = 2048;
+    pub const ENTRY: usize = 160;
+    pub const INSTRUCTION: usize = 16;
+}
+pub const ITEM: usize = 64;
+
+mod memory {
+    const KIB: usize = 1024;
+    /// For each encoded byte of a route's own settings, and of a policy's.
+    pub const ROUTE_FACTOR: usize = 9;
+    pub const POLICY_FACTOR: usize = 11;
+    /// For each byte of PEM, in each TLS context that parses it.
+    pub const PEM_FACTOR: usize = 11;
+    pub const HOST: usize = 2 * KIB;
+    pub const ROUTE: usize = 2560;
+    /// A match on a header, an edit of one, or a share of the traffic.
+    pub const ITEM: usize = 640;
+    /// What `ROUTE_FACTOR` would overcharge for each instruction of a regular expression.
+    pub const INSTRUCTION_REBATE: usize = 112;
+    pub const PORT: usize = 240 * KIB;
+    /// A filter chain with a connection manager and a route table of its own.
+    pub const HTTPS_CHAIN: usize = 168 * KIB;
+    /// A regular expression of Berth's own with its automaton, and each byte of it.
+    pub const PATTERN: usize = 4 * KIB;
+    pub const PATTERN_FACTOR: usize = 160;
+    /// The route that refuses an ambiguous host or path.
+    pub const REFUSAL: usize = 14 * KIB;
+    /// The limit on large bodies in each connection manager, and what turns it on for a route.
+    pub const BODY_LIMIT: usize = 24 * KIB;
+    pub const BODY_LIMIT_ON: usize = 4 * KIB;
+    pub const STREAM_CHAIN: usize = 28 * KIB;
+    pub const TLS_CONTEXT: usize = 24 * KIB;
+    /// Each cluster loads its own copy of the system's authorities.
+    pub const SYSTEM_TRUST: usize = 2816 * KIB;
+    pub const CLUSTER: usize = 78 * KIB;
+    pub const ENDPOINT: usize = 3328;
+    pub const CHECKED_ENDPOINT: usize = 7 * KIB;
+}
+
+/// Something that a Gateway has once, however many routes or listeners need it.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Shared {
+    pub role: Role,
+    pub name: Arc<str>,
+    pub cost: Cost,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Role {
+    Cluster,
+    /// It has its own copy of the Gateway's client certificate.
+    TlsCluster,
+    /// Each HTTPS listener has a connection manager, and the HTTP listeners of a port share one.
+    Manager,
+    /// A policy's JWT providers or the limit on large bodies, of which every connection manager has a copy.
+    Verifier,
+    Other,
+}
+
+fn shared(role: Role, name: impl Into<Arc<str>>, encoded: usize, memory: usize) -> Shared {
+    Shared { role, name: name.into(), cost: Cost::new(encoded, memory) }
+}
+
+/// What a route costs on any Gateway.
+#[derive(Debug)]
+pub struct Size {
+    /// Under each hostname that it serves.
+    pub(super) each_copy: Cost,
+    pub(super) shared: Vec<Shared>,
+    pub(super) work: Arc<Work>,
+}
+
+impl Size {
+    pub fn of(route: &Route) -> Self {
+        let work = Work::of_route(route);
+        let own = match route.entries() {
+            [] => {
+                let shares = route.shares().iter().map(|share| backend(share.backend.as_deref()));
+                let shares = Cost::new(shares.sum(), memory::ITEM * route.shares().len());
+                Cost::new(encoded::CHAIN, memory::STREAM_CHAIN) + shares
+            }
+            entries => {
+                let has_wildcard = route.hostnames.iter().any(|name| !name.is_precise() && !name.is_any());
+                let refusals =
+                    usize::from(has_wildcard) + usize::from(entries.iter().any(|it| it.rule.may_refuse()));
+                entries.iter().map(|each| entry(route, each)).sum::<Cost>()
+                    + Cost::new(0, refusals * memory::REFUSAL)
+            }
+        };
+        let trusts = route.backends.iter().filter_map(|backend| backend.tls.as_ref()?.trust.as_ref());
+        let layers = route.entries().iter().flat_map(|entry| &entry.rule.policies.security);
+        let verifiers = layers.filter_map(|layer| {
+            let bytes = verifier_size(layer.jwt.as_ref()?);
+            Some(shared(Role::Verifier, layer.name.clone(), bytes, memory::POLICY_FACTOR * bytes))
+        });
+        let reads_bodies = route.entries().iter().any(|entry| entry.rule.policies.large_body().is_some());
+        let verifiers = verifiers
+            .chain(reads_bodies.then(|| shared(Role::Verifier, "large bodies", 0, memory::BODY_LIMIT)));
+        let clusters = route.backends.iter().map(|backend| cluster(backend));
+        Self {
+            each_copy: own + policies(&route.policies) + Cost::new(0, work.memory),
+            shared: distinct(clusters.chain(trusts.map(trust)).chain(verifiers)),
+            work: Arc::new(work),
+        }
+    }
+
+    /// The regular expression that costs a request the most.
+    pub fn costliest_pattern(&self) -> Option<&str> {
+        self.work.costliest.as_deref()
+    }
+}
+
+/// What depends on a Gateway's parameters and options, and not on its routes.
+pub struct Rates {
+    workers: usize,
+    client_certificate: usize,
+}
+
+impl Rates {
+    pub fn new(parameters: &Parameters, client_certificate: Option<&Certificate>) -> Self {
+        Self {
+            workers: parameters.workers().map_or(0, |workers| workers as usize).max(4),
+            client_certificate: client_certificate.map_or(0, pem),
+        }
+    }
+
+    /// Each worker has a part of its own of every cluster.
+    pub(super) fn apply(&self, shared: &Shared) -> Shared {
+        let per_worker = Cost::new(0, (self.workers - 4) * memory::CLUSTER / 10);
+        let extra = match shared.role {
+            Role::Cluster => per_worker,
+            Role::TlsCluster => per_worker + Cost::new(0, memory::PEM_FACTOR * self.client_certificate),
+            _ => Cost::default(),
+        };
+        Shared { cost: (shared.cost + extra).rounded(), ..shared.clone() }
+    }
+}
+
+/// The cost of a listener's own, and what it may share with others.
+pub fn of_listener(listener: &Listener) -> (Cost, Vec<Shared>) {
+    let port = listener.verdict.port;
+    let mut all = vec![shared(Role::Other, port.to_string(), 0, memory::PORT)];
+    let refusal = if listener.hostname.is_precise() { 0 } else { memory::REFUSAL };
+    let mut own = Cost::new(encoded::LISTENER, memory::HOST + refusal) + client(listener);
+    if let Protocol::Https(tls) | Protocol::TlsTerminate(tls) = &listener.protocol {
+        let pairs = tls.certificates.iter().map(|certificate| {
+            shared(Role::Other, certificate.secret.to_string(), pem(certificate), 4 * pem(certificate))
+        });
+        all.extend(pairs.chain(tls.clients.iter().map(|clients| trust(&clients.trust))));
+        own = own + Cost::new((all.len() - 1) * ITEM, context(tls));
+    }
+    match listener.protocol {
+        Protocol::Http => all.push(shared(Role::Manager, port.to_string(), 0, 0)),
+        Protocol::Https(_) => {
+            all.push(shared(Role::Manager, format!("{port} {}", listener.hostname), 0, memory::HTTPS_CHAIN));
+        }
+        _ => {}
+    }
+    (own, distinct(all.into_iter()))
+}
+
+/// What a listener adds to each copy of a route. Each hostname of a TLSRoute has a filter chain, with its own copy
+/// of the listener's policy and certificates.
+pub fn on_listener(listener: &Listener) -> Cost {
+    match &listener.protocol {
+        Protocol::TlsTerminate(tls) => client(listener) + Cost::new(0, context(tls)),
+        _ => Cost::default(),
+    }
+}
+
+/// A virtual host, without its routes.
+pub fn of_host() -> Cost {
+    Cost::new(0, memory::HOST)
+}
+
+pub(super) fn distinct(all: impl Iterator<Item = Shared>) -> Vec<Shared> {
+    let mut all: Vec<_> = all.collect();
+    all.sort_unstable();
+    all.dedup();
+    all.shrink_to_fit();
+    all
+}
+
+fn pem(certificate: &Certificate) -> usize {
+    certificate.pair.chain.len() + certificate.pair.key.len()
+}
+
+/// Each certificate has a context of its own, with all the authorities of clients.
+fn context(tls: &Termination) -> usize {
+    let trust = tls.clients.as_ref().map_or(0, |clients| clients.trust.pem.len());
+    let each = |it: &Certificate| memory::TLS_CONTEXT + memory::PEM_FACTOR * (it.pair.chain.len() + trust);
+    tls.certificates.iter().map(each).sum()
+}
+
+/// Of one copy of a filter chain.
+pub fn largest_context(gateway: &Gateway) -> usize {
+    let contexts = gateway.ports.values().flatten().map(|listener| match &listener.protocol {
+        Protocol::Https(tls) | Protocol::TlsTerminate(tls) => context(tls) / 2,
+        _ => 0,
+    });
+    contexts.max().unwrap_or(0)
+}
+
+fn trust(trust: &Trust) -> Shared {
+    shared(Role::Other, trust.name.as_str(), trust.pem.len(), 4 * trust.pem.len())
+}
+
+fn client(listener: &Listener) -> Cost {
+    let bytes = listener.client.as_ref().map_or(0, |client| client.size());
+    Cost::new(bytes, memory::POLICY_FACTOR * bytes + Work::of_listener(listener).memory)
+        + own_patterns(listener.client.as_ref().map_or(0, |client| Aliases::of_listener(&client.http).size()))
+}
+
+fn cluster(backend: &Backend) -> Shared {
+    let policy = backend.traffic.as_deref();
+    let settings = policy.map_or(0, |own| traffic::cluster_size(own));
+    let is_checked =
+        policy.is_some_and(|own| own.upstream.active.is_some() || own.upstream.passive.is_some());
+    let endpoints: usize = backend.target.services().iter().map(|port| port.endpoints).sum();
+    let tls = backend.tls.as_ref().map(|tls| {
+        let trust = tls.trust.as_ref().map(|trust| memory::PEM_FACTOR * trust.pem.len());
+        memory::TLS_CONTEXT + trust.unwrap_or(memory::SYSTEM_TRUST)
+    });
+    let bytes = memory::CLUSTER
+        + policy.map_or(0, |own| traffic::cluster_memory(own, endpoints))
+        + endpoints * if is_checked { memory::CHECKED_ENDPOINT } else { memory::ENDPOINT }
+        + tls.unwrap_or(0);
+    let role = if tls.is_some() { Role::TlsCluster } else { Role::Cluster };
+    shared(role, backend.name.clone(), encoded::CLUSTER + settings, bytes)
+}
+
+fn policies(policies: &Policies) -> Cost {
+    let bytes = policies.size();
+    let counts = policies.traffic.as_deref().map_or(0, |own| traffic::counts_memory(own));
+    let bodies = policies.large_body().map_or(0, |_| memory::BODY_LIMIT_ON);
+    Cost::new(bytes, memory::POLICY_FACTOR * bytes + counts + bodies)
+}
+
+fn entry(route: &Route, entry: &Entry) -> Cost {
+    let (matcher, rule) = (&entry.matcher, &entry.rule);
+    let path = match &matcher.path {
+        Path::Exact(path) | Path::Prefix(path) => path.len(),
+        Path::Regex(pattern) => regex(pattern),
+    };
+    let values = || matcher.headers.iter().chain(&matcher.query);
+    let retry = rule.retry.as_ref().map_or(0, |retry| 4 * ITEM + 2 * retry.codes.len());
+    let bytes = encoded::ENTRY
+        + route.name.len()
+        + rule.name.len()
+        + path
+        + values().map(|(name, value)| name.len() + text(value)).sum::<usize>()
+        + retry;
+    let rebate = memory::INSTRUCTION_REBATE * matcher.regexes().map(|regex| regex.size).sum::<usize>();
+    let bare = parsed(bytes, values().count()) + Cost::new(0, memory::ROUTE) - Cost::new(0, rebate);
+    let common = bare + policies(&rule.policies);
+    let respelt = Respellings::of_entry(entry).map(|it| bare + own_patterns(it.pattern.len()));
+    let backends = rule.destinations.iter().map(|each| backend(each.share.backend.as_deref()));
+    let backends =
+        parsed(backends.sum(), 2 * rule.destinations.len().saturating_sub(1)) + respelt.unwrap_or_default();
+    let with = |filters: &Filters| {
+        let strips_prefix =
+            matches!(filters.path_rewrite, Some(PathEdit::Prefix(_))) || filters.redirect.is_some();
+        let items = filters.request_headers.len() + filters.response_headers.len() + filters.mirrors.len();
+        let escapes = Cost::new(0, 2 * memory::ROUTE_FACTOR * percent_signs(filters));
+        let aliases = own_patterns(Aliases::of_rule(rule, filters).size());
+        (common + parsed(size_of_filters(filters), items) + escapes + aliases)
+            * if strips_prefix { 2 } else { 1 }
+    };
+    if rule.destinations.iter().all(|destination| destination.filters.is_none()) {
+        return backends + with(&rule.filters);
+    }
+    backends
+        + rule.destinations.iter().map(|each| with(each.filters.as_deref().unwrap_or(&rule.filters))).sum()
+}
+
+/// Each is sent twice, since Envoy reads a header's value as a format.
+fn percent_signs(filters: &Filters) -> usize {
+    let values =
+        filters.request_headers.iter().chain(&filters.response_headers).map(|edit| match &edit.action {
+            HeaderAction::Set(value) | HeaderAction::Add(value) => value.matches('%').count(),
+            HeaderAction::Remove => 0,
+        });
+    values.sum()
+}
+
+fn own_patterns(bytes: usize) -> Cost {
+    Cost::new(bytes, usize::from(bytes > 0) * memory::PATTERN + memory::PATTERN_FACTOR * bytes)
+}
+
+fn parsed(bytes: usize, items: usize) -> Cost {
+    Cost::new(bytes, memory::ROUTE_FACTOR * bytes + memory::ITEM * items)
+}
+
+fn size_of_filters(filters: &Filters) -> usize {
+    let headers =
+        filters.request_headers.iter().chain(&filters.response_headers).map(|edit| match &edit.action {
+            HeaderAction::Set(value) | HeaderAction::Add(value) => ITEM + edit.name.len() + value.len(),
+            HeaderAction::Remove => ITEM + edit.name.len(),
+        });
+    let redirect = filters.redirect.as_deref();
+    let paths = filters.path_rewrite.iter().chain(redirect.and_then(|redirect| redirect.path.as_ref()));
+    let paths = paths.map(|(PathEdit::Full(path) | PathEdit::Prefix(path))| ITEM + path.len());
+    let hosts = filters.host_rewrite.iter().chain(redirect.and_then(|redirect| redirect.hostname.as_ref()));
+    let mirrors = filters.mirrors.iter().map(|mirror| backend(Some(&mirror.backend)));
+    let cors = filters.cors.iter().map(|cors| {
+        2 * ITEM + cors.origins.iter().map(text).sum::<usize>() + cors.headers.len() + cors.expose.len()
+    });
+    headers.chain(paths).chain(hosts.map(String::len)).chain(mirrors).chain(cors).sum()
+}
+
+fn backend(backend: Option<&Backend>) -> usize {
+    ITEM + backend.map_or(0, |backend| backend.name.len())
+}
+
+pub fn text(text: &Text) -> usize {
+    match text {
+        Text::Exact(value) => ITEM + value.len(),
+        Text::Regex(pattern) => ITEM + regex(pattern),
+    }
+}
+
+pub fn regex(regex: &Regex) -> usize {
+    regex.pattern.len() + encoded::INSTRUCTION * regex.size
+}

@@ -1,0 +1,70 @@
+//! References to Secrets and ConfigMaps in; certificates and authorities out.
+
+use super::{
+    fault::{Fault, Reason},
+    grant::{Expected, follow},
+};
+use crate::{
+    api::{
+        Body, Kind, Object, ObjectRef,
+        certificate::{Authorities, Unusable},
+        reference::Reference,
+    },
+    translate::{
+        index::Reader,
+        model::{Certificate, Trust},
+    },
+};
+
+pub fn certificate(
+    reader: &Reader,
+    from: &ObjectRef,
+    reference: &Reference,
+    invalid: Reason,
+) -> Result<Certificate, Fault> {
+    let expected = Expected { kinds: &[Kind::Secret], wrong_kind: invalid, missing: invalid };
+    let object = follow(reader, from, reference, &expected)?;
+    let Body::Secret(secret) = &object.body else { unreachable!("only a Secret was expected") };
+    let pair = secret.key_pair.clone().map_err(|cause| unusable(invalid, object, &cause))?;
+    Ok(Certificate { secret: object.meta.key.clone(), pair })
+}
+
+/// The authorities of the references that are valid, if any is, and the faults of the others.
+pub fn trust(
+    reader: &Reader,
+    from: &ObjectRef,
+    references: &[Reference],
+    name: String,
+    wrong_kind: Reason,
+) -> (Option<Trust>, Vec<Fault>) {
+    let (mut bundles, mut faults) = (Vec::new(), Vec::new());
+    for (position, reference) in references.iter().enumerate() {
+        match authorities(reader, from, reference, wrong_kind) {
+            Ok(Authorities(pem)) => bundles.push(pem),
+            Err(fault) => faults.push(fault.at(format_args!("caCertificateRefs[{position}]"))),
+        }
+    }
+    let pem = if bundles.len() > 1 { Some(bundles.concat().into()) } else { bundles.pop() };
+    (pem.map(|pem| Trust { name, pem }), faults)
+}
+
+fn authorities(
+    reader: &Reader,
+    from: &ObjectRef,
+    reference: &Reference,
+    wrong_kind: Reason,
+) -> Result<Authorities, Fault> {
+    let missing = Reason::InvalidCACertificateRef;
+    let expected = Expected { kinds: &[Kind::ConfigMap, Kind::Secret], wrong_kind, missing };
+    let object = follow(reader, from, reference, &expected)?;
+    let parsed = match &object.body {
+        Body::ConfigMap(map) => &map.authorities,
+        Body::Secret(secret) => &secret.authorities,
+        _ => unreachable!("only a ConfigMap or a Secret was expected"),
+    };
+    parsed.clone().map_err(|cause| unusable(missing, object, &cause))
+}
+
+fn unusable(reason: Reason, object: &Object, cause: &Unusable) -> Fault {
+    Fault::new(reason, format!("{}: {cause}", object.reference()))
+}

@@ -1,0 +1,306 @@
+//! A Gateway in; its listeners with their routes, its ports and its own verdict out.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use super::{
+    GatewayVerdict, ListenerSetVerdict, ListenerVerdict, Request, Resolved, RouteMemo, attachment,
+    budget::Budgets,
+    certificates, client, collectors, conflict,
+    fault::{At, Fault, Reason, each},
+    listener::port_of,
+    members::{Member, members},
+    namespaces::Admission,
+    policy::Engine,
+    source_address::SourceAddress,
+};
+use crate::{
+    api::{
+        Kind, ObjectRef, View,
+        class::GatewayClass,
+        condition::Condition,
+        envoy_proxy::{IpFamily, IpFamilyPolicy},
+        gateway::{Address, Gateway},
+        service::Service,
+    },
+    base::{
+        digest::digest,
+        key::{ListenerPort, ObjectKey},
+    },
+    translate::{
+        index::Reader,
+        model::{self, Certificate, Protocol},
+        parameters::{self, Parameters},
+    },
+};
+
+/// The Gateway, if it is this controller's, and the class that serves it, unless that is missing.
+fn ours<'a>(
+    reader: &Reader<'a>,
+    request: &Request,
+) -> Option<(View<'a, Gateway>, Option<View<'a, GatewayClass>>)> {
+    let gateway = reader.get::<Gateway>(request.gateway)?;
+    let is_ours = |class: &View<GatewayClass>| *class.controller_name == *request.settings.controller_name;
+    match reader.get::<GatewayClass>(&gateway.class()) {
+        Some(class) => is_ours(&class).then_some((gateway, Some(class))),
+        None => Some((gateway, reader.get(&ObjectKey::cluster_scoped(request.held?)).filter(is_ours))),
+    }
+}
+
+pub fn gateway(
+    reader: &Reader,
+    request: &Request,
+    memo: &mut RouteMemo,
+    budgets: &mut Budgets,
+) -> Option<Resolved> {
+    let Request { settings, gateway: key, .. } = request;
+    let seating = memo.seatings.remove(key);
+    let (gateway, class) = ours(reader, request)?;
+    let outcome = class.map(|class| parameters::of_gateway(reader, &settings.namespace, class, gateway));
+    let mut parameters = outcome.unwrap_or_default();
+    if class.is_none_or(|class| class.meta.key != gateway.class()) {
+        let message =
+            format!("spec.gatewayClassName: GatewayClass {} does not exist", gateway.gateway_class_name);
+        parameters.problem = Some(parameters::Problem { reason: "Invalid", message });
+    }
+    if parameters.in_force != memo.parameters {
+        memo.parameters = parameters.in_force;
+    }
+    parameters.in_force = memo.parameters.clone();
+    let in_force = parameters.in_force.clone().unwrap_or_default();
+
+    let admission = Admission::new(&gateway.allowed_listeners.namespaces, "None", &key.namespace)
+        .at("spec.allowedListeners.namespaces");
+    let mut members = members(reader, gateway, admission.as_ref().unwrap_or(&Admission::None));
+    conflict::refuse_conflicts(&mut members);
+    let source = SourceAddress::new(reader, settings, gateway, &parameters);
+    let mut engine = Engine::new(reader, settings, memo, &source);
+    client::apply(&mut engine, &mut members, in_force.host_network);
+    let client_certificate = client_certificate(reader, gateway);
+    let presented = client_certificate.clone().ok().flatten();
+    let mut bids = budgets.open(key, &in_force, parameters.in_force.is_some(), presented.as_ref());
+    let mut attached = attachment::attach(engine, &mut members, budgets, &mut bids, seating);
+    if attached.seating.is_entangled && attached.revisited.is_some() {
+        return self::gateway(reader, request, memo, budgets);
+    }
+    bids.listeners(&mut members, reader.unnoted(), budgets);
+    conflict::reserve_hostnames(&mut members);
+    conflict::mark_overlaps(&mut members);
+    let (collectors, missing_collectors) =
+        collectors::backends(reader, settings, &in_force.telemetry, &mut attached.policies);
+
+    // While it waits, its last configuration is served, and so its last bids stand.
+    let waiting = attached.waiting || reader.is_waiting();
+    if !waiting {
+        let overturned =
+            budgets.submit(bids, attached.revisited.as_ref(), reader.unnoted(), &settings.controller_name);
+        // No bid depends on a refusal, so the second pass overturns nothing.
+        if !overturned.is_empty() {
+            if let Some(revisited) = attached.revisited {
+                attached.seating.unsettled.extend(revisited.into_iter().chain(overturned));
+                memo.seatings.insert((*key).clone(), attached.seating);
+            }
+            return self::gateway(reader, request, memo, budgets);
+        }
+    }
+
+    parameters.service = source.grant();
+    let options = options(reader, request, &in_force, presented);
+    let declared =
+        distinct(members.iter().flat_map(|member| &member.listeners).map(|each| each.verdict.port));
+    let model = model::Gateway { options, ports: ports(&mut members), collectors };
+
+    let refusal = match &parameters.problem {
+        Some(problem) => Some(Condition::new("Accepted", false, problem.reason, &problem.message)),
+        None => each("spec.addresses", &gateway.addresses, routability)
+            .err()
+            .map(|fault| fault.denies("Accepted")),
+    };
+    let accepted = refusal.unwrap_or_else(|| accepted(&members, admission.as_ref().err()));
+    let sets = || members[1..].iter().map(|member| (member.reference.key.clone(), member));
+    let frontend = &gateway.tls.frontend;
+    let validations = frontend.per_port.iter().map(|port| &port.tls).chain([&frontend.default]);
+    let resolved = Resolved {
+        parameters,
+        waiting,
+        accepted: accepted.status,
+        declared,
+        served: model.ports.keys().copied().collect(),
+        stamp: stamp(gateway, &model),
+        listener_sets: (!matches!(admission, Ok(Admission::None) | Err(_)))
+            .then(|| sets().map(|(key, member)| (key, member.generation)).collect()),
+        set_verdicts: sets().map(|(key, member)| (key, set_verdict(member, &accepted))).collect(),
+        verdict: GatewayVerdict {
+            uid: gateway.meta.uid.clone(),
+            generation: gateway.meta.generation,
+            accepted,
+            unresolved: client_certificate.err().into_iter().chain(missing_collectors).collect(),
+            insecure: validations
+                .filter_map(|tls| tls.validation.as_ref()?.mode.as_deref())
+                .any(|mode| mode == "AllowInsecureFallback"),
+            listeners: verdicts(&members[0]),
+        },
+        model,
+        routes: attached.routes,
+        policies: attached.policies,
+        memoized: attached.memoized,
+        revisited: attached.revisited,
+    };
+    if !waiting && attached.seating.is_worth_keeping() {
+        memo.seatings.insert((*key).clone(), attached.seating);
+    }
+    Some(resolved)
+}
+
+/// What stands for a Gateway whose resolution panicked: the last result if there is one, so that it is
+/// still served and keeps its ports, with a verdict that says so.
+pub fn failed(reader: &Reader, request: &Request, last: Option<&Resolved>) -> Option<Resolved> {
+    let (gateway, _) = ours(reader, request)?;
+    let verdict = GatewayVerdict {
+        uid: gateway.meta.uid.clone(),
+        generation: gateway.meta.generation,
+        accepted: internal_error(),
+        unresolved: Vec::new(),
+        insecure: false,
+        listeners: Vec::new(),
+    };
+    Some(match last.filter(|last| !last.waiting && last.verdict.uid == verdict.uid) {
+        Some(last) => Resolved { accepted: false, verdict, ..last.clone() },
+        None => Resolved {
+            parameters: parameters::Outcome::default(),
+            waiting: false,
+            accepted: false,
+            declared: distinct(gateway.listeners.iter().map(port_of)),
+            served: BTreeSet::new(),
+            stamp: 0,
+            listener_sets: Some(BTreeMap::new()),
+            model: model::Gateway {
+                options: options(reader, request, &Parameters::default(), None),
+                ports: BTreeMap::new(),
+                collectors: Vec::new(),
+            },
+            verdict,
+            set_verdicts: BTreeMap::new(),
+            routes: Default::default(),
+            policies: BTreeMap::new(),
+            memoized: BTreeSet::new(),
+            revisited: None,
+        },
+    })
+}
+
+pub fn internal_error() -> Condition {
+    let message = "Berth failed to translate this Gateway, which is a bug in Berth; its log has the details";
+    Condition::new("Accepted", false, "InternalError", message)
+}
+
+fn distinct(ports: impl Iterator<Item = ListenerPort>) -> Vec<ListenerPort> {
+    let mut seen = HashSet::new();
+    ports.filter(|port| port.number != 0 && seen.insert(*port)).collect()
+}
+
+fn client_certificate(reader: &Reader, gateway: View<Gateway>) -> Result<Option<Certificate>, Fault> {
+    let Some(reference) = &gateway.tls.backend.client_certificate_ref else { return Ok(None) };
+    let from = ObjectRef::new(Kind::Gateway, gateway.meta.key.clone());
+    certificates::certificate(reader, &from, reference, Reason::InvalidClientCertificateRef)
+        .map(Some)
+        .at("spec.tls.backend.clientCertificateRef")
+}
+
+/// An address's type and value are for placement to judge.
+fn routability(address: &Address) -> Result<(), Fault> {
+    match address.routability.as_str() {
+        "" => Ok(()),
+        other => Err(Fault::unknown("routability", other).because(Reason::UnsupportedAddress)),
+    }
+}
+
+fn options(
+    reader: &Reader,
+    request: &Request,
+    parameters: &Parameters,
+    client_certificate: Option<Certificate>,
+) -> model::Options {
+    // Envoy rejects an IPv6 address on a kernel without IPv6, so one is used only where the Gateway's Service
+    // can have one: if the parameters ask for it, or it is the family of the API server's own Service.
+    let service = parameters.service();
+    let ipv6 = service.ip_families.is_some_and(|families| families.contains(&IpFamily::IPv6))
+        || service.ip_family_policy.is_some_and(|policy| policy != IpFamilyPolicy::SingleStack)
+        || reader
+            .get::<Service>(&ObjectKey::new("default", "kubernetes"))
+            .is_some_and(|own| own.prefers_ipv6());
+    model::Options {
+        ipv6,
+        host_network: parameters.host_network || request.settings.local.is_some(),
+        local: request.settings.local,
+        max_connections: parameters.limits.connections_per_gateway,
+        telemetry: parameters.telemetry.clone(),
+        client_certificate,
+    }
+}
+
+fn ports(members: &mut [Member]) -> BTreeMap<ListenerPort, Vec<model::Listener>> {
+    let mut ports: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for listener in members.iter_mut().flat_map(|member| &mut member.listeners) {
+        if listener.claim.is_some() {
+            ports.entry(listener.verdict.port).or_default().push(model::Listener {
+                hostname: listener.hostname.clone(),
+                protocol: listener.protocol.clone(),
+                routes: std::mem::take(&mut listener.routes),
+                policies: std::mem::take(&mut listener.policies),
+                client: listener.client.clone(),
+                socket: listener.socket,
+            });
+        }
+    }
+    ports.retain(|_, listeners| listeners.iter().any(|listener| listener.protocol != Protocol::Closed));
+    for listeners in ports.values_mut() {
+        listeners.sort_by(|a, b| a.hostname.cmp(&b.hostname));
+        listeners.shrink_to_fit();
+    }
+    ports
+}
+
+fn stamp(gateway: View<Gateway>, model: &model::Gateway) -> u64 {
+    let served = model.ports.iter().flat_map(|(port, listeners)| {
+        let open = listeners.iter().filter(|listener| listener.protocol != Protocol::Closed);
+        open.map(move |listener| format!("{port} {}", listener.hostname))
+    });
+    digest([gateway.meta.uid.to_string(), gateway.meta.generation.to_string()].into_iter().chain(served))
+}
+
+fn verdicts(member: &Member) -> Vec<ListenerVerdict> {
+    member.listeners.iter().map(|listener| listener.verdict.clone()).collect()
+}
+
+/// `Accepted`, for an object of which some listeners may not be served.
+fn with_listeners(member: &Member, accepted: bool) -> Condition {
+    let verdicts = member.listeners.iter().map(|listener| &listener.verdict);
+    let invalid: Vec<_> = verdicts.filter(|verdict| !verdict.served).map(|verdict| &*verdict.name).collect();
+    if accepted && invalid.is_empty() {
+        let message = format!("The {} is accepted", member.reference.kind.name());
+        return Condition::new("Accepted", true, "Accepted", message);
+    }
+    let message = format!("Listeners that are not valid: {}", invalid.join(", "));
+    Condition::new("Accepted", accepted, "ListenersNotValid", message)
+}
+
+/// A listener that only lacks its certificate counts, since issuing one may need the Gateway's address.
+fn accepted(members: &[Member], allowed_listeners: Option<&Fault>) -> Condition {
+    if let Some(fault) = allowed_listeners {
+        return fault.clone().because(Reason::Invalid).denies("Accepted");
+    }
+    let mut listeners = members.iter().flat_map(|member| &member.listeners);
+    with_listeners(&members[0], listeners.any(|listener| listener.verdict.refusal.is_none()))
+}
+
+fn set_verdict(member: &Member, gateway: &Condition) -> ListenerSetVerdict {
+    let refused = |reason, message| Condition::new("Accepted", false, reason, message);
+    let accepted = if !member.allowed {
+        refused("NotAllowed", "The Gateway's spec.allowedListeners does not admit this namespace")
+    } else if !gateway.status {
+        refused("ParentNotAccepted", "The Gateway is not accepted")
+    } else {
+        with_listeners(member, member.listeners.iter().any(|listener| listener.verdict.served))
+    };
+    ListenerSetVerdict { generation: member.generation, accepted, listeners: verdicts(member) }
+}

@@ -1,0 +1,249 @@
+//! One declared listener in; what it can serve, and what is wrong with it, out.
+
+use std::{collections::HashMap, sync::Arc};
+
+use super::{
+    ListenerVerdict, certificates,
+    fault::{At, Fault, Reason, quoted},
+    namespaces::Admission,
+    values,
+};
+use crate::{
+    api::{
+        Kind, ObjectRef, View,
+        gateway::Gateway,
+        listener::{self, ListenerTls},
+    },
+    base::key::ListenerPort,
+    translate::{
+        index::Reader,
+        model::{
+            ClientValidation, Hostname, Protocol, Route, Termination,
+            client::{Client, Socket},
+            policy::{Applied, Policies},
+        },
+    },
+};
+
+/// Listeners of one family can share a port.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Family {
+    Http,
+    Tls,
+    Tcp,
+    Udp,
+}
+
+pub struct Listener {
+    /// What it holds its port and hostname for. `None` if it is not understood, or lost a conflict.
+    pub claim: Option<Family>,
+    pub hostname: Hostname,
+    pub admission: Admission,
+    pub protocol: Protocol,
+    pub routes: Vec<Arc<Route>>,
+    pub policies: Policies,
+    pub client: Option<Arc<Applied<Client>>>,
+    pub socket: Socket,
+    pub verdict: ListenerVerdict,
+    /// Its field in its owner.
+    pub field: String,
+}
+
+impl Listener {
+    pub fn refuse(&mut self, fault: Fault) {
+        self.verdict.refusal.get_or_insert(fault.at(&self.field));
+        self.protocol = Protocol::Closed;
+        self.verdict.served = false;
+    }
+
+    fn unresolved(&mut self, fault: Fault) {
+        self.verdict.unresolved.push(fault.at(&self.field));
+    }
+}
+
+/// Checks the listeners of one Gateway and of its ListenerSets.
+pub struct Checker<'r, 'a> {
+    reader: &'r Reader<'a>,
+    gateway: View<'a, Gateway>,
+    clients: HashMap<u16, Clients>,
+}
+
+/// How a port validates its clients, and the faults of the references to that end.
+type Clients = (Result<Option<ClientValidation>, Fault>, Vec<Fault>);
+
+impl<'r, 'a> Checker<'r, 'a> {
+    pub fn new(reader: &'r Reader<'a>, gateway: View<'a, Gateway>) -> Self {
+        Self { reader, gateway, clients: HashMap::new() }
+    }
+
+    pub fn check(&mut self, owner: &ObjectRef, position: usize, spec: &listener::Listener) -> Listener {
+        let mut listener = Listener {
+            claim: None,
+            hostname: Hostname::default(),
+            admission: Admission::None,
+            protocol: Protocol::Closed,
+            routes: Vec::new(),
+            policies: Policies::default(),
+            client: None,
+            socket: Socket::default(),
+            field: format!("spec.listeners[{position}]"),
+            verdict: ListenerVerdict {
+                name: spec.name.clone(),
+                port: port_of(spec),
+                kinds: Vec::new(),
+                attached_routes: 0,
+                refusal: None,
+                unresolved: Vec::new(),
+                overlapping: false,
+                served: false,
+                reservation: None,
+            },
+        };
+        match self.protocol(owner, spec, &mut listener) {
+            Ok(protocol) => {
+                listener.verdict.served = protocol != Protocol::Closed;
+                listener.protocol = protocol;
+            }
+            Err(fault) => listener.verdict.refusal = Some(fault),
+        }
+        listener
+    }
+
+    fn protocol(
+        &mut self,
+        owner: &ObjectRef,
+        spec: &listener::Listener,
+        listener: &mut Listener,
+    ) -> Result<Protocol, Fault> {
+        let family = declare(owner, spec, listener).at(&listener.field)?;
+        let tls = spec.tls.as_ref();
+        let mode = tls.and_then(|tls| tls.mode.as_deref()).unwrap_or("Terminate");
+        // The Gateway's `tls` concerns the listeners that end TLS, or may begin it towards a backend.
+        let ends_tls = family == Family::Tls && mode != "Passthrough";
+        if ends_tls || family == Family::Http {
+            let unknown = self.gateway.tls.unknown_for(spec.port, ends_tls);
+            values::no_unknown_field(unknown.as_deref()).at("the Gateway's spec.tls")?;
+        }
+        Ok(match (family, spec.protocol.as_str(), mode) {
+            (Family::Http, ..) => Protocol::Http,
+            (Family::Tcp, ..) => Protocol::Tcp,
+            (Family::Udp, ..) => Protocol::Udp,
+            (Family::Tls, "TLS", "Passthrough") => Protocol::TlsPassthrough,
+            (Family::Tls, "TLS", "Terminate") => {
+                self.termination(owner, tls, listener).map_or(Protocol::Closed, Protocol::TlsTerminate)
+            }
+            (Family::Tls, _, "Terminate") => {
+                let termination = self.termination(owner, tls, listener);
+                let (clients, faults) = self.clients(spec.port);
+                listener.verdict.unresolved.extend(faults);
+                let clients = clients?;
+                termination.map_or(Protocol::Closed, |tls| Protocol::Https(Termination { clients, ..tls }))
+            }
+            (Family::Tls, _, other) => return Err(Fault::unknown("tls.mode", other).at(&listener.field)),
+        })
+    }
+
+    /// With the certificates that are valid, if any is.
+    fn termination(
+        &self,
+        owner: &ObjectRef,
+        tls: Option<&ListenerTls>,
+        listener: &mut Listener,
+    ) -> Option<Termination> {
+        let invalid = Reason::InvalidCertificateRef;
+        let references = tls.map_or(&[][..], |tls| &tls.certificate_refs);
+        if references.is_empty() {
+            listener
+                .unresolved(Fault::new(invalid, "needs a certificate to end TLS").at("tls.certificateRefs"));
+        }
+        let mut certificates = Vec::new();
+        for (position, reference) in references.iter().enumerate() {
+            match certificates::certificate(self.reader, owner, reference, invalid) {
+                Ok(certificate) if certificates.contains(&certificate) => {}
+                Ok(certificate) => certificates.push(certificate),
+                Err(fault) => listener.unresolved(fault.at(format_args!("tls.certificateRefs[{position}]"))),
+            }
+        }
+        (!certificates.is_empty()).then_some(Termination { certificates, clients: None })
+    }
+
+    fn clients(&mut self, port: u16) -> Clients {
+        let (reader, gateway) = (self.reader, self.gateway);
+        self.clients.entry(port).or_insert_with(|| clients(reader, gateway, port)).clone()
+    }
+}
+
+/// A listener of an unknown protocol keeps a TCP port, so that a slip in its spelling moves nothing.
+pub fn port_of(spec: &listener::Listener) -> ListenerPort {
+    if spec.protocol == "UDP" { ListenerPort::udp(spec.port) } else { ListenerPort::tcp(spec.port) }
+}
+
+/// Fills in what the listener claims and admits, which counts even if it turns out to be invalid.
+fn declare(owner: &ObjectRef, spec: &listener::Listener, listener: &mut Listener) -> Result<Family, Fault> {
+    let (family, kinds): (_, &[Kind]) = match spec.protocol.as_str() {
+        "HTTP" => (Family::Http, &[Kind::HttpRoute, Kind::GrpcRoute]),
+        "HTTPS" => (Family::Tls, &[Kind::HttpRoute, Kind::GrpcRoute]),
+        "TLS" => (Family::Tls, &[Kind::TlsRoute]),
+        "TCP" => (Family::Tcp, &[Kind::TcpRoute]),
+        "UDP" => (Family::Udp, &[Kind::UdpRoute]),
+        other => {
+            // So that no wildcard listener answers for it.
+            listener.hostname = spec.hostname.as_deref().and_then(Hostname::parse).unwrap_or_default();
+            return Err(Fault::unknown("protocol", other).because(Reason::UnsupportedProtocol));
+        }
+    };
+    let asked = &spec.allowed_routes.kinds;
+    let names = |asked: &listener::RouteKind, kind: &Kind| {
+        kind.is(asked.group.as_deref().unwrap_or(kind.group()), &asked.kind)
+    };
+    let wanted = |kind: &Kind| asked.is_empty() || asked.iter().any(|asked| names(asked, kind));
+    listener.verdict.kinds = kinds.iter().copied().filter(wanted).collect();
+    for (position, asked) in asked.iter().enumerate() {
+        if !kinds.iter().any(|kind| names(asked, kind)) {
+            let cause = format!("{} is not supported on protocol {}", quoted(&asked.kind), spec.protocol);
+            let fault = Fault::new(Reason::InvalidRouteKinds, cause);
+            listener.unresolved(fault.at(format_args!("allowedRoutes.kinds[{position}]")));
+        }
+    }
+
+    values::port(spec.port.into()).at("port")?;
+    listener.hostname = match (family, spec.hostname.as_deref()) {
+        (Family::Tcp | Family::Udp, _) | (_, None | Some("")) => Hostname::default(),
+        (_, Some(text)) => values::hostname(text).at("hostname")?,
+    };
+    listener.claim = Some(family);
+    listener.admission = Admission::new(&spec.allowed_routes.namespaces, "Same", &owner.key.namespace)
+        .at("allowedRoutes.namespaces")?;
+    if !spec.filters.requests.is_empty() {
+        return Err(Fault::unsupported("a listener's filters are not supported").at("filters"));
+    }
+    values::no_unknown_field(spec.unknown.as_deref())?;
+    Ok(family)
+}
+
+fn clients(reader: &Reader, gateway: View<Gateway>, port: u16) -> Clients {
+    let frontend = &gateway.tls.frontend;
+    let (tls, field) = match frontend.per_port.iter().position(|entry| entry.port == port) {
+        Some(position) => (&frontend.per_port[position].tls, format!("perPort[{position}].tls")),
+        None => (&frontend.default, "default".to_owned()),
+    };
+    let Some(validation) = &tls.validation else { return (Ok(None), Vec::new()) };
+    let field = format!("the Gateway's spec.tls.frontend.{field}.validation");
+    let optional = match validation.mode.as_deref() {
+        None | Some("AllowValidOnly") => false,
+        Some("AllowInsecureFallback") => true,
+        Some(other) => return (Err(Fault::unknown("mode", other).at(field)), Vec::new()),
+    };
+    let (trust, faults) = certificates::trust(
+        reader,
+        &ObjectRef::new(Kind::Gateway, gateway.meta.key.clone()),
+        &validation.ca_certificate_refs,
+        format!("client-ca/{port}"),
+        Reason::InvalidCACertificateKind,
+    );
+    let none = || Fault::new(Reason::NoValidCACertificate, "has no valid CA certificate").at(&field);
+    (
+        trust.map(|trust| Some(ClientValidation::new(trust, !optional, !optional))).ok_or_else(none),
+        faults.into_iter().map(|fault| fault.at(&field)).collect(),
+    )
+}

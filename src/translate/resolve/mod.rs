@@ -1,0 +1,72 @@
+//! The index in; for one Gateway, the model that it serves and the verdict on each object, out.
+//!
+//! A mistake costs the smallest unit that holds it (a backend, a rule, a listener) and becomes a
+//! [`Fault`] in that object's verdict. Whatever Envoy would reject is refused here.
+//!
+//! What a route means does not depend on its Gateway, so it is worked out once, in `route`, and kept until
+//! one of its lookups changes. `gateway` does only the joins: listeners, attachment and limits.
+
+mod attachment;
+mod backend;
+mod backend_tls;
+mod budget;
+mod certificates;
+mod client;
+mod collectors;
+mod conflict;
+mod fault;
+mod filter;
+mod gateway;
+mod grant;
+mod host;
+mod listener;
+mod matches;
+mod members;
+mod namespaces;
+mod placeholder;
+mod policy;
+mod regex;
+mod retry;
+mod route;
+mod rule;
+mod seating;
+mod security;
+mod source_address;
+mod traffic;
+mod values;
+mod verdict;
+
+use std::{net::IpAddr, sync::Arc};
+
+pub(crate) use budget::Budgets;
+pub use budget::{Excess, Reservation};
+pub use fault::{Fault, Reason};
+pub(crate) use gateway::{failed, gateway, internal_error};
+pub(crate) use policy::missing_targets;
+pub(crate) use regex::respell;
+pub use route::{ResolvedRoute, RouteMemo};
+pub use verdict::{
+    Attachment, GatewayVerdict, ListenerSetVerdict, ListenerVerdict, PolicyVerdict, Resolved, RouteVerdict,
+};
+
+#[derive(Debug, Clone)]
+pub struct Settings {
+    pub controller_name: Arc<str>,
+    /// Berth's own.
+    pub namespace: Arc<str>,
+    /// That of the cluster's DNS names, without a final dot.
+    pub cluster_domain: Arc<str>,
+    /// Whether a Service of type `ExternalName` may be a backend.
+    pub external_name_backends: bool,
+    /// For an Envoy on the user's own machine: the address that its listeners bind. Its backends may then be
+    /// on loopback.
+    pub local: Option<IpAddr>,
+}
+
+/// A Gateway to resolve.
+pub(crate) struct Request<'a> {
+    pub settings: &'a Settings,
+    pub gateway: &'a crate::base::key::ObjectKey,
+    /// The class under which it holds this controller's ports. That one serves it while the class it names is missing.
+    pub held: Option<&'a str>,
+}

@@ -1,0 +1,45 @@
+//! `allowedRoutes.namespaces` or `allowedListeners.namespaces` in; whether a namespace may attach out.
+
+use std::sync::Arc;
+
+use kube::core::{Selector, SelectorExt};
+
+use super::fault::Fault;
+use crate::{
+    api::{Kind, listener::Namespaces},
+    base::key::ObjectKey,
+    translate::index::Reader,
+};
+
+pub enum Admission {
+    None,
+    Only(Arc<str>),
+    Selected(Selector),
+    All,
+}
+
+impl Admission {
+    /// `own` is the namespace of the object that says so.
+    pub fn new(namespaces: &Namespaces, default: &str, own: &Arc<str>) -> Result<Self, Fault> {
+        match (namespaces.from.as_deref().unwrap_or(default), &namespaces.selector) {
+            ("None", _) | ("Selector", None) => Ok(Self::None),
+            ("Same", _) => Ok(Self::Only(own.clone())),
+            ("All", _) => Ok(Self::All),
+            ("Selector", Some(selector)) => Selector::try_from((**selector).clone())
+                .map(Self::Selected)
+                .map_err(|error| Fault::unsupported(error.to_string()).at("selector")),
+            (other, _) => Err(Fault::unknown("from", other)),
+        }
+    }
+
+    pub fn admits(&self, reader: &Reader, namespace: &Arc<str>) -> bool {
+        match self {
+            Self::None => false,
+            Self::Only(own) => own == namespace,
+            Self::Selected(selector) => reader
+                .object(Kind::Namespace, &ObjectKey::cluster_scoped(namespace.clone()))
+                .is_some_and(|object| selector.matches(&object.meta.labels)),
+            Self::All => true,
+        }
+    }
+}

@@ -1,0 +1,214 @@
+//! Guarded routes that are not served where they ask to be in; placeholders that refuse their requests out.
+//!
+//! Without one, those requests would reach a broader rule, which may lead to the same backend with no guard. A
+//! placeholder goes only on a listener that admits its namespace, yields to other namespaces as
+//! [`crate::translate::model::hosts::Matches`] describes, and is paid for. If it does not fit, the broader rules of its own
+//! namespace are closed instead, which costs nothing.
+
+mod broader;
+mod matches;
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    sync::Arc,
+};
+
+pub use matches::{has_guard_filter, widened};
+
+use super::{
+    Fault, Reason, ResolvedRoute, RouteVerdict,
+    attachment::Place,
+    budget::{Refusal, Size},
+    listener::Listener,
+    members::Member,
+    policy::{Engine, Inherited},
+};
+use crate::{
+    api::{Kind, Object, ObjectRef},
+    translate::{
+        index::Reader,
+        model::{Protocol, Route, Rules, http::Entry},
+    },
+};
+
+/// A route with only its guarded rules, each of which refuses its requests. It has no backend, no policy and none of
+/// the author's regular expressions.
+#[derive(Debug)]
+pub struct Placeholder {
+    route: Arc<Route>,
+    size: Size,
+}
+
+impl Placeholder {
+    /// `guarded` has a flag for each rule, or one for all.
+    pub fn new(route: &ResolvedRoute, guarded: &[bool]) -> Self {
+        let model = &route.model;
+        let rules = match &model.rules {
+            Rules::Http(entries) => {
+                let is_guarded = |entry: &&Entry| *guarded.get(entry.rule.position).unwrap_or(&guarded[0]);
+                Rules::Http(
+                    entries.iter().chain(&route.widened).filter(is_guarded).map(matches::refusing).collect(),
+                )
+            }
+            Rules::Stream(_) => Rules::Stream(Vec::new()),
+        };
+        let route = Arc::new(Route::new(model.name.clone(), model.hostnames.clone(), rules));
+        Self { size: Size::of(&route), route }
+    }
+}
+
+/// Where one route needs a placeholder.
+#[derive(Default)]
+pub struct Plan {
+    /// On the listeners that take the route, in case a limit refuses it.
+    if_refused: Vec<(Place, Arc<Placeholder>)>,
+    /// On those that get its requests because a parent does not take it.
+    instead: Vec<(Place, Arc<Placeholder>)>,
+    /// For the guards that are the route's own, and not its listeners'.
+    own: Option<Arc<Placeholder>>,
+}
+
+impl Plan {
+    /// `attached` are the listeners that take the route, and `unattached` the members that it names in vain.
+    pub fn new(
+        engine: &mut Engine,
+        (members, inherited): (&[Member], &[Vec<Inherited>]),
+        (object, route): (&Object, &ResolvedRoute),
+        attached: &[Place],
+        unattached: &[usize],
+    ) -> Self {
+        let (reader, guarded) = (engine.reader, engine.guarded_rules(object, route));
+        let mut make = |guarded: &[bool]| engine.memo.wardrobe(&route.reference).placeholder(route, guarded);
+        let own = guarded.contains(&true).then(|| make(&guarded));
+        let on = |place: &Place| match inherited[place.member][place.listener].has_optional_guard() {
+            true => Some((*place, make(&[true]))),
+            false => Some((*place, own.clone()?)),
+        };
+        let if_refused = attached.iter().filter_map(on).collect();
+        let instead = own.iter().filter(|_| !unattached.is_empty()).flat_map(|own| {
+            substitutes(reader, members, route, unattached, attached).map(|place| (place, own.clone()))
+        });
+        Self { if_refused, instead: instead.collect(), own }
+    }
+
+    /// What it costs beside the route, or if the route is `refused`, in its place.
+    pub fn sizes(&self, refused: bool) -> impl Iterator<Item = (&Place, &Size)> {
+        self.needed(refused).map(|(place, placeholder)| (place, &placeholder.size))
+    }
+
+    fn needed(&self, refused: bool) -> impl Iterator<Item = &(Place, Arc<Placeholder>)> {
+        self.if_refused.iter().filter(move |_| refused).chain(&self.instead)
+    }
+}
+
+/// The listeners of the `unattached` members and of the Gateway that could take the route and do not. A TCP or UDP
+/// port is no substitute for another.
+fn substitutes(
+    reader: &Reader,
+    members: &[Member],
+    route: &ResolvedRoute,
+    unattached: &[usize],
+    attached: &[Place],
+) -> impl Iterator<Item = Place> + use<> {
+    let takes = |listener: &Listener| {
+        let fits = match listener.protocol {
+            Protocol::Http | Protocol::Https(_) => matches!(route.model.rules, Rules::Http(_)),
+            Protocol::TlsPassthrough | Protocol::TlsTerminate(_) => route.reference.kind == Kind::TlsRoute,
+            _ => false,
+        };
+        fits && route.model.hostnames.iter().any(|own| listener.hostname.intersect(own).is_some())
+            && listener.admission.admits(reader, &route.reference.key.namespace)
+    };
+    let of_member = |&member: &usize| {
+        let listeners = members[member].listeners.iter().enumerate();
+        listeners.filter(|(_, listener)| takes(listener)).map(move |(listener, _)| Place { member, listener })
+    };
+    let places = unattached.iter().chain(&[0]).flat_map(of_member);
+    places.filter(|place| attached.binary_search(place).is_err()).collect::<BTreeSet<_>>().into_iter()
+}
+
+/// The plans of one Gateway's routes, as far as they bear on its other routes.
+#[derive(Default)]
+pub struct Placeholders {
+    /// The addresses of those that were seated for TLS, TCP and UDP routes.
+    streams: BTreeMap<Place, HashSet<*const Route>>,
+    unseated: BTreeMap<Place, broader::Unserved>,
+}
+
+/// What became of a [`Plan`].
+pub struct Outcome {
+    pub seats: Box<[(Place, Arc<Route>)]>,
+    /// For the route's status.
+    pub closed: Fault,
+}
+
+impl Placeholders {
+    /// `None` if the route is served wherever it is guarded.
+    pub fn carry_out(&mut self, plan: &Plan, refusal: Option<Refusal>) -> Option<Outcome> {
+        let needed: Vec<_> =
+            plan.needed(refusal.is_some()).map(|(place, it)| (*place, it.route.clone())).collect();
+        if needed.is_empty() {
+            return None;
+        }
+        let told = |effect| {
+            Fault::new(
+                Reason::GuardedRouteNotServed,
+                format!("the route is guarded and not served, {effect}"),
+            )
+        };
+        if refusal.is_some_and(|refusal| !refusal.has_stand_in) {
+            for (place, route) in &needed {
+                self.unseated.entry(*place).or_default().add(route, plan.own.as_ref().map(|own| &*own.route));
+            }
+            let effect = "and there is no room to refuse only its requests, so the broader rules of its \
+                namespace are closed";
+            return Some(Outcome { seats: Box::default(), closed: told(effect) });
+        }
+        for (place, route) in needed.iter().filter(|(_, route)| matches!(route.rules, Rules::Stream(_))) {
+            self.streams.entry(*place).or_default().insert(Arc::as_ptr(route));
+        }
+        Some(Outcome {
+            seats: needed.into(),
+            closed: told("so its requests are refused and reach no broader rule"),
+        })
+    }
+
+    /// Whether [`Placeholders::finish`] needs the verdicts on all the routes.
+    pub fn closes_others(&self) -> bool {
+        !self.unseated.is_empty()
+    }
+
+    /// To be called once the listeners have their routes.
+    pub fn finish(self, members: &mut [Member], verdicts: &mut HashMap<ObjectRef, RouteVerdict>) {
+        for (place, placeholders) in self.streams {
+            yield_streams(&mut members[place.member].listeners[place.listener].routes, &placeholders);
+        }
+        let mut closed = HashSet::new();
+        for (place, unserved) in self.unseated {
+            closed.extend(unserved.close(&mut members[place.member].listeners[place.listener]));
+        }
+        let cause = "its rules that would get the requests of a guarded route of this namespace are closed, since \
+            that route is not served";
+        for verdict in verdicts.values_mut().filter(|verdict| closed.contains(&verdict.route.model.name)) {
+            verdict.closed.get_or_insert_with(|| Fault::new(Reason::GuardedRouteNotServed, cause).into());
+        }
+    }
+}
+
+/// A hostname of a TLS listener, or a TCP or UDP port, has one route. A placeholder gives up each of its hostnames
+/// that would otherwise go to another namespace's route for just that hostname.
+fn yield_streams(routes: &mut Vec<Arc<Route>>, placeholders: &HashSet<*const Route>) {
+    let is_placeholder = |route: &Arc<Route>| placeholders.contains(&Arc::as_ptr(route));
+    let mut owners = HashMap::new();
+    for route in routes.iter().filter(|route| !is_placeholder(route)) {
+        for name in &route.hostnames {
+            owners.entry(name.clone()).or_insert_with(|| route.clone());
+        }
+    }
+    for route in routes.iter_mut().filter(|route| is_placeholder(route)) {
+        let mut own = (**route).clone();
+        own.hostnames.retain(|name| owners.get(name).is_none_or(|it| it.namespace() == route.namespace()));
+        *route = Arc::new(own);
+    }
+    routes.retain(|route| !route.hostnames.is_empty());
+}

@@ -1,0 +1,25 @@
+//! What became of each policy at each of its targets in; its one verdict under the Gateway out.
+
+use std::collections::BTreeMap;
+
+use super::claims::Claim;
+use crate::{
+    api::ObjectRef,
+    translate::resolve::{Fault, PolicyVerdict},
+};
+
+#[derive(Default)]
+pub struct Ledger(pub BTreeMap<ObjectRef, PolicyVerdict>);
+
+impl Ledger {
+    pub fn of(&mut self, claim: &Claim) -> &mut PolicyVerdict {
+        let verdict = self.0.entry(claim.reference.clone()).or_default();
+        verdict.generation = claim.meta.generation;
+        verdict
+    }
+
+    /// A policy hears the first of its refusals.
+    pub fn refuse(&mut self, claim: &Claim, fault: Fault) {
+        self.of(claim).refusal.get_or_insert(fault);
+    }
+}

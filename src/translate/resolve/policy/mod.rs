@@ -1,0 +1,105 @@
+//! Policies and what they target in; the ones in force on each listener and rule, and their verdicts, out.
+//!
+//! The engine walks down from the Gateway, through ListenerSet, listener and route, to the rule. At each
+//! level one policy, or a group of SecurityPolicies, holds the target, and replaces what was inherited or is merged
+//! over it. A guard that cannot be applied closes its target. A kind of policy only says, by [`Policy`], what its
+//! settings mean.
+
+mod claims;
+mod effective;
+mod engine;
+mod envoy_gateway;
+mod ledger;
+mod merge;
+mod peers;
+mod routes;
+pub mod values;
+
+use std::{collections::BTreeMap, fmt::Debug, sync::Arc};
+
+pub use claims::missing_targets;
+pub use effective::Memo;
+pub use engine::{Engine, Inherited, Line, Link};
+pub use routes::Wardrobe;
+use serde::{Serialize, de::DeserializeOwned};
+
+use self::claims::Claim;
+use super::{Fault, PolicyVerdict, Settings, backend::Backends};
+use crate::{
+    api::{Kind, ObjectRef, reference::Reference},
+    translate::{
+        index::Reader,
+        model::{Backend, BackendProtocol},
+    },
+};
+
+/// The model of one kind of policy.
+pub trait Policy: Debug + PartialEq + Sized + Send + Sync + 'static {
+    const KIND: Kind;
+    /// Whether routes refuse all traffic while it is invalid. If not, it holds its target and does nothing.
+    const FAILS_CLOSED: bool;
+    /// JSON pointers of the objects that a merge replaces whole. One whose `type` differs always is.
+    const WHOLE: &[&str] = &[];
+    /// JSON pointers of the lists that a strategic merge joins, the inherited items first.
+    const JOINED: &[&str] = &[];
+    /// Its own fields, without those that every policy has.
+    type Spec: DeserializeOwned + Serialize + Default;
+
+    /// The fields of a fault are relative to `spec`.
+    fn resolve(spec: &Self::Spec, context: &mut Context) -> Result<Self, Fault>;
+
+    /// An estimate of the bytes that it adds to each of Envoy's routes.
+    fn size(&self) -> usize;
+
+    /// The clusters that it needs for itself.
+    fn backends(&self) -> Vec<Arc<Backend>> {
+        Vec::new()
+    }
+
+    /// Whether its routes' backends need clusters apart from those of routes without it.
+    fn shapes_clusters(&self) -> bool {
+        false
+    }
+
+    /// Why it cannot work on a kind of route.
+    fn refuses(&self, _route: Kind) -> Option<Fault> {
+        None
+    }
+}
+
+/// What a policy's settings may consult.
+pub struct Context<'r, 'a> {
+    pub reader: &'r Reader<'a>,
+    pub settings: &'r Settings,
+    /// The references that failed without making the policy invalid, by their whole fields.
+    pub unresolved: Vec<Fault>,
+    /// The policies that were merged, the most specific first.
+    chain: &'r [Claim<'a>],
+    /// Of the BackendTLSPolicies that its backends met.
+    verdicts: BTreeMap<ObjectRef, PolicyVerdict>,
+}
+
+impl<'r> Context<'r, '_> {
+    /// The most specific of the merged policies that sets the field at a JSON pointer. A reference is followed
+    /// in its author's namespace and with its grants, so a merge lends neither to another policy.
+    pub fn author(&self, pointer: &str) -> &'r ObjectRef {
+        let sets =
+            |claim: &&Claim| claim.policy.settings.pointer(pointer).is_some_and(|value| !value.is_null());
+        &self.chain.iter().find(sets).unwrap_or(&self.chain[0]).reference
+    }
+
+    /// The Service that the field at `pointer` refers to.
+    pub fn backend(
+        &mut self,
+        pointer: &str,
+        reference: &Reference,
+        protocol: BackendProtocol,
+    ) -> Result<Arc<Backend>, Fault> {
+        let mut backends = Backends::new(self.reader, self.settings, self.author(pointer), protocol, true);
+        let backend = backends.resolve(reference);
+        backends.policies.iter().for_each(|(policy, verdict)| verdict.merge_into(policy, &mut self.verdicts));
+        let field = format!("spec{}", pointer.replace('/', "."));
+        self.unresolved.extend(backends.unresolved.into_iter().map(|fault| fault.at(&field)));
+        backend.map(Arc::new)
+    }
+}

@@ -1,0 +1,201 @@
+//! A route of any kind in; its model and its faults, which hold for every Gateway, out.
+
+use std::sync::Arc;
+
+use ahash::HashMap;
+
+use super::{
+    PolicyVerdict, Settings,
+    backend::Backends,
+    budget::Size,
+    fault::{At, Fault, each},
+    placeholder,
+    policy::{self, Wardrobe},
+    rule,
+    seating::Seating,
+    values,
+};
+use crate::{
+    api::{
+        Kind, Object, ObjectRef,
+        route::{self, Route, Rule},
+    },
+    base::key::ObjectKey,
+    translate::{
+        index::{Lookup, Reader},
+        model::{self, BackendProtocol, Hostname, Rules, Weighted, http::Entry},
+        parameters::Parameters,
+    },
+};
+
+#[derive(Debug)]
+pub struct ResolvedRoute {
+    pub reference: ObjectRef,
+    pub uid: Box<str>,
+    pub generation: i64,
+    /// Some of it is valid.
+    pub usable: bool,
+    /// The faults that cost a rule, or the whole route.
+    pub invalid: Vec<Fault>,
+    pub unresolved: Vec<Fault>,
+    /// What each of `spec.parentRefs` names.
+    pub(super) parents: Vec<Option<ObjectRef>>,
+    /// Without policies.
+    pub(crate) model: Arc<model::Route>,
+    /// A TLSRoute's model where the listener ends TLS, and so its backends' TLS policies apply.
+    pub(super) reencrypted: Option<Arc<model::Route>>,
+    /// Placeholders for the invalid matches, which its model gets where a policy guards their rules.
+    pub(super) widened: Vec<Entry>,
+    pub(super) policies: Vec<(ObjectRef, PolicyVerdict)>,
+    /// The policies of Berth's own kinds, and of Envoy Gateway's, that name it.
+    pub(super) named_by: Vec<ObjectRef>,
+    pub(super) size: Size,
+    pub(super) waiting: bool,
+}
+
+/// The routes and policies that have been resolved, until their owner forgets them.
+#[derive(Debug, Default)]
+pub struct RouteMemo {
+    held: HashMap<ObjectRef, Arc<ResolvedRoute>>,
+    fresh: Vec<(ObjectRef, Vec<Lookup>)>,
+    wardrobes: HashMap<ObjectRef, Wardrobe>,
+    pub(super) policies: policy::Memo,
+    /// By Gateway.
+    pub(super) seatings: HashMap<ObjectKey, Seating>,
+    /// Those that were last in force for a Gateway. The next one's are nearly always the same.
+    pub(super) parameters: Option<Arc<Parameters>>,
+}
+
+impl RouteMemo {
+    /// Must be called when the answer to one of the object's lookups changes.
+    pub fn forget(&mut self, object: &ObjectRef) {
+        self.held.remove(object);
+        self.wardrobes.remove(object);
+        self.policies.forget(object);
+    }
+
+    /// Must be called when a Gateway has to be resolved again, with the object that is the cause.
+    pub(crate) fn disturb(&mut self, gateway: &ObjectKey, cause: &ObjectRef) {
+        match self.seatings.get_mut(gateway) {
+            Some(seating) if route::KINDS.contains(&cause.kind) => {
+                seating.unsettled.insert(cause.clone());
+            }
+            _ => drop(self.seatings.remove(gateway)),
+        }
+    }
+
+    /// Those resolved since the last call, with their lookups.
+    pub fn take_fresh(&mut self) -> Vec<(ObjectRef, Vec<Lookup>)> {
+        self.fresh.append(&mut self.policies.fresh);
+        std::mem::take(&mut self.fresh)
+    }
+
+    pub(super) fn wardrobe(&mut self, route: &ObjectRef) -> &mut Wardrobe {
+        self.wardrobes.entry(route.clone()).or_default()
+    }
+
+    pub(super) fn get(
+        &mut self,
+        reader: &Reader,
+        settings: &Settings,
+        object: &Object,
+        spec: &Route,
+    ) -> Arc<ResolvedRoute> {
+        let reference = object.reference();
+        if let Some(held) = self.held.get(&reference) {
+            return held.clone();
+        }
+        let own = reader.fork();
+        own.object(reference.kind, &reference.key);
+        let route = Arc::new(resolve(&own, settings, object, spec));
+        self.fresh.push((reference.clone(), own.into_lookups()));
+        self.held.insert(reference, route.clone());
+        route
+    }
+}
+
+fn resolve(reader: &Reader, settings: &Settings, object: &Object, spec: &Route) -> ResolvedRoute {
+    let reference = object.reference();
+    let mut invalid = Vec::new();
+    let hostnames = hostnames(spec).unwrap_or_else(|fault| {
+        invalid.push(fault);
+        Vec::new()
+    });
+    let rules = spec.rules.as_deref().unwrap_or_else(|error| {
+        invalid.push(Fault::undecodable(error));
+        &[]
+    });
+    let whole = invalid.is_empty();
+
+    let name = format!("{}/{}", reference.kind.name().to_ascii_lowercase(), reference.key);
+    let model = |rules| Arc::new(model::Route::new(name.clone(), hostnames.clone(), rules));
+    let (protocol, secures) = match reference.kind {
+        Kind::HttpRoute => (BackendProtocol::Http1, true),
+        Kind::GrpcRoute => (BackendProtocol::Http2, true),
+        Kind::UdpRoute => (BackendProtocol::Udp, false),
+        _ => (BackendProtocol::Tcp, false),
+    };
+    let mut backends = Backends::new(reader, settings, &reference, protocol, secures);
+    let mut widened = Vec::new();
+    let plain = model(match reference.kind {
+        Kind::HttpRoute | Kind::GrpcRoute => {
+            let mut entries = rule::entries(rules, &mut backends, &mut invalid);
+            if !invalid.is_empty() {
+                widened = placeholder::widened(spec.rules.as_deref().ok(), backends.is_grpc());
+                let is_filtered = |entry: &mut Entry| {
+                    rules.get(entry.rule.position).is_some_and(placeholder::has_guard_filter)
+                };
+                entries.extend(widened.extract_if(.., is_filtered));
+            }
+            Rules::Http(entries)
+        }
+        _ => Rules::Stream(
+            shares(rules, &mut backends).map_err(|fault| invalid.push(fault)).unwrap_or_default(),
+        ),
+    });
+    let reencrypted = (reference.kind == Kind::TlsRoute).then(|| {
+        let mut secured = Backends::new(reader, settings, &reference, protocol, true);
+        let shares = shares(rules, &mut secured).unwrap_or_default();
+        backends.policies = secured.policies;
+        model(Rules::Stream(shares))
+    });
+    let some_rule = match plain.rules {
+        Rules::Http(_) => invalid.len() < rules.len(),
+        Rules::Stream(_) => false,
+    };
+    ResolvedRoute {
+        uid: object.meta.uid.clone(),
+        generation: object.meta.generation,
+        usable: whole && (invalid.is_empty() || some_rule),
+        invalid,
+        unresolved: backends.unresolved,
+        parents: spec.parent_refs.iter().map(|parent| parent.target(&reference.key.namespace)).collect(),
+        size: Size::of(reencrypted.as_ref().unwrap_or(&plain)),
+        model: plain,
+        reencrypted,
+        widened,
+        policies: backends.policies.into_iter().collect(),
+        named_by: reader.policies(&reference).map(Object::reference).collect(),
+        waiting: reader.is_waiting(),
+        reference,
+    }
+}
+
+fn hostnames(spec: &Route) -> Result<Vec<Hostname>, Fault> {
+    let mut hostnames = each("spec.hostnames", &spec.hostnames, |text| values::hostname(text))?;
+    hostnames.sort();
+    hostnames.dedup();
+    Ok(if hostnames.is_empty() { vec![Hostname::default()] } else { hostnames })
+}
+
+/// Older schemas allow several rules, which have nothing to tell them apart, so they are pooled.
+fn shares(rules: &[Rule], backends: &mut Backends) -> Result<Vec<Weighted>, Fault> {
+    let mut shares = Vec::new();
+    for (position, rule) in rules.iter().enumerate() {
+        for (at, reference) in rule.backend_refs.iter().enumerate() {
+            let field = format!("spec.rules[{position}].backendRefs[{at}]");
+            shares.extend(backends.share(reference, &field).at(&field)?);
+        }
+    }
+    Ok(shares)
+}

@@ -1,0 +1,98 @@
+//! The rules of an HTTPRoute or a GRPCRoute in; an entry for each of their matches out.
+//!
+//! An invalid rule keeps its valid matches, which answer with an error. Were it simply dropped, its
+//! requests would reach a broader rule without the filter that could not be applied.
+
+use std::sync::Arc;
+
+use super::{
+    backend::Backends,
+    fault::{At, Fault, Reason},
+    filter, matches, retry, values,
+};
+use crate::{
+    api::route::{Match, Rule},
+    translate::model::http::{self, Destination, Entry, Filters, Path, PathEdit},
+};
+
+/// Adds one fault to `invalid` for each rule that has any.
+pub fn entries(rules: &[Rule], backends: &mut Backends, invalid: &mut Vec<Fault>) -> Vec<Entry> {
+    let grpc = backends.is_grpc();
+    let every_request = [Match::default()];
+    let mut entries = Vec::new();
+    for (position, rule) in rules.iter().enumerate() {
+        let field = format!("spec.rules[{position}]");
+        let written = if rule.matches.is_empty() { &every_request[..] } else { &rule.matches };
+        let (mut matchers, mut fault) = (Vec::new(), None);
+        for (at, each) in written.iter().enumerate() {
+            match if grpc { matches::grpc(each) } else { matches::http(each) } {
+                Ok(matcher) => matchers.push(matcher),
+                Err(cause) => fault = fault.or(Some(cause.at(format_args!("matches[{at}]")))),
+            }
+        }
+        let prefixes = matchers.iter().all(|(matcher, _)| matches!(matcher.path, Path::Prefix(_)));
+        let checked = check(rule, &field, prefixes, backends);
+        let checked = fault.map_or(checked, Err).map_err(|fault| invalid.push(fault.at(&field)));
+        let name = rule.name.clone().filter(|name| crate::base::key::is_object_name(name));
+        let name = name.unwrap_or_else(|| position.to_string());
+        let rule = Arc::new(http::Rule { name, position, grpc, ..checked.unwrap_or_default() });
+        entries.extend(matchers.into_iter().map(|(matcher, rank)| Entry {
+            matcher,
+            rank,
+            rule: rule.clone(),
+        }));
+    }
+    entries.shrink_to_fit();
+    entries
+}
+
+/// `prefixes` says whether all its matches are of a path's prefix.
+fn check(rule: &Rule, field: &str, prefixes: bool, backends: &mut Backends) -> Result<http::Rule, Fault> {
+    // Every reference is followed before any fault is returned, so that `ResolvedRefs` is complete.
+    let filters = filter::apply(Filters::default(), &rule.filters, field, backends);
+    let mut destinations = Vec::with_capacity(rule.backend_refs.len());
+    let mut fault = None;
+    for (position, reference) in rule.backend_refs.iter().enumerate() {
+        let own = format!("backendRefs[{position}]");
+        let field = format!("{field}.{own}");
+        let destination = backends.share(reference, &field).and_then(|share| {
+            let inherited = (!reference.filters.is_empty()).then(|| filters.clone().unwrap_or_default());
+            let filters = inherited.map(|base| filter::apply(base, &reference.filters, &field, backends));
+            let filters = filters.transpose()?.map(Box::new);
+            Ok(share.map(|share| Destination { share, filters }))
+        });
+        match destination {
+            Ok(destination) => destinations.extend(destination),
+            Err(cause) => fault = fault.or(Some(cause.at(own))),
+        }
+    }
+    let filters = filters?;
+    fault.map_or(Ok(()), Err)?;
+
+    let all = destinations.iter().filter_map(|destination| destination.filters.as_deref()).chain([&filters]);
+    let replaces_prefix = all
+        .flat_map(|each| each.path_rewrite.iter().chain(each.redirect.iter().flat_map(|to| &to.path)))
+        .any(|edit| matches!(edit, PathEdit::Prefix(_)));
+    if replaces_prefix && !prefixes {
+        let cause = "ReplacePrefixMatch needs every match of the rule to be a PathPrefix";
+        return Err(Fault::new(Reason::IncompatibleFilters, cause));
+    }
+    if rule.session_persistence.is_some() {
+        return Err(Fault::unsupported("is not supported").at("sessionPersistence"));
+    }
+    Ok(http::Rule {
+        filters,
+        destinations,
+        request_timeout: rule
+            .timeouts
+            .request
+            .as_deref()
+            .map(values::duration)
+            .transpose()
+            .at("timeouts.request")?,
+        backend_timeout: retry::timeout(rule.timeouts.backend_request.as_deref())
+            .at("timeouts.backendRequest")?,
+        retry: rule.retry.as_deref().map(retry::retry).transpose().at("retry")?.flatten().map(Box::new),
+        ..http::Rule::default()
+    })
+}

@@ -1,0 +1,139 @@
+//! `extAuth` in; the service to ask, and what to send it and take from it, out.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use super::{ITEM, header_name, identity_header, items, only_backend, required};
+use crate::{
+    api::security::{ContextExtension, ContextValueType, ExtAuthSpec, HttpAuthService, ServiceReference},
+    translate::{
+        model::{
+            Backend, BackendProtocol, Target,
+            security::{AuthProtocol, ExtAuth},
+        },
+        resolve::{
+            fault::{At, Fault, each, quoted},
+            policy::{Context, values::duration},
+            values,
+        },
+    },
+};
+
+const POINTER: &str = "/extAuth";
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
+/// A shared Envoy holds this much for each request.
+const LARGEST_BODY: i64 = 8 << 20;
+
+pub fn check(spec: &ExtAuthSpec, cx: &mut Context) -> Result<ExtAuth, Fault> {
+    let extensions = items(&spec.context_extensions);
+    let (backend, protocol) = match (&spec.grpc, &spec.http) {
+        (Some(grpc), None) => {
+            let backend =
+                service(cx, &grpc.backend_ref, &grpc.backend_refs, BackendProtocol::Http2).at("grpc")?;
+            let protocol =
+                AuthProtocol::Grpc { authority: authority(&backend), context: context(extensions)? };
+            (backend, protocol)
+        }
+        (None, Some(_)) if !extensions.is_empty() => {
+            return Err(Fault::unsupported("only a gRPC service can be sent them").at("contextExtensions"));
+        }
+        (None, Some(http)) => {
+            let backend =
+                service(cx, &http.backend_ref, &http.backend_refs, BackendProtocol::Http1).at("http")?;
+            (backend, over_http(http).at("http")?)
+        }
+        _ => return Err(Fault::unsupported("must have exactly one of grpc and http")),
+    };
+    let max_body = spec.body_to_ext_auth.as_ref().map(|body| {
+        values::number(*required("maxRequestBytes", &body.max_request_bytes)?, 1..=LARGEST_BODY)
+            .at("maxRequestBytes")
+    });
+    let timeout =
+        duration(&spec.timeout, Duration::from_millis(1)..=Duration::from_secs(3600)).at("timeout")?;
+    Ok(ExtAuth {
+        backend,
+        protocol,
+        request_headers: each("headersToExtAuth", items(&spec.headers_to_ext_auth), |name| {
+            header_name(name)
+        })?,
+        max_body: max_body.transpose().at("bodyToExtAuth")?,
+        timeout: timeout.unwrap_or(DEFAULT_TIMEOUT),
+        fail_open: spec.fail_open.unwrap_or(false),
+        status_on_error: status(spec.status_on_error.unwrap_or(403)).at("statusOnError")?,
+    })
+}
+
+fn service(
+    cx: &mut Context,
+    single: &Option<ServiceReference>,
+    list: &Option<Vec<ServiceReference>>,
+    protocol: BackendProtocol,
+) -> Result<Arc<Backend>, Fault> {
+    match (single, list) {
+        (Some(single), None) => cx.backend(POINTER, &single.into(), protocol).at("backendRef"),
+        (Some(_), Some(_)) => Err(Fault::unsupported("must have exactly one of backendRefs and backendRef")),
+        (None, list) => only_backend(cx, POINTER, items(list), protocol),
+    }
+}
+
+/// Envoy would otherwise send the cluster's name, which is not a host's.
+fn authority(backend: &Backend) -> String {
+    match (&backend.tls, &backend.target) {
+        (Some(tls), _) => tls.server_name.clone(),
+        (_, Target::Dns { host, .. }) => host.clone(),
+        (_, target) => {
+            let names = target.services().into_iter().map(|port| &port.service);
+            names.take(1).map(|key| format!("{}.{}", key.name, key.namespace)).collect()
+        }
+    }
+}
+
+fn context(extensions: &[ContextExtension]) -> Result<BTreeMap<String, String>, Fault> {
+    let mut context = BTreeMap::new();
+    each("contextExtensions", extensions, |extension| {
+        if extension.r#type == Some(ContextValueType::ValueRef) {
+            return Err(Fault::unknown("type", "ValueRef"));
+        }
+        let name = required("name", &extension.name)?;
+        match context.insert(name.clone(), required("value", &extension.value)?.clone()) {
+            Some(_) => Err(Fault::unsupported(format!("{} is an earlier entry's", quoted(name))).at("name")),
+            None => Ok(()),
+        }
+    })?;
+    Ok(context)
+}
+
+fn over_http(spec: &HttpAuthService) -> Result<AuthProtocol, Fault> {
+    if spec.path.is_some() && spec.path_override.is_some() {
+        return Err(Fault::unsupported("may have path or pathOverride, not both"));
+    }
+    // The request's own path starts with a slash.
+    let prefix =
+        spec.path.as_deref().map(values::path).transpose().at("path")?.map(|it| it.trim_end_matches('/'));
+    let whole = spec.path_override.as_deref().map(values::location).transpose().at("pathOverride")?;
+    Ok(AuthProtocol::Http {
+        path_prefix: prefix.unwrap_or_default().to_owned(),
+        path_override: whole.unwrap_or_default().to_owned(),
+        backend_headers: each("headersToBackend", items(&spec.headers_to_backend), |name| {
+            identity_header(name)
+        })?,
+    })
+}
+
+fn status(code: i32) -> Result<u16, Fault> {
+    match code {
+        400..=417 | 421..=424 | 426 | 428 | 429 | 431 | 500..=508 | 510 | 511 => Ok(code as u16),
+        _ => Err(Fault::unsupported(format!("{code} is not a status of 4xx or 5xx that Envoy knows"))),
+    }
+}
+
+pub fn size(external: &ExtAuth) -> usize {
+    let texts: Vec<&String> = match &external.protocol {
+        AuthProtocol::Grpc { context, .. } => {
+            context.iter().flat_map(|(name, value)| [name, value]).collect()
+        }
+        AuthProtocol::Http { path_prefix, path_override, backend_headers } => {
+            backend_headers.iter().chain([path_prefix, path_override]).collect()
+        }
+    };
+    texts.into_iter().chain(&external.request_headers).map(|text| text.len() + ITEM).sum()
+}

@@ -1,0 +1,144 @@
+//! The URL of a key set in; the way to its server, if Envoy can parse it and a tenant may have it fetched, out.
+//!
+//! What a name resolves to is checked by Envoy, at each lookup.
+
+use std::{net::Ipv6Addr, sync::Arc};
+
+use ipnet::IpNet;
+
+use crate::{
+    api::reference::Reference,
+    base::key::is_dns_name,
+    translate::{
+        index::Referrer,
+        model::{AltName, Backend, BackendProtocol, BackendTls, http::Scheme, is_routable},
+        resolve::{
+            Fault,
+            backend::leads_home,
+            host::{self, Host, Named},
+            policy::Context,
+        },
+    },
+};
+
+const MALFORMED: &str = "is not a URL such as https://example.com/keys.json";
+const LOCAL: &str = "may not lead to a loopback, link-local or multicast address";
+
+#[derive(Debug, PartialEq)]
+pub struct Server {
+    pub scheme: Scheme,
+    /// In lower case, and without brackets.
+    host: String,
+    port: u16,
+}
+
+/// The Service to ask, or else the ranges that a name may not resolve to. An address needs neither.
+type Way = (Option<Arc<Backend>>, Option<Vec<IpNet>>);
+
+impl Server {
+    /// `pointer` is that of the field which has the URL.
+    pub fn find(&self, cx: &mut Context, pointer: &str) -> Result<Way, Fault> {
+        let author = cx.author(pointer);
+        let referrer = Referrer { namespace: &author.key.namespace, kinds: &[author.kind] };
+        let is_public = self.scheme == Scheme::Https;
+        let named = Named { host: &self.host, port: Some(self.port), is_public };
+        let reference = match host::classify(cx.reader, cx.settings, referrer, named)? {
+            Host::Address => return Ok((None, None)),
+            Host::Outside => return Ok((None, Some(cx.reader.cluster_ranges()))),
+            Host::Service(reference) => Reference { port: Some(self.port.into()), ..reference },
+        };
+        let mut backend = cx.backend(pointer, &reference, BackendProtocol::Http1)?;
+        if is_public && backend.tls.is_none() {
+            // Without a BackendTLSPolicy, it is verified as any other https URL is.
+            let (backend, name) = (Arc::make_mut(&mut backend), self.host.trim_end_matches('.'));
+            backend.name = format!("{}/https/{name}", backend.name).into();
+            let alt_names = vec![AltName::Dns(name.to_owned())];
+            backend.tls = Some(BackendTls { server_name: name.to_owned(), alt_names, trust: None });
+        }
+        Ok((Some(backend), None))
+    }
+}
+
+pub fn check(url: &str) -> Result<Server, &'static str> {
+    let (scheme, rest) = url.split_once("://").ok_or(MALFORMED)?;
+    let scheme = Scheme::parse(scheme).ok_or("must start with https:// or http://")?;
+    let (authority, target) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+    if authority.contains('@') {
+        return Err("may not have a user name or a password");
+    }
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-._~!$&'()*+,;=:@/?%".contains(&byte);
+    if !target.bytes().all(is_plain) {
+        return Err("has a fragment, or a character that must be percent-encoded");
+    }
+    let (host, port) = match authority.rsplit_once(':') {
+        Some((host, port)) if !authority.ends_with(']') => {
+            (host, port.parse().ok().filter(|_| !port.starts_with(['+', '0'])))
+        }
+        _ => (authority, Some(scheme.default_port())),
+    };
+    let port = port.ok_or("has a port that is not between 1 and 65535")?;
+    let is_local = match host.strip_prefix('[').and_then(|host| host.strip_suffix(']')) {
+        Some(address) => !is_routable(address.parse::<Ipv6Addr>().map_err(|_| MALFORMED)?.into()),
+        None => {
+            let name = host.strip_suffix('.').unwrap_or(host).to_ascii_lowercase();
+            if !is_dns_name(&name) {
+                return Err(MALFORMED);
+            }
+            leads_home(&name)
+        }
+    };
+    let host = host.trim_matches(['[', ']']).to_ascii_lowercase();
+    if is_local { Err(LOCAL) } else { Ok(Server { scheme, host, port }) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn urls_of_other_hosts_are_taken() {
+        for url in
+            ["https://Login.example.com", "https://example.com.:8443/a/b.json?p=1", "https://192.0.2.1/k"]
+        {
+            assert_eq!(check(url).unwrap().scheme, Scheme::Https, "{url}");
+        }
+        let at = |port| Ok(Server { scheme: Scheme::Http, host: "2001:db8::1".into(), port });
+        assert_eq!(check("http://[2001:db8::1]:8080/keys"), at(8080));
+        assert_eq!(check("http://[2001:DB8::1]/keys"), at(80));
+    }
+
+    #[test]
+    fn every_spelling_of_a_local_address_is_refused() {
+        let hosts = "localhost LOCALHOST. a.localhost 127.0.0.1 127.1 2130706433 0x7f.1 0.0.0.0 169.254.7.7 [::1] \
+            [::] [::ffff:127.0.0.1] [fe80::1]";
+        for host in hosts.split_whitespace() {
+            assert_eq!(check(&format!("http://{host}:8080/keys")), Err(LOCAL), "{host}");
+        }
+    }
+
+    #[test]
+    fn what_envoy_could_read_otherwise_is_refused() {
+        let rests = [
+            "",
+            "/k",
+            "u:p@a.test/",
+            "a.test:0/",
+            "a.test:65536/",
+            "a.test:/",
+            "a.test?q",
+            "a.test#f",
+            "a b/",
+        ];
+        for rest in rests.into_iter().chain([
+            "a.test/#f",
+            "a.test/a b",
+            "a.test/é",
+            "a.test\\b.test/",
+            "[a]/",
+            "::1/",
+        ]) {
+            assert!(check(&format!("https://{rest}")).is_err(), "{rest}");
+        }
+        assert!(check("file:///keys").is_err() && check("example.com/keys").is_err());
+    }
+}

@@ -1,0 +1,187 @@
+//! A SecurityPolicy's spec, and the Secrets and Services that it names, in; what it requires of requests out.
+//!
+//! No fault here quotes a Secret, a key or a URL, any of which may hold a password.
+
+mod api_key;
+mod authorization;
+mod basic_auth;
+mod ext_auth;
+mod jwks;
+mod jwt;
+mod key_url;
+
+use std::{sync::Arc, time::Duration};
+
+pub use jwt::verifier_size;
+
+use super::{
+    fault::{At, Fault, Reason, quoted},
+    filter::{cors, headers},
+    grant::{Expected, follow},
+    policy::{Context, Policy, values::duration},
+    values,
+};
+use crate::{
+    api::{
+        Body, Kind, ObjectRef, filter,
+        secret::Entries,
+        security::{CorsSpec, ObjectReference, SecuritySpec, ServiceReference},
+    },
+    translate::model::{
+        Backend, BackendProtocol,
+        http::Cors,
+        security::{Security, SigningKeys},
+    },
+};
+
+/// What Envoy's filters add to each route, whatever they hold.
+const FRAME: usize = 1024;
+/// What surrounds each user's value.
+const ITEM: usize = 48;
+/// With a wildcard, it is a regular expression.
+const ORIGIN: usize = 1024;
+const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
+
+impl Policy for Security {
+    const KIND: Kind = Kind::SecurityPolicy;
+    type Spec = SecuritySpec;
+    /// Half of one reference and half of another would name an object that neither author meant.
+    const WHOLE: &[&str] = &["/basicAuth/users", "/extAuth"];
+    const FAILS_CLOSED: bool = true;
+
+    fn resolve(spec: &SecuritySpec, cx: &mut Context) -> Result<Self, Fault> {
+        Ok(Self {
+            cors: spec.cors.as_ref().map(cross_origin).transpose().at("cors")?,
+            jwt: spec.jwt.as_ref().map(|jwt| jwt::check(jwt, cx)).transpose().at("jwt")?,
+            api_keys: spec
+                .api_key_auth
+                .as_ref()
+                .map(|keys| api_key::check(keys, cx))
+                .transpose()
+                .at("apiKeyAuth")?,
+            basic: spec
+                .basic_auth
+                .as_ref()
+                .map(|basic| basic_auth::check(basic, cx))
+                .transpose()
+                .at("basicAuth")?,
+            external: spec
+                .ext_auth
+                .as_ref()
+                .map(|external| ext_auth::check(external, cx))
+                .transpose()
+                .at("extAuth")?,
+            authorization: (spec.authorization.as_ref())
+                .map(|rules| authorization::check(rules, spec.jwt.as_ref()))
+                .transpose()
+                .at("authorization")?,
+        })
+    }
+
+    fn size(&self) -> usize {
+        let parts = [
+            self.cors
+                .as_ref()
+                .map(|cors| cors.origins.len() * ORIGIN + cors.headers.len() + cors.expose.len()),
+            self.jwt.as_ref().map(jwt::size),
+            self.api_keys.as_ref().map(api_key::size),
+            self.basic.as_ref().map(|basic| basic.users.0.len()),
+            self.external.as_ref().map(ext_auth::size),
+            self.authorization.as_ref().map(authorization::size),
+        ];
+        FRAME + parts.into_iter().flatten().sum::<usize>()
+    }
+
+    fn backends(&self) -> Vec<Arc<Backend>> {
+        let providers = self.jwt.iter().flat_map(|jwt| &jwt.providers);
+        let keys = providers.filter_map(|provider| match &provider.keys {
+            SigningKeys::Remote(remote) => remote.backend.clone(),
+            SigningKeys::Local(_) => None,
+        });
+        keys.chain(self.external.iter().map(|external| external.backend.clone())).collect()
+    }
+
+    fn refuses(&self, kind: Kind) -> Option<Fault> {
+        let mut rules = self.authorization.iter().flat_map(|authorization| &authorization.rules);
+        let cause = match kind {
+            Kind::UdpRoute if self.guards() => "a UDPRoute cannot be guarded",
+            Kind::TcpRoute | Kind::TlsRoute
+                if self.authenticates() || rules.any(|rule| rule.only_clients().is_none()) =>
+            {
+                "a TCPRoute or a TLSRoute can be guarded only by authorization rules of clientCIDRs alone"
+            }
+            _ => return None,
+        };
+        Some(Fault::unsupported(cause))
+    }
+}
+
+fn cross_origin(spec: &CorsSpec) -> Result<Cors, Fault> {
+    let max_age = duration(&spec.max_age, Duration::ZERO..=YEAR).at("maxAge")?;
+    cors::check(&filter::Cors {
+        allow_origins: items(&spec.allow_origins).to_vec(),
+        allow_credentials: spec.allow_credentials.unwrap_or(false),
+        allow_methods: items(&spec.allow_methods).to_vec(),
+        allow_headers: items(&spec.allow_headers).to_vec(),
+        expose_headers: items(&spec.expose_headers).to_vec(),
+        max_age: max_age.map(|age| age.as_secs().cast_signed()),
+    })
+}
+
+fn items<T>(list: &Option<Vec<T>>) -> &[T] {
+    list.as_deref().unwrap_or_default()
+}
+
+fn required<'a, T>(field: &str, value: &'a Option<T>) -> Result<&'a T, Fault> {
+    value.as_ref().ok_or_else(|| Fault::unsupported("is required").at(field))
+}
+
+/// A list of between one and `most` items. An empty one is refused, since it could be read as "any" or as "none".
+fn some<'a, T>(field: &str, list: &'a Option<Vec<T>>, most: usize) -> Result<&'a [T], Fault> {
+    match items(list) {
+        list if (1..=most).contains(&list.len()) => Ok(list),
+        _ => Err(Fault::unsupported(format!("must have between 1 and {most} items")).at(field)),
+    }
+}
+
+fn header_name(text: &str) -> Result<String, Fault> {
+    values::token(text).map(str::to_ascii_lowercase)
+}
+
+/// A header in which a backend is told who the client is.
+fn identity_header(text: &str) -> Result<String, Fault> {
+    let name = headers::name(text)?;
+    if name.starts_with("x-envoy-") || ["connection", "upgrade", "te", "x-forwarded-proto"].contains(&&*name)
+    {
+        return Err(Fault::unsupported(format!("header {} cannot be set: Envoy acts on it", quoted(text))));
+    }
+    Ok(name)
+}
+
+/// The data of the Secret or ConfigMap that the field at `pointer` names.
+fn entries<'a>(
+    cx: &Context<'_, 'a>,
+    pointer: &str,
+    reference: &ObjectReference,
+    kinds: &'static [Kind],
+) -> Result<(ObjectRef, &'a Entries), Fault> {
+    let expected = Expected { kinds, wrong_kind: Reason::Invalid, missing: Reason::Invalid };
+    let object = follow(cx.reader, cx.author(pointer), &reference.into(), &expected)?;
+    match &object.body {
+        Body::Secret(secret) => Ok((object.reference(), &secret.data)),
+        Body::ConfigMap(map) => Ok((object.reference(), &map.data)),
+        _ => unreachable!("only a Secret or a ConfigMap was expected"),
+    }
+}
+
+fn only_backend(
+    cx: &mut Context,
+    pointer: &str,
+    references: &[ServiceReference],
+    protocol: BackendProtocol,
+) -> Result<Arc<Backend>, Fault> {
+    match references {
+        [only] => cx.backend(pointer, &only.into(), protocol).at("backendRefs[0]"),
+        _ => Err(Fault::unsupported("must name exactly one Service").at("backendRefs")),
+    }
+}

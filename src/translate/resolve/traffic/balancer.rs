@@ -1,0 +1,72 @@
+//! `loadBalancer`.
+
+use std::time::Duration;
+
+use super::{ANY_DURATION, HOUR, list, number, optional, present, required, shared};
+use crate::{
+    api::backend_traffic::{
+        ConsistentHash, ConsistentHashType, HashCookie, LARGEST_TABLE, LoadBalancer, LoadBalancerType, Named,
+        is_prime,
+    },
+    translate::{
+        model::traffic::{Balancer, HashKey},
+        resolve::{
+            fault::{At, Fault, quoted},
+            values,
+        },
+    },
+};
+
+const DEFAULT_TABLE: u32 = 65_537;
+
+pub fn check(spec: &LoadBalancer) -> Result<Balancer, Fault> {
+    let slow_start = optional("slowStart", &spec.slow_start, |slow| {
+        shared::duration(&slow.window, Duration::from_secs(1)..=HOUR).at("window")
+    })?
+    .flatten();
+    Ok(match required("type", &spec.r#type)? {
+        LoadBalancerType::RoundRobin => Balancer::RoundRobin { slow_start },
+        LoadBalancerType::LeastRequest => Balancer::LeastRequest { slow_start },
+        LoadBalancerType::Random => Balancer::Random,
+        LoadBalancerType::ConsistentHash => present("consistentHash", &spec.consistent_hash, hash)?,
+    })
+}
+
+fn hash(spec: &ConsistentHash) -> Result<Balancer, Fault> {
+    let name = |named: &Named| present("name", &named.name, |name| values::token(name).map(str::to_owned));
+    let header = |named| name(named).map(|name| HashKey::Header(super::header_in_envoy(&name)));
+    let keys = match required("type", &spec.r#type)? {
+        ConsistentHashType::SourceIP => vec![HashKey::Source],
+        ConsistentHashType::Header => vec![present("header", &spec.header, header)?],
+        ConsistentHashType::Headers => list("headers", &spec.headers, header)?,
+        ConsistentHashType::Cookie => vec![present("cookie", &spec.cookie, cookie)?],
+        ConsistentHashType::QueryParams => {
+            list("queryParams", &spec.query_params, |named| name(named).map(HashKey::Query))?
+        }
+    };
+    let table = number("tableSize", spec.table_size, 2..=LARGEST_TABLE)?.unwrap_or(DEFAULT_TABLE);
+    if !is_prime(table.into()) {
+        return Err(Fault::unsupported(format!("{table} is not a prime")).at("tableSize"));
+    }
+    Ok(Balancer::Hash { keys, table })
+}
+
+fn cookie(spec: &HashCookie) -> Result<HashKey, Fault> {
+    let attribute = |(name, value): (&String, &String)| {
+        if value.contains(';') {
+            return Err(Fault::unsupported(format!("{} has a semicolon", quoted(value))));
+        }
+        Ok((values::token(name)?.to_owned(), values::text(value)?))
+    };
+    Ok(HashKey::Cookie {
+        name: present("name", &spec.name, |name| values::token(name))?.to_owned(),
+        ttl: shared::duration(&spec.ttl, ANY_DURATION).at("ttl")?,
+        attributes: spec
+            .attributes
+            .iter()
+            .flatten()
+            .map(attribute)
+            .collect::<Result<_, _>>()
+            .at("attributes")?,
+    })
+}

@@ -1,0 +1,96 @@
+//! A policy's model in; about how many bytes Envoy holds for each match and each cluster that it covers out.
+
+use crate::translate::{
+    model::{
+        http::HeaderAction,
+        policy::TextMatch,
+        traffic::{Balancer, HashKey, Override, Part, RateRule, Selector, Traffic},
+    },
+    resolve::budget::{ITEM, regex, text},
+};
+
+/// One filter's settings for a route.
+const FILTER: usize = 4 * ITEM;
+
+pub fn of(traffic: &Traffic) -> usize {
+    let filters = [traffic.delay.is_some() || traffic.abort.is_some(), traffic.request_buffer.is_some()];
+    let filters = filters.into_iter().filter(|on| *on).count() + traffic.encodings.len();
+    let keys = match &traffic.upstream.balancer {
+        Some(Balancer::Hash { keys, .. }) => keys.iter().map(key).sum(),
+        _ => 0,
+    };
+    FILTER * filters
+        + keys
+        + traffic.retry.as_ref().map_or(0, |retry| FILTER + 4 * retry.codes.len())
+        + traffic.rate_limits.iter().map(rate_rule).sum::<usize>()
+        + traffic.overrides.iter().map(replacement).sum::<usize>()
+}
+
+pub fn of_cluster(traffic: &Traffic) -> usize {
+    const CHECK: usize = 4096;
+    let table = match traffic.upstream.balancer {
+        Some(Balancer::Hash { table, .. }) => table as usize,
+        _ => 0,
+    };
+    FILTER + table + traffic.upstream.active.as_ref().map_or(0, |_| CHECK)
+}
+
+/// What a cluster's settings take in Envoy's memory, with the second copy of an update.
+pub fn cluster_memory(traffic: &Traffic, endpoints: usize) -> usize {
+    // A slot of a table has as many bits as it takes to name an endpoint.
+    let table = match traffic.upstream.balancer {
+        Some(Balancer::Hash { table, .. }) => table as usize * (endpoints.max(1).ilog2() as usize + 1) / 8,
+        _ => 0,
+    };
+    let probe = traffic.upstream.active.as_ref().map_or(0, |_| 32 << 10);
+    2 * (8 * FILTER + table + probe)
+}
+
+/// What one copy of a route takes once its rate limits count as many distinct clients as they can.
+pub fn counts_memory(traffic: &Traffic) -> usize {
+    const COUNTS: usize = 4096;
+    let rule = |rule: &RateRule| {
+        let keys = rule.selectors.iter().filter_map(|selector| match selector {
+            Selector::Distinct(_) => Some(1200),
+            Selector::Source { distinct: true, .. } => Some(0),
+            _ => None,
+        });
+        keys.reduce(|a, b| a + b).map_or(0, |keys| COUNTS * (256 + 2 * ITEM * rule.selectors.len() + keys))
+    };
+    traffic.rate_limits.iter().map(rule).sum()
+}
+
+fn key(key: &HashKey) -> usize {
+    ITEM + match key {
+        HashKey::Source => 0,
+        HashKey::Header(name) | HashKey::Query(name) => name.len(),
+        HashKey::Cookie { name, attributes, .. } => {
+            name.len() + attributes.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>()
+        }
+    }
+}
+
+fn rate_rule(rule: &RateRule) -> usize {
+    let selectors = rule.selectors.iter().map(|selector| match selector {
+        Selector::Value { part: Part::Header(name) | Part::Query(name), text: value, .. } => {
+            name.len() + text(value)
+        }
+        Selector::Distinct(Part::Header(name) | Part::Query(name)) => FILTER + 2 * name.len(),
+        Selector::Source { .. } => FILTER,
+    });
+    FILTER + selectors.sum::<usize>()
+}
+
+fn replacement(replacement: &Override) -> usize {
+    let conditions = replacement.conditions.iter().map(|(name, value)| match value {
+        TextMatch::Exact(value) | TextMatch::Prefix(value) | TextMatch::Suffix(value) => {
+            FILTER + name.len() + value.len()
+        }
+        TextMatch::Regex(pattern) => FILTER + name.len() + regex(pattern),
+    });
+    let headers = replacement.headers.iter().map(|edit| match &edit.action {
+        HeaderAction::Set(value) | HeaderAction::Add(value) => ITEM + edit.name.len() + value.len(),
+        HeaderAction::Remove => 0,
+    });
+    FILTER + conditions.chain(headers).sum::<usize>() + replacement.body.as_ref().map_or(0, |body| body.len())
+}

@@ -1,0 +1,102 @@
+//! The `status.listeners` of a Gateway or a ListenerSet.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use super::{PortState, Subject};
+use crate::{
+    api::condition::Condition,
+    base::key::ListenerPort,
+    translate::resolve::{Fault, ListenerVerdict, Reason},
+};
+
+/// The state of each port of a Gateway.
+#[derive(Clone, Copy)]
+pub enum Ports<'a> {
+    Unknown,
+    /// One that is not listed is pending.
+    Known(&'a BTreeMap<ListenerPort, PortState>),
+}
+
+impl<'a> Ports<'a> {
+    pub fn of(self, port: ListenerPort) -> &'a PortState {
+        match self {
+            Self::Unknown => &PortState::Unknown,
+            Self::Known(ports) => ports.get(&port).unwrap_or(&PortState::Pending),
+        }
+    }
+}
+
+pub fn listeners(subject: &Subject, verdicts: &[ListenerVerdict], ports: Ports) -> Value {
+    verdicts.iter().map(|verdict| listener(subject, verdict, ports.of(verdict.port))).collect()
+}
+
+pub fn pending() -> Condition {
+    Condition::new("Programmed", false, "Pending", "Waiting for Envoy to accept the configuration")
+}
+
+/// `Programmed` for a valid listener on a port in this state, if that is known.
+pub fn programmed(state: &PortState) -> Option<Condition> {
+    Some(match state {
+        PortState::Programmed => {
+            Condition::new("Programmed", true, "Programmed", "Envoy has accepted the configuration")
+        }
+        PortState::Pending => pending(),
+        PortState::Unknown => return None,
+        PortState::Unavailable(cause) => Condition::new("Programmed", false, "PortUnavailable", cause),
+        PortState::Rejected(cause) => Condition::new("Programmed", false, "Invalid", cause),
+    })
+}
+
+fn listener(subject: &Subject, verdict: &ListenerVerdict, state: &PortState) -> Value {
+    let held = subject.status["listeners"]
+        .as_array()
+        .and_then(|all| all.iter().find(|each| each["name"] == *verdict.name));
+    let mut conditions = subject.conditions(held.map_or(&Value::Null, |held| &held["conditions"]));
+    let conflict = (verdict.refusal.as_ref())
+        .filter(|fault| matches!(fault.reason, Reason::HostnameConflict | Reason::ProtocolConflict));
+    let was_unavailable = conditions.get("Accepted").is_some_and(|held| held["reason"] == "PortUnavailable");
+    match (&verdict.refusal, state) {
+        (Some(fault), _) => conditions.set(&fault.denies("Accepted")),
+        (None, PortState::Unavailable(cause)) => {
+            conditions.set(&Condition::new("Accepted", false, "PortUnavailable", cause))
+        }
+        (None, PortState::Unknown) if was_unavailable => {}
+        (None, _) => {
+            let reservation = verdict.reservation.map(|it| it.to_string()).unwrap_or_default();
+            conditions.set(&Condition::new(
+                "Accepted",
+                true,
+                "Accepted",
+                format!("The listener is accepted{reservation}"),
+            ))
+        }
+    }
+    let programmed = match (conflict, &verdict.refusal) {
+        _ if verdict.served => {
+            programmed(state).or_else(|| conditions.get("Programmed").is_none().then(pending))
+        }
+        (Some(conflict), _) => Some(conflict.denies("Programmed")),
+        (None, Some(refusal)) => Some(Condition { reason: "Invalid", ..refusal.denies("Programmed") }),
+        (None, None) => {
+            Some(Condition::new("Programmed", false, "Invalid", Fault::list(&verdict.unresolved)))
+        }
+    };
+    programmed.inspect(|programmed| conditions.set(programmed));
+    conditions.set(&Fault::resolved_refs(&verdict.unresolved));
+    let conflicted = conflict.map(|fault| Condition { status: true, ..fault.denies("Conflicted") });
+    conditions.put("Conflicted", conflicted.as_ref());
+    const OVERLAPPING: &str = "OverlappingTLSConfig";
+    let message =
+        "Another listener on this port matches some of its names; a request on the wrong connection gets 421";
+    let overlapping =
+        verdict.overlapping.then(|| Condition::new(OVERLAPPING, true, "OverlappingHostnames", message));
+    conditions.put(OVERLAPPING, overlapping.as_ref());
+    json!({
+        "name": verdict.name,
+        "attachedRoutes": verdict.attached_routes,
+        "supportedKinds": verdict.kinds.iter().map(|kind| json!({"group": kind.group(), "kind": kind.name()})).collect::<Value>(),
+        "conditions": conditions.into_value(),
+    })
+}

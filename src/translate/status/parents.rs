@@ -1,0 +1,134 @@
+//! The `status.parents` of every kind of route, and the `status.ancestors` of every kind of policy: lists
+//! that several controllers share.
+
+use serde_json::{Value, json};
+
+use super::{Subject, conditions::Conditions};
+use crate::{
+    api::{condition::Condition, reference::ParentRef},
+    base::names::GUARDS_CONDITION,
+    translate::resolve::{Attachment, Fault, PolicyVerdict, ResolvedRoute, RouteVerdict},
+};
+
+/// What is known of an object under one parent or ancestor.
+pub enum Standing<T> {
+    Known(T),
+    /// Its Gateway has not been resolved as it is now, so its entry stays as it is.
+    Unknown,
+}
+
+struct List {
+    field: &'static str,
+    reference: &'static str,
+    most: usize,
+}
+
+const PARENTS: List = List { field: "parents", reference: "parentRef", most: 32 };
+const ANCESTORS: List = List { field: "ancestors", reference: "ancestorRef", most: 16 };
+
+pub fn route(subject: &Subject, parents: Vec<(ParentRef, Standing<(&RouteVerdict, Attachment)>)>) -> Value {
+    merge(subject, &PARENTS, parents, |conditions, (verdict, attachment)| {
+        let route = &verdict.route;
+        let mut accepted = accepted(route, *attachment);
+        accepted.message.extend(verdict.reservation.filter(|_| accepted.status).map(|it| it.to_string()));
+        conditions.set(&accepted);
+        conditions.set(&Fault::resolved_refs(&route.unresolved));
+        let partly = route.invalid.first().filter(|_| accepted.status).map(|first| {
+            let message = format!("Dropped Rule(s): {}", Fault::list(&route.invalid));
+            Condition::new("PartiallyInvalid", true, first.reason.as_str(), message)
+        });
+        conditions.put("PartiallyInvalid", partly.as_ref());
+        let closed = verdict.closed.as_ref().map(|fault| fault.denies(GUARDS_CONDITION));
+        conditions.put(GUARDS_CONDITION, closed.as_ref());
+    })
+}
+
+pub fn policy(subject: &Subject, ancestors: Vec<(ParentRef, Standing<&PolicyVerdict>)>) -> Value {
+    merge(subject, &ANCESTORS, ancestors, |conditions, verdict| {
+        conditions.set(&match &verdict.refusal {
+            Some(fault) if verdict.applies => {
+                let message = format!("{fault}. The policy still applies wherever else it can");
+                Condition { message, ..fault.denies("Accepted") }
+            }
+            Some(fault) => fault.denies("Accepted"),
+            None => Condition::new("Accepted", true, "Accepted", "The policy is accepted"),
+        });
+        conditions.put("Overridden", overridden(verdict).as_ref());
+        // The references of a policy that was refused for another cause were not followed.
+        let followed = verdict.refusal.is_none() || !verdict.unresolved.is_empty();
+        conditions.put("ResolvedRefs", followed.then(|| Fault::resolved_refs(&verdict.unresolved)).as_ref());
+    })
+}
+
+fn overridden(verdict: &PolicyVerdict) -> Option<Condition> {
+    const SHOWN: usize = 16;
+    let all = &verdict.overridden_by;
+    let mut names: Vec<_> = all.iter().take(SHOWN).map(ToString::to_string).collect();
+    names.extend((all.len() > SHOWN).then(|| format!("and {} more", all.len() - SHOWN)));
+    let message = format!("More specific policies override it at their targets: {}", names.join(", "));
+    (!all.is_empty()).then(|| Condition::new("Overridden", true, "Overridden", message))
+}
+
+pub fn accepted(route: &ResolvedRoute, attachment: Attachment) -> Condition {
+    if let Some(first) = route.invalid.first().filter(|_| !route.usable) {
+        return Condition::new("Accepted", false, first.reason.as_str(), Fault::list(&route.invalid));
+    }
+    let (reason, message) = match attachment {
+        Attachment::Attached => return Condition::new("Accepted", true, "Accepted", "The route is accepted"),
+        Attachment::ParentNotAllowed => {
+            ("NoMatchingParent", "The ListenerSet is not allowed by its Gateway".into())
+        }
+        Attachment::NoSuchListener => {
+            ("NoMatchingParent", "No listener has this sectionName and port".into())
+        }
+        Attachment::KindNotAllowed => {
+            ("NotAllowedByListeners", "No listener allows this kind of route".into())
+        }
+        Attachment::NamespaceNotAllowed => {
+            ("NotAllowedByListeners", "No listener allows routes from this namespace".into())
+        }
+        Attachment::NoCommonHostname => {
+            ("NoMatchingListenerHostname", "No listener matches any of spec.hostnames".into())
+        }
+        Attachment::OverLimit(excess) => (excess.reason(), route.over_limit(excess)),
+    };
+    Condition::new("Accepted", false, reason, message)
+}
+
+/// Updates this controller's entries in place, drops those that are not `wanted`, and adds new ones at the
+/// end while there is room.
+fn merge<T>(
+    subject: &Subject,
+    list: &List,
+    mut wanted: Vec<(ParentRef, Standing<T>)>,
+    write: impl Fn(&mut Conditions, &T),
+) -> Value {
+    let entry = |reference: &ParentRef, held: &Value, known: &T| {
+        let mut conditions = subject.conditions(held);
+        write(&mut conditions, known);
+        json!({list.reference: reference, "controllerName": subject.controller, "conditions": conditions.into_value()})
+    };
+    let mut entries = Vec::new();
+    for held in subject.status[list.field].as_array().into_iter().flatten() {
+        if held["controllerName"] != subject.controller {
+            entries.push(held.clone());
+            continue;
+        }
+        let reference = serde_json::from_value::<ParentRef>(held[list.reference].clone()).ok();
+        let Some(position) = wanted.iter().position(|(each, _)| Some(each) == reference.as_ref()) else {
+            continue;
+        };
+        entries.push(match wanted.remove(position) {
+            (reference, Standing::Known(known)) => entry(&reference, &held["conditions"], &known),
+            (_, Standing::Unknown) => held.clone(),
+        });
+    }
+    for (reference, standing) in wanted {
+        if let Standing::Known(known) = standing
+            && entries.len() < list.most
+        {
+            entries.push(entry(&reference, &Value::Null, &known));
+        }
+    }
+    json!({list.field: entries})
+}

@@ -1,0 +1,225 @@
+//! The status that each object should have, from the verdicts and what the leader has delivered.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use super::{Effects, Resolved, Translator};
+use crate::{
+    api::{
+        Body, Kind, ObjectRef,
+        class::GatewayClass,
+        listener_set::ListenerSet,
+        reference::ParentRef,
+        route::{self, Route},
+    },
+    base::key::ObjectKey,
+    translate::{
+        index::Lookup,
+        parameters, resolve,
+        status::{self, Delivery, Standing, Subject},
+    },
+};
+
+#[derive(PartialEq)]
+pub struct Delivered {
+    delivery: Delivery,
+    /// Of the Gateway, and of its verdict, at the time.
+    uid: Box<str>,
+    stamp: Option<u64>,
+}
+
+impl Translator {
+    /// To be called again after each [`resolve`](Self::resolve): what a delivery says of Envoy holds only for
+    /// the stamp that the Gateway has now.
+    pub fn deliver(&mut self, gateway: &ObjectKey, delivery: Delivery) -> Effects {
+        let mut effects = Effects::default();
+        let Some(object) = self.index.object(Kind::Gateway, gateway) else { return effects };
+        let resolved = self.resolved.get(gateway);
+        let new = Delivered {
+            delivery,
+            uid: object.meta.uid.clone(),
+            stamp: resolved.map(|resolved| resolved.stamp),
+        };
+        if self.deliveries.get(gateway) != Some(&new) {
+            let sets = resolved.into_iter().flat_map(|resolved| resolved.set_verdicts.keys());
+            effects.statuses.push(object.reference());
+            effects.statuses.extend(sets.map(|set| ObjectRef::new(Kind::ListenerSet, set.clone())));
+            self.deliveries.insert(gateway.clone(), new);
+        }
+        effects
+    }
+
+    /// For the end of a term of leadership, after which another replica may change what they say.
+    pub fn forget_deliveries(&mut self) {
+        self.deliveries.clear();
+    }
+
+    /// All that a new leader should check.
+    pub fn status_targets(&self) -> Vec<ObjectRef> {
+        let kinds = Kind::ALL.iter().filter(|kind| kind.keeps_status());
+        let mut targets: Vec<_> =
+            kinds.flat_map(|kind| self.index.all(*kind)).map(|object| object.reference()).collect();
+        targets.sort();
+        targets
+    }
+
+    /// A merge patch for the status subresource, which holds only at the object's present resource version.
+    /// `None` if the status is right, or if what it should be is not known yet.
+    pub fn status_patch(&self, target: &ObjectRef, now: &str) -> Option<Value> {
+        let object = self.index.object(target.kind, &target.key)?;
+        let subject = Subject::new(object, &self.settings.controller_name, now);
+        let fields = match (target.kind, &object.body) {
+            (Kind::Gateway, _) => self.gateway_status(&subject)?,
+            (_, Body::Undecodable(_)) => return None,
+            (Kind::GatewayClass, _) => self.class_status(&subject)?,
+            (Kind::ListenerSet, _) => self.listener_set_status(&subject)?,
+            (_, body) => match body.route() {
+                Some(route) => self.route_status(&subject, route),
+                None if target.kind.keeps_status() => self.policy_status(&subject),
+                None => return None,
+            },
+        };
+        subject.patch(fields)
+    }
+
+    fn class_status(&self, subject: &Subject) -> Option<Value> {
+        let class = subject
+            .object
+            .view::<GatewayClass>()
+            .filter(|class| class.controller_name == subject.controller)?;
+        Some(status::class(
+            subject,
+            &parameters::of_class(&self.index.reader(), &self.settings.namespace, class),
+        ))
+    }
+
+    /// The delivery, and whether it was made for the Gateway's present verdict.
+    fn delivery(&self, gateway: &ObjectKey) -> (Option<&Delivery>, bool) {
+        let uid = self.index.object(Kind::Gateway, gateway).map(|object| &object.meta.uid);
+        let delivered = self.deliveries.get(gateway).filter(|delivered| Some(&delivered.uid) == uid);
+        let stamp = self.resolved.get(gateway).map(|resolved| resolved.stamp);
+        (
+            delivered.map(|delivered| &delivered.delivery),
+            delivered.is_some_and(|delivered| delivered.stamp == stamp),
+        )
+    }
+
+    fn gateway_status(&self, subject: &Subject) -> Option<Value> {
+        let meta = &subject.object.meta;
+        let (delivery, current) = self.delivery(&meta.key);
+        let Some(resolved) = self.resolved.get(&meta.key) else {
+            return Some(status::unresolved_gateway(subject, delivery));
+        };
+        if resolved.waiting
+            || resolved.verdict.uid != meta.uid
+            || resolved.verdict.generation != meta.generation
+        {
+            return None;
+        }
+        let failed = self.built.get(&meta.key).is_some_and(|built| built.failed);
+        Some(status::gateway(
+            subject,
+            resolved,
+            failed.then(resolve::internal_error).as_ref(),
+            delivery,
+            current,
+        ))
+    }
+
+    fn listener_set_status(&self, subject: &Subject) -> Option<Value> {
+        let meta = &subject.object.meta;
+        let gateway = subject.object.view::<ListenerSet>()?.gateway(meta)?;
+        let Standing::Known(resolved) = self.standing(&gateway)? else { return None };
+        let verdict =
+            resolved.set_verdicts.get(&meta.key).filter(|verdict| verdict.generation == meta.generation)?;
+        let (delivery, current) = self.delivery(&gateway);
+        Some(status::listener_set(subject, verdict, delivery, current))
+    }
+
+    /// `None` for a Gateway that is known to be gone, or another controller's.
+    fn standing(&self, gateway: &ObjectKey) -> Option<Standing<&Resolved>> {
+        match self.resolved.get(gateway) {
+            Some(resolved) if resolved.waiting => Some(Standing::Unknown),
+            Some(resolved) => Some(Standing::Known(&**resolved)),
+            None => {
+                let object = self.index.object(Kind::Gateway, gateway)?;
+                let unknown =
+                    matches!(object.body, Body::Undecodable(_)) || self.unresolved.contains(gateway);
+                unknown.then_some(Standing::Unknown)
+            }
+        }
+    }
+
+    fn route_status(&self, subject: &Subject, route: &Route) -> Value {
+        let (meta, reference) = (&subject.object.meta, subject.object.reference());
+        let standing = |position: usize, parent: &ParentRef| {
+            let target = parent.target(&meta.key.namespace)?;
+            let gateway = match target.kind {
+                Kind::Gateway => target.key,
+                _ => self.index.get::<ListenerSet>(&target.key).and_then(|set| set.gateway(set.meta))?,
+            };
+            let Standing::Known(resolved) = self.standing(&gateway)? else { return Some(Standing::Unknown) };
+            let verdict = (resolved.routes.get(&reference)).filter(|verdict| {
+                verdict.route.uid == meta.uid && verdict.route.generation == meta.generation
+            });
+            let known = verdict.and_then(|verdict| {
+                let (_, attachment) = verdict.parents.iter().find(|(at, _)| *at == position)?;
+                Some(Standing::Known((verdict, *attachment)))
+            });
+            known.or(Some(Standing::Unknown))
+        };
+        let parents = route.parent_refs.iter().enumerate();
+        let distinct = parents.filter(|(position, parent)| !route.parent_refs[..*position].contains(parent));
+        let parents =
+            distinct.filter_map(|(position, parent)| Some((parent.clone(), standing(position, parent)?)));
+        status::route(subject, parents.collect())
+    }
+
+    pub(super) fn note_ancestors(&mut self, subject: &ObjectRef) {
+        let other = matches!(subject.kind, Kind::GatewayClass | Kind::Gateway | Kind::ListenerSet);
+        if other || route::KINDS.contains(&subject.kind) || !subject.kind.keeps_status() {
+            return;
+        }
+        let status =
+            self.index.object(subject.kind, &subject.key).map(|policy| policy.status()).unwrap_or_default();
+        let ancestors: BTreeSet<_> = written_ancestors(&status, &subject.key).map(Lookup::Object).collect();
+        self.ancestors.set(subject, ancestors.into_iter().collect());
+    }
+
+    /// Every kind of policy has the Gateways under which it takes effect as its ancestors. A target that does
+    /// not exist leads to none, and stands for itself.
+    fn policy_status(&self, subject: &Subject) -> Value {
+        let (meta, reference) = (&subject.object.meta, subject.object.reference());
+        let mut gateways: BTreeSet<_> = self.judges.get(&reference).iter().cloned().collect();
+        gateways.extend(written_ancestors(&subject.status, &meta.key).map(|ancestor| ancestor.key));
+        let missing = resolve::missing_targets(&self.index, subject.object);
+        gateways.retain(|gateway| {
+            !missing.iter().any(|(target, _)| target.kind == Kind::Gateway && target.key == *gateway)
+        });
+        let standing = |gateway: &ObjectKey| {
+            let Standing::Known(resolved) = self.standing(gateway)? else { return Some(Standing::Unknown) };
+            let verdict = resolved.policies.get(&reference)?;
+            Some(if verdict.generation == meta.generation {
+                Standing::Known(verdict)
+            } else {
+                Standing::Unknown
+            })
+        };
+        let ancestors = gateways
+            .iter()
+            .filter_map(|gateway| Some((ParentRef::to(Kind::Gateway, gateway), standing(gateway)?)));
+        let missing = missing
+            .iter()
+            .map(|(target, verdict)| (ParentRef::to(target.kind, &target.key), Standing::Known(verdict)));
+        status::policy(subject, missing.chain(ancestors).collect())
+    }
+}
+
+/// The Gateways that a policy's status names.
+fn written_ancestors(status: &Value, policy: &ObjectKey) -> impl Iterator<Item = ObjectRef> {
+    status["ancestors"].as_array().into_iter().flatten().filter_map(|entry| {
+        let ancestor = serde_json::from_value::<ParentRef>(entry["ancestorRef"].clone()).ok()?;
+        ancestor.target(&policy.namespace).filter(|ancestor| ancestor.kind == Kind::Gateway)
+    })
+}
