@@ -7,7 +7,9 @@ use berth::{
         key::{ListenerPort, ObjectKey, PortMap},
         names::CONTROLLER,
     },
-    ports::{self, Claim, ClaimState, Claimant, Ledger, Policy, Record, Recorded, Request, Sighting, Wants},
+    ports::{
+        self, Claim, ClaimState, Claimant, Ledger, ObservedGateway, Policy, Record, Recorded, Request, Wants,
+    },
     translate::{Settings, Translator},
 };
 use divan::{AllocProfiler, Bencher, bench};
@@ -162,12 +164,12 @@ fn allocate_a_port_by_gateways(bencher: Bencher, gateways: usize) {
             Record { controller: CONTROLLER.into(), class: "berth".into(), claims: [(HTTP, claim)].into() };
         ledger.see_gateway(
             &gateway(tenant),
-            Some(Sighting { recorded: Recorded::Ours(record), created: "".into() }),
+            Some(ObservedGateway { recorded: Recorded::Ours(record), created: "".into() }),
             0,
         );
     }
     let key = gateway(gateways);
-    ledger.see_gateway(&key, Some(Sighting { recorded: Recorded::Nothing, created: "".into() }), 0);
+    ledger.see_gateway(&key, Some(ObservedGateway { recorded: Recorded::Nothing, created: "".into() }), 0);
     let request = Request {
         key: &key,
         namespace: "berth",

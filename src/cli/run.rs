@@ -18,7 +18,7 @@ use crate::{
     ports::cache::Cache,
     tools::{
         files::{Assume, Installation, Loaded, Problem, Sources, Stamps, Unreadable},
-        run::{self, Book, Envoy, Server, Site},
+        run::{self, Envoy, PortAssignments, Server, Site},
         terminal::printable,
     },
     translate::envoy::standalone,
@@ -84,12 +84,12 @@ pub async fn run(args: Args) -> anyhow::Result<Outcome> {
         }
     };
     Envoy::check(&args.envoy).await?;
-    let mut harbour = Harbour::open(&args)?;
+    let mut local_ports = LocalPorts::open(&args)?;
 
     let private = tempfile::Builder::new().prefix("berth-").permissions(private()).tempdir();
     let private = private.context("cannot make a temporary folder")?;
     let (socket, bootstrap) = (private.path().join("xds.sock"), private.path().join("bootstrap.json"));
-    let server = Server::start(&socket, harbour.place(loaded));
+    let server = Server::start(&socket, local_ports.place(loaded));
     let mut server = server.with_context(|| format!("cannot listen on {}", socket.display()))?;
     fs::write(&bootstrap, standalone::served_from(&socket, &run::node()).to_string())?;
     let mut envoy = Envoy::start(&args.envoy, &bootstrap, &args.arguments).context("cannot start Envoy")?;
@@ -109,7 +109,7 @@ pub async fn run(args: Args) -> anyhow::Result<Outcome> {
             _ = ticks.tick(), if !args.sources.has_standard_input() => match reader.reload() {
                 None => {}
                 Some(Ok(loaded)) => {
-                    server.replace(harbour.place(loaded));
+                    server.replace(local_ports.place(loaded));
                     tell("Read the files again.");
                 }
                 Some(Err(Unreadable { problems, .. })) => {
@@ -173,13 +173,13 @@ impl Reader<'_> {
 }
 
 /// This machine's ports, and the record of who has which.
-struct Harbour {
+struct LocalPorts {
     address: IpAddr,
-    book: Book,
+    assignments: PortAssignments,
     cache: Cache,
 }
 
-impl Harbour {
+impl LocalPorts {
     fn open(args: &Args) -> anyhow::Result<Self> {
         let address = args.address;
         TcpListener::bind((address, 0)).with_context(|| format!("cannot listen on --address {address}"))?;
@@ -188,7 +188,7 @@ impl Harbour {
             let remedy = "if another `berth run` has it, stop that or give this one its own --state-dir";
             anyhow!("cannot keep the ports in {}: {error}: {remedy}", directory.display())
         })?;
-        Ok(Self { address, book: Book::new(memos), cache })
+        Ok(Self { address, assignments: PortAssignments::new(memos), cache })
     }
 
     fn place(&mut self, mut loaded: Loaded) -> Site {
@@ -197,7 +197,7 @@ impl Harbour {
             Transport::Tcp => TcpListener::bind((self.address, port)).is_ok(),
             Transport::Udp => UdpSocket::bind((self.address, port)).is_ok(),
         };
-        let (site, memos) = Site::place(&mut loaded, self.address, &mut self.book, now, is_free);
+        let (site, memos) = Site::place(&mut loaded, self.address, &mut self.assignments, now, is_free);
         self.cache.store(memos);
         site
     }

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     tools::{
         files::{Assume, Installation, Loaded, Manifest, Sources},
-        run::{self, Book, Site},
+        run::{self, PortAssignments, Site},
     },
     translate::envoy::{ResourceKind, print::REDACTED, standalone},
 };
@@ -83,7 +83,7 @@ fn statuses(loaded: &Loaded) -> Value {
 
 fn configuration(loaded: &mut Loaded, args: &Args) -> anyhow::Result<Value> {
     // The configuration is for any machine, so this one's ports do not count.
-    let (site, _) = Site::place(loaded, args.address, &mut Book::default(), 0, |_, _| true);
+    let (site, _) = Site::place(loaded, args.address, &mut PortAssignments::default(), 0, |_, _| true);
     let resources = || site.configs.values().flat_map(|config| &config.resources);
     let has_listener = resources().any(|resource| resource.kind == ResourceKind::Listener);
     ensure!(has_listener, "the files have no Gateway of Berth's with a valid listener");

@@ -4,12 +4,7 @@
 //! It takes all that is queued, with no fixed delay, and publishes nothing before the first sync. Serving
 //! never waits for leadership or for a write.
 
-use std::{
-    collections::BTreeSet,
-    future::pending,
-    sync::Arc,
-    time::{Duration, SystemTime},
-};
+use std::{collections::BTreeSet, future::pending, sync::Arc, time::Duration};
 
 use futures::future::OptionFuture;
 use tokio::{
@@ -18,19 +13,14 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{Context, inspector::Question, leader::Leader, provision, serving::Serving, state::State};
+use super::{Context, inspector::Question, leader::Leader, serving::Serving, state::State};
 use crate::{
-    k8s::{
-        Freshness,
-        watch::{Collections, Watches},
-    },
+    k8s::{Freshness, watch::Watches},
     ports::{Memo, cache::Cache},
     replica::{
         lease::Term,
-        pki::Authority,
         report::{Affected, Arrival, Tally},
     },
-    translate,
     xds::Demand,
 };
 
@@ -148,7 +138,7 @@ impl Engine {
 
     fn tick(&mut self) {
         self.state.expire(self.context.settings.quarantine);
-        self.state.take_census();
+        self.state.record_metrics();
         if let Some(leader) = &mut self.leader {
             leader.tick();
         }

@@ -201,7 +201,7 @@ impl Serving {
         if let Some(placement) = placement {
             let start = Instant::now();
             let config = state.translator.build(key, &placement.ports);
-            state.journeys.passed(key, "build", start);
+            state.change_traces.passed(key, "build", start);
             if let Some(fleet) = self.fleets.get_mut(&placement.fleet) {
                 fleet.drains.note(key, Some(&config), &state.translator, fleet.started);
             }
@@ -228,13 +228,13 @@ impl Serving {
             if fleet.started {
                 let gateways = update.gateways.iter().map(|(key, _)| key);
                 let changed = gateways.chain(update.endpoints.iter().map(|(key, _)| key));
-                update.journeys =
-                    changed.filter_map(|key| Some((key.clone(), state.take_journey(key)?))).collect();
+                update.change_traces =
+                    changed.filter_map(|key| Some((key.clone(), state.take_change_trace(key)?))).collect();
                 fleet.sink.publish(mem::take(update));
             }
             !fleet.started
         });
         // The rest led to nothing that is served here.
-        state.journeys.take_touched().iter().for_each(|key| drop(state.take_journey(key)));
+        state.change_traces.take_touched().iter().for_each(|key| drop(state.take_change_trace(key)));
     }
 }

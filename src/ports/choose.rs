@@ -49,7 +49,7 @@ impl Policy {
 
 /// Why a Gateway has no fleet, or a listener no port.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub enum Refusal {
+pub enum PlacementError {
     #[error(
         "its namespace already has {0} Gateways of this class, the most that limits.gatewaysPerNamespace allows"
     )]
@@ -99,9 +99,9 @@ impl Chooser<'_> {
         class: &Arc<str>,
         wished: Option<&FleetId>,
         wants: &Wants,
-    ) -> Result<FleetId, Refusal> {
+    ) -> Result<FleetId, PlacementError> {
         if self.ledger.neighbours_of_class(self.key, class) >= self.policy.gateways_per_namespace {
-            return Err(Refusal::NamespaceFull(self.policy.gateways_per_namespace));
+            return Err(PlacementError::NamespaceFull(self.policy.gateways_per_namespace));
         }
         if self.policy.dedicated {
             return Ok(FleetId::Dedicated(self.key.clone()));
@@ -110,7 +110,7 @@ impl Chooser<'_> {
         let seats = |fleet: &FleetId| self.ledger.members(fleet).filter(|other| *other != self.key).count();
         let share = self.policy.budget.namespace_in_class;
         if self.ledger.usage_beside(self.key, &shared(0)).namespace_in_class >= share {
-            return Err(Refusal::ClassShareUsed(share));
+            return Err(PlacementError::ClassShareUsed(share));
         }
         let ports = wants.declared.len().min(MAX_PORTS);
         // With no other fleet to go to, a Gateway gets as many of its ports as are left.
@@ -130,7 +130,7 @@ impl Chooser<'_> {
             .into_iter()
             .chain((0..=last).map(shared))
             .find(has_room)
-            .ok_or(Refusal::FleetFull(shared(0)))
+            .ok_or(PlacementError::FleetFull(shared(0)))
     }
 
     /// An unused fleet always has, since no other would have more.
@@ -143,17 +143,17 @@ impl Chooser<'_> {
     }
 
     /// Why a Gateway that holds or has released `taken` ports may not take one that is new to it.
-    fn limit_reached(&self, fleet: &FleetId, taken: usize) -> Option<Refusal> {
+    fn limit_reached(&self, fleet: &FleetId, taken: usize) -> Option<PlacementError> {
         if taken >= MAX_PORTS {
-            return Some(Refusal::TooManyPorts);
+            return Some(PlacementError::TooManyPorts);
         }
         let FleetId::Shared { .. } = fleet else { return None };
         let (others, budget) = (self.ledger.usage_beside(self.key, fleet), self.policy.budget);
         if others.namespace + taken >= budget.namespace {
-            return Some(Refusal::FleetShareUsed(fleet.clone(), budget.namespace));
+            return Some(PlacementError::FleetShareUsed(fleet.clone(), budget.namespace));
         }
         let share = budget.namespace_in_class;
-        (others.namespace_in_class + taken >= share).then_some(Refusal::ClassShareUsed(share))
+        (others.namespace_in_class + taken >= share).then_some(PlacementError::ClassShareUsed(share))
     }
 
     /// A port for `listener`, beside the claims already in `record`.
@@ -163,27 +163,27 @@ impl Chooser<'_> {
         listener: ListenerPort,
         wished: Option<u16>,
         record: &Record,
-    ) -> Result<u16, Refusal> {
+    ) -> Result<u16, PlacementError> {
         let slot = |port| Claim::pending(fleet, port).slot(listener);
         let unnamed = |slot: &Slot| {
             record.claim_of(slot).is_none() && self.ledger.rivals(slot, self.key).next().is_none()
         };
         if record.claims.len() >= MAX_PORTS {
-            return Err(Refusal::TooManyPorts);
+            return Err(PlacementError::TooManyPorts);
         }
         let most = self.policy.budget.fleet;
         if matches!(fleet, FleetId::Shared { .. })
             && self.ledger.usage_beside(self.key, fleet).held + record.claims.len() >= most
         {
-            return Err(Refusal::NoDescriptors(fleet.clone(), most));
+            return Err(PlacementError::NoDescriptors(fleet.clone(), most));
         }
         if self.policy.is_direct() {
             return match listener.number {
-                port if RESERVED_PORTS.contains(&port) => Err(Refusal::Reserved),
+                port if RESERVED_PORTS.contains(&port) => Err(PlacementError::Reserved),
                 port if unnamed(&slot(port)) => {
                     self.limit_reached(fleet, record.claims.len()).map_or(Ok(port), Err)
                 }
-                _ => Err(Refusal::Taken(fleet.clone())),
+                _ => Err(PlacementError::Taken(fleet.clone())),
             };
         }
         let free = |port: &u16| {
@@ -209,7 +209,7 @@ impl Chooser<'_> {
             .chain(from..=*range.end())
             .chain(*range.start()..from))
         .find(free)
-        .ok_or_else(|| Refusal::RangeExhausted { fleet: fleet.clone(), range: range.clone() })
+        .ok_or_else(|| PlacementError::RangeExhausted { fleet: fleet.clone(), range: range.clone() })
     }
 
     fn first_choice(&self, fleet: &FleetId, listener: ListenerPort) -> u16 {

@@ -19,14 +19,14 @@ pub enum Recorded {
 
 /// A Gateway as its watch last showed it.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Sighting {
+pub struct ObservedGateway {
     pub recorded: Recorded,
     pub created: Box<str>,
 }
 
 /// A Gateway's Service as its watch last showed it.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct ServiceSighting {
+pub struct ObservedService {
     pub key: ObjectKey,
     pub version: Box<str>,
     pub created: Box<str>,
@@ -36,7 +36,7 @@ pub struct ServiceSighting {
     pub targets: PortMap,
 }
 
-impl ServiceSighting {
+impl ObservedService {
     fn slots(&self) -> impl Iterator<Item = Slot> + '_ {
         self.targets.iter().map(|(listener, port)| Claim::pending(&self.fleet, *port).slot(*listener))
     }
@@ -44,9 +44,9 @@ impl ServiceSighting {
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(super) struct Holding {
-    pub gateway: Option<Sighting>,
+    pub gateway: Option<ObservedGateway>,
     /// Two only if one is astray: a shared fleet's is in Berth's namespace, and a dedicated one's is not.
-    pub services: Vec<ServiceSighting>,
+    pub services: Vec<ObservedService>,
     /// The claims last seen to have been granted, which outlive a wiped status and a restart.
     pub remembered: Option<Record>,
     /// The record that this replica is writing, until the watch shows it.
@@ -70,7 +70,7 @@ impl Holding {
     pub fn recovered(
         &self,
         controller: &Arc<str>,
-        credible: impl Fn(&ServiceSighting) -> bool,
+        credible: impl Fn(&ObservedService) -> bool,
     ) -> Option<Record> {
         // Tenants cannot write a shared fleet's Service, so that one comes first.
         let service =
@@ -94,7 +94,7 @@ impl Holding {
         Some(record)
     }
 
-    pub fn service_targeting(&self, slot: &Slot) -> Option<&ServiceSighting> {
+    pub fn service_targeting(&self, slot: &Slot) -> Option<&ObservedService> {
         self.services.iter().find(|service| service.slots().any(|targeted| targeted == *slot))
     }
 
@@ -113,7 +113,7 @@ impl Holding {
     pub fn slots(&self) -> BTreeSet<Slot> {
         self.records()
             .flat_map(Record::slots)
-            .chain(self.services.iter().flat_map(ServiceSighting::slots))
+            .chain(self.services.iter().flat_map(ObservedService::slots))
             .collect()
     }
 
@@ -123,7 +123,7 @@ impl Holding {
         self.records().filter_map(Record::fleet).chain(services).cloned().collect()
     }
 
-    pub fn takes_seat_of(&self, class: &str) -> bool {
+    pub fn counts_towards(&self, class: &str) -> bool {
         self.records().any(|record| *record.class == *class && !record.claims.is_empty())
     }
 }

@@ -9,10 +9,10 @@ use std::{
 };
 
 use super::{
-    Claim, ClaimState, Record, Recorded, Released, ServiceSighting, Sighting, Slot,
-    census::{Census, Usage},
+    Claim, ClaimState, ObservedGateway, ObservedService, Record, Recorded, Released, Slot,
     holding::Holding,
     quarantine::Quarantine,
+    tally::{PortTally, Usage},
 };
 use crate::base::{
     fleet::FleetId,
@@ -54,7 +54,7 @@ pub struct Ledger {
     holdings: BTreeMap<ObjectKey, Holding>,
     by_slot: Multimap<Slot, ObjectKey>,
     by_fleet: Multimap<FleetId, ObjectKey>,
-    held: Census,
+    held: PortTally,
     touched: Touched,
 }
 
@@ -67,7 +67,7 @@ impl Ledger {
             holdings: BTreeMap::new(),
             by_slot: Multimap::default(),
             by_fleet: Multimap::default(),
-            held: Census::default(),
+            held: PortTally::default(),
             touched: Touched::default(),
         };
         for memo in cached {
@@ -87,9 +87,9 @@ impl Ledger {
 
     /// Takes a Gateway from the watch, and only from there: a claim may be granted because the watch, in
     /// showing it, has shown every earlier one.
-    pub fn see_gateway(&mut self, key: &ObjectKey, sighting: Option<Sighting>, now: u64) {
+    pub fn see_gateway(&mut self, key: &ObjectKey, observed: Option<ObservedGateway>, now: u64) {
         let before = self.holdings.get(key).and_then(|holding| holding.remembered.clone());
-        let after = match sighting.as_ref().map(|sighting| &sighting.recorded) {
+        let after = match observed.as_ref().map(|observed| &observed.recorded) {
             Some(Recorded::Ours(record)) => once_granted(record, before.as_ref()),
             Some(Recorded::Nothing) => before.clone(),
             Some(Recorded::Foreign) | None => None,
@@ -99,7 +99,7 @@ impl Ledger {
             self.touched.memos.push(Memo::Record(key.clone(), after.clone()));
         }
         self.update(key, |holding| {
-            (holding.gateway, holding.remembered, holding.intent) = (sighting, after, None);
+            (holding.gateway, holding.remembered, holding.intent) = (observed, after, None);
         });
     }
 
@@ -136,11 +136,11 @@ impl Ledger {
         &mut self,
         gateway: &ObjectKey,
         service: &ObjectKey,
-        sighting: Option<ServiceSighting>,
+        observed: Option<ObservedService>,
     ) {
         self.update(gateway, |holding| {
             holding.services.retain(|held| held.key != *service);
-            holding.services.extend(sighting);
+            holding.services.extend(observed);
             holding.services.shrink_to_fit();
         });
     }
@@ -194,7 +194,7 @@ impl Ledger {
         self.holding(key)?.record()
     }
 
-    pub fn services(&self, key: &ObjectKey) -> &[ServiceSighting] {
+    pub fn services(&self, key: &ObjectKey) -> &[ObservedService] {
         self.holding(key).map_or(&[], |holding| &holding.services)
     }
 
@@ -229,7 +229,7 @@ impl Ledger {
         };
         let of_namespace = |counts: &dyn Fn(&FleetId) -> bool| {
             let taken =
-                [&self.held, &self.quarantine.census].map(|it| it.of_namespace(&key.namespace, counts));
+                [&self.held, &self.quarantine.tally].map(|it| it.of_namespace(&key.namespace, counts));
             taken.iter().sum::<usize>() - own_taken(counts)
         };
         let is_this = |other: &FleetId| other == fleet;
@@ -240,7 +240,7 @@ impl Ledger {
         let held = self.held.of_fleet(fleet);
         Usage {
             held: held - own.iter().filter(|slot| is_this(&slot.fleet)).count(),
-            taken: held + self.quarantine.census.of_fleet(fleet) - own_taken(&is_this),
+            taken: held + self.quarantine.tally.of_fleet(fleet) - own_taken(&is_this),
             namespace: of_namespace(&is_this),
             namespace_in_class: of_namespace(&is_of_class),
         }
@@ -250,7 +250,7 @@ impl Ledger {
         self.holdings
             .range(ObjectKey::new(key.namespace.clone(), "")..)
             .take_while(|(other, _)| other.namespace == key.namespace)
-            .filter(|(other, holding)| *other != key && holding.takes_seat_of(class))
+            .filter(|(other, holding)| *other != key && holding.counts_towards(class))
             .count()
     }
 

@@ -7,7 +7,6 @@
 //! All but `cache` is pure.
 
 pub mod cache;
-mod census;
 mod choose;
 mod holding;
 mod ledger;
@@ -15,11 +14,12 @@ mod plan;
 mod quarantine;
 mod record;
 mod step;
+mod tally;
 #[cfg(test)]
 mod tests;
 
-pub use choose::{MAX_PORTS, Policy, Refusal};
-pub use holding::{Recorded, ServiceSighting, Sighting};
+pub use choose::{MAX_PORTS, PlacementError, Policy};
+pub use holding::{ObservedGateway, ObservedService, Recorded};
 pub use ledger::{Ledger, Memo, Placement, Touched};
 pub use plan::{Claimant, Plan, Request, Wants, plan};
 pub use quarantine::Released;

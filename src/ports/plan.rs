@@ -3,8 +3,8 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
-    Check, Claim, ClaimState, Exposure, Ledger, Policy, Record, Recorded, Refusal, ServiceSighting, Slot,
-    Step, choose::Chooser, holding::Holding,
+    Check, Claim, ClaimState, Exposure, Ledger, ObservedService, PlacementError, Policy, Record, Recorded,
+    Slot, Step, choose::Chooser, holding::Holding,
 };
 use crate::base::{
     fleet::FleetId,
@@ -54,9 +54,9 @@ pub struct Request<'a> {
 pub struct Plan {
     pub step: Option<Step>,
     /// Why the Gateway has no fleet.
-    pub unplaced: Option<Refusal>,
+    pub unplaced: Option<PlacementError>,
     /// The listener ports that could not be claimed.
-    pub unavailable: BTreeMap<ListenerPort, Refusal>,
+    pub unavailable: BTreeMap<ListenerPort, PlacementError>,
 }
 
 pub fn plan(ledger: &Ledger, request: &Request<'_>) -> Plan {
@@ -119,7 +119,7 @@ impl<'a> Planner<'a> {
         Some(Step::Withdraw { services, then: Some(Box::new(step)) })
     }
 
-    fn withdraw(&self, astray: impl Fn(&ServiceSighting) -> bool) -> Option<Step> {
+    fn withdraw(&self, astray: impl Fn(&ObservedService) -> bool) -> Option<Step> {
         let astray = self.holding.services.iter().filter(|service| astray(service));
         let services: Vec<ObjectKey> = astray.map(|service| service.key.clone()).collect();
         (!services.is_empty()).then_some(Step::Withdraw { services, then: None })
@@ -148,7 +148,7 @@ impl<'a> Planner<'a> {
         }
         // A tenant could forge a dedicated fleet's Service, which is in its own namespace.
         let remembered = self.holding.remembered.as_ref().and_then(Record::fleet);
-        let credible = |service: &ServiceSighting| {
+        let credible = |service: &ObservedService| {
             matches!(service.fleet, FleetId::Shared { .. })
                 || remembered == Some(&service.fleet)
                 || self.wants().is_none()

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Slot, census::Census};
+use super::{Slot, tally::PortTally};
 use crate::base::key::{ListenerPort, ObjectKey};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -23,21 +23,21 @@ pub(super) struct Quarantine {
     by_slot: HashMap<Slot, Released>,
     by_gateway: HashMap<ObjectKey, BTreeMap<Slot, ListenerPort>>,
     by_time: BTreeSet<(u64, Slot)>,
-    pub census: Census,
+    pub tally: PortTally,
 }
 
 impl Quarantine {
     pub fn insert(&mut self, slot: Slot, released: Released) {
         self.remove(&slot);
         self.by_gateway.entry(released.gateway.clone()).or_default().insert(slot.clone(), released.listener);
-        self.census.add(&released.gateway.namespace, &slot.fleet);
+        self.tally.add(&released.gateway.namespace, &slot.fleet);
         self.by_time.insert((released.at, slot.clone()));
         self.by_slot.insert(slot, released);
     }
 
     pub fn remove(&mut self, slot: &Slot) -> bool {
         let Some(released) = self.by_slot.remove(slot) else { return false };
-        self.census.remove(&released.gateway.namespace, &slot.fleet);
+        self.tally.remove(&released.gateway.namespace, &slot.fleet);
         self.by_time.remove(&(released.at, slot.clone()));
         if let Some(slots) = self.by_gateway.get_mut(&released.gateway) {
             slots.remove(slot);

@@ -8,8 +8,8 @@ use tokio_util::sync::CancellationToken;
 use tonic::{Status, metadata::MetadataMap};
 
 use super::{
-    door::{Door, Pass},
-    shard::Refusal,
+    gatekeeper::{Gatekeeper, Pass},
+    shard::Denial,
     usage::UsageReader,
 };
 use crate::{
@@ -32,16 +32,16 @@ pub(super) struct Discovery {
     fleet: FleetId,
     usage: UsageReader,
     ads: Ads,
-    door: Door,
+    gatekeeper: Gatekeeper,
 }
 
 impl Discovery {
-    pub fn server(fleet: FleetId, usage: UsageReader, ads: Ads, door: Door) -> Service<Self> {
+    pub fn server(fleet: FleetId, usage: UsageReader, ads: Ads, gatekeeper: Gatekeeper) -> Service<Self> {
         let limit = match fleet {
             FleetId::Shared { .. } => MAX_SHARED_REQUEST_BYTES,
             FleetId::Dedicated(_) => MAX_DEDICATED_REQUEST_BYTES,
         };
-        Self { fleet, usage, ads, door }.into_service().max_decoding_message_size(limit)
+        Self { fleet, usage, ads, gatekeeper }.into_service().max_decoding_message_size(limit)
     }
 
     /// Hashes have no order, so a stale replica could roll back an Envoy that holds anything. An Envoy says what
@@ -60,7 +60,7 @@ impl Discovery {
             .peekable();
         match tokio::time::timeout(FIRST_REQUEST, Pin::new(&mut requests).peek()).await {
             Ok(Some(_)) => Ok(requests.boxed()),
-            _ => Err(self.door.turn_away(Refusal::Stale)),
+            _ => Err(self.gatekeeper.turn_away(Denial::Stale)),
         }
     }
 }
@@ -96,7 +96,7 @@ fn while_valid(responses: Responses, pass: Pass) -> Responses {
 impl Entrance for Discovery {
     async fn enter(&self, headers: MetadataMap, requests: Requests) -> Result<Responses, Status> {
         let node = identify(&self.fleet, &headers)?;
-        let pass = self.door.admit(&node).await?;
+        let pass = self.gatekeeper.admit(&node).await?;
         let mut requests = requests.take_until(pass.revoked.clone().cancelled_owned()).boxed();
         if pass.only_if_empty {
             requests = self.if_empty(requests, &pass).await?;

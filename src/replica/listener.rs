@@ -27,7 +27,7 @@ use tower::ServiceExt;
 use super::{
     Settings,
     discovery::Discovery,
-    door::Door,
+    gatekeeper::Gatekeeper,
     pki::{Peer, Tls},
     report::{self, Inbox},
     usage::UsageReader,
@@ -62,7 +62,7 @@ pub(super) struct Listener {
     http: hyper::server::conn::http2::Builder<TokioExecutor>,
     tls: watch::Receiver<Option<Arc<Tls>>>,
     ads: Ads,
-    door: Door,
+    gatekeeper: Gatekeeper,
     inbox: Inbox,
     most_per_fleet: usize,
     /// Each of a fleet's connections holds a clone of its entry.
@@ -76,7 +76,7 @@ impl Listener {
         settings: &Settings,
         tls: watch::Receiver<Option<Arc<Tls>>>,
         ads: Ads,
-        door: Door,
+        gatekeeper: Gatekeeper,
         inbox: Inbox,
     ) -> Arc<Self> {
         let mut http = hyper::server::conn::http2::Builder::new(TokioExecutor::new());
@@ -90,7 +90,7 @@ impl Listener {
             http,
             tls,
             ads,
-            door,
+            gatekeeper,
             inbox,
             most_per_fleet: settings.shard.max_envoys_per_fleet,
             connections: Mutex::default(),
@@ -150,13 +150,13 @@ impl Listener {
         let Some((peer, certificate)) = identify(&stream) else {
             return self.refuse(from, "its certificate names neither a fleet nor a replica");
         };
-        let _seat = match &peer {
-            Peer::Fleet(fleet) => match self.seat(fleet) {
+        let _permit = match &peer {
+            Peer::Fleet(fleet) => match self.permit(fleet) {
                 None => {
                     return self
                         .refuse(from, format!("fleet {fleet} has --max-envoys-per-fleet connections"));
                 }
-                seat => seat,
+                permit => permit,
             },
             Peer::Replica(_) => None,
             Peer::Scraper => return self.refuse(from, "its certificate is only for reading metrics"),
@@ -191,7 +191,7 @@ impl Listener {
         match (peer, request.uri().path() == report::METHOD) {
             (Peer::Fleet(fleet), false) => {
                 let usage = UsageReader::new(from.ip(), self.tls.clone());
-                Discovery::server(fleet.clone(), usage, self.ads.clone(), self.door.clone())
+                Discovery::server(fleet.clone(), usage, self.ads.clone(), self.gatekeeper.clone())
                     .oneshot(request)
                     .boxed()
             }
@@ -205,16 +205,16 @@ impl Listener {
         }
     }
 
-    fn seat(&self, fleet: &FleetId) -> Option<Arc<()>> {
+    fn permit(&self, fleet: &FleetId) -> Option<Arc<()>> {
         let mut fleets = self.connections.lock().unwrap_or_else(PoisonError::into_inner);
         // Sweeping only when the table would grow keeps a connection's cost constant.
         if fleets.len() == fleets.capacity() {
-            fleets.retain(|_, seats| Arc::strong_count(seats) > 1);
+            fleets.retain(|_, permits| Arc::strong_count(permits) > 1);
             let kept = fleets.len();
             fleets.reserve(kept + 1);
         }
-        let seats = fleets.entry(fleet.clone()).or_default();
-        (Arc::strong_count(seats) <= self.most_per_fleet).then(|| seats.clone())
+        let permits = fleets.entry(fleet.clone()).or_default();
+        (Arc::strong_count(permits) <= self.most_per_fleet).then(|| permits.clone())
     }
 
     fn refuse(&self, from: SocketAddr, cause: impl std::fmt::Display) {

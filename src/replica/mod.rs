@@ -10,7 +10,7 @@
 //! ```
 
 mod discovery;
-mod door;
+mod gatekeeper;
 pub mod lease;
 mod listener;
 pub mod pki;
@@ -35,7 +35,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::{
     lease::{Member, Roster, Standing, Term},
-    report::{Arrival, Inbox, Ledger, Link},
+    report::{Arrival, Inbox, Link, ReportStore},
 };
 use crate::{
     base::supervisor::endless,
@@ -123,7 +123,7 @@ pub struct Replica {
     pub authority: watch::Receiver<Option<Arc<pki::Authority>>>,
     pub roster: watch::Receiver<Option<Roster>>,
     /// What its own Envoys have accepted and rejected.
-    pub envoys: Ledger,
+    pub envoys: ReportStore,
     /// Ends after shutdown, once the Leases are handed over and the streams closed.
     pub stopped: JoinHandle<()>,
 }
@@ -193,7 +193,7 @@ pub async fn start(settings: Settings, inputs: Inputs) -> Result<Replica, Error>
     let (inbox, arrivals) = Inbox::new(leadership.clone());
     let link = Link {
         identity: identity.clone(),
-        ledger: Ledger::default(),
+        store: ReportStore::default(),
         inbox: inbox.clone(),
         leadership: leadership.clone(),
         roster: roster.clone(),
@@ -201,7 +201,8 @@ pub async fn start(settings: Settings, inputs: Inputs) -> Result<Replica, Error>
         lease_term: settings.lease.lease_term,
         cut_off: watch::Sender::new(false),
     };
-    let door = door::Door::new(settings.shard, quarantine, settings.pod(), membership.clone());
+    let gatekeeper =
+        gatekeeper::Gatekeeper::new(settings.shard, quarantine, settings.pod(), membership.clone());
     let judge = standing::Judge {
         members: watch::Sender::new([identity.clone()].into()),
         identity,
@@ -211,21 +212,21 @@ pub async fn start(settings: Settings, inputs: Inputs) -> Result<Replica, Error>
         roster: roster.clone(),
         tls: tls.clone(),
         cut_off: link.cut_off.subscribe(),
-        door: door.clone(),
+        gatekeeper: gatekeeper.clone(),
         member,
         serving: watch::Sender::new(false),
     };
     let (mut members, serving) = (judge.members.subscribe(), judge.serving.subscribe());
     // A lone replica's members never change, and a reader that follows changes must still learn of them.
     members.mark_changed();
-    let listener = listener::Listener::new(&settings, tls, ads, door.clone(), inbox);
+    let listener = listener::Listener::new(&settings, tls, ads, gatekeeper.clone(), inbox);
 
-    let envoys = link.ledger.clone();
+    let envoys = link.store.clone();
     let mut tasks = JoinSet::new();
     tasks.spawn(endless("keeps the CA", keeper.run()));
-    tasks.spawn(endless("records the Envoys' reports", link.ledger.clone().fold(reports)));
+    tasks.spawn(endless("records the Envoys' reports", link.store.clone().fold(reports)));
     tasks.spawn(endless("reports to the leader", link.run()));
-    tasks.spawn(endless("hands Envoys back", door.hand_back()));
+    tasks.spawn(endless("hands Envoys back", gatekeeper.hand_back()));
     tasks.spawn(endless("publishes this replica's state", judge.run(shutdown.clone())));
     let stopped = tokio::spawn(async move {
         endless("accepts xDS connections", listener.run(socket, shutdown)).await;

@@ -7,10 +7,10 @@ use tokio::{sync::watch, time::Instant};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    door::Door,
+    gatekeeper::Gatekeeper,
     lease::{Member, Roster, Standing, Term},
     pki::Tls,
-    shard::Footing,
+    shard::SyncState,
 };
 use crate::{k8s::Freshness, telemetry::catalog};
 
@@ -23,7 +23,7 @@ pub(super) struct Judge {
     pub roster: watch::Receiver<Option<Roster>>,
     pub tls: watch::Receiver<Option<Arc<Tls>>>,
     pub cut_off: watch::Receiver<bool>,
-    pub door: Door,
+    pub gatekeeper: Gatekeeper,
     pub member: watch::Sender<Member>,
     pub members: watch::Sender<BTreeSet<Arc<str>>>,
     pub serving: watch::Sender<bool>,
@@ -56,7 +56,7 @@ impl Judge {
     pub async fn run(mut self, shutdown: CancellationToken) {
         let (ring_members, standings) = (catalog::RING_MEMBERS.gauge(), catalog::STANDING.gauge());
         let (mut last_term, mut recovered_at) = (None::<Term>, None::<Instant>);
-        let mut footing = Footing::Unsynced;
+        let mut sync_state = SyncState::Unsynced;
         loop {
             let term = self.membership.borrow_and_update().clone();
             // A lapse and the next term can arrive as one change, above all after a pause.
@@ -89,12 +89,12 @@ impl Judge {
                 }
             }
 
-            footing = match (standing, footing) {
-                (Standing::Starting, _) => Footing::Unsynced,
-                (Standing::Serving | Standing::Recovering, _) => Footing::Current,
-                (_, stale @ Footing::Stale { .. }) => stale,
+            sync_state = match (standing, sync_state) {
+                (Standing::Starting, _) => SyncState::Unsynced,
+                (Standing::Serving | Standing::Recovering, _) => SyncState::Current,
+                (_, stale @ SyncState::Stale { .. }) => stale,
                 // Counted from the lapse, since a paused process notices late.
-                _ => Footing::Stale { since: lapse.unwrap_or_else(Instant::now).into_std() },
+                _ => SyncState::Stale { since: lapse.unwrap_or_else(Instant::now).into_std() },
             };
             // What it knows of itself is newer than its Lease.
             let mut roster = roster.unwrap_or_default();
@@ -104,7 +104,7 @@ impl Judge {
             for each in Standing::ALL {
                 standings.record((each == standing).into(), &[KeyValue::new("standing", each.as_str())]);
             }
-            self.door.update(footing, ring);
+            self.gatekeeper.update(sync_state, ring);
             publish(&self.members, roster.reporting().into_iter().chain([self.identity.clone()]).collect());
             publish(&self.serving, certified);
 

@@ -13,7 +13,7 @@ use envoy_types::pb::envoy::config::{
 };
 use prost::Message;
 
-use super::{ledger::Ledger, published::Entry, slot::Standing};
+use super::{published::Entry, resource_table::ResourceTable, slot::AckState};
 use crate::translate::envoy::{Resource, ResourceKind};
 
 /// Longer than a check's default timeout. Waiting is better where it works: no request meets a failed endpoint.
@@ -29,27 +29,39 @@ pub struct FirstChecks {
 
 impl FirstChecks {
     /// Returns when to look again.
-    pub fn observe(&mut self, clusters: &[&Entry], ledger: &Ledger, now: Instant) -> Option<Instant> {
-        let waiting = clusters.iter().any(|cluster| may_wait(cluster, ledger));
+    pub fn observe(
+        &mut self,
+        clusters: &[&Entry],
+        resource_table: &ResourceTable,
+        now: Instant,
+    ) -> Option<Instant> {
+        let waiting = clusters.iter().any(|cluster| may_wait(cluster, resource_table));
         self.deadline = waiting.then(|| self.deadline.unwrap_or(now + FIRST_CHECKS));
         self.overdue = self.deadline.is_some_and(|deadline| deadline <= now);
         self.deadline.filter(|_| !self.overdue)
     }
 
-    pub fn offer(&self, cluster: Option<&Entry>, endpoints: &Entry, ledger: &mut Ledger, now: Instant) {
-        if self.overdue && cluster.is_some_and(|cluster| may_wait(cluster, ledger)) {
-            ledger.offer(&Entry::new(unchecked(endpoints.resource())), now);
+    pub fn offer(
+        &self,
+        cluster: Option<&Entry>,
+        endpoints: &Entry,
+        resource_table: &mut ResourceTable,
+        now: Instant,
+    ) {
+        if self.overdue && cluster.is_some_and(|cluster| may_wait(cluster, resource_table)) {
+            resource_table.offer(&Entry::new(unchecked(endpoints.resource())), now);
         } else {
-            ledger.offer(endpoints, now);
+            resource_table.offer(endpoints, now);
         }
     }
 }
 
 /// A starting Envoy acknowledges its clusters before they are warm, but asks for listeners only after.
-pub fn may_wait(cluster: &Entry, ledger: &Ledger) -> bool {
+pub fn may_wait(cluster: &Entry, resource_table: &ResourceTable) -> bool {
     cluster.is_checked
-        && ledger.slot(ResourceKind::Cluster, &cluster.name).is_some()
-        && (ledger.standing(cluster) == Standing::Pending || !ledger.is_open(ResourceKind::Listener))
+        && resource_table.slot(ResourceKind::Cluster, &cluster.name).is_some()
+        && (resource_table.ack_state(cluster) == AckState::Pending
+            || !resource_table.is_open(ResourceKind::Listener))
 }
 
 pub fn is_checked(resource: &Resource) -> bool {

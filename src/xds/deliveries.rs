@@ -7,13 +7,13 @@ use std::{collections::BTreeSet, ops::Bound, sync::Arc, time::Instant};
 use ahash::HashMap;
 
 use super::{
-    ledger::{Ledger, is_wildcard},
     published::{Entry, Prefix, Published},
+    resource_table::{ResourceTable, is_wildcard},
     rollout::Rollouts,
     session::Changes,
-    slot::Standing,
+    slot::AckState,
 };
-use crate::{base::fleet::NodeId, telemetry::journey::Delivery, translate::envoy::ResourceKind};
+use crate::{base::fleet::NodeId, telemetry::change_trace::Delivery, translate::envoy::ResourceKind};
 
 /// For each Gateway. An Envoy that is further behind is measured by its oldest changes.
 const MOST_AWAITED: usize = 16;
@@ -54,7 +54,7 @@ impl Deliveries {
         self.touched.extend(self.awaited.get_key_value(prefix).map(|(prefix, _)| prefix.clone()));
     }
 
-    pub fn review(&mut self, rollouts: &Rollouts, ledger: &Ledger, now: Instant) {
+    pub fn review(&mut self, rollouts: &Rollouts, resource_table: &ResourceTable, now: Instant) {
         for prefix in std::mem::take(&mut self.touched) {
             let Some(list) = self.awaited.remove(&prefix) else { continue };
             let Some(rollout) = rollouts.get(&prefix) else { continue };
@@ -68,12 +68,12 @@ impl Deliveries {
                             ResourceKind::ALL
                                 .into_iter()
                                 .flat_map(|kind| rollout.focus.entries(target, kind)),
-                            ledger,
+                            resource_table,
                         )
                     }),
                     Awaited::Endpoints(names) => answer(
                         names.iter().filter_map(|name| latest.get(ResourceKind::Endpoints, name)),
-                        ledger,
+                        resource_table,
                     ),
                 };
                 match answer {
@@ -86,15 +86,15 @@ impl Deliveries {
 }
 
 /// Whether all were accepted, once one is rejected or none is pending. Envoy subscribes only to what it uses.
-fn answer<'a>(entries: impl Iterator<Item = &'a Entry>, ledger: &Ledger) -> Option<bool> {
+fn answer<'a>(entries: impl Iterator<Item = &'a Entry>, resource_table: &ResourceTable) -> Option<bool> {
     let mut answer = Some(true);
-    for entry in
-        entries.filter(|entry| is_wildcard(entry.kind) || ledger.slot(entry.kind, &entry.name).is_some())
+    for entry in entries
+        .filter(|entry| is_wildcard(entry.kind) || resource_table.slot(entry.kind, &entry.name).is_some())
     {
-        match ledger.standing(entry) {
-            Standing::Accepted => {}
-            Standing::Rejected => return Some(false),
-            Standing::Pending => answer = None,
+        match resource_table.ack_state(entry) {
+            AckState::Accepted => {}
+            AckState::Rejected => return Some(false),
+            AckState::Pending => answer = None,
         }
     }
     answer

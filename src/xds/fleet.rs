@@ -23,7 +23,7 @@ use crate::{
         fleet::{FleetId, NodeId},
         key::ObjectKey,
     },
-    telemetry::journey::Journey,
+    telemetry::change_trace::ChangeTrace,
     translate::envoy::{GatewayConfig, Resource, allowance::Allowance},
 };
 
@@ -38,7 +38,7 @@ pub struct Update {
     /// For the readiness listener. `None` leaves it as it was.
     pub host_network: Option<bool>,
     /// How the changes above came about.
-    pub journeys: Vec<(ObjectKey, Journey)>,
+    pub change_traces: Vec<(ObjectKey, ChangeTrace)>,
 }
 
 /// Where a fleet's configuration goes. The first update must be the whole fleet: until then nothing is served.
@@ -83,7 +83,7 @@ impl FleetSink {
                 changes.endpoints.insert(name);
             }
         }
-        for (gateway, journey) in update.journeys {
+        for (gateway, change_trace) in update.change_traces {
             let prefix = prefix_for(&gateway);
             let has_endpoints = || {
                 changes
@@ -93,7 +93,7 @@ impl FleetSink {
                     .is_some_and(|name| name.starts_with(&*prefix))
             };
             if changes.gateways.get(&prefix).map_or_else(has_endpoints, Option::is_some) {
-                changes.dispatches.insert(prefix, journey.dispatch(&gateway, &self.0.id));
+                changes.dispatches.insert(prefix, change_trace.dispatch(&gateway, &self.0.id));
             }
         }
         changes.host_network = update.host_network.unwrap_or(state.host_network);

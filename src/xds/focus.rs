@@ -6,8 +6,8 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use super::{
-    ledger::Ledger,
     published::{Entry, Published},
+    resource_table::ResourceTable,
     slot::Slot,
 };
 use crate::translate::envoy::ResourceKind::{self, Cluster, Endpoints, Secret};
@@ -53,11 +53,14 @@ impl Focus {
     }
 
     /// To be called at the start of a step.
-    pub fn list(&mut self, target: Option<&Published>, ledger: &Ledger, prefix: &str) {
+    pub fn list(&mut self, target: Option<&Published>, resource_table: &ResourceTable, prefix: &str) {
         for kind in [Cluster, Endpoints].into_iter().filter(|_| self.everything) {
             let wanted = target.into_iter().flat_map(|target| target.of_kind(kind)).map(|entry| &entry.name);
             self.names.append(
-                &mut wanted.chain(ledger.slots(kind, prefix).map(|(name, _)| name)).cloned().collect(),
+                &mut wanted
+                    .chain(resource_table.slots(kind, prefix).map(|(name, _)| name))
+                    .cloned()
+                    .collect(),
             );
         }
         self.everything = false;
@@ -83,15 +86,15 @@ impl Focus {
     /// The same for what the Envoy holds or wants.
     pub fn slots<'a>(
         &'a self,
-        ledger: &'a Ledger,
+        resource_table: &'a ResourceTable,
         kind: ResourceKind,
         prefix: &'a str,
     ) -> Vec<(&'a Arc<str>, &'a Slot)> {
         match kind {
             Cluster | Endpoints => {
-                self.names.iter().filter_map(|name| Some((name, ledger.slot(kind, name)?))).collect()
+                self.names.iter().filter_map(|name| Some((name, resource_table.slot(kind, name)?))).collect()
             }
-            _ => ledger.slots(kind, prefix).collect(),
+            _ => resource_table.slots(kind, prefix).collect(),
         }
     }
 }

@@ -8,8 +8,8 @@
 //!                                       rollout ─► ledger           one a Gateway; one a stream
 //! ```
 //!
-//! `rollout` decides when a resource may go, and `ledger` whether it has to. Resources are held once for
-//! the fleet, so a stream holds only their names and versions, and for a Gateway on its `shelf` only a pointer.
+//! `rollout` decides when a resource may go, and `resource_table` whether it has to. Resources are held once for
+//! the fleet, so a stream holds only their names and versions, and for a Gateway on its `settled` only a pointer.
 
 mod ads;
 mod checks;
@@ -18,19 +18,19 @@ mod fleet;
 mod focus;
 mod framing;
 pub mod grpc;
-mod ledger;
 mod limits;
 mod metrics;
+mod nack;
 mod needs;
 mod outbox;
 mod overlap;
 mod published;
-mod refusal;
 pub mod report;
+mod resource_table;
 mod rollout;
 mod session;
 mod settings;
-mod shelf;
+mod settled;
 mod slot;
 mod stream;
 

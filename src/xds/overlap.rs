@@ -6,9 +6,9 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
-    ledger::Ledger,
     published::{Entry, Published},
-    slot::Standing,
+    resource_table::ResourceTable,
+    slot::AckState,
 };
 use crate::translate::envoy::ResourceKind::{Filter, Listener, Routes};
 
@@ -49,10 +49,15 @@ impl Overlap {
     /// The form in which the Envoy is to have the target's filters now.
     ///
     /// Routes that were rejected end the overlap too, so that a key which the target withdraws does not outlive it.
-    pub fn filters<'a>(&'a mut self, target: &'a Published, ledger: &Ledger) -> Vec<&'a Entry> {
-        let subscribed = target.of_kind(Routes).iter().filter(|it| ledger.slot(Routes, &it.name).is_some());
+    pub fn filters<'a>(
+        &'a mut self,
+        target: &'a Published,
+        resource_table: &ResourceTable,
+    ) -> Vec<&'a Entry> {
+        let subscribed =
+            target.of_kind(Routes).iter().filter(|it| resource_table.slot(Routes, &it.name).is_some());
         let mut users = target.of_kind(Listener).iter().chain(subscribed);
-        if !self.earlier.is_empty() && users.all(|each| ledger.standing(each) != Standing::Pending) {
+        if !self.earlier.is_empty() && users.all(|each| resource_table.ack_state(each) != AckState::Pending) {
             (self.earlier, self.widened) = Default::default();
         }
         let form = |filter: &'a Arc<Entry>| {
@@ -63,7 +68,7 @@ impl Overlap {
 }
 
 /// Whether routes that are sent now find this filter. Envoy applies the messages of a stream in order.
-pub fn is_ahead(filter: &Entry, ledger: &Ledger) -> bool {
-    let sent = ledger.slot(Filter, &filter.name).and_then(|slot| slot.sent.as_deref());
+pub fn is_ahead(filter: &Entry, resource_table: &ResourceTable) -> bool {
+    let sent = resource_table.slot(Filter, &filter.name).and_then(|slot| slot.sent.as_deref());
     sent.is_none_or(|(_, version)| *version == filter.version())
 }

@@ -6,7 +6,7 @@ use std::{
     sync::{Arc, Mutex, Weak},
 };
 
-use super::{checks, lock, needs, shelf::Shelved};
+use super::{checks, lock, needs, settled::Settled};
 use crate::{
     base::key::{ContainerPort, ObjectKey},
     translate::envoy::{GatewayConfig, Resource, ResourceKind, Version},
@@ -64,7 +64,7 @@ pub struct Published {
     /// Sorted by kind and name. One that has not changed is the same as in the configuration before.
     entries: Box<[Arc<Entry>]>,
     /// What the last stream to shelve it held.
-    pub shelved: Mutex<Weak<Shelved>>,
+    pub settled_state: Mutex<Weak<Settled>>,
 }
 
 impl Published {
@@ -96,7 +96,12 @@ impl Published {
             (old.stamp, &old.ports) == (stamp, &ports)
                 && old.entries.iter().map(Arc::as_ptr).eq(entries.iter().map(Arc::as_ptr))
         };
-        (!before.is_some_and(is_same)).then(|| Self { stamp, ports, entries, shelved: Mutex::default() })
+        (!before.is_some_and(is_same)).then(|| Self {
+            stamp,
+            ports,
+            entries,
+            settled_state: Mutex::default(),
+        })
     }
 
     /// All that an Envoy has or subscribes to once it has taken this. A name may come twice.

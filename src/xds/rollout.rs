@@ -15,11 +15,11 @@ use super::{
     Settings,
     checks::{self, FirstChecks},
     focus::Focus,
-    ledger::Ledger,
     overlap::{self, Overlap},
     published::{Entry, Prefix, Published},
     report::{Acceptance, Rejection},
-    slot::{Debt, Held, Slot, Standing},
+    resource_table::ResourceTable,
+    slot::{AckState, Held, RequiredResponse, Slot},
 };
 use crate::translate::envoy::ResourceKind::{self, Cluster, Endpoints, Filter, Listener, Routes, Secret};
 
@@ -55,7 +55,7 @@ pub struct Rollout {
 /// What a step works with.
 pub struct Step<'a> {
     pub prefix: &'a str,
-    pub ledger: &'a mut Ledger,
+    pub resource_table: &'a mut ResourceTable,
     pub settings: &'a Settings,
     pub now: Instant,
 }
@@ -121,7 +121,7 @@ impl Rollout {
             }
             (self.target, self.pinned_until) = (self.latest.clone(), None);
         }
-        self.focus.list(self.target.as_deref(), step.ledger, step.prefix);
+        self.focus.list(self.target.as_deref(), step.resource_table, step.prefix);
         self.remove_listeners(step);
         let routed = match self.target.clone() {
             Some(target) => self.deliver(&target, step),
@@ -134,12 +134,12 @@ impl Rollout {
         if routed && self.target.is_some() {
             self.withdraw_filters(step);
         }
-        self.retire_clusters(routed && !self.doubted && step.ledger.is_open(Listener), step);
+        self.retire_clusters(routed && !self.doubted && step.resource_table.is_open(Listener), step);
         if self.is_behind() {
             self.wake_at(self.pinned_until.unwrap_or(step.now));
         }
         let mut focus = std::mem::take(&mut self.focus);
-        focus.narrow(|name| self.is_at_rest(name, step.ledger));
+        focus.narrow(|name| self.is_at_rest(name, step.resource_table));
         self.focus = focus;
     }
 
@@ -148,29 +148,31 @@ impl Rollout {
     }
 
     /// Whether no step would do anything about a cluster and its endpoints, nor wait for them.
-    fn is_at_rest(&self, name: &str, ledger: &Ledger) -> bool {
+    fn is_at_rest(&self, name: &str, resource_table: &ResourceTable) -> bool {
         let is_accepted = |entry: &Entry, slot: &Slot| {
-            slot.standing(entry.version()) == Standing::Accepted && slot.refusal.is_none()
+            slot.ack_state(entry.version()) == AckState::Accepted && slot.nack.is_none()
         };
-        let cluster =
-            match (self.target.as_ref().and_then(|it| it.get(Cluster, name)), ledger.slot(Cluster, name)) {
-                (Some(cluster), Some(slot)) => {
-                    is_accepted(cluster, slot)
-                        && is_paid_for(cluster, ledger)
-                        && !checks::may_wait(cluster, ledger)
-                }
-                (wanted, held) => wanted.is_none() && held.is_none(),
-            };
+        let cluster = match (
+            self.target.as_ref().and_then(|it| it.get(Cluster, name)),
+            resource_table.slot(Cluster, name),
+        ) {
+            (Some(cluster), Some(slot)) => {
+                is_accepted(cluster, slot)
+                    && has_its_endpoints(cluster, resource_table)
+                    && !checks::may_wait(cluster, resource_table)
+            }
+            (wanted, held) => wanted.is_none() && held.is_none(),
+        };
         cluster
-            && ledger.slot(Endpoints, name).is_none_or(|slot| match self.newest_endpoints(name) {
+            && resource_table.slot(Endpoints, name).is_none_or(|slot| match self.newest_endpoints(name) {
                 Some(endpoints) => is_accepted(endpoints, slot),
-                None => slot.debt == Debt::Paid,
+                None => slot.required_response == RequiredResponse::Acked,
             })
     }
 
     /// Whether there is nothing to send, and nothing of the Gateway's is left in the Envoy.
     pub fn is_over(&self, step: &Step) -> bool {
-        let left = |kind| step.ledger.slots(kind, step.prefix).next().is_some();
+        let left = |kind| step.resource_table.slots(kind, step.prefix).next().is_some();
         self.latest.is_none() && !ResourceKind::ALL.into_iter().any(left)
     }
 
@@ -185,10 +187,10 @@ impl Rollout {
     }
 
     /// The newest endpoints, even while an older configuration is being rolled out.
-    pub fn offer_endpoints(&self, name: &str, ledger: &mut Ledger, now: Instant) {
+    pub fn offer_endpoints(&self, name: &str, resource_table: &mut ResourceTable, now: Instant) {
         if let Some(entry) = self.newest_endpoints(name) {
             let cluster = self.target.as_ref().and_then(|target| target.get(Cluster, name));
-            self.checks.offer(cluster, entry, ledger, now);
+            self.checks.offer(cluster, entry, resource_table, now);
         }
     }
 
@@ -207,11 +209,11 @@ impl Rollout {
     /// A listener goes at once, since it may have been withdrawn to fail closed.
     fn remove_listeners(&mut self, step: &mut Step) {
         let unwanted =
-            step.ledger.slots(Listener, step.prefix).filter(|(name, _)| !self.wanted(Listener, name));
+            step.resource_table.slots(Listener, step.prefix).filter(|(name, _)| !self.wanted(Listener, name));
         let unwanted: Vec<_> = unwanted.map(|(name, slot)| (name.clone(), slot.known)).collect();
         self.doubted = unwanted.iter().any(|(_, known)| !known);
         for (name, _) in unwanted.into_iter().filter(|(_, known)| *known) {
-            step.ledger.remove(Listener, name);
+            step.resource_table.remove(Listener, name);
         }
     }
 
@@ -222,11 +224,11 @@ impl Rollout {
         if sent {
             self.warming_since = Some(step.now);
         }
-        if let Some(at) = self.checks.observe(&clusters, step.ledger, step.now) {
+        if let Some(at) = self.checks.observe(&clusters, step.resource_table, step.now) {
             self.wake_at(at);
         }
         for entry in self.focus.entries(target, Endpoints) {
-            self.offer_endpoints(&entry.name, step.ledger, step.now);
+            self.offer_endpoints(&entry.name, step.resource_table, step.now);
         }
         self.offer(target, Secret, step);
 
@@ -234,9 +236,9 @@ impl Rollout {
         let open = warm || self.has_waited(step.settings.warming_timeout, step.now);
         if open {
             let mut filters_ahead = true;
-            for filter in self.overlap.filters(target, step.ledger) {
-                sent |= step.ledger.offer(filter, step.now);
-                filters_ahead &= overlap::is_ahead(filter, step.ledger);
+            for filter in self.overlap.filters(target, step.resource_table) {
+                sent |= step.resource_table.offer(filter, step.now);
+                filters_ahead &= overlap::is_ahead(filter, step.resource_table);
             }
             sent |= self.offer(target, Listener, step);
             if filters_ahead {
@@ -245,26 +247,27 @@ impl Rollout {
             }
         }
 
-        let ledger = &*step.ledger;
-        let standings: Vec<_> =
-            target.of_kind(Listener).iter().map(|each| whole(each, target, ledger)).collect();
+        let resource_table = &*step.resource_table;
+        let ack_states: Vec<_> =
+            target.of_kind(Listener).iter().map(|each| whole(each, target, resource_table)).collect();
         let unanswered =
             [Routes, Secret, Filter].into_iter().flat_map(|kind| target.of_kind(kind)).any(|entry| {
-                ledger.slot(entry.kind, &entry.name).is_some() && ledger.standing(entry) == Standing::Pending
+                resource_table.slot(entry.kind, &entry.name).is_some()
+                    && resource_table.ack_state(entry) == AckState::Pending
             });
-        let settled = open && !unanswered && !standings.contains(&Standing::Pending);
+        let settled = open && !unanswered && !ack_states.contains(&AckState::Pending);
         if settled {
             self.pinned_until = None;
         } else if sent {
             self.pinned_until.get_or_insert(step.now + PATIENCE);
         }
         if settled || self.acceptance.is_some() {
-            self.assess(target, &standings, settled && warm, step);
+            self.assess(target, &ack_states, settled && warm, step);
         }
         let refused = |kind| {
-            step.ledger
+            step.resource_table
                 .slots(kind, step.prefix)
-                .any(|(name, slot)| slot.refusal.is_some() && target.get(kind, name).is_some())
+                .any(|(name, slot)| slot.nack.is_some() && target.get(kind, name).is_some())
         };
         settled && !refused(Listener) && !refused(Routes)
     }
@@ -272,10 +275,10 @@ impl Rollout {
     fn offer(&mut self, target: &Published, kind: ResourceKind, step: &mut Step) -> bool {
         let mut sent = false;
         for entry in self.focus.entries(target, kind) {
-            sent |= step.ledger.offer(entry, step.now);
+            sent |= step.resource_table.offer(entry, step.now);
             if entry.kind == Listener
                 && let Some(at) =
-                    step.ledger.slot(Listener, &entry.name).and_then(|s| s.retry_at(entry.version()))
+                    step.resource_table.slot(Listener, &entry.name).and_then(|s| s.retry_at(entry.version()))
             {
                 self.wake_at(at);
             }
@@ -296,29 +299,29 @@ impl Rollout {
     /// The CDS ACK cannot be waited for, since it waits for every Gateway's clusters. An ACK of a cluster's
     /// endpoints and secrets, sent after it, shows as much. One without endpoints is given a moment instead.
     fn is_warm(&mut self, clusters: &[&Entry], step: &Step) -> bool {
-        let ledger = &*step.ledger;
-        let warm = clusters.iter().all(|cluster| match ledger.standing(cluster) {
-            Standing::Rejected => true,
-            _ if !is_paid_for(cluster, ledger) => false,
-            Standing::Accepted => true,
-            Standing::Pending if checks::may_wait(cluster, ledger) && !self.checks.overdue => false,
-            Standing::Pending if !ledger.is_open(Cluster) => false,
-            Standing::Pending => {
+        let resource_table = &*step.resource_table;
+        let warm = clusters.iter().all(|cluster| match resource_table.ack_state(cluster) {
+            AckState::Rejected => true,
+            _ if !has_its_endpoints(cluster, resource_table) => false,
+            AckState::Accepted => true,
+            AckState::Pending if checks::may_wait(cluster, resource_table) && !self.checks.overdue => false,
+            AckState::Pending if !resource_table.is_open(Cluster) => false,
+            AckState::Pending => {
                 cluster.needs.iter().any(|(kind, _)| *kind == Endpoints)
                     || self.has_waited(PATIENCE, step.now)
             }
         });
-        if !warm && ledger.is_open(Cluster) {
+        if !warm && resource_table.is_open(Cluster) {
             self.warming_since.get_or_insert(step.now);
         }
         warm
     }
 
-    fn assess(&mut self, target: &Published, standings: &[Standing], complete: bool, step: &Step) {
+    fn assess(&mut self, target: &Published, ack_states: &[AckState], complete: bool, step: &Step) {
         let rejections = |kind| {
-            let rejections = self.focus.slots(step.ledger, kind, step.prefix).into_iter().filter_map(
+            let rejections = self.focus.slots(step.resource_table, kind, step.prefix).into_iter().filter_map(
                 move |(name, slot)| {
-                    let cause = slot.refusal.as_ref()?.cause.clone();
+                    let cause = slot.nack.as_ref()?.cause.clone();
                     target.get(kind, name).map(|_| Rejection { kind, name: name.clone(), cause })
                 },
             );
@@ -333,10 +336,10 @@ impl Rollout {
             self.quiet_until = Some(step.now + PATIENCE);
         }
         // A port that was accepted stays so through an edit, since Envoy serves the old listener meanwhile.
-        let mut ports: Vec<_> = (target.of_kind(Listener).iter().zip(standings))
-            .filter_map(|(listener, standing)| {
+        let mut ports: Vec<_> = (target.of_kind(Listener).iter().zip(ack_states))
+            .filter_map(|(listener, ack_state)| {
                 let port = *target.ports.get(&listener.name)?;
-                (*standing == Standing::Accepted || before.ports.contains(&port)).then_some(port)
+                (*ack_state == AckState::Accepted || before.ports.contains(&port)).then_some(port)
             })
             .collect();
         ports.sort_unstable();
@@ -348,36 +351,40 @@ impl Rollout {
     /// One unanswered subscription would keep all of a starting Envoy's ports closed.
     fn deny_the_rest(&self, step: &mut Step) {
         for kind in [Endpoints, Secret, Filter, Routes] {
-            let owed = self.focus.slots(step.ledger, kind, step.prefix).into_iter().filter(|(name, slot)| {
-                slot.debt == Debt::Due && slot.sent.is_none() && !self.wanted(kind, name)
-            });
+            let owed = self.focus.slots(step.resource_table, kind, step.prefix).into_iter().filter(
+                |(name, slot)| {
+                    slot.required_response == RequiredResponse::Due
+                        && slot.sent.is_none()
+                        && !self.wanted(kind, name)
+                },
+            );
             for name in owed.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
-                step.ledger.deny(kind, name);
+                step.resource_table.deny(kind, name);
             }
         }
     }
 
     /// A filter that no route uses would go on fetching its keys.
     fn withdraw_filters(&self, step: &mut Step) {
-        let unwanted = step.ledger.slots(Filter, step.prefix).filter(|(name, slot)| {
-            let is_held = matches!(slot.held, Held::At(_)) || slot.refusal.is_some();
+        let unwanted = step.resource_table.slots(Filter, step.prefix).filter(|(name, slot)| {
+            let is_held = matches!(slot.held, Held::At(_)) || slot.nack.is_some();
             is_held && slot.sent.is_none() && !self.wanted(Filter, name)
         });
         for name in unwanted.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
-            step.ledger.withdraw(name);
+            step.resource_table.withdraw(name);
         }
     }
 
     /// A request that is paused in a filter keeps its old route, so the cluster has to outlast it.
     fn retire_clusters(&mut self, unreferenced: bool, step: &mut Step) {
-        let held = self.focus.slots(step.ledger, Cluster, step.prefix);
+        let held = self.focus.slots(step.resource_table, Cluster, step.prefix);
         let unwanted = held.into_iter().filter(|(name, _)| !self.wanted(Cluster, name));
         let new_deadline = unreferenced.then(|| step.now + step.settings.cluster_grace);
         let deadlines = unwanted
             .filter_map(|(name, _)| Some((name.clone(), self.retiring.get(name).copied().or(new_deadline)?)));
         let (due, waiting): (BTreeMap<_, _>, _) = deadlines.partition(|(_, at)| *at <= step.now);
         self.retiring = waiting;
-        due.into_keys().for_each(|name| step.ledger.remove(Cluster, name));
+        due.into_keys().for_each(|name| step.resource_table.remove(Cluster, name));
         if let Some(at) = self.retiring.values().min() {
             self.wake_at(*at);
         }
@@ -392,22 +399,21 @@ fn whole_acceptance(config: &Published) -> Acceptance {
 }
 
 /// Whether Envoy has answered all that the cluster warms for.
-fn is_paid_for(cluster: &Entry, ledger: &Ledger) -> bool {
-    cluster
-        .needs
-        .iter()
-        .all(|(kind, name)| ledger.slot(*kind, name).is_some_and(|slot| slot.debt == Debt::Paid))
+fn has_its_endpoints(cluster: &Entry, resource_table: &ResourceTable) -> bool {
+    cluster.needs.iter().all(|(kind, name)| {
+        resource_table.slot(*kind, name).is_some_and(|slot| slot.required_response == RequiredResponse::Acked)
+    })
 }
 
 /// An LDS ACK alone does not mean that a listener is accepted: its routes and secrets have to be too.
-fn whole(listener: &Entry, target: &Published, ledger: &Ledger) -> Standing {
-    let own = ledger.standing(listener);
-    if own != Standing::Accepted {
+fn whole(listener: &Entry, target: &Published, resource_table: &ResourceTable) -> AckState {
+    let own = resource_table.ack_state(listener);
+    if own != AckState::Accepted {
         return own;
     }
     let needs = listener.needs.iter().filter_map(|(kind, name)| target.get(*kind, name));
-    needs.fold(own, |sum, need| match (sum, ledger.standing(need)) {
-        (Standing::Pending, _) | (_, Standing::Accepted) => sum,
+    needs.fold(own, |sum, need| match (sum, resource_table.ack_state(need)) {
+        (AckState::Pending, _) | (_, AckState::Accepted) => sum,
         (_, worse) => worse,
     })
 }

@@ -13,20 +13,20 @@ use envoy_types::pb::envoy::service::discovery::v3::DeltaDiscoveryRequest;
 use super::{
     Settings,
     deliveries::Deliveries,
-    ledger::{Answered, Ledger, is_wildcard},
     outbox::Response,
     published::{Entry, Prefix, Published, prefix_for, prefix_of},
     report::{Acceptance, Report},
+    resource_table::{Answered, ResourceTable, is_wildcard},
     rollout::{PATIENCE, Rollouts, Step},
-    shelf::Shelf,
-    slot::{Debt, Held, Standing},
+    settled::SettledSet,
+    slot::{AckState, Held, RequiredResponse},
 };
 use crate::{
     base::{
         fleet::{FleetId, NodeId},
         key::ObjectKey,
     },
-    telemetry::journey::Dispatch,
+    telemetry::change_trace::Dispatch,
     translate::envoy::{
         ResourceKind::{self, Cluster, Endpoints, Filter, Listener},
         readiness,
@@ -62,10 +62,10 @@ pub struct Turn {
 pub struct Session {
     node: NodeId,
     settings: Arc<Settings>,
-    ledger: Ledger,
+    resource_table: ResourceTable,
     /// Each Gateway is here or on the shelf.
     rollouts: Rollouts,
-    shelf: Shelf,
+    settled: SettledSet,
     dirty: BTreeSet<Prefix>,
     fresh_endpoints: BTreeSet<Arc<str>>,
     timers: BTreeSet<(Instant, Prefix)>,
@@ -98,9 +98,9 @@ impl Session {
         Self {
             node,
             settings,
-            ledger: Ledger::new(allowance, salt),
+            resource_table: ResourceTable::new(allowance, salt),
             rollouts: Rollouts::default(),
-            shelf: Shelf::default(),
+            settled: SettledSet::default(),
             dirty: BTreeSet::new(),
             fresh_endpoints: BTreeSet::new(),
             timers: BTreeSet::new(),
@@ -137,7 +137,7 @@ impl Session {
     }
 
     pub fn update(&mut self, mut changes: Changes) {
-        changes.gateways.keys().chain(&changes.endpoints).for_each(|name| self.unshelve(name));
+        changes.gateways.keys().chain(&changes.endpoints).for_each(|name| self.unsettle_gateway(name));
         // The time that a starting Envoy takes is not the change's.
         if self.ready {
             self.deliveries.begin(&self.node, &mut changes, &self.rollouts);
@@ -155,7 +155,7 @@ impl Session {
         self.asking = false;
         let Some(prefix) = self.doubts.pop_front() else { return };
         if current {
-            self.ledger.slots_mut(Listener, &prefix).for_each(|slot| slot.known = true);
+            self.resource_table.slots_mut(Listener, &prefix).for_each(|slot| slot.known = true);
             self.touch(Listener, &prefix);
         } else {
             self.ask_at = Some(now + ASK_AGAIN);
@@ -170,7 +170,9 @@ impl Session {
         }
         // The answer comes first: it is about what was sent before this request's subscriptions.
         let error = request.error_detail.as_ref().map(|status| status.message.as_str());
-        for Answered { name, routine } in self.ledger.answer(kind, &request.response_nonce, error, now) {
+        for Answered { name, routine } in
+            self.resource_table.answer(kind, &request.response_nonce, error, now)
+        {
             if kind == Endpoints && routine {
                 self.fresh_endpoints.insert(name);
             } else if &*name == readiness::NAME {
@@ -188,8 +190,8 @@ impl Session {
             return;
         }
         for name in &request.resource_names_unsubscribe {
-            self.unshelve(name);
-            self.ledger.forget(kind, name);
+            self.unsettle_gateway(name);
+            self.resource_table.forget(kind, name);
             self.touch(kind, name);
         }
         for name in &request.resource_names_subscribe {
@@ -204,9 +206,9 @@ impl Session {
             self.assume_clusters_at = None;
             // A starting Envoy asks for nothing else until it has had an answer about clusters.
             if versions.is_empty() {
-                self.ledger.outbox.batch(Cluster);
+                self.resource_table.outbox.batch(Cluster);
             }
-        } else if !self.ledger.is_open(Cluster) {
+        } else if !self.resource_table.is_open(Cluster) {
             self.assume_clusters_at.get_or_insert(now + PATIENCE);
         }
         self.open(kind);
@@ -216,44 +218,44 @@ impl Session {
     }
 
     fn open(&mut self, kind: ResourceKind) {
-        self.ledger.open(kind);
-        self.shelf.take_all(&mut self.rollouts, &mut self.ledger);
+        self.resource_table.open(kind);
+        self.settled.take_all(&mut self.rollouts, &mut self.resource_table);
         self.rollouts.values_mut().for_each(|rollout| rollout.focus.widen());
         self.dirty.extend(self.rollouts.keys().cloned());
     }
 
     fn inherit(&mut self, kind: ResourceKind, name: &str, held: Held, now: Instant) {
-        if self.ledger.slot(kind, name).is_none()
+        if self.resource_table.slot(kind, name).is_none()
             && self.admit(kind, name, now)
-            && let Some(slot) = self.ledger.slot_mut(kind, name)
+            && let Some(slot) = self.resource_table.slot_mut(kind, name)
         {
             slot.held = held;
         }
     }
 
     fn subscribe(&mut self, kind: ResourceKind, name: &str, held: Option<Held>, first: bool, now: Instant) {
-        self.unshelve(name);
-        let warming =
-            kind == Endpoints && self.ledger.slot(Cluster, name).is_some_and(|slot| slot.sent.is_some());
+        self.unsettle_gateway(name);
+        let warming = kind == Endpoints
+            && self.resource_table.slot(Cluster, name).is_some_and(|slot| slot.sent.is_some());
         if self.admit(kind, name, now)
-            && let Some(slot) = self.ledger.slot_mut(kind, name)
+            && let Some(slot) = self.resource_table.slot_mut(kind, name)
         {
             slot.held = held.unwrap_or_default();
             slot.inherited = first && self.resumed;
             // No listener warms for a filter, so a reconnecting Envoy is not told again that one does not exist.
             let told = kind == Filter && slot.inherited;
             if (held.is_none() && !told) || warming {
-                slot.debt = Debt::Due;
+                slot.required_response = RequiredResponse::Due;
             }
         } else if held.is_none() {
-            self.ledger.deny_in_passing(kind, name);
+            self.resource_table.deny_in_passing(kind, name);
         }
     }
 
     /// Gives the name a slot if it could be one of this fleet's. Any other is left as the Envoy has it.
     fn admit(&mut self, kind: ResourceKind, name: &str, now: Instant) -> bool {
         if kind == Listener && name == readiness::NAME {
-            return self.ledger.admit(kind, name, Some(&name.into())).is_some();
+            return self.resource_table.admit(kind, name, Some(&name.into())).is_some();
         }
         let Some(prefix) = prefix_of(name) else { return false };
         let rollout = self.rollouts.get(prefix);
@@ -265,7 +267,7 @@ impl Session {
             return false;
         }
         let known = rollout.and_then(|rollout| rollout.latest()?.name(kind, name));
-        if self.ledger.admit(kind, name, known).is_none() {
+        if self.resource_table.admit(kind, name, known).is_none() {
             self.start_over_at.get_or_insert(now + self.settings.cluster_grace * 2);
             return false;
         }
@@ -277,23 +279,24 @@ impl Session {
     }
 
     /// Takes down the Gateway that a name belongs to.
-    fn unshelve(&mut self, name: &str) {
+    fn unsettle_gateway(&mut self, name: &str) {
         if let Some(prefix) = prefix_of(name) {
-            self.shelf.take(prefix, &mut self.rollouts, &mut self.ledger);
+            self.settled.take(prefix, &mut self.rollouts, &mut self.resource_table);
         }
     }
 
-    fn shelve(&mut self, now: Instant) {
-        let Self { rollouts, shelf, ledger, deliveries, .. } = self;
-        rollouts
-            .retain(|prefix, rollout| deliveries.awaits(prefix) || !shelf.put(prefix, rollout, ledger, now));
+    fn settle_gateway(&mut self, now: Instant) {
+        let Self { rollouts, settled, resource_table, deliveries, .. } = self;
+        rollouts.retain(|prefix, rollout| {
+            deliveries.awaits(prefix) || !settled.put(prefix, rollout, resource_table, now)
+        });
         if rollouts.len() * 4 < rollouts.capacity() {
             rollouts.shrink_to(rollouts.len() * 2 + 1);
         }
     }
 
     fn touch(&mut self, kind: ResourceKind, name: &str) {
-        self.unshelve(name);
+        self.unsettle_gateway(name);
         let Some(prefix) = prefix_of(name) else { return };
         self.dirty.extend(self.rollouts.get_key_value(prefix).map(|(prefix, _)| prefix.clone()));
         if let Some(rollout) = self.rollouts.get_mut(prefix) {
@@ -316,21 +319,21 @@ impl Session {
             if let Some((prefix, rollout)) =
                 prefix_of(&name).and_then(|prefix| self.rollouts.get_key_value(prefix))
             {
-                rollout.offer_endpoints(&name, &mut self.ledger, now);
+                rollout.offer_endpoints(&name, &mut self.resource_table, now);
                 self.deliveries.touch(prefix);
             }
         }
-        self.deliveries.review(&self.rollouts, &self.ledger, now);
+        self.deliveries.review(&self.rollouts, &self.resource_table, now);
         if !self.ready && self.offer_readiness(now) {
             self.ready = true;
-            self.shelve(now);
-            self.ledger.compact();
+            self.settle_gateway(now);
+            self.resource_table.compact();
             turn.reports.push(Report::Connected { node: self.node.clone(), ready: true });
         }
         turn.confirm = self.next_question(now);
-        turn.responses = self.ledger.take_responses();
+        turn.responses = self.resource_table.take_responses();
         if self.ready {
-            self.shelve(now);
+            self.settle_gateway(now);
         }
         turn
     }
@@ -339,7 +342,8 @@ impl Session {
     /// Sending them all again sends their endpoints too, which is what the warming one waits for.
     fn assume_clusters(&mut self, now: Instant) {
         self.open(Cluster);
-        let subscribed: Vec<_> = self.ledger.slots(Endpoints, "").map(|(name, _)| name.clone()).collect();
+        let subscribed: Vec<_> =
+            self.resource_table.slots(Endpoints, "").map(|(name, _)| name.clone()).collect();
         subscribed.iter().for_each(|name| self.inherit(Cluster, name, Held::Unknown, now));
     }
 
@@ -349,7 +353,8 @@ impl Session {
             self.timers.remove(&(at, prefix.clone()));
         }
         let (before, doubted) = (rollout.acceptance.clone(), rollout.doubted);
-        let mut step = Step { prefix: &prefix, ledger: &mut self.ledger, settings: &self.settings, now };
+        let mut step =
+            Step { prefix: &prefix, resource_table: &mut self.resource_table, settings: &self.settings, now };
         rollout.step(&mut step);
         self.timers.extend(rollout.wake.map(|at| (at, prefix.clone())));
         if rollout.doubted && !doubted {
@@ -385,25 +390,31 @@ impl Session {
     /// One that it holds already is left alone, whatever its version: its socket's options cannot change.
     fn offer_readiness(&mut self, now: Instant) -> bool {
         self.readiness_retry = None;
-        if !self.unsettled.is_empty() || !self.ledger.is_open(Listener) {
+        if !self.unsettled.is_empty() || !self.resource_table.is_open(Listener) {
             return false;
         }
-        if self.ledger.slot(Listener, readiness::NAME).is_some_and(|slot| matches!(slot.held, Held::At(_))) {
+        if self
+            .resource_table
+            .slot(Listener, readiness::NAME)
+            .is_some_and(|slot| matches!(slot.held, Held::At(_)))
+        {
             return true;
         }
         let entry = Entry::new(readiness::listener(self.readiness));
-        if !self.ledger.offer(&entry, now) && self.ledger.standing(&entry) == Standing::Rejected {
+        if !self.resource_table.offer(&entry, now)
+            && self.resource_table.ack_state(&entry) == AckState::Rejected
+        {
             self.readiness_retry =
-                self.ledger.slot(Listener, &entry.name).and_then(|s| s.retry_at(entry.version()));
+                self.resource_table.slot(Listener, &entry.name).and_then(|s| s.retry_at(entry.version()));
         }
         false
     }
 
     fn log_readiness_refusal(&self) {
-        if let Some(refusal) =
-            self.ledger.slot(Listener, readiness::NAME).and_then(|slot| slot.refusal.as_ref())
+        if let Some(nack) =
+            self.resource_table.slot(Listener, readiness::NAME).and_then(|slot| slot.nack.as_ref())
         {
-            tracing::warn!(node = %self.node, cause = %refusal.cause, "Envoy rejected its readiness listener");
+            tracing::warn!(node = %self.node, cause = %nack.cause, "Envoy rejected its readiness listener");
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::{num::NonZeroU64, time::Instant};
 
-use super::refusal::Refusal;
+use super::nack::Nack;
 use crate::translate::envoy::{ResourceKind, Version};
 
 #[derive(Clone, Copy, PartialEq, Eq, Default)]
@@ -27,15 +27,15 @@ impl Held {
 
 /// An answer that Envoy waits for whatever version it holds: to a subscription, or to a change of cluster.
 #[derive(Clone, Copy, PartialEq, Eq, Default)]
-pub enum Debt {
+pub enum RequiredResponse {
     #[default]
-    Paid,
+    Acked,
     Due,
     InFlight,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Standing {
+pub enum AckState {
     Pending,
     Accepted,
     Rejected,
@@ -47,9 +47,9 @@ pub struct Slot {
     pub held: Held,
     /// The nonce and version that have had no answer yet.
     pub sent: Option<Box<(NonZeroU64, Version)>>,
-    pub debt: Debt,
+    pub required_response: RequiredResponse,
     /// Stays until some version is accepted.
-    pub refusal: Option<Box<Refusal>>,
+    pub nack: Option<Box<Nack>>,
     /// Was in a rejected response, so it goes alone until it is accepted.
     pub suspect: bool,
     /// What is in flight went alone, so a NACK is its own.
@@ -82,8 +82,8 @@ impl Slot {
                 held,
                 inherited,
                 sent: None,
-                debt: Debt::Paid,
-                refusal: None,
+                required_response: RequiredResponse::Acked,
+                nack: None,
                 suspect: false,
                 alone: _,
                 known: true,
@@ -93,19 +93,19 @@ impl Slot {
         }
     }
 
-    fn refusal_of(&self, version: Version) -> Option<&Refusal> {
-        self.refusal.as_deref().filter(|refusal| refusal.version == version)
+    fn refusal_of(&self, version: Version) -> Option<&Nack> {
+        self.nack.as_deref().filter(|nack| nack.version == version)
     }
 
-    pub fn standing(&self, version: Version) -> Standing {
-        if self.debt != Debt::Paid {
-            Standing::Pending
+    pub fn ack_state(&self, version: Version) -> AckState {
+        if self.required_response != RequiredResponse::Acked {
+            AckState::Pending
         } else if self.refusal_of(version).is_some() {
-            Standing::Rejected
+            AckState::Rejected
         } else if self.sent.is_none() && self.held == Held::at(version) {
-            Standing::Accepted
+            AckState::Accepted
         } else {
-            Standing::Pending
+            AckState::Pending
         }
     }
 
@@ -119,8 +119,8 @@ impl Slot {
     pub fn wants(&self, kind: ResourceKind, version: Version, now: Instant) -> bool {
         match (self.sent.as_deref().copied(), self.refusal_of(version)) {
             (Some((_, sent)), _) => kind == ResourceKind::Cluster && sent != version,
-            _ if self.debt == Debt::Due => true,
-            (None, Some(refusal)) => refusal.retry_at.is_some_and(|at| at <= now),
+            _ if self.required_response == RequiredResponse::Due => true,
+            (None, Some(nack)) => nack.retry_at.is_some_and(|at| at <= now),
             (None, None) => self.held != Held::at(version),
         }
     }

@@ -9,7 +9,10 @@ use proc_macro2::{Delimiter, TokenStream, TokenTree};
 const ORDERS: &[(&str, &str)] = &[
     ("crate", "base api translate ports telemetry k8s xds replica controller tools cli"),
     ("crate::translate", "index parameters model resolve envoy status translator"),
-    ("crate::controller", "provision context queue state allowances drains serving inspector inspect leader engine"),
+    (
+        "crate::controller",
+        "provision context queue state allowances drains serving inspector inspect leader engine",
+    ),
 ];
 
 const PURE: &[&str] = &[
@@ -74,7 +77,8 @@ fn offences(module: &str, source: &str) -> Vec<String> {
     let is_pure = |path: &str| PURE.iter().any(|pure| is_within(path, pure));
     let is_wrong = |path: &String| {
         let points_back = ORDERS.iter().any(|(parent, children)| {
-            let rank = |path| children.split(' ').position(|child| is_within(path, &format!("{parent}::{child}")));
+            let rank =
+                |path| children.split(' ').position(|child| is_within(path, &format!("{parent}::{child}")));
             rank(module).zip(rank(path)).is_some_and(|(own, other)| own < other)
         });
         let has = |word| format!("::{path}::").contains(&format!("::{word}::"));

@@ -87,14 +87,14 @@ impl Snapshot {
     }
 
     /// The object that this one is there to stand in for.
-    async fn get(&mut self, stand_in: Object) -> anyhow::Result<()> {
-        let object = stand_in.reference();
+    async fn get(&mut self, stub: Object) -> anyhow::Result<()> {
+        let object = stub.reference();
         match self.collections.get(object.kind, &object.key).await {
             Ok(Some(found)) => self.add(object.kind, &found)?,
             Ok(None) => drop(self.translator.apply(Change::Deleted(object.clone()))),
             Err(error) if is_forbidden(&error) => {
                 self.hidden_objects.push(object.to_string());
-                self.translator.apply(Change::Applied(Box::new(stand_in)));
+                self.translator.apply(Change::Applied(Box::new(stub)));
             }
             Err(error) => return Err(anyhow!("cannot read {object}: {error}")),
         }

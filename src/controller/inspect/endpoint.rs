@@ -30,7 +30,7 @@ use crate::{
 pub struct Endpoint {
     pub engine: Inspector,
     pub roster: watch::Receiver<Option<Roster>>,
-    pub envoys: report::Ledger,
+    pub envoys: report::ReportStore,
     pub quarantine: Duration,
 }
 

@@ -33,7 +33,7 @@ use tokio_rustls::TlsAcceptor;
 use tower::ServiceExt;
 
 use super::wire::{AUDIENCE, INSPECTOR, TOKEN_HEADER};
-use crate::{k8s::client::describe, replica::pki};
+use crate::k8s::client::describe;
 
 const LANES: usize = 16;
 const CONNECTIONS_PER_LANE: usize = 16;
@@ -58,7 +58,7 @@ struct Lane {
     next_review: tokio::sync::Mutex<Instant>,
 }
 
-type Refusal = (StatusCode, String);
+type ErrorResponse = (StatusCode, String);
 
 impl Guard {
     pub fn new(client: kube::Client, namespace: &str) -> Arc<Self> {
@@ -106,7 +106,7 @@ impl Guard {
         let _ = http.serve_connection(TokioIo::new(socket), service).await;
     }
 
-    async fn admit(&self, token: String, lane: &Lane) -> Result<(), Refusal> {
+    async fn admit(&self, token: String, lane: &Lane) -> Result<(), ErrorResponse> {
         if token.is_empty() {
             return Err(unauthorized());
         }
@@ -127,7 +127,7 @@ impl Guard {
         Ok(())
     }
 
-    async fn review(&self, token: String) -> Result<(), Refusal> {
+    async fn review(&self, token: String) -> Result<(), ErrorResponse> {
         let spec = TokenReviewSpec { audiences: Some(vec![AUDIENCE.to_owned()]), token: Some(token) };
         let review = TokenReview { spec, ..Default::default() };
         let review = self.reviews.create(&Default::default(), &review).await.map_err(|error| {
@@ -159,7 +159,7 @@ fn self_signed() -> TlsAcceptor {
     Arc::new(config.expect("the key is the certificate's, and of a kind that the provider has")).into()
 }
 
-fn unauthorized() -> Refusal {
+fn unauthorized() -> ErrorResponse {
     let text =
         format!("{TOKEN_HEADER} must be a token of ServiceAccount {INSPECTOR} for audience {AUDIENCE}");
     (StatusCode::UNAUTHORIZED, text)

@@ -1,15 +1,15 @@
 //! What a Gateway's Envoys report of the load that they turn away in; its condition for that out.
 
-use crate::{api::condition::Condition, replica::report::Standing, translate::status::OVERLOADED};
+use crate::{api::condition::Condition, replica::report::AckSummary, translate::status::OVERLOADED};
 
-pub fn condition(standing: &Standing) -> Option<Condition> {
-    let (reason, message) = match standing {
-        Standing { is_refusing: true, .. } => (
+pub fn condition(acks: &AckSummary) -> Option<Condition> {
+    let (reason, message) = match acks {
+        AckSummary { is_refusing: true, .. } => (
             "NamespaceBudgetUsed",
             "An Envoy refuses some of its connections, requests or large bodies, because its namespace has its whole \
              share of that Envoy's memory or descriptors. Smaller buffers, more Envoys or a dedicated class give it more",
         ),
-        Standing { is_shedding: true, .. } => (
+        AckSummary { is_shedding: true, .. } => (
             "MemoryPressure",
             "An Envoy of its fleet is short of memory, and ends the streams that buffer most or have stalled for longest",
         ),

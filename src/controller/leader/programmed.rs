@@ -8,7 +8,7 @@ use crate::{
         Kind, Object,
         condition::{self, Condition},
     },
-    replica::report::Standing,
+    replica::report::AckSummary,
     xds::report::Rejection,
 };
 
@@ -66,7 +66,7 @@ pub struct Facts<'a> {
     /// Why the fleet's pods could not be created.
     pub fleet_problem: Option<&'a str>,
     /// `None` until the fleet's pods are known.
-    pub standing: Option<&'a Standing>,
+    pub acks: Option<&'a AckSummary>,
     pub service_fault: Option<&'a ServiceFault>,
     /// The reason and message, if it lacks an address or one that it asked for.
     pub no_address: Option<(&'static str, String)>,
@@ -78,8 +78,8 @@ pub struct Facts<'a> {
 
 pub fn judge(facts: Facts<'_>) -> Verdict {
     let fleet = facts.fleet;
-    if let Some(standing) = facts.standing.filter(|standing| !standing.rejections.is_empty()) {
-        return Verdict::Refused(REJECTED, describe(&standing.rejections));
+    if let Some(acks) = facts.acks.filter(|acks| !acks.rejections.is_empty()) {
+        return Verdict::Refused(REJECTED, describe(&acks.rejections));
     }
     if let Some(ServiceFault { cause, is_refusal }) = facts.service_fault {
         let message = format!("its Service could not be written: {cause}");
@@ -92,14 +92,14 @@ pub fn judge(facts: Facts<'_>) -> Verdict {
     if let Some((reason, message)) = facts.no_address.clone().filter(|_| !facts.address_needs_envoy) {
         return Verdict::Refused(reason, message);
     }
-    let Some(standing) = facts.standing else { return Verdict::Unknown };
+    let Some(acks) = facts.acks else { return Verdict::Unknown };
     match (facts.fleet_problem, facts.no_address) {
-        (_, None) if standing.confirmed && facts.pointed && !standing.partial => Verdict::Programmed,
-        _ if standing.partial => Verdict::Unknown,
-        (Some(problem), _) if !standing.any_ready => {
+        (_, None) if acks.confirmed && facts.pointed && !acks.partial => Verdict::Programmed,
+        _ if acks.partial => Verdict::Unknown,
+        (Some(problem), _) if !acks.any_ready => {
             Verdict::Waiting("NoResources", format!("fleet {fleet}: {problem}"))
         }
-        _ if !standing.any_ready => {
+        _ if !acks.any_ready => {
             Verdict::Waiting("Pending", format!("waiting for a Ready Envoy in fleet {fleet}"))
         }
         (_, Some((reason, message))) => Verdict::Waiting(reason, message),
@@ -130,20 +130,20 @@ mod tests {
     use super::*;
     use crate::translate::envoy::ResourceKind;
 
-    fn reason(edit: impl FnOnce(&mut Facts<'_>, &mut Standing)) -> Option<&'static str> {
+    fn reason(edit: impl FnOnce(&mut Facts<'_>, &mut AckSummary)) -> Option<&'static str> {
         let fleet = "berth:0".parse().unwrap();
-        let mut standing = Standing { any_ready: true, confirmed: true, ..Standing::default() };
+        let mut acks = AckSummary { any_ready: true, confirmed: true, ..AckSummary::default() };
         let mut facts = Facts {
             fleet: &fleet,
             fleet_problem: None,
-            standing: None,
+            acks: None,
             service_fault: None,
             no_address: None,
             address_needs_envoy: false,
             pointed: true,
         };
-        edit(&mut facts, &mut standing);
-        judge(Facts { standing: Some(&standing), ..facts }).condition().map(|condition| condition.reason)
+        edit(&mut facts, &mut acks);
+        judge(Facts { acks: Some(&acks), ..facts }).condition().map(|condition| condition.reason)
     }
 
     #[test]
@@ -152,14 +152,14 @@ mod tests {
         let no_address = Some(("AddressNotAssigned", String::new()));
         assert_eq!(reason(|facts, _| facts.no_address = no_address), Some("AddressNotAssigned"));
         assert_eq!(reason(|facts, _| facts.pointed = false), Some("Pending"));
-        assert_eq!(reason(|_, standing| standing.confirmed = false), Some("Pending"));
+        assert_eq!(reason(|_, acks| acks.confirmed = false), Some("Pending"));
         let rejection =
             Rejection { kind: ResourceKind::Listener, name: "a/b/c".into(), cause: String::new() };
-        assert_eq!(reason(|_, standing| standing.rejections.push(rejection)), Some("Rejected"));
+        assert_eq!(reason(|_, acks| acks.rejections.push(rejection)), Some("Rejected"));
     }
 
     #[test]
     fn missing_reports_change_nothing() {
-        assert_eq!(reason(|_, standing| *standing = Standing { partial: true, ..Standing::default() }), None);
+        assert_eq!(reason(|_, acks| *acks = AckSummary { partial: true, ..AckSummary::default() }), None);
     }
 }

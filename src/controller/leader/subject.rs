@@ -27,8 +27,8 @@ use crate::{
         },
         state::State,
     },
-    ports::{self, Claimant, Exposure, Placement, Plan, Policy, Refusal, Request, Wants},
-    replica::report::{Readiness, Standing, Tally},
+    ports::{self, Claimant, Exposure, Placement, PlacementError, Plan, Policy, Request, Wants},
+    replica::report::{AckSummary, Readiness, Tally},
     translate::{
         Resolved,
         parameters::{FleetMode, Parameters},
@@ -47,7 +47,7 @@ pub struct Subject<'a> {
     pub parameters: Option<&'a Arc<Parameters>>,
     placement: Option<Placement>,
     fleet: Option<&'a FleetState>,
-    standing: Option<Standing>,
+    acks: Option<AckSummary>,
     pub shortage: Shortage,
 }
 
@@ -64,9 +64,9 @@ impl<'a> Subject<'a> {
             Some(_) => Some(Readiness::Reported),
             None => None,
         };
-        let standing =
+        let acks =
             (placement.as_ref().zip(resolved).zip(readiness)).map(|((placement, resolved), readiness)| {
-                tally.standing(&placement.fleet, key, resolved.stamp, readiness)
+                tally.acks(&placement.fleet, key, resolved.stamp, readiness)
             });
         let gateway = state.translator.index().get(key);
         Self {
@@ -77,7 +77,7 @@ impl<'a> Subject<'a> {
             parameters,
             placement,
             fleet,
-            standing,
+            acks,
             shortage: Shortage::default(),
         }
     }
@@ -118,7 +118,7 @@ impl<'a> Subject<'a> {
             finalizer: meta
                 .is_some_and(|meta| meta.finalizers.iter().any(|held| held == names::GATEWAY_FINALIZER)),
             annotation: meta.and_then(|meta| meta.ports_annotation.as_deref()),
-            accepted: self.standing.as_ref().map_or(&[], |standing| &standing.ports),
+            accepted: self.acks.as_ref().map_or(&[], |acks| &acks.ports),
         };
         ports::plan(&self.state.ledger, &request)
     }
@@ -221,14 +221,14 @@ impl<'a> Subject<'a> {
 
     pub fn refusal(&self, plan: &Plan) -> Option<Condition> {
         let over_limit =
-            plan.unplaced.as_ref().filter(|refusal| matches!(refusal, Refusal::NamespaceFull(_)));
+            plan.unplaced.as_ref().filter(|refusal| matches!(refusal, PlacementError::NamespaceFull(_)));
         let over_limit =
             over_limit.map(|refusal| Condition::new("Accepted", false, "LimitExceeded", refusal.to_string()));
         self.unsupported_address().or(over_limit)
     }
 
     pub fn overload(&self) -> Option<Condition> {
-        super::overload::condition(self.standing.as_ref()?)
+        super::overload::condition(self.acks.as_ref()?)
     }
 
     pub fn verdict(&self, plan: &Plan, held: &[String], service_fault: Option<&ServiceFault>) -> Verdict {
@@ -258,7 +258,7 @@ impl<'a> Subject<'a> {
         programmed::judge(Facts {
             fleet: &placement.fleet,
             fleet_problem: self.fleet.and_then(|fleet| fleet.problem.as_deref()),
-            standing: self.standing.as_ref(),
+            acks: self.acks.as_ref(),
             service_fault,
             no_address: (resolved.parameters.service.address_refusal())
                 .or_else(|| addresses::shortfall(&gateway.addresses, held))
@@ -279,20 +279,18 @@ impl<'a> Subject<'a> {
 
     pub fn port_states(&self, plan: &Plan, verdict: &Verdict) -> BTreeMap<ListenerPort, PortState> {
         let state = |listener: &ListenerPort| {
-            let refusal = plan.unavailable.get(listener).map(Refusal::to_string);
+            let refusal = plan.unavailable.get(listener).map(PlacementError::to_string);
             if let Some(refusal) = refusal.as_ref().or(self.shortage.ports.get(listener)) {
                 return PortState::Unavailable(format!("port {listener}: {refusal}"));
             }
             let port = self.placement.as_ref().and_then(|placement| placement.ports.get(listener));
             let port = port.map(|port| (listener.transport, *port));
-            match port.zip(self.standing.as_ref()) {
-                Some((port, standing))
-                    if !standing.rejections.is_empty() && !standing.ports.contains(&port) =>
-                {
-                    PortState::Rejected(programmed::describe(&standing.rejections))
+            match port.zip(self.acks.as_ref()) {
+                Some((port, acks)) if !acks.rejections.is_empty() && !acks.ports.contains(&port) => {
+                    PortState::Rejected(programmed::describe(&acks.rejections))
                 }
-                Some((port, standing)) if standing.ports.contains(&port) && self.is_pointed(listener) => {
-                    if standing.confirmed || !standing.rejections.is_empty() {
+                Some((port, acks)) if acks.ports.contains(&port) && self.is_pointed(listener) => {
+                    if acks.confirmed || !acks.rejections.is_empty() {
                         PortState::Programmed
                     } else if *verdict == Verdict::Unknown {
                         PortState::Unknown
@@ -300,7 +298,7 @@ impl<'a> Subject<'a> {
                         PortState::Pending
                     }
                 }
-                Some((_, standing)) if standing.partial => PortState::Unknown,
+                Some((_, acks)) if acks.partial => PortState::Unknown,
                 _ if *verdict == Verdict::Unknown => PortState::Unknown,
                 _ => PortState::Pending,
             }

@@ -27,7 +27,7 @@ const REASONS: [&str; 8] = [
     "Other",
 ];
 
-pub struct Census {
+pub struct StateMetrics {
     events: Counter<u64>,
     panics: Counter<u64>,
     undecodable: Counter<u64>,
@@ -55,7 +55,7 @@ pub struct Facts<'a> {
     pub translator: &'a Translator,
 }
 
-impl Census {
+impl StateMetrics {
     pub fn new() -> Self {
         let panics = catalog::TRANSLATION_PANICS.counter();
         ["resolve", "build"].into_iter().for_each(|stage| panics.add(0, &[KeyValue::new("stage", stage)]));

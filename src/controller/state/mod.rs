@@ -16,7 +16,7 @@ use super::{
     provision::quota,
     queue::FairQueue,
     state::{
-        metrics::{Census, Facts},
+        metrics::{Facts, StateMetrics},
         throttle::Throttle,
     },
 };
@@ -27,8 +27,8 @@ use crate::{
     },
     base::{fleet::FleetId, key::ObjectKey, names},
     k8s::{Freshness, watch::Event},
-    ports::{Ledger, Memo, Record, Recorded, ServiceSighting, Sighting, cache::Cache},
-    telemetry::journey::{Cause, Journey, Journeys},
+    ports::{Ledger, Memo, ObservedGateway, ObservedService, Record, Recorded, cache::Cache},
+    telemetry::change_trace::{Cause, ChangeTrace, ChangeTraces},
     translate::{self, Effects, Translator, envoy::Resource, parameters},
 };
 
@@ -58,7 +58,7 @@ pub struct State {
     pub translator: Translator,
     pub ledger: Ledger,
     pub unpublished: Unpublished,
-    pub journeys: Journeys,
+    pub change_traces: ChangeTraces,
     cache: Cache,
     unresolved: FairQueue<ObjectKey>,
     /// The Gateways that it holds count as settled, as they would if the watch of routes were a little slower.
@@ -74,7 +74,7 @@ pub struct State {
     synced: bool,
     changes: Changes,
     interests: Vec<(ObjectRef, bool)>,
-    census: Census,
+    metrics: StateMetrics,
 }
 
 impl State {
@@ -94,8 +94,8 @@ impl State {
             synced: false,
             changes: Changes::default(),
             interests: Vec::new(),
-            census: Census::new(),
-            journeys: Journeys::default(),
+            metrics: StateMetrics::new(),
+            change_traces: ChangeTraces::default(),
         }
     }
 
@@ -139,7 +139,7 @@ impl State {
             Change::Applied(object) => (object.reference(), Some(object.as_ref())),
             Change::Deleted(reference) => (reference.clone(), None),
         };
-        self.census.saw(reference.kind);
+        self.metrics.saw(reference.kind);
         self.never_read.remove(&reference);
         let version = after.map(|object| object.meta.resource_version.clone());
         let cause = Cause { at: Instant::now(), object: reference.clone(), version };
@@ -149,9 +149,9 @@ impl State {
         let objects = &mut self.changes.objects;
         match reference.kind {
             Kind::Gateway => {
-                self.census.review(&reference.key);
-                let sighting = after.map(|gateway| sight_gateway(gateway, controller));
-                self.ledger.see_gateway(&reference.key, sighting, unix_time());
+                self.metrics.review(&reference.key);
+                let observed = after.map(|gateway| observe_gateway(gateway, controller));
+                self.ledger.see_gateway(&reference.key, observed, unix_time());
                 // A class has a finalizer while it has Gateways.
                 let class = |gateway: Option<&Object>| Some(gateway?.view::<Gateway>()?.class());
                 if class(before) != class(after) {
@@ -163,12 +163,12 @@ impl State {
             Kind::GatewayClass => drop(objects.insert(reference)),
             Kind::GatewayService => {
                 let [before, after] =
-                    [before, after].map(|service| sight_service(service?, controller, namespace));
+                    [before, after].map(|service| observe_service(service?, controller, namespace));
                 if let Some((gateway, _)) = before.filter(|_| after.is_none()) {
                     self.ledger.see_service(&gateway, &reference.key, None);
                 }
-                if let Some((gateway, sighting)) = after {
-                    self.ledger.see_service(&gateway, &reference.key, Some(sighting));
+                if let Some((gateway, observed)) = after {
+                    self.ledger.see_service(&gateway, &reference.key, Some(observed));
                 }
             }
             Kind::KeptParameters => {
@@ -187,7 +187,7 @@ impl State {
             // A Gateway's status alone can change what is served, since its ports are there.
             let own = (cause.object.kind == Kind::Gateway).then(|| cause.object.key.clone());
             let fed = effects.endpoints.iter().map(|(gateway, _)| gateway);
-            self.journeys
+            self.change_traces
                 .begin(cause, effects.gateways.iter().chain(fed).chain(&own).collect::<BTreeSet<_>>());
             if is_route {
                 let now = tokio::time::Instant::now();
@@ -198,7 +198,7 @@ impl State {
     }
 
     pub fn absorb(&mut self, effects: Effects) {
-        self.census.add(self.translator.take_counts());
+        self.metrics.add(self.translator.take_counts());
         effects.gateways.into_iter().for_each(|key| self.unresolved.push(key.namespace.clone(), key));
         self.unpublished.endpoints.extend(effects.endpoints);
         self.changes.objects.extend(effects.statuses);
@@ -254,14 +254,14 @@ impl State {
         let start = Instant::now();
         self.translator.place(key, fleet.as_ref());
         let effects = self.translator.resolve(key, class.as_deref());
-        self.journeys.passed(key, "resolve", start);
+        self.change_traces.passed(key, "resolve", start);
         self.absorb(effects);
         if self.translator.resolved(key).is_some_and(|resolved| resolved.waiting) {
             self.waiting.insert(key.clone());
         } else {
             self.waiting.remove(key);
         }
-        self.census.review(key);
+        self.metrics.review(key);
         self.unpublished.resolved.insert(key.clone());
         self.changes.objects.insert(ObjectRef::new(Kind::Gateway, key.clone()));
         self.changes.fleets.extend(fleet);
@@ -278,8 +278,8 @@ impl State {
     }
 
     /// What led to a Gateway's present translation, unless more is to come of it.
-    pub fn take_journey(&mut self, key: &ObjectKey) -> Option<Journey> {
-        (self.is_settled(key) && !self.throttle.holds(key)).then(|| self.journeys.take(key)).flatten()
+    pub fn take_change_trace(&mut self, key: &ObjectKey) -> Option<ChangeTrace> {
+        (self.is_settled(key) && !self.throttle.holds(key)).then(|| self.change_traces.take(key)).flatten()
     }
 
     /// When there will be work even without an event.
@@ -305,10 +305,10 @@ impl State {
         self.ledger.expire(unix_time().saturating_sub(quarantine.as_secs() + 1));
     }
 
-    pub fn take_census(&mut self) {
+    pub fn record_metrics(&mut self) {
         // Building has no effects that would carry its counts.
-        self.census.add(self.translator.take_counts());
-        self.census.take(Facts {
+        self.metrics.add(self.translator.take_counts());
+        self.metrics.take(Facts {
             synced: self.synced,
             behind: &self.behind,
             queued: self.unresolved.len(),
@@ -347,7 +347,7 @@ impl State {
     }
 }
 
-fn sight_gateway(gateway: &Object, controller: &str) -> Sighting {
+fn observe_gateway(gateway: &Object, controller: &str) -> ObservedGateway {
     let status = gateway.status();
     let text =
         condition::find(&status["conditions"], names::PORTS_CONDITION).and_then(|it| it["message"].as_str());
@@ -360,13 +360,17 @@ fn sight_gateway(gateway: &Object, controller: &str) -> Sighting {
             Recorded::Foreign
         }
     };
-    Sighting { recorded, created: gateway.meta.created.clone() }
+    ObservedGateway { recorded, created: gateway.meta.created.clone() }
 }
 
-fn sight_service(object: &Object, controller: &str, namespace: &str) -> Option<(ObjectKey, ServiceSighting)> {
+fn observe_service(
+    object: &Object,
+    controller: &str,
+    namespace: &str,
+) -> Option<(ObjectKey, ObservedService)> {
     let service =
         object.view::<GatewayService>().filter(|it| it.is_genuine(&it.meta.key, controller, namespace))?;
-    let sighting = ServiceSighting {
+    let observed = ObservedService {
         key: service.meta.key.clone(),
         version: service.meta.resource_version.clone(),
         created: service.meta.created.clone(),
@@ -374,7 +378,7 @@ fn sight_service(object: &Object, controller: &str, namespace: &str) -> Option<(
         fleet: service.fleet.clone(),
         targets: service.forwarding.targets.clone(),
     };
-    Some((service.gateway.clone(), sighting))
+    Some((service.gateway.clone(), observed))
 }
 
 fn unix_time() -> u64 {

@@ -222,7 +222,7 @@ struct Line {
 }
 
 /// An object as a watch event carried it.
-pub(super) struct Sighted {
+pub(super) struct WatchedObject {
     pub object: Value,
     pub deleted: bool,
 }
@@ -278,7 +278,7 @@ impl Watch {
     pub async fn follow<F: Future<Output = ()>>(
         &self,
         mut version: String,
-        seen: impl Fn(Sighted) -> F,
+        seen: impl Fn(WatchedObject) -> F,
     ) -> WatchError {
         let mut resumed = false;
         loop {
@@ -296,7 +296,7 @@ impl Watch {
     async fn follow_once<F: Future<Output = ()>>(
         &self,
         version: &mut String,
-        seen: &impl Fn(Sighted) -> F,
+        seen: &impl Fn(WatchedObject) -> F,
     ) -> Result<(), WatchError> {
         let (namespace, label_selector) = self.collections.scope(self.kind);
         let seconds = self.settings.watch_timeout.as_secs().clamp(1, 290) as u32;
@@ -324,7 +324,7 @@ impl Watch {
                 latest.clone_into(version);
             }
             if r#type != "BOOKMARK" {
-                seen(Sighted { object, deleted: r#type == "DELETED" }).await;
+                seen(WatchedObject { object, deleted: r#type == "DELETED" }).await;
             }
         }
         Ok(())

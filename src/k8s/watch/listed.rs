@@ -6,7 +6,7 @@ use tokio::time::{Instant, sleep};
 
 use super::{
     Event,
-    collection::{Retry, Sighted, Watch, WatchError, trim},
+    collection::{Retry, Watch, WatchError, WatchedObject, trim},
 };
 use crate::api::{Change, Presence};
 
@@ -24,7 +24,7 @@ pub(super) async fn run(watch: Watch) {
             Ok(version) => {
                 retry.listed();
                 watch.send(Event::Current(kind)).await;
-                let error = watch.follow(version, |sighted| pass_on(watch, sighted)).await;
+                let error = watch.follow(version, |watched| pass_on(watch, watched)).await;
                 last_served = Some(Instant::now());
                 error
             }
@@ -45,7 +45,7 @@ pub(super) async fn run(watch: Watch) {
     }
 }
 
-async fn pass_on(watch: &Watch, Sighted { object, deleted }: Sighted) {
+async fn pass_on(watch: &Watch, WatchedObject { object, deleted }: WatchedObject) {
     let Some(object) = trim(watch.kind, &object) else { return };
     let change =
         if deleted { Change::Deleted(object.reference()) } else { Change::Applied(Box::new(object)) };

@@ -16,7 +16,7 @@ use tokio_util::time::{DelayQueue, delay_queue};
 
 use super::{
     Event,
-    collection::{Retry, Sighted, Watch, WatchError},
+    collection::{Retry, Watch, WatchError, WatchedObject},
     fetch_queue::FetchQueue,
     quota::{self, Quota},
 };
@@ -51,10 +51,11 @@ async fn follow(
 ) -> WatchError {
     let (notify, mut changed) = mpsc::channel(64);
     let notify = &notify;
-    let mut following = std::pin::pin!(watch.follow(version, |Sighted { object, deleted }| async move {
-        let text = |field: &str| object["metadata"][field].as_str().unwrap_or_default();
-        let _ = notify.send((ObjectKey::new(text("namespace"), text("name")), deleted)).await;
-    }));
+    let mut following =
+        std::pin::pin!(watch.follow(version, |WatchedObject { object, deleted }| async move {
+            let text = |field: &str| object["metadata"][field].as_str().unwrap_or_default();
+            let _ = notify.send((ObjectKey::new(text("namespace"), text("name")), deleted)).await;
+        }));
     let mut untried = Some(objects.start_over());
     let mut fetches = FuturesUnordered::new();
     loop {

@@ -12,8 +12,8 @@ use super::api::{Api, Calls, Gateway, Service};
 use crate::{
     base::{fleet::FleetId, key::ObjectKey, names},
     ports::{
-        Claimant, Ledger, Plan, Policy, Recorded, Request, ServiceSighting, Sighting, Step, Wants, perform,
-        plan,
+        Claimant, Ledger, ObservedGateway, ObservedService, Plan, Policy, Recorded, Request, Step, Wants,
+        perform, plan,
     },
     translate::parameters::Parameters,
 };
@@ -76,17 +76,17 @@ impl Leader {
     }
 
     fn see_gateway(&mut self, key: &ObjectKey, gateway: Option<Gateway>) {
-        let sighting = gateway.as_ref().map(|gateway| Sighting {
+        let observed = gateway.as_ref().map(|gateway| ObservedGateway {
             recorded: gateway.record.clone().map_or(Recorded::Nothing, Recorded::Ours),
             created: format!("{:09}", gateway.uid).into(),
         });
-        self.ledger.see_gateway(key, sighting, 0);
+        self.ledger.see_gateway(key, observed, 0);
         self.gateways.remove(key);
         self.gateways.extend(gateway.map(|gateway| (key.clone(), gateway)));
     }
 
     fn see_service(&mut self, gateway: &ObjectKey, key: &ObjectKey, service: Option<Service>) {
-        let sighting = service.as_ref().map(|service| ServiceSighting {
+        let observed = service.as_ref().map(|service| ObservedService {
             key: key.clone(),
             version: service.version.to_string().into(),
             created: format!("{:09}", service.uid).into(),
@@ -94,7 +94,7 @@ impl Leader {
             fleet: service.fleet.clone(),
             targets: service.targets(),
         });
-        self.ledger.see_service(gateway, key, sighting);
+        self.ledger.see_service(gateway, key, observed);
         self.services.remove(key);
         self.services.extend(service.map(|service| (key.clone(), service)));
     }

@@ -11,7 +11,7 @@ use crate::{
         key::{ListenerPort, ObjectKey},
         names,
     },
-    ports::{Policy, Refusal, Step},
+    ports::{PlacementError, Policy, Step},
     translate::parameters::PortBudget,
 };
 
@@ -90,7 +90,7 @@ fn a_released_port_is_kept_from_others_until_its_quarantine_ends() {
     leader.edit("a/web", |it| it.deleting = true);
     assert_eq!(leader.service("a/web"), None);
     leader.listen("b/web", [80]);
-    assert!(matches!(leader.plan(&key("b/web")).unavailable[&HTTP], Refusal::RangeExhausted { .. }));
+    assert!(matches!(leader.plan(&key("b/web")).unavailable[&HTTP], PlacementError::RangeExhausted { .. }));
     leader.ledger.expire(0);
     leader.settle();
     assert_eq!(leader.claims("b/web"), "TCP/80=shared:0,10000,granted");
@@ -103,7 +103,7 @@ fn a_gateway_holds_at_most_64_ports_counting_quarantine_and_incumbents_win() {
     leader.listen("a/web", 1..=65);
     assert_eq!(
         leader.plan(&key("a/web")).unavailable,
-        [(ListenerPort::tcp(1), Refusal::TooManyPorts)].into()
+        [(ListenerPort::tcp(1), PlacementError::TooManyPorts)].into()
     );
     leader.listen("a/web", 101..=164);
     assert_eq!(leader.service("a/web").unwrap().targets().len(), 64);
@@ -262,7 +262,7 @@ fn a_gateway_planned_again_before_its_write_is_seen_keeps_its_seat() {
 fn a_namespace_at_its_limit_keeps_what_it_has_and_limits_no_other() {
     let mut leader = Leader::with(Policy { gateways_per_namespace: 1, ..policy() });
     ["a/z", "a/late", "b/web"].iter().for_each(|name| leader.listen(name, [80]));
-    assert_eq!(leader.plan(&key("a/late")).unplaced, Some(Refusal::NamespaceFull(1)));
+    assert_eq!(leader.plan(&key("a/late")).unplaced, Some(PlacementError::NamespaceFull(1)));
     assert!(leader.service("a/z").is_some() && leader.service("b/web").is_some());
 }
 
@@ -272,8 +272,8 @@ fn on_the_hosts_network_a_port_is_the_listeners_own_with_no_quarantine_and_no_se
     leader.listen("a/web", [80]);
     leader.listen("b/web", [80, 81]);
     leader.listen("c/web", [82]);
-    assert!(matches!(leader.plan(&key("b/web")).unavailable[&HTTP], Refusal::Taken(_)));
-    assert!(matches!(leader.plan(&key("c/web")).unplaced, Some(Refusal::FleetFull(_))));
+    assert!(matches!(leader.plan(&key("b/web")).unavailable[&HTTP], PlacementError::Taken(_)));
+    assert!(matches!(leader.plan(&key("c/web")).unplaced, Some(PlacementError::FleetFull(_))));
     leader.edit("a/web", |it| it.deleting = true);
     assert_eq!(leader.claims("b/web"), "TCP/80=shared:0,80,granted TCP/81=shared:0,81,granted");
 }
@@ -288,7 +288,7 @@ impl Leader {
         self.service(gateway).unwrap().fleet.to_string()
     }
 
-    fn refusals(&self, gateway: &str) -> Vec<Refusal> {
+    fn refusals(&self, gateway: &str) -> Vec<PlacementError> {
         let plan = self.plan(&key(gateway));
         plan.unplaced.into_iter().chain(plan.unavailable.into_values()).collect()
     }
@@ -302,7 +302,7 @@ fn a_namespace_has_a_share_of_a_fleets_ports_and_can_swap_but_not_add_beyond_it(
     leader.listen("a/3", 1..=2);
     assert_eq!(["a/1", "a/2", "a/3"].map(|it| leader.fleet(it)), ["shared:0", "shared:1", "shared:0"]);
     leader.listen("a/1", 1..=3);
-    assert_eq!(leader.refusals("a/1"), [Refusal::FleetShareUsed("shared:0".parse().unwrap(), 4)]);
+    assert_eq!(leader.refusals("a/1"), [PlacementError::FleetShareUsed("shared:0".parse().unwrap(), 4)]);
     leader.listen("a/1", 2..=3);
     assert_eq!((leader.refusals("a/1"), leader.ledger.port_counts()), (vec![], (7, 0)));
 }
@@ -315,7 +315,10 @@ fn a_fleet_takes_no_gateway_into_the_room_for_growth_and_no_port_beyond_its_desc
     assert_eq!([leader.fleet("f/1"), leader.fleet("g/1")], ["shared:0", "shared:1"]);
     tenants[..3].iter().for_each(|name| leader.listen(name, 1..=4));
     assert_eq!(leader.refusals("b/1"), []);
-    assert_eq!(leader.refusals("c/1"), vec![Refusal::NoDescriptors("shared:0".parse().unwrap(), 16); 2]);
+    assert_eq!(
+        leader.refusals("c/1"),
+        vec![PlacementError::NoDescriptors("shared:0".parse().unwrap(), 16); 2]
+    );
 }
 
 #[test]
@@ -326,7 +329,7 @@ fn ports_in_quarantine_count_against_their_namespace_until_it_ends() {
         leader.edit(name, |it| it.deleting = true);
     }
     leader.listen("a/5", [80]);
-    assert_eq!(leader.refusals("a/5"), [Refusal::ClassShareUsed(16)]);
+    assert_eq!(leader.refusals("a/5"), [PlacementError::ClassShareUsed(16)]);
     leader.listen("b/1", [80]);
     leader.listen("a/1", 1..=4);
     assert_eq!([leader.fleet("b/1"), leader.fleet("a/1")], ["shared:0"; 2]);

@@ -9,7 +9,7 @@ use k8s_openapi::api::coordination::v1::Lease;
 use tokio::{sync::watch, time::Instant};
 use tokio_util::sync::CancellationToken;
 
-use super::{Claim, LEADER_LEASE, Lock, Settings, Sighting, Term, eligibility::Bar, term::Tenure};
+use super::{Claim, LEADER_LEASE, LeaseVersion, Lock, Settings, Term, eligibility::Bar, term::Tenure};
 use crate::{base::retry_log::RetryLog, k8s::client::Objects, telemetry::catalog};
 
 pub(super) struct Election {
@@ -26,22 +26,24 @@ pub(super) struct Election {
 /// The latest version of the Lease that is known, and when it may be taken.
 #[derive(Debug, Clone, PartialEq, Eq)]
 struct Observed {
-    sighting: Sighting,
+    lease_version: LeaseVersion,
     free_at: Instant,
 }
 
 impl Observed {
-    fn after(last: Option<Self>, sighting: Sighting, own_term: Duration, now: Instant) -> Self {
+    fn after(last: Option<Self>, lease_version: LeaseVersion, own_term: Duration, now: Instant) -> Self {
         let wait = match last {
-            Some(last) if last.sighting == sighting => return last,
-            _ if sighting.holder.is_some() => sighting.term.unwrap_or(own_term),
+            Some(last) if last.lease_version == lease_version => return last,
+            _ if lease_version.holder.is_some() => lease_version.term.unwrap_or(own_term),
             // Whoever held a deleted Lease may have renewed it just before.
-            Some(Self { sighting: last, .. }) if sighting.version.is_none() && last.holder.is_some() => {
+            Some(Self { lease_version: last, .. })
+                if lease_version.version.is_none() && last.holder.is_some() =>
+            {
                 last.term.unwrap_or(own_term)
             }
             _ => Duration::ZERO,
         };
-        Self { sighting, free_at: now + wait }
+        Self { lease_version, free_at: now + wait }
     }
 }
 
@@ -57,14 +59,19 @@ impl Election {
         let mut may_hold = false;
         loop {
             if let Some(leases) = &*self.leases.borrow_and_update() {
-                let sighting = leases.get(LEADER_LEASE).map(|lease| Sighting::of(lease)).unwrap_or_default();
-                if watched.replace(sighting.clone()).as_ref() != Some(&sighting) {
+                let lease_version =
+                    leases.get(LEADER_LEASE).map(|lease| LeaseVersion::of(lease)).unwrap_or_default();
+                if watched.replace(lease_version.clone()).as_ref() != Some(&lease_version) {
                     // A leader must look into it, and a follower's pause after a lost race must not delay it.
-                    if sighting.holder.as_ref() != Some(&self.identity) {
+                    if lease_version.holder.as_ref() != Some(&self.identity) {
                         next_call = Instant::now();
                     }
-                    observed =
-                        Some(Observed::after(observed, sighting, self.settings.lease_term, Instant::now()));
+                    observed = Some(Observed::after(
+                        observed,
+                        lease_version,
+                        self.settings.lease_term,
+                        Instant::now(),
+                    ));
                 }
             }
             let bar = self.shutdown.is_cancelled().then_some(SHUTTING_DOWN).or(*self.bar.borrow_and_update());
@@ -80,7 +87,8 @@ impl Election {
                 }
             }
             let due = observed.as_ref().filter(|_| bar.is_none()).map(|observed| {
-                let own = self.tenure.holds() || observed.sighting.holder.as_ref() == Some(&self.identity);
+                let own =
+                    self.tenure.holds() || observed.lease_version.holder.as_ref() == Some(&self.identity);
                 if own { next_call } else { next_call.max(observed.free_at) }
             });
             tokio::select! {
@@ -103,8 +111,8 @@ impl Election {
     async fn claim(&mut self, observed: Option<&Observed>) -> Result<Claim, String> {
         // Nobody else can have a right to a Lease that was deleted during this replica's term.
         let lapsed = match observed {
-            _ if self.tenure.holds() => Some(Sighting::default()),
-            Some(observed) if observed.free_at <= Instant::now() => Some(observed.sighting.clone()),
+            _ if self.tenure.holds() => Some(LeaseVersion::default()),
+            Some(observed) if observed.free_at <= Instant::now() => Some(observed.lease_version.clone()),
             _ => None,
         };
         let mut call = pin!(self.lock.claim(lapsed));
@@ -138,9 +146,9 @@ impl Election {
                 }
                 started + lease_renewal
             }
-            Ok(Claim::Refused(sighting)) => {
+            Ok(Claim::Refused(lease_version)) => {
                 resign(&self.tenure, "another replica holds the Lease");
-                *observed = Some(Observed::after(observed.take(), sighting, lease_term, Instant::now()));
+                *observed = Some(Observed::after(observed.take(), lease_version, lease_term, Instant::now()));
                 Instant::now()
             }
             Ok(Claim::Overtaken) => Instant::now() + self.settings.retry(true),
@@ -164,8 +172,8 @@ mod tests {
 
     const TERM: Duration = Duration::from_secs(4);
 
-    fn lease(version: u32, holder: Option<&str>, term: Option<u64>) -> Sighting {
-        Sighting {
+    fn lease(version: u32, holder: Option<&str>, term: Option<u64>) -> LeaseVersion {
+        LeaseVersion {
             version: Some(version.to_string()),
             holder: holder.map(Arc::from),
             term: term.map(Duration::from_secs),
@@ -173,11 +181,11 @@ mod tests {
     }
 
     /// How many seconds after the last of the sightings, which are a second apart, the Lease may be taken.
-    fn wait(sightings: &[Sighting]) -> u64 {
+    fn wait(lease_versions: &[LeaseVersion]) -> u64 {
         let (mut observed, mut now) = (None, Instant::now());
-        for sighting in sightings {
+        for lease_version in lease_versions {
             now += Duration::from_secs(1);
-            observed = Some(Observed::after(observed, sighting.clone(), TERM, now));
+            observed = Some(Observed::after(observed, lease_version.clone(), TERM, now));
         }
         (observed.unwrap().free_at - now).as_secs()
     }
@@ -194,11 +202,11 @@ mod tests {
     fn a_lease_that_was_handed_over_or_never_held_is_free_at_once() {
         assert_eq!(wait(&[lease(1, Some("a"), Some(4)), lease(2, None, Some(1))]), 0);
         assert_eq!(wait(&[lease(1, None, None)]), 0);
-        assert_eq!(wait(&[Sighting::default()]), 0);
+        assert_eq!(wait(&[LeaseVersion::default()]), 0);
     }
 
     #[test]
     fn a_deleted_lease_is_left_to_its_holder_for_a_term() {
-        assert_eq!(wait(&[lease(1, Some("a"), Some(4)), Sighting::default()]), 4);
+        assert_eq!(wait(&[lease(1, Some("a"), Some(4)), LeaseVersion::default()]), 4);
     }
 }

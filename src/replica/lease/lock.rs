@@ -26,13 +26,13 @@ const FAR_AHEAD: &str = "9000-01-01T00:00:00.000000Z";
 
 /// One version of a Lease. The default is a Lease that does not exist.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Sighting {
+pub struct LeaseVersion {
     pub version: Option<String>,
     pub holder: Option<Arc<str>>,
     pub term: Option<Duration>,
 }
 
-impl Sighting {
+impl LeaseVersion {
     pub fn of(lease: &Lease) -> Self {
         let spec = lease.spec.as_ref();
         let seconds = spec.and_then(|spec| u64::try_from(spec.lease_duration_seconds?).ok());
@@ -51,17 +51,17 @@ impl Sighting {
 pub enum Claim {
     Won,
     /// The Lease is not the one that the caller judged to have lapsed.
-    Refused(Sighting),
+    Refused(LeaseVersion),
     /// Somebody wrote between the read and the write.
     Overtaken,
 }
 
 #[derive(Default)]
 struct Fence {
-    lapsed: Option<Sighting>,
+    lapsed: Option<LeaseVersion>,
     /// Stands in for the next read.
     assumed: Option<Lease>,
-    read: Option<Sighting>,
+    read: Option<LeaseVersion>,
 }
 
 #[derive(Clone, Default)]
@@ -87,7 +87,7 @@ impl Lock {
     }
 
     /// Renews the Lease if it is this holder's. Takes it if it has no holder, or still is `lapsed`.
-    pub async fn claim(&mut self, lapsed: Option<Sighting>) -> Result<Claim, String> {
+    pub async fn claim(&mut self, lapsed: Option<LeaseVersion>) -> Result<Claim, String> {
         // A renewal needs no read, for its write fails if the Lease has changed. One call in place of two doubles
         // how slow the API server may be before a term runs out.
         if let Some(written) = self.written.take() {
@@ -99,7 +99,11 @@ impl Lock {
         self.try_claim(lapsed, None).await
     }
 
-    async fn try_claim(&mut self, lapsed: Option<Sighting>, assumed: Option<Lease>) -> Result<Claim, String> {
+    async fn try_claim(
+        &mut self,
+        lapsed: Option<LeaseVersion>,
+        assumed: Option<Lease>,
+    ) -> Result<Claim, String> {
         *self.fence.lock() = Fence { lapsed, assumed, read: None };
         let result = self.library.try_acquire_or_renew().await;
         let Fence { lapsed, read, .. } = std::mem::take(&mut *self.fence.lock());
@@ -109,7 +113,7 @@ impl Lock {
                 Ok(Claim::Won)
             }
             Ok(LeaseLockResult::NotAcquired(_)) => Ok(Claim::Refused(read.unwrap_or_default())),
-            Err(Error::CreateLease(_)) if lapsed != read => Ok(Claim::Refused(Sighting::default())),
+            Err(Error::CreateLease(_)) if lapsed != read => Ok(Claim::Refused(LeaseVersion::default())),
             Err(Error::CreateLease(error)) if has_code(&error, 409) => Ok(Claim::Overtaken),
             Err(Error::AcquireLease(error) | Error::RenewLease(error)) if overtaken(&error) => {
                 Ok(Claim::Overtaken)
@@ -174,7 +178,7 @@ impl SharedFence {
                 Ok(client.send(Request::from_parts(head, serde_json::to_vec(&patch)?.into())).await?)
             }
             // The holder of a deleted Lease may still believe in it.
-            _ if self.lock().lapsed != Some(Sighting::default()) => {
+            _ if self.lock().lapsed != Some(LeaseVersion::default()) => {
                 Err("the Lease was deleted just now".into())
             }
             _ => Ok(client.send(request).await?),
@@ -183,7 +187,7 @@ impl SharedFence {
 
     async fn read(self, response: Response<Body>) -> Result<Response<Body>, BoxError> {
         if response.status() == StatusCode::NOT_FOUND {
-            self.lock().read = Some(Sighting::default());
+            self.lock().read = Some(LeaseVersion::default());
         }
         if !response.status().is_success() {
             return Ok(response);
@@ -192,7 +196,7 @@ impl SharedFence {
     }
 
     fn present(&self, lease: Lease) -> Result<Response<Body>, BoxError> {
-        let read = Sighting::of(&lease);
+        let read = LeaseVersion::of(&lease);
         let free = read.holder.is_none() || self.lock().lapsed.as_ref() == Some(&read);
         let transitions = lease.spec.and_then(|spec| spec.lease_transitions).unwrap_or_default();
         let shown = json!({

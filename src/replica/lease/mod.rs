@@ -15,7 +15,7 @@ mod term;
 use std::{sync::Arc, time::Duration};
 
 use kube::Api;
-pub use lock::{Claim, LEADER_LEASE, Lock, Sighting};
+pub use lock::{Claim, LEADER_LEASE, LeaseVersion, Lock};
 pub use member::{MEMBER_LABEL, Member, Standing};
 pub use roster::Roster;
 pub use term::Term;

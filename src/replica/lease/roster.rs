@@ -13,7 +13,7 @@ use std::{
 use k8s_openapi::api::coordination::v1::Lease;
 use tokio::time::Instant;
 
-use super::{LEADER_LEASE, Member, Sighting, Standing};
+use super::{LEADER_LEASE, LeaseVersion, Member, Standing};
 
 /// A dead member's Lease is deleted after this many of its terms.
 const TERMS_KEPT: u32 = 3;
@@ -50,7 +50,7 @@ impl Roster {
 }
 
 struct Entry {
-    sighting: Sighting,
+    lease_version: LeaseVersion,
     /// `None` for the leader's Lease.
     member: Option<Member>,
     first_seen: Instant,
@@ -72,14 +72,14 @@ impl Liveness {
     pub fn observe(&mut self, leases: &BTreeMap<String, Arc<Lease>>, now: Instant) {
         let mut before = std::mem::take(&mut self.entries);
         for (name, lease) in leases {
-            let (sighting, member) = (Sighting::of(lease), Member::of(lease));
+            let (lease_version, member) = (LeaseVersion::of(lease), Member::of(lease));
             if member.is_some() || name == LEADER_LEASE {
                 let (first_seen, changed) = match before.remove(name) {
-                    Some(last) if last.sighting == sighting => (last.first_seen, last.changed),
+                    Some(last) if last.lease_version == lease_version => (last.first_seen, last.changed),
                     Some(last) => (last.first_seen, now),
                     None => (now, now),
                 };
-                self.entries.insert(name.clone(), Entry { sighting, member, first_seen, changed });
+                self.entries.insert(name.clone(), Entry { lease_version, member, first_seen, changed });
             }
         }
     }
@@ -104,7 +104,7 @@ impl Liveness {
             if entry.silent_for(1, self.default_term, self.current_to) || self.has_successor(entry) {
                 continue;
             }
-            match (entry.sighting.holder.clone(), &entry.member) {
+            match (entry.lease_version.holder.clone(), &entry.member) {
                 (Some(identity), Some(member)) => drop(roster.members.insert(identity, member.clone())),
                 (holder, None) => roster.leader = holder,
                 (None, Some(_)) => {}
@@ -129,14 +129,14 @@ impl Liveness {
             entry.member.is_some() && entry.silent_for(TERMS_KEPT, self.default_term, self.current_to)
         };
         let entries = self.entries.iter().filter(|(_, entry)| dead(entry));
-        entries.map(|(name, entry)| (name.clone(), entry.sighting.version.clone())).collect()
+        entries.map(|(name, entry)| (name.clone(), entry.lease_version.version.clone())).collect()
     }
 }
 
 impl Entry {
     fn silent_for(&self, terms: u32, default_term: Duration, current_to: Instant) -> bool {
         current_to.saturating_duration_since(self.changed)
-            >= self.sighting.term.unwrap_or(default_term) * terms
+            >= self.lease_version.term.unwrap_or(default_term) * terms
     }
 }
 

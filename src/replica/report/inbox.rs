@@ -14,7 +14,7 @@ use tonic::{Status, Streaming};
 use tonic_prost::ProstCodec;
 
 use super::{
-    Arrival, Ledger,
+    Arrival, ReportStore,
     wire::{Frame, MAX_FRAME_BYTES, Snapshot},
 };
 use crate::{replica::lease::Term, xds::report::Report};
@@ -68,9 +68,9 @@ impl Inbox {
     }
 
     /// The leader's own reports. Returns when it has to start over.
-    pub(super) async fn take_own(&self, member: Arc<str>, ledger: &Ledger) {
+    pub(super) async fn take_own(&self, member: Arc<str>, store: &ReportStore) {
         let Some(tray) = self.open(member) else { return };
-        let (snapshot, mut changes) = ledger.read();
+        let (snapshot, mut changes) = store.read();
         tray.snapshot(snapshot);
         while let Some(reports) = changes.recv().await {
             tray.changes(reports);

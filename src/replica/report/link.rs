@@ -13,7 +13,7 @@ use tonic_prost::ProstCodec;
 use tower::BoxError;
 
 use super::{
-    Inbox, Ledger,
+    Inbox, ReportStore,
     wire::{Frame, METHOD},
 };
 use crate::{
@@ -31,7 +31,7 @@ const LAST_RETRY: Duration = Duration::from_millis(500);
 
 pub(crate) struct Link {
     pub identity: Arc<str>,
-    pub ledger: Ledger,
+    pub store: ReportStore,
     pub inbox: Inbox,
     pub leadership: watch::Receiver<Option<Term>>,
     pub roster: watch::Receiver<Option<Roster>>,
@@ -88,7 +88,7 @@ impl Link {
             return std::future::pending().await;
         }
         loop {
-            self.inbox.take_own(self.identity.clone(), &self.ledger).await;
+            self.inbox.take_own(self.identity.clone(), &self.store).await;
             tokio::time::sleep(FIRST_RETRY).await;
         }
     }
@@ -144,7 +144,7 @@ impl Link {
             .await?;
         let connection = AbortOnDropHandle::new(tokio::spawn(connection));
 
-        let (snapshot, changes) = self.ledger.read();
+        let (snapshot, changes) = self.store.read();
         let frames = stream::iter(Frame::snapshot(snapshot))
             .chain(ReceiverStream::new(changes).map(|batch| Frame::of(&batch)));
         let service = tower::service_fn(move |request| sender.send_request(request));

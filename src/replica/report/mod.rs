@@ -3,14 +3,14 @@
 mod arrival;
 mod holdings;
 mod inbox;
-mod ledger;
 mod link;
+mod store;
 mod tally;
 mod wire;
 
 pub use arrival::Arrival;
 pub(crate) use inbox::Inbox;
-pub use ledger::{Envoy, Ledger};
 pub(crate) use link::Link;
-pub use tally::{Affected, Readiness, Standing, Tally};
+pub use store::{Envoy, ReportStore};
+pub use tally::{AckSummary, Affected, Readiness, Tally};
 pub(crate) use wire::METHOD;

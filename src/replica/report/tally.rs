@@ -56,7 +56,7 @@ pub enum Readiness<'a> {
 }
 
 #[derive(Debug, Default, PartialEq, Eq)]
-pub struct Standing {
+pub struct AckSummary {
     /// Some Envoy that receives traffic may be missing from the reports.
     pub partial: bool,
     pub any_ready: bool,
@@ -164,44 +164,44 @@ impl Tally {
         self.is_complete().then(|| self.envoys(fleet).into_keys().cloned().collect())
     }
 
-    pub fn standing(
+    pub fn acks(
         &self,
         fleet: &FleetId,
         gateway: &ObjectKey,
         stamp: u64,
         readiness: Readiness<'_>,
-    ) -> Standing {
+    ) -> AckSummary {
         let envoys = self.envoys(fleet);
-        let mut standing = match readiness {
-            Readiness::Reported => Standing {
+        let mut acks = match readiness {
+            Readiness::Reported => AckSummary {
                 partial: !self.is_complete(),
                 any_ready: envoys.values().any(|envoy| envoy.ready),
-                ..Standing::default()
+                ..AckSummary::default()
             },
-            Readiness::Pods(pods) => Standing {
+            Readiness::Pods(pods) => AckSummary {
                 partial: pods.iter().any(|pod| !envoys.get(pod).is_some_and(|envoy| envoy.ready)),
                 any_ready: !pods.is_empty(),
-                ..Standing::default()
+                ..AckSummary::default()
             },
         };
         let nothing = Acceptance::default();
         let mut common: Option<Vec<ContainerPort>> = None;
         for (pod, envoy) in envoys {
             let acceptance = envoy.gateways.get(gateway).unwrap_or(&nothing);
-            standing.rejections.extend(acceptance.rejections.iter().cloned());
-            standing.is_shedding |= envoy.overload.is_shedding;
-            standing.is_refusing |= envoy.overload.refusing.contains(gateway);
+            acks.rejections.extend(acceptance.rejections.iter().cloned());
+            acks.is_shedding |= envoy.overload.is_shedding;
+            acks.is_refusing |= envoy.overload.refusing.contains(gateway);
             if envoy.ready {
                 common
                     .get_or_insert_with(|| acceptance.ports.clone())
                     .retain(|port| acceptance.ports.contains(port));
                 let has_traffic = !matches!(readiness, Readiness::Pods(pods) if !pods.contains(pod));
-                standing.confirmed |= has_traffic && acceptance.stamp == Some(stamp);
+                acks.confirmed |= has_traffic && acceptance.stamp == Some(stamp);
             }
         }
-        standing.rejections.sort_by(|a, b| (a.kind, &a.name, &a.cause).cmp(&(b.kind, &b.name, &b.cause)));
-        standing.rejections.dedup_by(|a, b| (a.kind, &a.name) == (b.kind, &b.name));
-        Standing { ports: common.filter(|_| !standing.partial).unwrap_or_default(), ..standing }
+        acks.rejections.sort_by(|a, b| (a.kind, &a.name, &a.cause).cmp(&(b.kind, &b.name, &b.cause)));
+        acks.rejections.dedup_by(|a, b| (a.kind, &a.name) == (b.kind, &b.name));
+        AckSummary { ports: common.filter(|_| !acks.partial).unwrap_or_default(), ..acks }
     }
 }
 
@@ -229,29 +229,29 @@ mod tests {
         tally
     }
 
-    fn standing(tally: &Tally, readiness: Readiness<'_>) -> Standing {
-        tally.standing(&"berth:0".parse().unwrap(), &"a/web".parse().unwrap(), 7, readiness)
+    fn acks(tally: &Tally, readiness: Readiness<'_>) -> AckSummary {
+        tally.acks(&"berth:0".parse().unwrap(), &"a/web".parse().unwrap(), 7, readiness)
     }
 
     #[test]
     fn a_port_counts_once_every_ready_envoy_has_accepted_it() {
         let tally = tally(&["m", "n"], vec![("m", envoy("x", &[1, 2])), ("n", envoy("y", &[2]))]);
-        assert_eq!(standing(&tally, Readiness::Reported).ports, tcp(&[2]));
+        assert_eq!(acks(&tally, Readiness::Reported).ports, tcp(&[2]));
     }
 
     #[test]
     fn no_port_counts_while_a_member_or_a_ready_pod_is_unheard() {
         let tally = tally(&["m", "n"], vec![("m", envoy("x", &[1]))]);
         let pods = |names: &[&str]| names.iter().map(|name| (*name).into()).collect();
-        assert!(standing(&tally, Readiness::Reported).ports.is_empty());
-        assert!(standing(&tally, Readiness::Pods(&pods(&["x", "y"]))).ports.is_empty());
-        assert_eq!(standing(&tally, Readiness::Pods(&pods(&["x"]))).ports, tcp(&[1]));
-        assert!(!standing(&tally, Readiness::Pods(&pods(&[]))).confirmed);
+        assert!(acks(&tally, Readiness::Reported).ports.is_empty());
+        assert!(acks(&tally, Readiness::Pods(&pods(&["x", "y"]))).ports.is_empty());
+        assert_eq!(acks(&tally, Readiness::Pods(&pods(&["x"]))).ports, tcp(&[1]));
+        assert!(!acks(&tally, Readiness::Pods(&pods(&[]))).confirmed);
     }
 
     #[test]
     fn a_pods_newest_stream_speaks_for_it() {
         let tally = tally(&["m", "n"], vec![("n", envoy("x", &[1])), ("m", envoy("x", &[1, 2]))]);
-        assert_eq!(standing(&tally, Readiness::Reported).ports, tcp(&[1, 2]));
+        assert_eq!(acks(&tally, Readiness::Reported).ports, tcp(&[1, 2]));
     }
 }

@@ -6,7 +6,7 @@ use std::hash::Hash;
 
 use ahash::HashSet;
 
-use super::ledger::BATCH;
+use super::store::BATCH;
 use crate::{
     base::{fleet::NodeId, key::ObjectKey},
     xds::report::Report,

@@ -9,7 +9,7 @@ mod ring;
 
 use std::time::Duration;
 
-pub(crate) use admission::{Admission, Footing, Refusal, StreamId, Verdict};
+pub(crate) use admission::{Admission, Denial, StreamId, SyncState, Verdict};
 pub use ring::Ring;
 
 #[derive(Debug, Clone, Copy, clap::Args)]

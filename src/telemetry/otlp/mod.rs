@@ -27,7 +27,7 @@ use opentelemetry_sdk::{
 };
 use tokio::runtime::Runtime;
 
-use super::{catalog, journey};
+use super::{catalog, change_trace};
 use crate::base::retry_log::RetryLog;
 
 /// How long the last exports may hold up the end of the process.
@@ -90,7 +90,7 @@ impl Otlp {
         let tracers = exporter!(SpanExporter, "traces")?.map(|exporter| {
             let provider = SdkTracerProvider::builder().with_resource(resource.clone());
             let provider = provider.with_batch_exporter(exporter).build();
-            journey::TRACER.get_or_init(|| provider.tracer("berth"));
+            change_trace::TRACER.get_or_init(|| provider.tracer("berth"));
             provider
         });
         Ok(Self { resource, tracers, metrics, meters: None })

@@ -14,7 +14,6 @@ use rustls::{
 };
 
 use super::variables::{Export, Tls};
-use crate::replica::pki;
 
 const NO_AUTHORITIES: &str = "no CA certificate to trust: set OTEL_EXPORTER_OTLP_CERTIFICATE to a PEM file";
 

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::{
     Cluster, Manifest, Problem,
-    stand_ins::{
+    stubs::{
         Assumed,
         references::{self, Role},
     },

@@ -17,7 +17,7 @@ pub mod schema;
 mod side_by_side;
 mod sources;
 mod stamps;
-mod stand_ins;
+mod stubs;
 
 use std::{net::IpAddr, sync::Arc};
 
@@ -27,7 +27,7 @@ pub use documents::{Document, parse};
 pub use problem::{Problem, Severity};
 pub use sources::{Sources, Unreadable};
 pub use stamps::Stamps;
-pub use stand_ins::{Assume, opaque};
+pub use stubs::{Assume, opaque};
 
 use crate::{
     api::Kind,
@@ -68,7 +68,7 @@ impl Installation {
     pub fn settings(&self, local: Option<IpAddr>) -> Settings {
         Settings {
             controller_name: self.controller_name.clone(),
-            namespace: stand_ins::OWN_NAMESPACE.into(),
+            namespace: stubs::OWN_NAMESPACE.into(),
             cluster_domain: self.cluster_domain.clone(),
             external_name_backends: self.enable_external_name_backends,
             local,
@@ -96,7 +96,7 @@ impl Loaded {
         let admission::Admitted { manifests, mut problems, ignored, originals } =
             admission::admit(documents, namespace, &settings.controller_name);
         let refused = problems.iter().any(Problem::is_error);
-        let assumed = stand_ins::supply(&manifests, &settings, assume);
+        let assumed = stubs::supply(&manifests, &settings, assume);
 
         let mut cluster = Cluster::new(settings.clone(), EPOCH.into());
         let written = manifests.iter().map(|manifest| (&manifest.reference, &manifest.object));

@@ -28,7 +28,7 @@ use crate::{
 
 /// An Envoy that its operator runs has no pod, and one that is cut off has no stream.
 #[derive(Default)]
-struct Sighting<'a> {
+struct KnownEnvoy<'a> {
     pod: Option<&'a Pod>,
     stream: Option<(&'a Arc<str>, &'a Account, &'a Stream)>,
 }
@@ -41,21 +41,21 @@ pub fn describe(scope: &Scope, items: &Items, roll: &Roll, overview: &mut Overvi
             members.entry(fleet.clone()).or_default().push(gateway.name.clone());
         }
     }
-    let mut sightings = sightings(items, roll);
+    let mut known_envoys = known_envoys(items, roll);
     if scope.namespace.is_none() {
-        sightings.keys().for_each(|fleet| _ = members.entry(fleet.clone()).or_default());
+        known_envoys.keys().for_each(|fleet| _ = members.entry(fleet.clone()).or_default());
     }
     let ring = control_plane::authority(roll).map(|account| Ring::new(account.ring.iter().cloned()));
     // Only then is an Envoy without a stream known to have none.
     let is_complete = !roll.is_empty() && roll.iter().all(|(_, account)| account.is_ok());
     for (name, gateways) in members {
         let first = overview.envoys.len();
-        for (pod, sighting) in sightings.remove(&name).unwrap_or_default() {
+        for (pod, known) in known_envoys.remove(&name).unwrap_or_default() {
             let node = NodeId { fleet: name.clone(), pod };
-            let state = state(&sighting, is_complete);
-            overview.problems.extend(problem(&node, &sighting, state));
+            let state = state(&known, is_complete);
+            overview.problems.extend(problem(&node, &known, state));
             let owner = ring.as_ref().and_then(|ring| ring.owner(&node)).cloned();
-            overview.envoys.push(envoy(scope, node, &sighting, &gateways, state, owner));
+            overview.envoys.push(envoy(scope, node, &known, &gateways, state, owner));
         }
         let envoys = &overview.envoys[first..];
         if envoys.is_empty() && is_complete {
@@ -79,8 +79,11 @@ pub fn describe(scope: &Scope, items: &Items, roll: &Roll, overview: &mut Overvi
     }
 }
 
-fn sightings<'a>(items: &'a Items, roll: &'a Roll) -> BTreeMap<FleetId, BTreeMap<Arc<str>, Sighting<'a>>> {
-    let mut all = BTreeMap::<_, BTreeMap<_, Sighting>>::new();
+fn known_envoys<'a>(
+    items: &'a Items,
+    roll: &'a Roll,
+) -> BTreeMap<FleetId, BTreeMap<Arc<str>, KnownEnvoy<'a>>> {
+    let mut all = BTreeMap::<_, BTreeMap<_, KnownEnvoy>>::new();
     for ((_, key), item) in items {
         if let Item::Pod(fleet, pod) = &**item {
             all.entry(fleet.clone()).or_default().entry(key.name.clone()).or_default().pod = Some(pod);
@@ -100,8 +103,8 @@ fn sightings<'a>(items: &'a Items, roll: &'a Roll) -> BTreeMap<FleetId, BTreeMap
     all
 }
 
-fn state(sighting: &Sighting, is_complete: bool) -> EnvoyState {
-    match (sighting.pod, sighting.stream) {
+fn state(known: &KnownEnvoy, is_complete: bool) -> EnvoyState {
+    match (known.pod, known.stream) {
         (Some(pod), _) if pod.stopping => EnvoyState::Stopping,
         (Some(pod), _) if !pod.ready => EnvoyState::NotReady,
         (None, Some((.., stream))) if !stream.ready => EnvoyState::NotReady,
@@ -110,8 +113,8 @@ fn state(sighting: &Sighting, is_complete: bool) -> EnvoyState {
     }
 }
 
-fn problem(node: &NodeId, sighting: &Sighting, state: EnvoyState) -> Option<Problem> {
-    let trouble = sighting.pod.and_then(|pod| pod.trouble.as_deref());
+fn problem(node: &NodeId, known: &KnownEnvoy, state: EnvoyState) -> Option<Problem> {
+    let trouble = known.pod.and_then(|pod| pod.trouble.as_deref());
     let (reason, message) = match state {
         EnvoyState::Ready | EnvoyState::Stopping => return None,
         EnvoyState::Disconnected => ("Disconnected", "It gets traffic, but no replica has its stream"),
@@ -123,7 +126,7 @@ fn problem(node: &NodeId, sighting: &Sighting, state: EnvoyState) -> Option<Prob
 fn envoy(
     scope: &Scope,
     node: NodeId,
-    sighting: &Sighting,
+    known: &KnownEnvoy,
     gateways: &[ObjectKey],
     state: EnvoyState,
     owner: Option<Arc<str>>,
@@ -131,7 +134,7 @@ fn envoy(
     let mut envoy = Envoy {
         name: node.pod,
         fleet: node.fleet,
-        node: sighting.pod.map(|pod| pod.node.to_string()).filter(|node| !node.is_empty()),
+        node: known.pod.map(|pod| pod.node.to_string()).filter(|node| !node.is_empty()),
         state,
         owner,
         server: None,
@@ -140,7 +143,7 @@ fn envoy(
         rejections: Vec::new(),
         last_rejection: None,
     };
-    if let Some((server, account, stream)) = sighting.stream {
+    if let Some((server, account, stream)) = known.stream {
         let served = account.fleets.get(&envoy.fleet).map_or(&[][..], Vec::as_slice);
         let is_behind =
             |key: &&ObjectKey| served.binary_search(key).is_err() || stream.behind.binary_search(key).is_ok();

@@ -21,7 +21,7 @@ use crate::{
     base::key::{ObjectKey, is_object_name},
     controller::inspect::wire::{self, Account, Config, Quarantined},
     k8s::client::{describe, has_code},
-    replica::lease::{LEADER_LEASE, Member, Sighting, Standing},
+    replica::lease::{LEADER_LEASE, LeaseVersion, Member, Standing},
 };
 
 /// The least that the API server grants.
@@ -83,10 +83,10 @@ impl Replicas {
         let leases = leases.list(&Default::default()).await;
         let leases = leases.map_err(|error| self.unanswered(&error, "list leases"))?.items;
         let leader = leases.iter().find(|lease| lease.name_any() == LEADER_LEASE);
-        let leader = leader.and_then(|lease| Sighting::of(lease).holder);
+        let leader = leader.and_then(|lease| LeaseVersion::of(lease).holder);
         let listed = |lease: &Lease| {
             let (identity, renewed) =
-                (Sighting::of(lease).holder?, lease.spec.as_ref()?.renew_time.as_ref()?.0);
+                (LeaseVersion::of(lease).holder?, lease.spec.as_ref()?.renew_time.as_ref()?.0);
             let member = Member::of(lease).filter(|member| is_object_name(&member.pod))?;
             let lapsed = Timestamp::now().duration_since(renewed) > LAPSED;
             let plain_port = Member::plain_inspection_port(lease);

@@ -5,12 +5,12 @@
 //!            (ports)  (xds)                    (Envoy)
 //! ```
 
-mod book;
+mod assignments;
 mod process;
 mod server;
 mod site;
 
-pub use book::Book;
+pub use assignments::PortAssignments;
 pub use process::{Envoy, tether};
 pub use server::Server;
 pub use site::{Listening, Site};

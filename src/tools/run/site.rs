@@ -1,4 +1,4 @@
-//! Loaded manifests and a [`Book`] in; each Gateway's Envoy resources on its ports out.
+//! Loaded manifests and a [`PortAssignments`] in; each Gateway's Envoy resources on its ports out.
 
 use std::{
     collections::BTreeMap,
@@ -6,7 +6,7 @@ use std::{
     net::{IpAddr, SocketAddr},
 };
 
-use super::Book;
+use super::PortAssignments;
 use crate::{
     base::key::{ListenerPort, ObjectKey, Transport},
     ports::Memo,
@@ -39,18 +39,18 @@ impl fmt::Display for Listening {
 }
 
 impl Site {
-    /// Also returns what the book has to remember. The arguments after it are those of [`Book::assign`].
+    /// Also returns what the book has to remember. The arguments after it are those of [`PortAssignments::assign`].
     pub fn place(
         loaded: &mut Loaded,
         host: IpAddr,
-        book: &mut Book,
+        assignments: &mut PortAssignments,
         now: u64,
         is_free: impl Fn(Transport, u16) -> bool,
     ) -> (Self, Vec<Memo>) {
         let wanted: Vec<_> = loaded.gateways().map(|(key, it)| (key.clone(), it.declared.clone())).collect();
-        let memos = book.assign(&wanted, now, is_free);
+        let memos = assignments.assign(&wanted, now, is_free);
         for (gateway, declared) in &wanted {
-            loaded.cluster.place(gateway, book.ports(gateway, declared));
+            loaded.cluster.place(gateway, assignments.ports(gateway, declared));
         }
         loaded.cluster.settle();
 
@@ -58,7 +58,7 @@ impl Site {
         for (gateway, resolved) in loaded.gateways() {
             let Some(config) = loaded.cluster.configs.get(gateway) else { continue };
             site.configs.insert(gateway.clone(), config.clone());
-            let served = book.ports(gateway, &resolved.declared).into_iter();
+            let served = assignments.ports(gateway, &resolved.declared).into_iter();
             site.listening.extend(served.filter(|(port, _)| resolved.served.contains(port)).map(
                 |(port, to)| Listening {
                     gateway: gateway.clone(),

@@ -13,7 +13,7 @@ use std::{collections::BTreeMap, net::IpAddr};
 
 use ahash::{HashMap, HashSet};
 pub use dependents::Dependents;
-pub use reach::{LEFT_OUT, Referrer, Refusal};
+pub use reach::{AddressDenial, LEFT_OUT, Referrer};
 pub use reader::Reader;
 
 use crate::{

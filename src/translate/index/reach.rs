@@ -24,7 +24,7 @@ pub const LEFT_OUT: &str = "is left out";
 
 /// Why an address is refused. It does not say whose the address is, which is not the tenant's to know.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Refusal {
+pub enum AddressDenial {
     Pod,
     Service,
     Berth,
@@ -32,7 +32,7 @@ pub enum Refusal {
     Forwarded,
 }
 
-impl fmt::Display for Refusal {
+impl fmt::Display for AddressDenial {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Pod => "is a pod of another namespace, and no ReferenceGrant there allows it",
@@ -62,16 +62,16 @@ pub(super) struct Addresses {
 
 impl Index {
     /// `port` is `None` for one who may use every port.
-    pub fn refusal(&self, referrer: Referrer, address: IpAddr, port: Option<u16>) -> Option<Refusal> {
+    pub fn refusal(&self, referrer: Referrer, address: IpAddr, port: Option<u16>) -> Option<AddressDenial> {
         let Addresses { owners, listings, foreign } = &self.addresses;
         if let Some(service) = owners.service(address) {
             let ObjectKey { namespace, name } = &service.key;
             let is_allowed = **namespace == *referrer.namespace
                 || self.granted(referrer, namespace).any(|to| covers(to, Kind::Service, |it| it == &**name));
             return match is_allowed {
-                _ if service.is_berths => Some(Refusal::Berth),
-                false => Some(Refusal::Service),
-                true => foreign.contains_key(&service.key).then_some(Refusal::Forwarded),
+                _ if service.is_berths => Some(AddressDenial::Berth),
+                false => Some(AddressDenial::Service),
+                true => foreign.contains_key(&service.key).then_some(AddressDenial::Forwarded),
             };
         }
         // Of two pods with one address, one that is terminating has given it up.
@@ -90,11 +90,11 @@ impl Index {
             let opens =
                 |to| covers(to, Kind::Pod, |it| name_digest(Kind::Pod, it) == name) || is_endpoint_of(to);
             if pod.is_berths {
-                refusal = Some(Refusal::Berth);
+                refusal = Some(AddressDenial::Berth);
             } else if **namespace == *referrer.namespace || self.granted(referrer, namespace).any(opens) {
                 return None;
             } else {
-                refusal = refusal.or(Some(Refusal::Pod));
+                refusal = refusal.or(Some(AddressDenial::Pod));
             }
         }
         refusal
@@ -112,7 +112,7 @@ impl Index {
         service: &'a ObjectKey,
         port_name: &'a str,
         kinds: &'a [Kind],
-    ) -> impl Iterator<Item = (IpAddr, Refusal)> {
+    ) -> impl Iterator<Item = (IpAddr, AddressDenial)> {
         let referrer = Referrer { namespace: &service.namespace, kinds };
         self.foreign_endpoints(service).into_iter().flatten().filter_map(move |address| {
             let ports = self.addresses.listings.by(*address, service).flat_map(|listing| &listing.ports);

@@ -4,7 +4,7 @@ use std::{cell::RefCell, collections::BTreeSet, net::IpAddr};
 
 use ipnet::IpNet;
 
-use super::{Index, Lookup, Referrer, Refusal};
+use super::{AddressDenial, Index, Lookup, Referrer};
 use crate::{
     api::{Kind, Object, ObjectRef, Typed, View, policy},
     base::key::ObjectKey,
@@ -83,7 +83,7 @@ impl<'a> Reader<'a> {
     }
 
     /// See [`Index::refusal`].
-    pub fn refusal(&self, referrer: Referrer, address: IpAddr, port: Option<u16>) -> Option<Refusal> {
+    pub fn refusal(&self, referrer: Referrer, address: IpAddr, port: Option<u16>) -> Option<AddressDenial> {
         self.lookups.borrow_mut().push(Lookup::Address(address));
         self.index.refusal(referrer, address, port)
     }
@@ -95,7 +95,7 @@ impl<'a> Reader<'a> {
         port_name: &str,
         kinds: &[Kind],
         count: usize,
-    ) -> Vec<(IpAddr, Refusal)> {
+    ) -> Vec<(IpAddr, AddressDenial)> {
         self.object(Kind::Service, service);
         self.index.refused_endpoints(service, port_name, kinds).take(count).collect()
     }

@@ -8,12 +8,12 @@ use std::{
 
 use super::{
     Attachment, PolicyVerdict, ResolvedRoute, RouteVerdict,
+    attachment_cache::{AttachmentCache, CachedAttachment},
     budget::{Bids, Budgets},
     listener::Listener,
     members::Member,
     placeholder::{Placeholders, Plan},
     policy::Engine,
-    seating::{Seat, Seating},
 };
 use crate::{
     api::{Meta, Object, ObjectRef, reference::ParentRef, route},
@@ -38,7 +38,7 @@ pub struct Attached {
     pub waiting: bool,
     pub memoized: BTreeSet<ObjectRef>,
     pub revisited: Option<BTreeSet<ObjectRef>>,
-    pub seating: Seating,
+    pub attachment_cache: AttachmentCache,
 }
 
 /// The older first, and then by `NAMESPACE/NAME` as text.
@@ -60,7 +60,7 @@ pub fn attach(
     members: &mut [Member],
     budgets: &Budgets,
     bids: &mut Bids,
-    last: Option<Seating>,
+    last: Option<AttachmentCache>,
 ) -> Attached {
     let (reader, settings) = (engine.reader, engine.settings);
     let inherited = engine.inherited(members);
@@ -70,12 +70,12 @@ pub fn attach(
         listener.verdict.unresolved.extend(each.foreign_guard());
     }
 
-    let (mut seating, revisited) = match last {
+    let (mut attachment_cache, revisited) = match last {
         Some(mut last) => {
             let unsettled = last.vacate();
             (last, Some(unsettled))
         }
-        None => (Seating::default(), None),
+        None => (AttachmentCache::default(), None),
     };
     let mut objects: Vec<&Object> = Vec::new();
     for (member, kind) in members.iter().flat_map(|member| route::KINDS.map(|kind| (member, kind))) {
@@ -109,31 +109,33 @@ pub fn attach(
         let listener = |at: &Place| &members[at.member].listeners[at.listener];
         let on = |at: &Place| (model(&route, listener(at)), &inherited[at.member][at.listener]);
         engine.consulted = false;
-        let dressed = engine.dress(object, &route, places.iter().map(on));
-        let plan = match dressed.is_empty() && unattached.is_empty() && route.invalid.is_empty() {
+        let with_policies = engine.apply_policies(object, &route, places.iter().map(on));
+        let plan = match with_policies.is_empty() && unattached.is_empty() && route.invalid.is_empty() {
             true => Plan::default(),
             false => Plan::new(&mut engine, (members, &inherited), (object, &route), &places, &unattached),
         };
-        let size = |at: usize| dressed.get(at).map_or(&route.size, |each| &*each.size);
+        let size = |at: usize| with_policies.get(at).map_or(&route.size, |each| &*each.size);
         let sizes = places.iter().enumerate().map(|(at, place)| (place, size(at))).chain(plan.sizes(false));
         let sizes: Vec<_> = sizes.map(|(place, size)| (listener(place), size)).collect();
-        let stand_in: Vec<_> = plan.sizes(true).map(|(place, size)| (listener(place), size)).collect();
-        let stand_in = (!stand_in.is_empty()).then(|| stand_in.iter().copied());
+        let placeholder_cost: Vec<_> =
+            plan.sizes(true).map(|(place, size)| (listener(place), size)).collect();
+        let placeholder_cost = (!placeholder_cost.is_empty()).then(|| placeholder_cost.iter().copied());
         let (reservation, refusal) = match sizes.is_empty() {
             true => (None, None),
             false => (
-                bids.route(object, &route.model.hostnames, sizes.iter().copied(), stand_in),
+                bids.route(object, &route.model.hostnames, sizes.iter().copied(), placeholder_cost),
                 budgets.refusal(bids, &route.reference),
             ),
         };
         engine.settle(|_| refusal.is_none());
         let outcome = placeholders.carry_out(&plan, refusal);
         if engine.consulted || route.waiting || !route.policies.is_empty() || outcome.is_some() {
-            seating.unsettled.insert(route.reference.clone());
+            attachment_cache.unsettled.insert(route.reference.clone());
         }
-        let mut closed = dressed.iter().find_map(|each| each.closed.clone()).filter(|_| refusal.is_none());
+        let mut closed =
+            with_policies.iter().find_map(|each| each.closed.clone()).filter(|_| refusal.is_none());
         if let Some(outcome) = outcome {
-            seating.seat(Seat::new(object, false, outcome.seats));
+            attachment_cache.cached(CachedAttachment::new(object, false, outcome.attachments));
             closed = closed.or(Some(outcome.closed));
         }
         if let Some(refusal) = refusal {
@@ -147,18 +149,24 @@ pub fn attach(
             route.policies.iter().for_each(|(policy, verdict)| verdict.merge_into(policy, &mut policies));
         }
         let models = places.iter().enumerate().map(|(position, place)| {
-            (*place, dressed.get(position).map_or(model(&route, listener(place)), |each| &each.route).clone())
+            (
+                *place,
+                with_policies
+                    .get(position)
+                    .map_or(model(&route, listener(place)), |each| &each.route)
+                    .clone(),
+            )
         });
-        seating.seat(Seat::new(object, route.usable, models.collect()));
+        attachment_cache.cached(CachedAttachment::new(object, route.usable, models.collect()));
         let closed = closed.map(Box::new);
         routes.insert(route.reference.clone(), RouteVerdict { route, parents, reservation, closed });
     }
-    seating.fill(members);
-    seating.is_entangled = placeholders.closes_others();
+    attachment_cache.fill(members);
+    attachment_cache.is_entangled = placeholders.closes_others();
     placeholders.finish(members, &mut routes);
     let memoized = std::mem::take(&mut engine.memoized);
     waiting |= engine.finish(&mut policies);
-    Attached { routes, policies, waiting, memoized, revisited, seating }
+    Attached { routes, policies, waiting, memoized, revisited, attachment_cache }
 }
 
 /// Without policies.

@@ -53,7 +53,7 @@ pub fn gateway(
     budgets: &mut Budgets,
 ) -> Option<Resolved> {
     let Request { settings, gateway: key, .. } = request;
-    let seating = memo.seatings.remove(key);
+    let attachment_cache = memo.attachment_caches.remove(key);
     let (gateway, class) = ours(reader, request)?;
     let outcome = class.map(|class| parameters::of_gateway(reader, &settings.namespace, class, gateway));
     let mut parameters = outcome.unwrap_or_default();
@@ -78,8 +78,8 @@ pub fn gateway(
     let client_certificate = client_certificate(reader, gateway);
     let presented = client_certificate.clone().ok().flatten();
     let mut bids = budgets.open(key, &in_force, parameters.in_force.is_some(), presented.as_ref());
-    let mut attached = attachment::attach(engine, &mut members, budgets, &mut bids, seating);
-    if attached.seating.is_entangled && attached.revisited.is_some() {
+    let mut attached = attachment::attach(engine, &mut members, budgets, &mut bids, attachment_cache);
+    if attached.attachment_cache.is_entangled && attached.revisited.is_some() {
         return self::gateway(reader, request, memo, budgets);
     }
     bids.listeners(&mut members, reader.unnoted(), budgets);
@@ -96,8 +96,8 @@ pub fn gateway(
         // No bid depends on a refusal, so the second pass overturns nothing.
         if !overturned.is_empty() {
             if let Some(revisited) = attached.revisited {
-                attached.seating.unsettled.extend(revisited.into_iter().chain(overturned));
-                memo.seatings.insert((*key).clone(), attached.seating);
+                attached.attachment_cache.unsettled.extend(revisited.into_iter().chain(overturned));
+                memo.attachment_caches.insert((*key).clone(), attached.attachment_cache);
             }
             return self::gateway(reader, request, memo, budgets);
         }
@@ -145,8 +145,8 @@ pub fn gateway(
         memoized: attached.memoized,
         revisited: attached.revisited,
     };
-    if !waiting && attached.seating.is_worth_keeping() {
-        memo.seatings.insert((*key).clone(), attached.seating);
+    if !waiting && attached.attachment_cache.is_worth_keeping() {
+        memo.attachment_caches.insert((*key).clone(), attached.attachment_cache);
     }
     Some(resolved)
 }

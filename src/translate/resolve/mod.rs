@@ -7,6 +7,7 @@
 //! one of its lookups changes. `gateway` does only the joins: listeners, attachment and limits.
 
 mod attachment;
+mod attachment_cache;
 mod backend;
 mod backend_tls;
 mod budget;
@@ -29,7 +30,6 @@ mod regex;
 mod retry;
 mod route;
 mod rule;
-mod seating;
 mod security;
 mod source_address;
 mod traffic;

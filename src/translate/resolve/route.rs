@@ -6,14 +6,13 @@ use ahash::HashMap;
 
 use super::{
     PolicyVerdict, Settings,
+    attachment_cache::AttachmentCache,
     backend::Backends,
     budget::Size,
     fault::{At, Fault, each},
     placeholder,
-    policy::{self, Wardrobe},
-    rule,
-    seating::Seating,
-    values,
+    policy::{self, RouteVariants},
+    rule, values,
 };
 use crate::{
     api::{
@@ -58,10 +57,10 @@ pub struct ResolvedRoute {
 pub struct RouteMemo {
     held: HashMap<ObjectRef, Arc<ResolvedRoute>>,
     fresh: Vec<(ObjectRef, Vec<Lookup>)>,
-    wardrobes: HashMap<ObjectRef, Wardrobe>,
+    route_variants: HashMap<ObjectRef, RouteVariants>,
     pub(super) policies: policy::Memo,
     /// By Gateway.
-    pub(super) seatings: HashMap<ObjectKey, Seating>,
+    pub(super) attachment_caches: HashMap<ObjectKey, AttachmentCache>,
     /// Those that were last in force for a Gateway. The next one's are nearly always the same.
     pub(super) parameters: Option<Arc<Parameters>>,
 }
@@ -70,17 +69,17 @@ impl RouteMemo {
     /// Must be called when the answer to one of the object's lookups changes.
     pub fn forget(&mut self, object: &ObjectRef) {
         self.held.remove(object);
-        self.wardrobes.remove(object);
+        self.route_variants.remove(object);
         self.policies.forget(object);
     }
 
     /// Must be called when a Gateway has to be resolved again, with the object that is the cause.
     pub(crate) fn disturb(&mut self, gateway: &ObjectKey, cause: &ObjectRef) {
-        match self.seatings.get_mut(gateway) {
-            Some(seating) if route::KINDS.contains(&cause.kind) => {
-                seating.unsettled.insert(cause.clone());
+        match self.attachment_caches.get_mut(gateway) {
+            Some(attachment_cache) if route::KINDS.contains(&cause.kind) => {
+                attachment_cache.unsettled.insert(cause.clone());
             }
-            _ => drop(self.seatings.remove(gateway)),
+            _ => drop(self.attachment_caches.remove(gateway)),
         }
     }
 
@@ -90,8 +89,8 @@ impl RouteMemo {
         std::mem::take(&mut self.fresh)
     }
 
-    pub(super) fn wardrobe(&mut self, route: &ObjectRef) -> &mut Wardrobe {
-        self.wardrobes.entry(route.clone()).or_default()
+    pub(super) fn variants(&mut self, route: &ObjectRef) -> &mut RouteVariants {
+        self.route_variants.entry(route.clone()).or_default()
     }
 
     pub(super) fn get(

@@ -13,7 +13,7 @@ use std::collections::BTreeMap;
 
 pub(crate) use class::class;
 pub(crate) use gateway::{gateway, listener_set, unresolved_gateway};
-pub(crate) use parents::{Standing, accepted as route_accepted, policy, route};
+pub(crate) use parents::{Resolution, accepted as route_accepted, policy, route};
 use serde_json::{Value, json};
 
 use crate::{

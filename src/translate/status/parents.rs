@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// What is known of an object under one parent or ancestor.
-pub enum Standing<T> {
+pub enum Resolution<T> {
     Known(T),
     /// Its Gateway has not been resolved as it is now, so its entry stays as it is.
     Unknown,
@@ -26,7 +26,7 @@ struct List {
 const PARENTS: List = List { field: "parents", reference: "parentRef", most: 32 };
 const ANCESTORS: List = List { field: "ancestors", reference: "ancestorRef", most: 16 };
 
-pub fn route(subject: &Subject, parents: Vec<(ParentRef, Standing<(&RouteVerdict, Attachment)>)>) -> Value {
+pub fn route(subject: &Subject, parents: Vec<(ParentRef, Resolution<(&RouteVerdict, Attachment)>)>) -> Value {
     merge(subject, &PARENTS, parents, |conditions, (verdict, attachment)| {
         let route = &verdict.route;
         let mut accepted = accepted(route, *attachment);
@@ -43,7 +43,7 @@ pub fn route(subject: &Subject, parents: Vec<(ParentRef, Standing<(&RouteVerdict
     })
 }
 
-pub fn policy(subject: &Subject, ancestors: Vec<(ParentRef, Standing<&PolicyVerdict>)>) -> Value {
+pub fn policy(subject: &Subject, ancestors: Vec<(ParentRef, Resolution<&PolicyVerdict>)>) -> Value {
     merge(subject, &ANCESTORS, ancestors, |conditions, verdict| {
         conditions.set(&match &verdict.refusal {
             Some(fault) if verdict.applies => {
@@ -100,7 +100,7 @@ pub fn accepted(route: &ResolvedRoute, attachment: Attachment) -> Condition {
 fn merge<T>(
     subject: &Subject,
     list: &List,
-    mut wanted: Vec<(ParentRef, Standing<T>)>,
+    mut wanted: Vec<(ParentRef, Resolution<T>)>,
     write: impl Fn(&mut Conditions, &T),
 ) -> Value {
     let entry = |reference: &ParentRef, held: &Value, known: &T| {
@@ -119,12 +119,12 @@ fn merge<T>(
             continue;
         };
         entries.push(match wanted.remove(position) {
-            (reference, Standing::Known(known)) => entry(&reference, &held["conditions"], &known),
-            (_, Standing::Unknown) => held.clone(),
+            (reference, Resolution::Known(known)) => entry(&reference, &held["conditions"], &known),
+            (_, Resolution::Unknown) => held.clone(),
         });
     }
-    for (reference, standing) in wanted {
-        if let Standing::Known(known) = standing
+    for (reference, resolution) in wanted {
+        if let Resolution::Known(known) = resolution
             && entries.len() < list.most
         {
             entries.push(entry(&reference, &Value::Null, &known));

@@ -17,7 +17,7 @@ use crate::{
     translate::{
         index::Lookup,
         parameters, resolve,
-        status::{self, Delivery, Standing, Subject},
+        status::{self, Delivery, Resolution, Subject},
     },
 };
 
@@ -130,7 +130,7 @@ impl Translator {
     fn listener_set_status(&self, subject: &Subject) -> Option<Value> {
         let meta = &subject.object.meta;
         let gateway = subject.object.view::<ListenerSet>()?.gateway(meta)?;
-        let Standing::Known(resolved) = self.standing(&gateway)? else { return None };
+        let Resolution::Known(resolved) = self.resolution(&gateway)? else { return None };
         let verdict =
             resolved.set_verdicts.get(&meta.key).filter(|verdict| verdict.generation == meta.generation)?;
         let (delivery, current) = self.delivery(&gateway);
@@ -138,41 +138,43 @@ impl Translator {
     }
 
     /// `None` for a Gateway that is known to be gone, or another controller's.
-    fn standing(&self, gateway: &ObjectKey) -> Option<Standing<&Resolved>> {
+    fn resolution(&self, gateway: &ObjectKey) -> Option<Resolution<&Resolved>> {
         match self.resolved.get(gateway) {
-            Some(resolved) if resolved.waiting => Some(Standing::Unknown),
-            Some(resolved) => Some(Standing::Known(&**resolved)),
+            Some(resolved) if resolved.waiting => Some(Resolution::Unknown),
+            Some(resolved) => Some(Resolution::Known(&**resolved)),
             None => {
                 let object = self.index.object(Kind::Gateway, gateway)?;
                 let unknown =
                     matches!(object.body, Body::Undecodable(_)) || self.unresolved.contains(gateway);
-                unknown.then_some(Standing::Unknown)
+                unknown.then_some(Resolution::Unknown)
             }
         }
     }
 
     fn route_status(&self, subject: &Subject, route: &Route) -> Value {
         let (meta, reference) = (&subject.object.meta, subject.object.reference());
-        let standing = |position: usize, parent: &ParentRef| {
+        let resolution = |position: usize, parent: &ParentRef| {
             let target = parent.target(&meta.key.namespace)?;
             let gateway = match target.kind {
                 Kind::Gateway => target.key,
                 _ => self.index.get::<ListenerSet>(&target.key).and_then(|set| set.gateway(set.meta))?,
             };
-            let Standing::Known(resolved) = self.standing(&gateway)? else { return Some(Standing::Unknown) };
+            let Resolution::Known(resolved) = self.resolution(&gateway)? else {
+                return Some(Resolution::Unknown);
+            };
             let verdict = (resolved.routes.get(&reference)).filter(|verdict| {
                 verdict.route.uid == meta.uid && verdict.route.generation == meta.generation
             });
             let known = verdict.and_then(|verdict| {
                 let (_, attachment) = verdict.parents.iter().find(|(at, _)| *at == position)?;
-                Some(Standing::Known((verdict, *attachment)))
+                Some(Resolution::Known((verdict, *attachment)))
             });
-            known.or(Some(Standing::Unknown))
+            known.or(Some(Resolution::Unknown))
         };
         let parents = route.parent_refs.iter().enumerate();
         let distinct = parents.filter(|(position, parent)| !route.parent_refs[..*position].contains(parent));
         let parents =
-            distinct.filter_map(|(position, parent)| Some((parent.clone(), standing(position, parent)?)));
+            distinct.filter_map(|(position, parent)| Some((parent.clone(), resolution(position, parent)?)));
         status::route(subject, parents.collect())
     }
 
@@ -197,21 +199,23 @@ impl Translator {
         gateways.retain(|gateway| {
             !missing.iter().any(|(target, _)| target.kind == Kind::Gateway && target.key == *gateway)
         });
-        let standing = |gateway: &ObjectKey| {
-            let Standing::Known(resolved) = self.standing(gateway)? else { return Some(Standing::Unknown) };
+        let resolution = |gateway: &ObjectKey| {
+            let Resolution::Known(resolved) = self.resolution(gateway)? else {
+                return Some(Resolution::Unknown);
+            };
             let verdict = resolved.policies.get(&reference)?;
             Some(if verdict.generation == meta.generation {
-                Standing::Known(verdict)
+                Resolution::Known(verdict)
             } else {
-                Standing::Unknown
+                Resolution::Unknown
             })
         };
         let ancestors = gateways
             .iter()
-            .filter_map(|gateway| Some((ParentRef::to(Kind::Gateway, gateway), standing(gateway)?)));
+            .filter_map(|gateway| Some((ParentRef::to(Kind::Gateway, gateway), resolution(gateway)?)));
         let missing = missing
             .iter()
-            .map(|(target, verdict)| (ParentRef::to(target.kind, &target.key), Standing::Known(verdict)));
+            .map(|(target, verdict)| (ParentRef::to(target.kind, &target.key), Resolution::Known(verdict)));
         status::policy(subject, missing.chain(ancestors).collect())
     }
 }

@@ -3,7 +3,7 @@
 use berth_testbed::{Value, ensure, json};
 
 use super::{
-    site::{Harbour, Protocol::*, Site},
+    site::{Fixture, Protocol::*, Site},
     wire::{ECHOED, GET},
 };
 
@@ -11,17 +11,17 @@ const PAGE: &str = "client-address.md";
 const PROXY: &str = "PROXY TCP4 192.0.2.7 192.0.2.1 5000 80\r\n";
 const CHAIN: &str = "192.0.2.1,192.0.2.2,198.51.100.3";
 
-pub async fn cases(harbour: &Harbour<'_>) {
-    tokio::join!(proxy_protocol(harbour), detection(harbour));
+pub async fn cases(fixture: &Fixture<'_>) {
+    tokio::join!(proxy_protocol(fixture), detection(fixture));
 }
 
-async fn proxy_protocol(harbour: &Harbour<'_>) {
+async fn proxy_protocol(fixture: &Fixture<'_>) {
     let proxied = async |site: &Site| {
         let answer = site.wire([PROXY, GET].concat()).await?.until(ECHOED).await?;
         ensure!(answer.contains(r#""x-envoy-external-address":"192.0.2.7""#), "{answer}");
         Ok(())
     };
-    let site = &harbour.example(PAGE, "proxy-protocol", Http).await;
+    let site = &fixture.example(PAGE, "proxy-protocol", Http).await;
     site.shows("the header's address", async || proxied(site).await).await;
     site.shows("a connection without it closed", async || {
         ensure!(site.wire(GET).await?.closed().await?.is_empty());
@@ -29,11 +29,11 @@ async fn proxy_protocol(harbour: &Harbour<'_>) {
     })
     .await;
 
-    let site = &harbour.site("optional-proxy", Http, json!({"proxyProtocol": {"optional": true}})).await;
+    let site = &fixture.site("optional-proxy", Http, json!({"proxyProtocol": {"optional": true}})).await;
     site.shows("the header's address", async || proxied(site).await).await;
     site.shows("no need of it", async || site.wire(GET).await?.answers(200).await).await;
 
-    let site = &harbour.site("tcp-proxy", Tcp, json!({"enableProxyProtocol": true})).await;
+    let site = &fixture.site("tcp-proxy", Tcp, json!({"enableProxyProtocol": true})).await;
     site.shows("the header taken off a TCP stream", async || {
         let echoed = site.wire([PROXY, "hello"].concat()).await?.until("hello").await?;
         ensure!(echoed == "first/web\nhello", "{echoed}");
@@ -42,8 +42,8 @@ async fn proxy_protocol(harbour: &Harbour<'_>) {
     .await;
 }
 
-async fn detection(harbour: &Harbour<'_>) {
-    let peer = &*harbour.bed.ip().to_string();
+async fn detection(fixture: &Fixture<'_>) {
+    let peer = &*fixture.bed.ip().to_string();
     let appended = &*format!("{CHAIN},{peer}");
     let sees = async |site: &Site, client: &str, forwarded: &str| {
         site.shows(&format!("client {client} and X-Forwarded-For {forwarded}"), async || {
@@ -61,9 +61,9 @@ async fn detection(harbour: &Harbour<'_>) {
         })
         .await;
     };
-    sees(&harbour.example(PAGE, "one-proxy", Http).await, "198.51.100.3", appended).await;
+    sees(&fixture.example(PAGE, "one-proxy", Http).await, "198.51.100.3", appended).await;
 
-    let site = &harbour.site("detection", Http, Value::Null).await;
+    let site = &fixture.site("detection", Http, Value::Null).await;
     sees(site, peer, appended).await;
     let blocks = json!([format!("{peer}/32"), "198.51.100.1/24", "2001:db8::/32"]);
     let elsewhere = json!(["198.51.100.0/24"]);

@@ -6,16 +6,16 @@ use berth_testbed::{Backend, Value, ensure, json};
 use futures::future::join_all;
 
 use super::{
-    site::{Harbour, Protocol::*, Site},
+    site::{Fixture, Protocol::*, Site},
     tls::client_hello,
     wire::{ECHOED, GET},
 };
 
-pub async fn cases(harbour: &Harbour<'_>) {
-    tokio::join!(timeouts(harbour), limits(harbour), ages(harbour), buffer(harbour));
+pub async fn cases(fixture: &Fixture<'_>) {
+    tokio::join!(timeouts(fixture), limits(fixture), ages(fixture), buffer(fixture));
 }
 
-async fn timeouts(harbour: &Harbour<'_>) {
+async fn timeouts(fixture: &Fixture<'_>) {
     let unfinished = b"POST / HTTP/1.1\r\nhost: example.com\r\ncontent-length: 9\r\n\r\n";
     let age = |field: &str| json!({"connection": {"connectionLimit": {field: "1s"}}});
     let timeout = |part: &str, field: &str| json!({"timeout": {part: {field: "1s"}}});
@@ -29,10 +29,10 @@ async fn timeouts(harbour: &Harbour<'_>) {
         (Tcp, timeout("tcp", "idleTimeout"), b"hello", "hello"),
         (Tcp, age("maxConnectionDuration"), b"hello", "hello"),
         (Https, timeout("tcp", "connectionInspectionTimeout"), b"", ""),
-        (Https, timeout("tcp", "tlsHandshakeTimeout"), &client_hello(harbour), "\x16\x03\x03"),
+        (Https, timeout("tcp", "tlsHandshakeTimeout"), &client_hello(fixture), "\x16\x03\x03"),
     ];
     join_all(cases.iter().enumerate().map(async |(at, (protocol, settings, sent, told))| {
-        let site = harbour.site(&format!("timeout-{at}"), *protocol, settings.clone()).await;
+        let site = fixture.site(&format!("timeout-{at}"), *protocol, settings.clone()).await;
         site.shows(&settings.to_string(), async || {
             let start = Instant::now();
             let answer = site.wire(sent).await?.closed().await?;
@@ -44,8 +44,8 @@ async fn timeouts(harbour: &Harbour<'_>) {
     .await;
 }
 
-async fn limits(harbour: &Harbour<'_>) {
-    let site = harbour.example("client-connections.md", "limits", Http).await;
+async fn limits(fixture: &Fixture<'_>) {
+    let site = fixture.example("client-connections.md", "limits", Http).await;
     site.shows("a connection drained by its third request", async || {
         let mut wire = site.wire("").await?;
         for last in [false, false, true] {
@@ -58,7 +58,7 @@ async fn limits(harbour: &Harbour<'_>) {
     .await;
 
     let settings = json!({"connection": {"connectionLimit": {"value": 1, "closeDelay": "1s"}}});
-    let site = harbour.site("one-connection", Http, settings).await;
+    let site = fixture.site("one-connection", Http, settings).await;
     site.shows("a second connection held and then closed", async || {
         let mut first = site.wire(GET).await?;
         first.answers(200).await?;
@@ -70,14 +70,14 @@ async fn limits(harbour: &Harbour<'_>) {
     .await;
 }
 
-async fn ages(harbour: &Harbour<'_>) {
+async fn ages(fixture: &Fixture<'_>) {
     let settings = |abrupt| {
         let connection = json!({"connectionLimit": {"maxConnectionDuration": "1s"}});
         json!({"connection": connection, "http1": {"disableSafeMaxConnectionDuration": abrupt}})
     };
     let (safe, abrupt) = tokio::join!(
-        harbour.site("safe-age", Http, settings(false)),
-        harbour.site("abrupt-age", Http, settings(true))
+        fixture.site("safe-age", Http, settings(false)),
+        fixture.site("abrupt-age", Http, settings(true))
     );
     safe.shows("an old connection kept, past an abrupt one's end, until it is told", async || {
         let mut kept = safe.wire(GET).await?;
@@ -91,9 +91,9 @@ async fn ages(harbour: &Harbour<'_>) {
     .await;
 }
 
-async fn buffer(harbour: &Harbour<'_>) {
-    let (bed, key) = (harbour.bed, "buffer/web");
-    let site = harbour.site("buffer", Http, json!({"connection": {"bufferLimit": "1Mi"}})).await;
+async fn buffer(fixture: &Fixture<'_>) {
+    let (bed, key) = (fixture.bed, "buffer/web");
+    let site = fixture.site("buffer", Http, json!({"connection": {"bufferLimit": "1Mi"}})).await;
     let backend = bed.start_backend(key).await;
     bed.apply(Backend::endpoint_slice(key, &[&backend])).await;
     let rule =
@@ -115,10 +115,10 @@ async fn buffer(harbour: &Harbour<'_>) {
 }
 
 /// Cuts the Envoy off for a while, so nothing else may run beside it.
-pub async fn keepalive(harbour: &Harbour<'_>) {
+pub async fn keepalive(fixture: &Fixture<'_>) {
     let (plain, probed) = tokio::join!(
-        harbour.site("unprobed", Http, Value::Null),
-        harbour.site("probed", Http, json!({"healthCheck": {"path": "/old"}}))
+        fixture.site("unprobed", Http, Value::Null),
+        fixture.site("probed", Http, json!({"healthCheck": {"path": "/old"}}))
     );
     // A listener that is already bound takes the change.
     let keepalive = json!({"idleTime": "1s", "interval": "1s", "probes": 1});
@@ -134,16 +134,16 @@ pub async fn keepalive(harbour: &Harbour<'_>) {
     };
     let (mut kept, mut lost) = (connect(&plain).await, connect(&probed).await);
     // Until its last bytes are acknowledged a connection is retransmitted on, and not probed.
-    harbour.bed.heartbeats(1).await;
-    harbour.envoy.host().unplug();
+    fixture.bed.heartbeats(1).await;
+    fixture.envoy.host().unplug();
     probed
         .shows("the connection given up", async || {
-            let open = harbour.envoy.stat("http.probed/web/tcp/80.downstream_cx_active").await;
+            let open = fixture.envoy.stat("http.probed/web/tcp/80.downstream_cx_active").await;
             ensure!(open == 0, "{open} are open");
             Ok(())
         })
         .await;
-    harbour.envoy.host().plug();
+    fixture.envoy.host().plug();
     for wire in [&mut kept, &mut lost] {
         wire.send(GET).await.expect("the client has heard nothing");
     }

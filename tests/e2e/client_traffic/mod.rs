@@ -12,7 +12,7 @@ mod wire;
 
 use berth_testbed::{Bed, json};
 
-use self::site::Harbour;
+use self::site::Fixture;
 
 #[test]
 fn every_field_changes_what_a_client_or_a_backend_sees() {
@@ -20,17 +20,17 @@ fn every_field_changes_what_a_client_or_a_backend_sees() {
         bed.class("berth", json!({})).await;
         bed.start_replicas(1).await;
         rules::refusals(bed).await;
-        let harbour = &Harbour::new(bed).await;
+        let fixture = &Fixture::new(bed).await;
         tokio::join!(
-            address::cases(harbour),
-            connections::cases(harbour),
-            protocols::cases(harbour),
-            requests::cases(harbour),
-            tls::cases(harbour),
+            address::cases(fixture),
+            connections::cases(fixture),
+            protocols::cases(fixture),
+            requests::cases(fixture),
+            tls::cases(fixture),
         );
-        connections::keepalive(harbour).await;
-        requests::health_while_stopping(harbour).await;
-        harbour.assert_all_passed();
+        connections::keepalive(fixture).await;
+        requests::health_while_stopping(fixture).await;
+        fixture.assert_all_passed();
         assert_eq!(bed.leader().await.metric("berth_xds_rejections_total").await, 0);
     });
 }

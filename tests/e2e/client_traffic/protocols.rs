@@ -4,7 +4,7 @@ use berth_testbed::{Backend, Result, Value, ensure, json};
 use tokio::net::TcpListener;
 
 use super::{
-    site::{Harbour, Protocol::*, Site},
+    site::{Fixture, Protocol::*, Site},
     wire::{ECHOED, Wire},
 };
 
@@ -17,16 +17,16 @@ const SETTINGS: u8 = 4;
 const PING: u8 = 6;
 const WINDOW_UPDATE: u8 = 8;
 
-pub async fn cases(harbour: &Harbour<'_>) {
+pub async fn cases(fixture: &Fixture<'_>) {
     let (tuned, plain) = &tokio::join!(
-        harbour.example("client-protocols.md", "protocols", Http),
-        harbour.site("plain-protocols", Http, Value::Null),
+        fixture.example("client-protocols.md", "protocols", Http),
+        fixture.site("plain-protocols", Http, Value::Null),
     );
     announces(plain, [100, 64 << 10, 1 << 20]).await;
     announces(tuned, [250, 256 << 10, 4 << 20]).await;
     old_clients(plain).await;
-    relays(harbour, plain, false).await;
-    relays(harbour, tuned, true).await;
+    relays(fixture, plain, false).await;
+    relays(fixture, tuned, true).await;
 }
 
 /// The payload of the next frame of a type.
@@ -99,13 +99,13 @@ async fn old_clients(site: &Site<'_>) {
 }
 
 /// Points the site at a backend that reads and writes HTTP/1 itself.
-async fn relays(harbour: &Harbour<'_>, site: &Site<'_>, kept: bool) {
+async fn relays(fixture: &Fixture<'_>, site: &Site<'_>, kept: bool) {
     const REST: &str = "X-MiXed: 1\r\nconnection: close\r\ntransfer-encoding: chunked\r\n\r\n1\r\na\r\n0\r\nx-trailer: 1\r\n\r\n";
-    let listener = TcpListener::bind((harbour.bed.ip(), 0)).await.expect("a free port");
+    let listener = TcpListener::bind((fixture.bed.ip(), 0)).await.expect("a free port");
     let mut slice = Backend::endpoint_slice(&format!("{}/web", site.name), &[]);
-    slice["endpoints"] = json!([{"addresses": [harbour.bed.ip()]}]);
+    slice["endpoints"] = json!([{"addresses": [fixture.bed.ip()]}]);
     slice["ports"][0]["port"] = listener.local_addr().expect("it is bound").port().into();
-    harbour.bed.apply(slice).await;
+    fixture.bed.apply(slice).await;
 
     let backend = async {
         while let Ok((stream, _)) = listener.accept().await {

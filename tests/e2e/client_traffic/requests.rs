@@ -2,12 +2,12 @@
 
 use berth_testbed::{Request, Value, ensure, json};
 
-use super::site::{Harbour, Protocol::*, Site};
+use super::site::{Fixture, Protocol::*, Site};
 
 const PAGE: &str = "client-requests.md";
 
-pub async fn cases(harbour: &Harbour<'_>) {
-    tokio::join!(paths(harbour), headers(harbour), edits(harbour), request_ids(harbour));
+pub async fn cases(fixture: &Fixture<'_>) {
+    tokio::join!(paths(fixture), headers(fixture), edits(fixture), request_ids(fixture));
 }
 
 async fn answers(site: &Site<'_>, request: &Request, status: u16) {
@@ -19,7 +19,7 @@ async fn answers(site: &Site<'_>, request: &Request, status: u16) {
     .await;
 }
 
-async fn paths(harbour: &Harbour<'_>) {
+async fn paths(fixture: &Fixture<'_>) {
     let arrives = async |site: &Site, sent: &str, received: &str| {
         site.shows(&format!("{sent} arriving as {received}"), async || {
             let path = site.request().path(sent).send().await?.echo()?.path;
@@ -28,9 +28,9 @@ async fn paths(harbour: &Harbour<'_>) {
         })
         .await;
     };
-    arrives(&harbour.example(PAGE, "raw-paths", Http).await, "/a//b%2Fc", "/a//b%2Fc").await;
+    arrives(&fixture.example(PAGE, "raw-paths", Http).await, "/a//b%2Fc", "/a//b%2Fc").await;
 
-    let site = &harbour.site("paths", Http, Value::Null).await;
+    let site = &fixture.site("paths", Http, Value::Null).await;
     let escaped = &site.request().path("/a%2Fb");
     arrives(site, "/a//b", "/a/b").await;
     answers(site, escaped, 307).await;
@@ -40,8 +40,8 @@ async fn paths(harbour: &Harbour<'_>) {
     arrives(site, "/a%2Fb", "/a/b").await;
 }
 
-async fn headers(harbour: &Harbour<'_>) {
-    let site = &harbour.site("headers", Http, Value::Null).await;
+async fn headers(fixture: &Fixture<'_>) {
+    let site = &fixture.site("headers", Http, Value::Null).await;
     let underscore = &site.request().header("x_a", "1");
     let (dotted, large) =
         (&site.request().host("example.com."), &site.request().header("x-a", &"a".repeat(3000)));
@@ -70,8 +70,8 @@ async fn headers(harbour: &Harbour<'_>) {
     answers(site, underscore, 400).await;
 }
 
-async fn edits(harbour: &Harbour<'_>) {
-    let site = &harbour.example(PAGE, "edge-headers", Http).await;
+async fn edits(fixture: &Fixture<'_>) {
+    let site = &fixture.example(PAGE, "edge-headers", Http).await;
     site.shows("the example's edits, also of Envoy's own answer", async || {
         let echo = site.request().header("x-user", "root").send().await?.echo()?;
         let missing = site.request().host("other.org").send().await?;
@@ -90,10 +90,10 @@ async fn edits(harbour: &Harbour<'_>) {
         "addIfAbsent": [header("x-present", "new"), header("x-absent", "new")],
     });
     let settings = json!({"headers": {"earlyRequestHeaders": filter, "lateResponseHeaders": filter}});
-    let site = &harbour.site("edits", Http, settings).await;
+    let site = &fixture.site("edits", Http, settings).await;
     let rule = json!({"matches": [{"headers": [header("x-absent", "new")]}], "backendRefs": [{"name": "web", "port": 80}]});
-    harbour.bed.patch("HTTPRoute", "edits/web", json!({"spec": {"rules": [rule]}})).await;
-    harbour.bed.condition("HTTPRoute", "edits/web", "Accepted", "True").await;
+    fixture.bed.patch("HTTPRoute", "edits/web", json!({"spec": {"rules": [rule]}})).await;
+    fixture.bed.condition("HTTPRoute", "edits/web", "Accepted", "True").await;
     site.shows("each edit, both ways", async || {
         let expected = [
             ("x-set", "100% %REQ(host)%"),
@@ -118,8 +118,8 @@ async fn edits(harbour: &Harbour<'_>) {
     .await;
 }
 
-async fn request_ids(harbour: &Harbour<'_>) {
-    let site = &harbour.site("request-ids", Http, Value::Null).await;
+async fn request_ids(fixture: &Fixture<'_>) {
+    let site = &fixture.site("request-ids", Http, Value::Null).await;
     for (headers, expected) in [
         (json!({"requestID": "PreserveOrGenerate"}), ["kept", "made"]),
         (json!({"requestID": "Preserve"}), ["kept", "none"]),
@@ -145,11 +145,11 @@ async fn request_ids(harbour: &Harbour<'_>) {
 }
 
 /// Leaves the Envoy failing its health checks.
-pub async fn health_while_stopping(harbour: &Harbour<'_>) {
-    let site = &harbour.example("client-health-check.md", "health", Http).await;
+pub async fn health_while_stopping(fixture: &Fixture<'_>) {
+    let site = &fixture.example("client-health-check.md", "health", Http).await;
     let check = &site.request().host("balancer").path("/healthz");
     answers(site, check, 200).await;
     answers(site, &check.clone().path("/healthz/more"), 404).await;
-    harbour.envoy.try_admin("POST", "/healthcheck/fail").await.expect("the admin interface");
+    fixture.envoy.try_admin("POST", "/healthcheck/fail").await.expect("the admin interface");
     answers(site, check, 503).await;
 }

@@ -10,7 +10,7 @@ use super::wire::Wire;
 
 pub const HOST: &str = "example.com";
 
-pub struct Harbour<'a> {
+pub struct Fixture<'a> {
     pub bed: &'a Bed,
     pub envoy: Envoy,
     pub authority: Authority,
@@ -30,7 +30,7 @@ pub enum Protocol {
 pub struct Site<'a> {
     pub name: String,
     pub address: SocketAddr,
-    harbour: &'a Harbour<'a>,
+    fixture: &'a Fixture<'a>,
     protocol: Protocol,
 }
 
@@ -42,7 +42,7 @@ pub fn policy(namespace: &str, mut spec: Value) -> Value {
     })
 }
 
-impl<'a> Harbour<'a> {
+impl<'a> Fixture<'a> {
     pub async fn new(bed: &'a Bed) -> Self {
         let backend = bed.tenant("first/web", "berth").await;
         let authority = Authority::new("servers");
@@ -77,7 +77,7 @@ impl<'a> Harbour<'a> {
             self.bed.apply(object).await;
         }
         let address = self.envoy.address(self.bed.target_port(key, 80).await);
-        Site { name: name.into(), address, harbour: self, protocol }
+        Site { name: name.into(), address, fixture: self, protocol }
     }
 
     /// With the example of that name from a page of the manual.
@@ -96,7 +96,7 @@ impl Site<'_> {
     pub fn request(&self) -> Request {
         let request = Request::to(self.address);
         if self.protocol == Protocol::Https {
-            request.tls(HOST, &self.harbour.authority.pem())
+            request.tls(HOST, &self.fixture.authority.pem())
         } else {
             request
         }
@@ -111,14 +111,14 @@ impl Site<'_> {
 
     /// Replaces the policy's settings. A case that follows must fail under the old ones.
     pub async fn set(&self, settings: Value) {
-        self.harbour.bed.apply(policy(&self.name, settings)).await;
+        self.fixture.bed.apply(policy(&self.name, settings)).await;
     }
 
     /// Waits for `check` to pass. A failure is kept, so that one run reports them all.
     pub async fn shows(&self, what: &str, check: impl AsyncFnMut() -> Result<()>) {
         if let Err(error) = within(Duration::from_secs(60), &format!("{}: {what}", self.name), check).await {
             println!("{error:#}");
-            self.harbour.failures.borrow_mut().push(format!("{error:#}"));
+            self.fixture.failures.borrow_mut().push(format!("{error:#}"));
         }
     }
 }

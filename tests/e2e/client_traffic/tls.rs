@@ -17,18 +17,18 @@ use rustls::{
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
-use super::site::{HOST, Harbour, Protocol::*, Site};
+use super::site::{Fixture, HOST, Protocol::*, Site};
 
 const PAGE: &str = "client-tls.md";
 
-pub async fn cases(harbour: &Harbour<'_>) {
-    tokio::join!(handshakes(harbour), validation(harbour), forwarding(harbour));
+pub async fn cases(fixture: &Fixture<'_>) {
+    tokio::join!(handshakes(fixture), validation(fixture), forwarding(fixture));
 }
 
 #[expect(deprecated, reason = "ring lacks post-quantum key exchange, which no test needs")]
-fn config(harbour: &Harbour, versions: &[&'static SupportedProtocolVersion]) -> Arc<ClientConfig> {
+fn config(fixture: &Fixture, versions: &[&'static SupportedProtocolVersion]) -> Arc<ClientConfig> {
     let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(CertificateDer::from_pem_slice(harbour.authority.pem().as_bytes()));
+    roots.add_parsable_certificates(CertificateDer::from_pem_slice(fixture.authority.pem().as_bytes()));
     let mut config = ClientConfig::builder_with_protocol_versions(versions)
         .with_root_certificates(roots)
         .with_no_client_auth();
@@ -36,10 +36,10 @@ fn config(harbour: &Harbour, versions: &[&'static SupportedProtocolVersion]) -> 
     Arc::new(config)
 }
 
-pub fn client_hello(harbour: &Harbour) -> Vec<u8> {
+pub fn client_hello(fixture: &Fixture) -> Vec<u8> {
     let name = HOST.try_into().expect("a host name");
     let mut client =
-        ClientConnection::new(config(harbour, rustls::ALL_VERSIONS), name).expect("a valid client");
+        ClientConnection::new(config(fixture, rustls::ALL_VERSIONS), name).expect("a valid client");
     let mut hello = Vec::new();
     client.write_tls(&mut hello).expect("a vector takes it");
     hello
@@ -63,8 +63,8 @@ async fn handshake(site: &Site<'_>, config: Arc<ClientConfig>) -> Result<String>
     })
 }
 
-async fn handshakes(harbour: &Harbour<'_>) {
-    let (any, old) = (&config(harbour, rustls::ALL_VERSIONS), &config(harbour, &[&TLS12]));
+async fn handshakes(fixture: &Fixture<'_>) {
+    let (any, old) = (&config(fixture, rustls::ALL_VERSIONS), &config(fixture, &[&TLS12]));
     let agrees = async |site: &Site, config: &Arc<ClientConfig>, expected: &[&str]| {
         site.shows(&format!("a handshake with {expected:?}"), async || {
             let outcome = handshake(site, config.clone()).await?;
@@ -73,11 +73,11 @@ async fn handshakes(harbour: &Harbour<'_>) {
         })
         .await;
     };
-    let site = &harbour.example(PAGE, "modern-tls", Https).await;
+    let site = &fixture.example(PAGE, "modern-tls", Https).await;
     agrees(site, any, &["TLSv1_3", "ALPN http/1.1"]).await;
     agrees(site, old, &["alert: ProtocolVersion"]).await;
 
-    let site = &harbour.site("handshakes", Https, Value::Null).await;
+    let site = &fixture.site("handshakes", Https, Value::Null).await;
     agrees(site, any, &["TLSv1_3", "X25519", "ALPN h2"]).await;
     agrees(site, old, &["TLSv1_2"]).await;
     let chacha = "TLS_ECDHE_ECDSA_WITH_CHACHA20_POLY1305_SHA256";
@@ -127,15 +127,15 @@ impl Clients {
         self.issue(names, 4000)
     }
 
-    async fn publish(&self, harbour: &Harbour<'_>, kind: &str, namespace: &str) {
+    async fn publish(&self, fixture: &Fixture<'_>, kind: &str, namespace: &str) {
         let field = if kind == "Secret" { "stringData" } else { "data" };
         let metadata = json!({"namespace": namespace, "name": "client-ca"});
         let data = json!({"ca.crt": self.0.pem()});
-        harbour.bed.apply(json!({"apiVersion": "v1", "kind": kind, "metadata": metadata, field: data})).await;
+        fixture.bed.apply(json!({"apiVersion": "v1", "kind": kind, "metadata": metadata, field: data})).await;
     }
 }
 
-async fn validation(harbour: &Harbour<'_>) {
+async fn validation(fixture: &Fixture<'_>) {
     let clients = Clients::new().expect("an authority");
     let [named, other, expired] = [clients.named(), clients.issue(vec![], 4000), clients.issue(vec![], 2001)]
         .map(|certificate| certificate.expect("a certificate"));
@@ -163,15 +163,15 @@ async fn validation(harbour: &Harbour<'_>) {
         })
         .await;
     };
-    clients.publish(harbour, "ConfigMap", "partners").await;
-    let site = &harbour.example(PAGE, "partners", Https).await;
+    clients.publish(fixture, "ConfigMap", "partners").await;
+    let site = &fixture.example(PAGE, "partners", Https).await;
     admits(site, "the example", "named").await;
-    harbour.bed.delete("ConfigMap", "partners/client-ca").await;
-    harbour.bed.condition("ClientTrafficPolicy", "partners/partners", "Accepted", "Invalid").await;
+    fixture.bed.delete("ConfigMap", "partners/client-ca").await;
+    fixture.bed.condition("ClientTrafficPolicy", "partners/partners", "Accepted", "Invalid").await;
     admits(site, "a policy without its authority", "").await;
 
-    clients.publish(harbour, "Secret", "validation").await;
-    let site = &harbour.site("validation", Https, Value::Null).await;
+    clients.publish(fixture, "Secret", "validation").await;
+    let site = &fixture.site("validation", Https, Value::Null).await;
     let key = KeyPair::from_pem(&other.key_pem).expect("a key").subject_public_key_info();
     let hex: Vec<_> =
         digest(&SHA256, &named.der()).as_ref().iter().map(|byte| format!("{byte:02X}")).collect();
@@ -198,11 +198,11 @@ async fn validation(harbour: &Harbour<'_>) {
     }
 }
 
-async fn forwarding(harbour: &Harbour<'_>) {
+async fn forwarding(fixture: &Fixture<'_>) {
     let clients = Clients::new().expect("an authority");
-    clients.publish(harbour, "Secret", "forwarding").await;
+    clients.publish(fixture, "Secret", "forwarding").await;
     let (site, certificate) =
-        (&harbour.site("forwarding", Https, Value::Null).await, clients.named().expect("a certificate"));
+        (&fixture.site("forwarding", Https, Value::Null).await, clients.named().expect("a certificate"));
     let tls =
         json!({"clientValidation": {"mode": "VerifyIfGiven", "caCertificateRefs": [{"name": "client-ca"}]}});
     // The keys in the header, with a certificate and without.

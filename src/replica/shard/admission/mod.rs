@@ -28,7 +28,7 @@ const LONGEST_STAY: Duration = Duration::from_mins(10);
 const LOOK_AGAIN: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Footing {
+pub(crate) enum SyncState {
     Unsynced,
     Current,
     Stale { since: Instant },
@@ -44,13 +44,13 @@ pub(crate) enum Verdict {
         stream: StreamId,
         only_if_empty: bool,
     },
-    TurnAway(Refusal),
+    TurnAway(Denial),
     /// Knock again, saying whether this owner is up.
     CheckOwner(Arc<str>),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Refusal {
+pub(crate) enum Denial {
     NotOwner,
     Unsynced,
     Stale,
@@ -72,7 +72,7 @@ pub(crate) struct Admission<H> {
     quarantine: Duration,
     pod: Arc<str>,
     ring: Ring,
-    footing: Footing,
+    sync_state: SyncState,
     refusals: Refusals,
     streams: HashMap<StreamId, Stream<H>>,
     per_fleet: HashMap<FleetId, usize>,
@@ -88,7 +88,7 @@ impl<H> Admission<H> {
             quarantine,
             pod,
             ring: Ring::new([]),
-            footing: Footing::Unsynced,
+            sync_state: SyncState::Unsynced,
             refusals: Refusals::new(settings.refusal_memory, settings.max_envoys_per_fleet),
             streams: HashMap::new(),
             per_fleet: HashMap::new(),
@@ -99,17 +99,17 @@ impl<H> Admission<H> {
     }
 
     pub fn knock(&mut self, node: &NodeId, owner_is_up: Option<bool>, handle: H, now: Instant) -> Verdict {
-        let stale = match self.footing {
-            Footing::Unsynced => return Verdict::TurnAway(Refusal::Unsynced),
+        let stale = match self.sync_state {
+            SyncState::Unsynced => return Verdict::TurnAway(Denial::Unsynced),
             // A port that it still serves may have gone to another Gateway by now.
-            Footing::Stale { since } if now >= since + self.quarantine => {
-                return Verdict::TurnAway(Refusal::Stale);
+            SyncState::Stale { since } if now >= since + self.quarantine => {
+                return Verdict::TurnAway(Denial::Stale);
             }
-            Footing::Stale { .. } => true,
-            Footing::Current => false,
+            SyncState::Stale { .. } => true,
+            SyncState::Current => false,
         };
         if self.per_fleet.get(&node.fleet).copied().unwrap_or(0) >= self.settings.max_envoys_per_fleet {
-            return Verdict::TurnAway(Refusal::TooMany);
+            return Verdict::TurnAway(Denial::TooMany);
         }
         let owner = self.owner(node);
         if owner.as_ref() == Some(&self.pod) {
@@ -132,7 +132,7 @@ impl<H> Admission<H> {
         if take_in || !self.refusals.remember(node, entry, now) {
             return self.admit(node, handle, owner, entry.strikes, now);
         }
-        Verdict::TurnAway(if stale { Refusal::Stale } else { Refusal::NotOwner })
+        Verdict::TurnAway(if stale { Denial::Stale } else { Denial::NotOwner })
     }
 
     pub fn closed(&mut self, id: StreamId) {
@@ -147,15 +147,15 @@ impl<H> Admission<H> {
     }
 
     /// `ring` is `None` if it has not changed. A replica that stops being current lets go of every stream.
-    pub fn update(&mut self, footing: Footing, ring: Option<Ring>, now: Instant) {
-        let before = std::mem::replace(&mut self.footing, footing);
-        if before == footing && ring.is_none() {
+    pub fn update(&mut self, sync_state: SyncState, ring: Option<Ring>, now: Instant) {
+        let before = std::mem::replace(&mut self.sync_state, sync_state);
+        if before == sync_state && ring.is_none() {
             return;
         }
         if let Some(ring) = ring {
             self.ring = ring;
         }
-        let lets_go = before != footing && footing != Footing::Current;
+        let lets_go = before != sync_state && sync_state != SyncState::Current;
         let mut streams = std::mem::take(&mut self.streams);
         for stream in streams.values_mut() {
             let owner = self.owner(&stream.node);
@@ -191,7 +191,7 @@ impl<H> Admission<H> {
 
     /// A stale replica's ring is as old as the rest of its view, so it knows of no owner.
     fn owner(&self, node: &NodeId) -> Option<Arc<str>> {
-        self.ring.owner(node).filter(|_| self.footing == Footing::Current).cloned()
+        self.ring.owner(node).filter(|_| self.sync_state == SyncState::Current).cloned()
     }
 
     fn entry(&self, owner: Option<&Arc<str>>, strikes: u32, now: Instant) -> Entry {
@@ -216,7 +216,7 @@ impl<H> Admission<H> {
         self.hand_backs.extend(due.map(|due| (due, id)));
         self.streams.insert(id, Stream { node: node.clone(), handle: Some(handle), owner, strikes, due });
         *self.per_fleet.entry(node.fleet.clone()).or_default() += 1;
-        Verdict::Serve { stream: id, only_if_empty: self.footing != Footing::Current }
+        Verdict::Serve { stream: id, only_if_empty: self.sync_state != SyncState::Current }
     }
 }
 

@@ -24,7 +24,7 @@ use crate::{api::Kind, base::key::ObjectKey, translate::resolve::attachment::by_
 pub struct Bid {
     pub claim: Claim,
     /// What to serve in its place if it is refused.
-    pub stand_in: Option<Box<Claim>>,
+    pub placeholder_cost: Option<Box<Claim>>,
     pub reservation: Reservation,
     pub created: Box<str>,
     /// Of a listener, in its object.
@@ -32,17 +32,17 @@ pub struct Bid {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Refusal {
+pub struct OverBudget {
     pub excess: Excess,
     /// There is room for its stand-in.
-    pub has_stand_in: bool,
+    pub has_placeholder: bool,
 }
 
 #[derive(Debug)]
 struct Entry {
     bid: Bid,
     recorded: Recorded,
-    refusal: Option<Refusal>,
+    refusal: Option<OverBudget>,
 }
 
 impl Entry {
@@ -54,7 +54,7 @@ impl Entry {
     fn granted(&self) -> Option<&Claim> {
         match self.refusal {
             None => Some(&self.bid.claim),
-            Some(refusal) => self.bid.stand_in.as_deref().filter(|_| refusal.has_stand_in),
+            Some(refusal) => self.bid.placeholder_cost.as_deref().filter(|_| refusal.has_placeholder),
         }
     }
 
@@ -92,7 +92,7 @@ struct Contested {
 pub type Overturned = Vec<(ObjectKey, Claimant)>;
 
 impl Fleet {
-    pub fn refusal(&self, gateway: &ObjectKey, claimant: &Claimant) -> Option<Refusal> {
+    pub fn refusal(&self, gateway: &ObjectKey, claimant: &Claimant) -> Option<OverBudget> {
         self.accounts.get(gateway)?.entries.get(claimant)?.refusal
     }
 
@@ -237,16 +237,16 @@ impl Fleet {
         }
         refused.sort_by_cached_key(|(turn, _)| {
             (
-                turn.entry.bid.stand_in.as_ref().map(|it| it.memory_alone()),
+                turn.entry.bid.placeholder_cost.as_ref().map(|it| it.memory_alone()),
                 turn.claimant.clone(),
                 turn.gateway.clone(),
             )
         });
         for (turn, excess) in refused {
-            let stand_in = turn.entry.bid.stand_in.as_deref();
-            let has_stand_in =
-                stand_in.is_some_and(|it| self.try_grant(&turn.gateway, it, Allowance::StandIn).is_ok());
-            self.put_back(turn, excess.map(|excess| Refusal { excess, has_stand_in }), &mut overturned);
+            let placeholder_cost = turn.entry.bid.placeholder_cost.as_deref();
+            let has_placeholder = placeholder_cost
+                .is_some_and(|it| self.try_grant(&turn.gateway, it, Allowance::StandIn).is_ok());
+            self.put_back(turn, excess.map(|excess| OverBudget { excess, has_placeholder }), &mut overturned);
         }
         self.spent.touched.clear();
         overturned
@@ -264,7 +264,7 @@ impl Fleet {
         turns
     }
 
-    fn put_back(&mut self, mut turn: Turn, refusal: Option<Refusal>, overturned: &mut Overturned) {
+    fn put_back(&mut self, mut turn: Turn, refusal: Option<OverBudget>, overturned: &mut Overturned) {
         if mem::replace(&mut turn.entry.refusal, refusal) != refusal {
             overturned.push((turn.gateway.clone(), turn.claimant.clone()));
         }

@@ -22,7 +22,7 @@ use std::{
 };
 
 use ahash::HashMap;
-pub use fleet::Refusal;
+pub use fleet::OverBudget;
 pub use limits::Excess;
 pub use reservation::Reservation;
 use serde_json::Value;
@@ -82,12 +82,13 @@ impl Bids {
         route: &Object,
         hostnames: &[Hostname],
         places: P,
-        stand_in: Option<P>,
+        placeholder_cost: Option<P>,
     ) -> Option<Reservation> {
         let claim = |places| Claim::of_route(&route.meta.key.namespace, hostnames, places, &self.rates);
-        let stand_in = stand_in.map(|places| Box::new(Claim { is_route: false, ..claim(places) }));
+        let placeholder_cost =
+            placeholder_cost.map(|places| Box::new(Claim { is_route: false, ..claim(places) }));
         let claim = claim(places);
-        self.bid(Claimant::route(&route.reference()), &route.meta, 0, claim, stand_in)
+        self.bid(Claimant::route(&route.reference()), &route.meta, 0, claim, placeholder_cost)
     }
 
     /// Bids for each listener that holds a port. Those that are refused are closed, and let go of their routes.
@@ -100,7 +101,7 @@ impl Bids {
                 let refusal = budgets.of(&self.gateway, &claimant);
                 let claim = Claim::of_listener(&owner.meta.key.namespace, listener, &self.rates);
                 listener.verdict.reservation = self.bid(claimant, &owner.meta, at, claim, None);
-                let Some(Refusal { excess, .. }) = refusal else { continue };
+                let Some(OverBudget { excess, .. }) = refusal else { continue };
                 let is_slow = matches!(excess, Excess::RegexWork { .. });
                 let reason = if is_slow { Reason::UnsupportedValue } else { Reason::TooManyListeners };
                 listener.refuse(Fault::new(reason, excess.message("listener")));
@@ -116,12 +117,14 @@ impl Bids {
         meta: &Meta,
         position: usize,
         claim: Claim,
-        stand_in: Option<Box<Claim>>,
+        placeholder_cost: Option<Box<Claim>>,
     ) -> Option<Reservation> {
         let digest = self.fleet.as_ref().map_or(0, |fleet| claim.digest(fleet));
         let reservation = Reservation { kib: (claim.memory_alone() >> 10).min(u32::MAX.into()), digest };
-        self.bids
-            .insert(claimant, Bid { claim, stand_in, reservation, created: meta.created.clone(), position });
+        self.bids.insert(
+            claimant,
+            Bid { claim, placeholder_cost, reservation, created: meta.created.clone(), position },
+        );
         self.fleet.is_some().then_some(reservation)
     }
 }
@@ -163,11 +166,11 @@ impl Budgets {
     }
 
     /// As it stands before `bids` are submitted.
-    pub(super) fn refusal(&self, bids: &Bids, route: &ObjectRef) -> Option<Refusal> {
+    pub(super) fn refusal(&self, bids: &Bids, route: &ObjectRef) -> Option<OverBudget> {
         self.of(&bids.gateway, &Claimant::route(route))
     }
 
-    fn of(&self, gateway: &ObjectKey, claimant: &Claimant) -> Option<Refusal> {
+    fn of(&self, gateway: &ObjectKey, claimant: &Claimant) -> Option<OverBudget> {
         self.fleets.get(self.pools.get(gateway)?)?.refusal(gateway, claimant)
     }
 

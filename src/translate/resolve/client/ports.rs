@@ -24,7 +24,7 @@ use crate::{
 };
 
 /// One of a port's listeners.
-struct Seat<'l, 'a> {
+struct PortListener<'l, 'a> {
     member: usize,
     listener: &'l mut Listener,
     link: Option<&'l Link<'a, Client>>,
@@ -49,68 +49,80 @@ fn share_ports<'a>(
 ) {
     let namespace = members[0].reference.key.namespace.clone();
     let gateway = gateway.links().next().map(Link::policy);
-    let mut ports: BTreeMap<ListenerPort, Vec<Seat>> = BTreeMap::new();
+    let mut ports: BTreeMap<ListenerPort, Vec<PortListener>> = BTreeMap::new();
     for (member, (each, lines)) in members.iter_mut().zip(lines).enumerate() {
         for (listener, line) in each.listeners.iter_mut().zip(lines) {
             if listener.claim.is_some() && listener.verdict.port.transport == Transport::Tcp {
                 let link = line.links().next();
                 let own = link.map(Link::policy) != gateway;
-                ports.entry(listener.verdict.port).or_default().push(Seat { member, listener, link, own });
+                ports.entry(listener.verdict.port).or_default().push(PortListener {
+                    member,
+                    listener,
+                    link,
+                    own,
+                });
             }
         }
     }
-    let policies = |seats: &[Seat]| -> Vec<_> {
-        seats.iter().filter_map(|seat| Some(seat.link?.policy().clone())).collect()
+    let policies = |port_listeners: &[PortListener]| -> Vec<_> {
+        port_listeners.iter().filter_map(|port_listener| Some(port_listener.link?.policy().clone())).collect()
     };
     let (mut asked, mut given) = (BTreeSet::new(), BTreeSet::new());
-    for (port, mut seats) in ports {
-        asked.extend(policies(&seats));
-        if seats[0].listener.claim == Some(Family::Http) {
-            share_policy(engine, port, &mut seats);
+    for (port, mut port_listeners) in ports {
+        asked.extend(policies(&port_listeners));
+        if port_listeners[0].listener.claim == Some(Family::Http) {
+            share_policy(engine, port, &mut port_listeners);
         }
-        given.extend(policies(&seats));
-        let socket = share_socket(engine, port, &seats, host_network);
-        check_default_host(engine, port, &seats);
-        for seat in seats {
-            seat.listener.socket = socket;
-            if let Some(link) = seat.link {
-                give(engine, seat.listener, link, link.policy().key.namespace == namespace);
+        given.extend(policies(&port_listeners));
+        let socket = share_socket(engine, port, &port_listeners, host_network);
+        check_default_host(engine, port, &port_listeners);
+        for port_listener in port_listeners {
+            port_listener.listener.socket = socket;
+            if let Some(link) = port_listener.link {
+                give(engine, port_listener.listener, link, link.policy().key.namespace == namespace);
             }
         }
     }
     engine.settle(|policy| given.contains(policy) || !asked.contains(policy));
 }
 
-fn deciders<'s, 'l, 'a>(seats: &'s [Seat<'l, 'a>]) -> impl DoubleEndedIterator<Item = &'s Seat<'l, 'a>> {
-    seats.iter().filter(|seat| seat.member == seats[0].member)
+fn deciders<'s, 'l, 'a>(
+    port_listeners: &'s [PortListener<'l, 'a>],
+) -> impl DoubleEndedIterator<Item = &'s PortListener<'l, 'a>> {
+    port_listeners.iter().filter(|port_listener| port_listener.member == port_listeners[0].member)
 }
 
-fn share_policy<'a>(engine: &mut Engine<'_, 'a>, port: ListenerPort, seats: &mut [Seat<'_, 'a>]) {
-    let decider = deciders(seats)
+fn share_policy<'a>(
+    engine: &mut Engine<'_, 'a>,
+    port: ListenerPort,
+    port_listeners: &mut [PortListener<'_, 'a>],
+) {
+    let decider = deciders(port_listeners)
         .rev()
-        .max_by_key(|seat| (seat.own, seat.link.map(Link::seniority)))
-        .unwrap_or(&seats[0]);
+        .max_by_key(|port_listener| (port_listener.own, port_listener.link.map(Link::seniority)))
+        .unwrap_or(&port_listeners[0]);
     let (shared, name) = (decider.link, decider.listener.verdict.name.clone());
-    let own = deciders(seats).count();
+    let own = deciders(port_listeners).count();
     if decider.member > 0
         && decider.own
-        && own < seats.len()
+        && own < port_listeners.len()
         && shared.is_some_and(|link| link.applied().is_err())
     {
         // A ListenerSet's invalid policy closes its own listeners, and the next object decides for the rest.
-        let (closed, rest) = seats.split_at_mut(own);
-        closed.iter_mut().for_each(|seat| seat.link = shared);
+        let (closed, rest) = port_listeners.split_at_mut(own);
+        closed.iter_mut().for_each(|port_listener| port_listener.link = shared);
         return share_policy(engine, port, rest);
     }
-    for seat in seats {
-        if let Some(link) =
-            seat.link.filter(|link| seat.own && Some(link.policy()) != shared.map(Link::policy))
+    for port_listener in port_listeners {
+        if let Some(link) = port_listener
+            .link
+            .filter(|link| port_listener.own && Some(link.policy()) != shared.map(Link::policy))
         {
             let cause =
                 format!("the HTTP listeners on port {port} share one policy, which listener {name} decides");
             engine.refuse(link, Fault::new(Reason::Conflicted, cause));
         }
-        seat.link = shared;
+        port_listener.link = shared;
     }
 }
 
@@ -118,14 +130,15 @@ fn share_policy<'a>(engine: &mut Engine<'_, 'a>, port: ListenerPort, seats: &mut
 fn share_socket<'a>(
     engine: &mut Engine<'_, 'a>,
     port: ListenerPort,
-    seats: &[Seat<'_, 'a>],
+    port_listeners: &[PortListener<'_, 'a>],
     host_network: bool,
 ) -> Socket {
-    let asked =
-        |seat: &Seat| Some(seat.link?.applied().ok()?.socket).filter(|socket| *socket != Socket::default());
-    let mut socket = deciders(seats).find_map(asked).unwrap_or_default();
-    for seat in seats {
-        let Some((link, own)) = seat.link.zip(asked(seat)) else { continue };
+    let asked = |port_listener: &PortListener| {
+        Some(port_listener.link?.applied().ok()?.socket).filter(|socket| *socket != Socket::default())
+    };
+    let mut socket = deciders(port_listeners).find_map(asked).unwrap_or_default();
+    for port_listener in port_listeners {
+        let Some((link, own)) = port_listener.link.zip(asked(port_listener)) else { continue };
         if own != socket {
             let cause = format!(
                 "proxyProtocol, tcpKeepalive, bufferLimit and connectionInspectionTimeout hold for all of port {port}, \
@@ -143,16 +156,20 @@ fn share_socket<'a>(
     socket
 }
 
-fn check_default_host<'a>(engine: &mut Engine<'_, 'a>, port: ListenerPort, seats: &[Seat<'_, 'a>]) {
-    let is_named = |seat: &Seat| seat.listener.hostname.is_precise();
-    for seat in seats {
-        let named = match seat.listener.protocol {
-            Protocol::Http => seats.iter().any(is_named),
-            Protocol::Https(_) => is_named(seat),
+fn check_default_host<'a>(
+    engine: &mut Engine<'_, 'a>,
+    port: ListenerPort,
+    port_listeners: &[PortListener<'_, 'a>],
+) {
+    let is_named = |port_listener: &PortListener| port_listener.listener.hostname.is_precise();
+    for port_listener in port_listeners {
+        let named = match port_listener.listener.protocol {
+            Protocol::Http => port_listeners.iter().any(is_named),
+            Protocol::Https(_) => is_named(port_listener),
             _ => continue,
         };
         let asks = |link: &&Link<Client>| link.applied().is_ok_and(|client| client.http.http1.defaults_host);
-        if let Some(link) = seat.link.filter(asks).filter(|_| !named) {
+        if let Some(link) = port_listener.link.filter(asks).filter(|_| !named) {
             let cause = format!("the listener on port {port} has no hostname without a wildcard");
             engine.refuse(link, Fault::new(Reason::Invalid, cause).at("spec.http1.http10.useDefaultHost"));
         }

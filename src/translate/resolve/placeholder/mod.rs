@@ -18,7 +18,7 @@ pub use matches::{has_guard_filter, widened};
 use super::{
     Fault, Reason, ResolvedRoute, RouteVerdict,
     attachment::Place,
-    budget::{Refusal, Size},
+    budget::{OverBudget, Size},
     listener::Listener,
     members::Member,
     policy::{Engine, Inherited},
@@ -78,7 +78,7 @@ impl Plan {
         unattached: &[usize],
     ) -> Self {
         let (reader, guarded) = (engine.reader, engine.guarded_rules(object, route));
-        let mut make = |guarded: &[bool]| engine.memo.wardrobe(&route.reference).placeholder(route, guarded);
+        let mut make = |guarded: &[bool]| engine.memo.variants(&route.reference).placeholder(route, guarded);
         let own = guarded.contains(&true).then(|| make(&guarded));
         let on = |place: &Place| match inherited[place.member][place.listener].has_optional_guard() {
             true => Some((*place, make(&[true]))),
@@ -132,19 +132,19 @@ fn substitutes(
 pub struct Placeholders {
     /// The addresses of those that were seated for TLS, TCP and UDP routes.
     streams: BTreeMap<Place, HashSet<*const Route>>,
-    unseated: BTreeMap<Place, broader::Unserved>,
+    uncached: BTreeMap<Place, broader::Unserved>,
 }
 
 /// What became of a [`Plan`].
 pub struct Outcome {
-    pub seats: Box<[(Place, Arc<Route>)]>,
+    pub attachments: Box<[(Place, Arc<Route>)]>,
     /// For the route's status.
     pub closed: Fault,
 }
 
 impl Placeholders {
     /// `None` if the route is served wherever it is guarded.
-    pub fn carry_out(&mut self, plan: &Plan, refusal: Option<Refusal>) -> Option<Outcome> {
+    pub fn carry_out(&mut self, plan: &Plan, refusal: Option<OverBudget>) -> Option<Outcome> {
         let needed: Vec<_> =
             plan.needed(refusal.is_some()).map(|(place, it)| (*place, it.route.clone())).collect();
         if needed.is_empty() {
@@ -156,26 +156,26 @@ impl Placeholders {
                 format!("the route is guarded and not served, {effect}"),
             )
         };
-        if refusal.is_some_and(|refusal| !refusal.has_stand_in) {
+        if refusal.is_some_and(|refusal| !refusal.has_placeholder) {
             for (place, route) in &needed {
-                self.unseated.entry(*place).or_default().add(route, plan.own.as_ref().map(|own| &*own.route));
+                self.uncached.entry(*place).or_default().add(route, plan.own.as_ref().map(|own| &*own.route));
             }
             let effect = "and there is no room to refuse only its requests, so the broader rules of its \
                 namespace are closed";
-            return Some(Outcome { seats: Box::default(), closed: told(effect) });
+            return Some(Outcome { attachments: Box::default(), closed: told(effect) });
         }
         for (place, route) in needed.iter().filter(|(_, route)| matches!(route.rules, Rules::Stream(_))) {
             self.streams.entry(*place).or_default().insert(Arc::as_ptr(route));
         }
         Some(Outcome {
-            seats: needed.into(),
+            attachments: needed.into(),
             closed: told("so its requests are refused and reach no broader rule"),
         })
     }
 
     /// Whether [`Placeholders::finish`] needs the verdicts on all the routes.
     pub fn closes_others(&self) -> bool {
-        !self.unseated.is_empty()
+        !self.uncached.is_empty()
     }
 
     /// To be called once the listeners have their routes.
@@ -184,7 +184,7 @@ impl Placeholders {
             yield_streams(&mut members[place.member].listeners[place.listener].routes, &placeholders);
         }
         let mut closed = HashSet::new();
-        for (place, unserved) in self.unseated {
+        for (place, unserved) in self.uncached {
             closed.extend(unserved.close(&mut members[place.member].listeners[place.listener]));
         }
         let cause = "its rules that would get the requests of a guarded route of this namespace are closed, since \

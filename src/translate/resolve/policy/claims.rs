@@ -3,7 +3,7 @@
 use kube::core::SelectorExt;
 use serde_json::Value;
 
-use super::ledger::Ledger;
+use super::policy_verdicts::PolicyVerdicts;
 use crate::{
     api::{Kind, Meta, Object, ObjectRef, policy::Policy},
     translate::{
@@ -109,7 +109,7 @@ impl<'a> Holders<'a> {
         target: &Object,
         has_section: impl Fn(&str) -> bool,
         mut claims: Vec<&Claim<'a>>,
-        ledger: &mut Ledger,
+        policy_verdicts: &mut PolicyVerdicts,
     ) -> Self {
         claims.sort_by(|a, b| by_age(a.meta, b.meta));
         let noun = if target.body.route().is_some() { "rule" } else { "listener" };
@@ -132,7 +132,7 @@ impl<'a> Holders<'a> {
                         holders.lose(claim, &rival, section, &format!("{part}{}", target.reference()))
                     }
                 };
-                ledger.refuse(claim, fault);
+                policy_verdicts.refuse(claim, fault);
             }
         }
         holders

@@ -14,7 +14,7 @@ use super::{
     claims::{Claim, Closure, Holders, Holding},
     effective::{self, Effective, Level, Shared},
     envoy_gateway::{Finder, OnListener},
-    ledger::Ledger,
+    policy_verdicts::PolicyVerdicts,
 };
 use crate::{
     api::{Object, ObjectRef},
@@ -171,7 +171,7 @@ pub struct Engine<'r, 'a> {
     pub settings: &'r Settings,
     pub memo: &'r mut RouteMemo,
     source: &'r SourceAddress<'r, 'a>,
-    pub(super) ledger: Ledger,
+    pub(super) policy_verdicts: PolicyVerdicts,
     pub foreign: Finder<'r, 'a>,
     /// By namespace, the policies that select by label.
     selectors: HashMap<Arc<str>, Vec<Claim<'a>>>,
@@ -192,13 +192,13 @@ impl<'r, 'a> Engine<'r, 'a> {
         memo: &'r mut RouteMemo,
         source: &'r SourceAddress<'r, 'a>,
     ) -> Self {
-        let (ledger, selectors, merges, overrides, memoized) = Default::default();
+        let (policy_verdicts, selectors, merges, overrides, memoized) = Default::default();
         Self {
             reader,
             settings,
             memo,
             source,
-            ledger,
+            policy_verdicts,
             foreign: Finder::new(reader, settings),
             selectors,
             merges,
@@ -211,7 +211,7 @@ impl<'r, 'a> Engine<'r, 'a> {
 
     /// Adds the verdicts, and returns whether a policy needs an on-demand object that is not known yet.
     pub fn finish(self, verdicts: &mut BTreeMap<ObjectRef, PolicyVerdict>) -> bool {
-        self.ledger.0.iter().for_each(|(policy, verdict)| verdict.merge_into(policy, verdicts));
+        self.policy_verdicts.0.iter().for_each(|(policy, verdict)| verdict.merge_into(policy, verdicts));
         self.waiting
     }
 
@@ -300,7 +300,7 @@ impl<'r, 'a> Engine<'r, 'a> {
         claims: &[Claim<'a>],
     ) -> Holders<'a> {
         let claims = claims.iter().filter(|claim| claim.reference.kind == T::KIND).collect();
-        Holders::new(target, has_section, claims, &mut self.ledger)
+        Holders::new(target, has_section, claims, &mut self.policy_verdicts)
     }
 
     /// What is in force at a target. Nothing replaces an enforced policy, or merges over it.
@@ -350,17 +350,17 @@ impl<'r, 'a> Engine<'r, 'a> {
         effective
             .verdicts
             .iter()
-            .for_each(|(policy, verdict)| verdict.merge_into(policy, &mut self.ledger.0));
+            .for_each(|(policy, verdict)| verdict.merge_into(policy, &mut self.policy_verdicts.0));
         for holder in &chain[0] {
             let overridden = above.iter().take(overridden).flatten();
             self.overrides
                 .extend(overridden.map(|claim| (claim.reference.clone(), holder.reference.clone())));
-            self.ledger.of(holder).unresolved.clone_from(&effective.unresolved);
-            self.ledger.of(holder).applies |= effective.applied.is_ok();
+            self.policy_verdicts.of(holder).unresolved.clone_from(&effective.unresolved);
+            self.policy_verdicts.of(holder).applies |= effective.applied.is_ok();
             if let Some((_, fault)) =
                 effective.refusals.iter().find(|(policy, _)| *policy == holder.reference)
             {
-                self.ledger.refuse(holder, fault.clone());
+                self.policy_verdicts.refuse(holder, fault.clone());
             }
         }
         Link { chain, effective }
@@ -388,13 +388,13 @@ impl<'r, 'a> Engine<'r, 'a> {
     /// Tells a policy in force that it cannot do all that it asks for.
     pub fn refuse<T>(&mut self, link: &Link<'a, T>, fault: Fault) {
         self.consulted = true;
-        link.chain[0].iter().for_each(|claim| self.ledger.refuse(claim, fault.clone()));
+        link.chain[0].iter().for_each(|claim| self.policy_verdicts.refuse(claim, fault.clone()));
     }
 
     /// Records the overrides since the last call, by those policies that took effect after all.
     pub fn settle(&mut self, took_effect: impl Fn(&ObjectRef) -> bool) {
         for (overridden, by) in self.overrides.drain(..).filter(|(_, by)| took_effect(by)) {
-            if let Some(verdict) = self.ledger.0.get_mut(&overridden) {
+            if let Some(verdict) = self.policy_verdicts.0.get_mut(&overridden) {
                 verdict.overridden_by.insert(by.key);
             }
         }

@@ -9,9 +9,9 @@ mod claims;
 mod effective;
 mod engine;
 mod envoy_gateway;
-mod ledger;
 mod merge;
 mod peers;
+mod policy_verdicts;
 mod routes;
 pub mod values;
 
@@ -20,7 +20,7 @@ use std::{collections::BTreeMap, fmt::Debug, sync::Arc};
 pub use claims::missing_targets;
 pub use effective::Memo;
 pub use engine::{Engine, Inherited, Line, Link};
-pub use routes::Wardrobe;
+pub use routes::RouteVariants;
 use serde::{Serialize, de::DeserializeOwned};
 
 use self::claims::Claim;

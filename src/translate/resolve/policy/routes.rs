@@ -38,7 +38,7 @@ struct Choice {
     relay: Relay,
 }
 
-pub struct Dressed {
+pub struct AppliedRoute {
     pub route: Arc<Route>,
     pub size: Arc<Size>,
     /// Why some of it is closed for the sake of a guard.
@@ -68,14 +68,14 @@ impl Own<'_> {
 
 /// The models that were made of one route. An unchanged one must keep its address, by which its encoding is kept.
 #[derive(Debug, Default)]
-pub struct Wardrobe {
-    outfits: Vec<Outfit>,
+pub struct RouteVariants {
+    variants: Vec<RouteVariant>,
     /// The last few, each with the rules that it has.
     placeholders: Vec<(Box<[bool]>, Arc<Placeholder>)>,
 }
 
 #[derive(Debug)]
-struct Outfit {
+struct RouteVariant {
     base: Arc<Route>,
     choices: Vec<Choice>,
     /// It lasts for as long as some Gateway's model has it.
@@ -83,7 +83,7 @@ struct Outfit {
     size: Arc<Size>,
 }
 
-impl Wardrobe {
+impl RouteVariants {
     /// See [`Placeholder::new`].
     pub fn placeholder(&mut self, route: &ResolvedRoute, guarded: &[bool]) -> Arc<Placeholder> {
         if let Some((_, held)) = self.placeholders.iter().find(|(rules, _)| **rules == *guarded) {
@@ -95,7 +95,7 @@ impl Wardrobe {
         self.placeholders[0].1.clone()
     }
 
-    fn get(&mut self, base: &Arc<Route>, widened: &[Entry], choices: Vec<Choice>) -> Dressed {
+    fn get(&mut self, base: &Arc<Route>, widened: &[Entry], choices: Vec<Choice>) -> AppliedRoute {
         let is_guarded = |entry: &&Entry| choice_for(&choices, entry).guarded;
         let widened: Vec<_> = widened.iter().filter(is_guarded).collect();
         let closed = choices.iter().find_map(|choice| choice.closed.clone()).or_else(|| {
@@ -105,33 +105,35 @@ impl Wardrobe {
             );
             Some(Fault::new(Reason::GuardedRouteNotServed, cause))
         });
-        self.outfits.retain(|outfit| outfit.route.strong_count() > 0);
-        let held =
-            self.outfits.iter().find(|outfit| Arc::ptr_eq(&outfit.base, base) && outfit.choices == choices);
-        if let Some((route, outfit)) = held.and_then(|outfit| Some((outfit.route.upgrade()?, outfit))) {
-            return Dressed { route, size: outfit.size.clone(), closed };
+        self.variants.retain(|variant| variant.route.strong_count() > 0);
+        let held = self
+            .variants
+            .iter()
+            .find(|variant| Arc::ptr_eq(&variant.base, base) && variant.choices == choices);
+        if let Some((route, variant)) = held.and_then(|variant| Some((variant.route.upgrade()?, variant))) {
+            return AppliedRoute { route, size: variant.size.clone(), closed };
         }
-        let route = Arc::new(dress(base, &widened, &choices));
+        let route = Arc::new(apply_policies(base, &widened, &choices));
         let size = Arc::new(Size::of(&route));
-        self.outfits.push(Outfit {
+        self.variants.push(RouteVariant {
             base: base.clone(),
             choices,
             route: Arc::downgrade(&route),
             size: size.clone(),
         });
-        Dressed { route, size, closed }
+        AppliedRoute { route, size, closed }
     }
 }
 
 impl<'a> Engine<'_, 'a> {
     /// Takes the route's model on each of its listeners, with what that listener passes on. Gives nothing if no
     /// policy concerns the route. [`Engine::settle`] must follow.
-    pub fn dress<'p>(
+    pub fn apply_policies<'p>(
         &mut self,
         object: &Object,
         route: &ResolvedRoute,
         places: impl ExactSizeIterator<Item = (&'p Arc<Route>, &'p Inherited<'a>)> + Clone,
-    ) -> Vec<Dressed>
+    ) -> Vec<AppliedRoute>
     where
         'a: 'p,
     {
@@ -146,7 +148,7 @@ impl<'a> Engine<'_, 'a> {
         let traffic = self.holders::<Traffic>(object, has, &own.claims);
         let security = self.holders::<Security>(object, has, &own.claims);
         let is_uniform = !traffic.has_sections() && !security.has_sections() && !own.foreign.has_sections();
-        let mut dressed = Vec::with_capacity(places.len());
+        let mut with_policies = Vec::with_capacity(places.len());
         for (base, inherited) in places {
             let whole = InForce {
                 traffic: self.descend(&inherited.traffic, traffic.of_whole()),
@@ -168,9 +170,9 @@ impl<'a> Engine<'_, 'a> {
                 // The rules of the other routes are pooled, so a policy on any of them holds for all.
                 _ => vec![choose(rules)],
             };
-            dressed.push(self.memo.wardrobe(&route.reference).get(base, &route.widened, choices));
+            with_policies.push(self.memo.variants(&route.reference).get(base, &route.widened, choices));
         }
-        dressed
+        with_policies
     }
 
     fn own(&mut self, object: &Object, route: &ResolvedRoute) -> Own<'a> {
@@ -262,12 +264,12 @@ fn choice_for<'c>(choices: &'c [Choice], entry: &Entry) -> &'c Choice {
 }
 
 /// `widened` are the placeholders for the invalid matches of its guarded rules.
-fn dress(base: &Route, widened: &[&Entry], choices: &[Choice]) -> Route {
+fn apply_policies(base: &Route, widened: &[&Entry], choices: &[Choice]) -> Route {
     let mut policies = Policies::default();
     let rules = match &base.rules {
         Rules::Http(entries) => {
             let of_rule = entries.chunk_by(|a, b| Arc::ptr_eq(&a.rule, &b.rule)).flat_map(|entries| {
-                let rule = Arc::new(dress_rule(&entries[0].rule, choice_for(choices, &entries[0])));
+                let rule = Arc::new(apply_rule_policies(&entries[0].rule, choice_for(choices, &entries[0])));
                 entries.iter().map(move |entry| Entry { rule: rule.clone(), ..entry.clone() })
             });
             Rules::Http(of_rule.chain(widened.iter().copied().cloned()).collect())
@@ -283,7 +285,7 @@ fn dress(base: &Route, widened: &[&Entry], choices: &[Choice]) -> Route {
     Route { policies, ..Route::new(base.name.clone(), base.hostnames.clone(), rules) }.with_backends(own)
 }
 
-fn dress_rule(base: &Rule, choice: &Choice) -> Rule {
+fn apply_rule_policies(base: &Rule, choice: &Choice) -> Rule {
     let mut rule = match choice.closed.is_some() {
         _ if base.placeholder.is_some() => return base.clone(),
         true => Rule { name: base.name.clone(), position: base.position, grpc: base.grpc, ..Rule::default() },

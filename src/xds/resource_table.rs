@@ -15,10 +15,10 @@ use envoy_types::pb::envoy::config::route::v3::RouteConfiguration;
 use prost::Message;
 
 use super::{
+    nack::{Nack, blamed_cluster, disguise},
     outbox::{Outbox, Response},
     published::{Entry, prefix_of},
-    refusal::{Refusal, blamed_cluster, disguise},
-    slot::{Debt, Held, Slot, Standing},
+    slot::{AckState, Held, RequiredResponse, Slot},
 };
 use crate::translate::envoy::{
     Resource,
@@ -41,7 +41,7 @@ struct Table {
     charged: usize,
 }
 
-pub struct Ledger {
+pub struct ResourceTable {
     tables: [Table; ResourceKind::ALL.len()],
     pub outbox: Outbox,
     /// For each kind, the bytes of names that are in no configuration.
@@ -57,7 +57,7 @@ pub struct Answered {
     pub routine: bool,
 }
 
-impl Ledger {
+impl ResourceTable {
     pub fn new(allowance: usize, salt: u64) -> Self {
         Self { tables: Default::default(), outbox: Outbox::default(), allowance, denied: 0, salt }
     }
@@ -98,8 +98,8 @@ impl Ledger {
         slots.take_while(move |(name, _)| name.starts_with(prefix)).map(|(_, slot)| slot)
     }
 
-    pub fn standing(&self, entry: &Entry) -> Standing {
-        self.slot(entry.kind, &entry.name).map_or(Standing::Pending, |slot| slot.standing(entry.version()))
+    pub fn ack_state(&self, entry: &Entry) -> AckState {
+        self.slot(entry.kind, &entry.name).map_or(AckState::Pending, |slot| slot.ack_state(entry.version()))
     }
 
     /// Notes a name that the Envoy holds or wants. `known` is that name as a configuration has it, if one does.
@@ -144,7 +144,7 @@ impl Ledger {
     /// Withdraws the configuration of a filter, to whose name the Envoy stays subscribed.
     pub fn withdraw(&mut self, name: Arc<str>) {
         if let Some(slot) = self.slot_mut(Filter, &name) {
-            (slot.held, slot.refusal) = (Held::Nothing, None);
+            (slot.held, slot.nack) = (Held::Nothing, None);
         }
         self.outbox.remove(Filter, name);
     }
@@ -152,7 +152,7 @@ impl Ledger {
     /// Answers a subscription to something that does not exist, so that whatever waits for it goes on.
     pub fn deny(&mut self, kind: ResourceKind, name: Arc<str>) {
         if let Some(slot) = self.slot_mut(kind, &name) {
-            (slot.debt, slot.held) = (Debt::Paid, Held::Unknown);
+            (slot.required_response, slot.held) = (RequiredResponse::Acked, Held::Unknown);
         }
         if kind == Routes {
             // A removal would leave the listener warming.
@@ -163,7 +163,7 @@ impl Ledger {
         }
     }
 
-    /// [`Ledger::deny`] for a name that got no slot. Such answers have an allowance too, for the whole stream.
+    /// [`ResourceTable::deny`] for a name that got no slot. Such answers have an allowance too, for the whole stream.
     pub fn deny_in_passing(&mut self, kind: ResourceKind, name: &str) {
         self.denied = self.denied.saturating_add(name.len() + SLOT_COST);
         if self.denied <= self.allowance {
@@ -192,8 +192,8 @@ impl Ledger {
         // A NACK of routes, secrets or filters names no culprit, and spoils the rest of its response.
         slot.alone = slot.suspect || matches!(kind, Routes | Secret | Filter);
         slot.inherited = false;
-        if slot.debt == Debt::Due {
-            slot.debt = Debt::InFlight;
+        if slot.required_response == RequiredResponse::Due {
+            slot.required_response = RequiredResponse::InFlight;
         }
         let version = resource.version;
         let nonce = self.outbox.send(resource, slot.alone);
@@ -205,7 +205,7 @@ impl Ledger {
         if kind == Cluster
             && let Some(endpoints) = self.slot_mut(Endpoints, &entry.name)
         {
-            endpoints.debt = Debt::Due;
+            endpoints.required_response = RequiredResponse::Due;
         }
         true
     }
@@ -241,23 +241,27 @@ impl Ledger {
             let (_, name) = key;
             let Some(slot) = table.slots.get_mut(&name) else { continue };
             let Some((_, version)) = slot.sent.take().map(|sent| *sent) else { continue };
-            let routine = error.is_none() && slot.debt == Debt::Paid && !slot.suspect;
+            let routine =
+                error.is_none() && slot.required_response == RequiredResponse::Acked && !slot.suspect;
             let own_error =
                 error.and_then(|text| if slot.alone { Some(text) } else { blamed_cluster(text, &name) });
-            if slot.debt == Debt::InFlight {
-                slot.debt = if error.is_some() && own_error.is_none() { Debt::Due } else { Debt::Paid };
+            if slot.required_response == RequiredResponse::InFlight {
+                slot.required_response = if error.is_some() && own_error.is_none() {
+                    RequiredResponse::Due
+                } else {
+                    RequiredResponse::Acked
+                };
             }
             if error.is_some() {
                 (slot.held, slot.suspect) = (Held::Unknown, true);
                 if let Some(text) = own_error {
-                    slot.refusal =
-                        Some(Refusal::new(kind, version, text, slot.refusal.as_deref(), now).into());
+                    slot.nack = Some(Nack::new(kind, version, text, slot.nack.as_deref(), now).into());
                 }
             } else {
                 if kind == Secret && slot.suspect {
                     mended.push(name.clone());
                 }
-                (slot.held, slot.suspect, slot.refusal) = (Held::at(version), false, None);
+                (slot.held, slot.suspect, slot.nack) = (Held::at(version), false, None);
             }
             answered.push(Answered { name, routine });
         }
@@ -268,8 +272,8 @@ impl Ledger {
     /// Envoy rejects a listener or cluster for a bad secret that it holds, so a mended one is new content.
     fn retry_parents(&mut self, prefix: &str, now: Instant) {
         for kind in [Cluster, Listener] {
-            for refusal in self.slots_mut(kind, prefix).filter_map(|slot| slot.refusal.as_mut()) {
-                refusal.retry_at = Some(now);
+            for nack in self.slots_mut(kind, prefix).filter_map(|slot| slot.nack.as_mut()) {
+                nack.retry_at = Some(now);
             }
         }
     }

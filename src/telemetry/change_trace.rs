@@ -49,7 +49,7 @@ pub struct Cause {
 }
 
 #[derive(Debug)]
-pub struct Journey {
+pub struct ChangeTrace {
     /// The first of the events that are served together.
     cause: Arc<Cause>,
     events: i64,
@@ -57,24 +57,24 @@ pub struct Journey {
 }
 
 /// The journeys that have not been dispatched: at most one for each Gateway.
-pub struct Journeys {
-    open: HashMap<ObjectKey, Journey>,
+pub struct ChangeTraces {
+    open: HashMap<ObjectKey, ChangeTrace>,
     /// Those that have begun or moved on since the last sweep.
     touched: Vec<ObjectKey>,
     stage_time: Histogram<f64>,
 }
 
-impl Default for Journeys {
+impl Default for ChangeTraces {
     fn default() -> Self {
         Self { open: HashMap::new(), touched: Vec::new(), stage_time: catalog::TRANSLATION_TIME.histogram() }
     }
 }
 
-impl Journeys {
+impl ChangeTraces {
     pub fn begin<'a>(&mut self, cause: Cause, gateways: impl IntoIterator<Item = &'a ObjectKey>) {
         let cause = Arc::new(cause);
         for gateway in gateways {
-            let new = || Journey { cause: cause.clone(), events: 0, stages: Vec::new() };
+            let new = || ChangeTrace { cause: cause.clone(), events: 0, stages: Vec::new() };
             self.open.entry(gateway.clone()).or_insert_with(new).events += 1;
             self.touched.push(gateway.clone());
         }
@@ -84,13 +84,15 @@ impl Journeys {
     pub fn passed(&mut self, gateway: &ObjectKey, stage: &'static str, start: Instant) {
         let end = Instant::now();
         self.stage_time.record((end - start).as_secs_f64(), &[KeyValue::new("stage", stage)]);
-        if let Some(journey) = self.open.get_mut(gateway) {
-            journey.stages.extend((journey.stages.len() < MOST_STAGES).then_some((stage, start, end)));
+        if let Some(change_trace) = self.open.get_mut(gateway) {
+            change_trace
+                .stages
+                .extend((change_trace.stages.len() < MOST_STAGES).then_some((stage, start, end)));
             self.touched.push(gateway.clone());
         }
     }
 
-    pub fn take(&mut self, gateway: &ObjectKey) -> Option<Journey> {
+    pub fn take(&mut self, gateway: &ObjectKey) -> Option<ChangeTrace> {
         self.open.remove(gateway)
     }
 
@@ -104,7 +106,7 @@ fn wall_clock(at: Instant) -> SystemTime {
     SystemTime::now() - at.elapsed()
 }
 
-impl Journey {
+impl ChangeTrace {
     /// To be called once the change is known to alter what the fleet's Envoys hold.
     pub fn dispatch(self, gateway: &ObjectKey, fleet: &FleetId) -> Dispatch {
         let Self { cause, events, stages } = self;

@@ -22,27 +22,27 @@ const QUARANTINE: u64 = 3600;
 type Socket = (Transport, u16);
 
 #[derive(Debug, Default)]
-pub struct Book {
+pub struct PortAssignments {
     held: BTreeMap<ObjectKey, PortMap>,
     released: BTreeMap<Socket, Released>,
 }
 
-impl Book {
+impl PortAssignments {
     pub fn new(memos: Vec<Memo>) -> Self {
-        let mut book = Self::default();
+        let mut assignments = Self::default();
         for memo in memos {
             match memo {
                 Memo::Record(gateway, Some(record)) => {
                     let ports = record.claims.into_iter().map(|(listener, claim)| (listener, claim.port));
-                    book.held.insert(gateway, ports.collect());
+                    assignments.held.insert(gateway, ports.collect());
                 }
                 Memo::Released(slot, Some(released)) => {
-                    book.released.insert((slot.transport, slot.port), released);
+                    assignments.released.insert((slot.transport, slot.port), released);
                 }
                 Memo::Record(_, None) | Memo::Released(_, None) => {}
             }
         }
-        book
+        assignments
     }
 
     /// `wanted` is all that there is, in order of precedence. `now` is in seconds since the Unix epoch.
@@ -146,46 +146,49 @@ mod tests {
     use super::*;
 
     /// Each of `wanted` is a Gateway's name and its one port. Ports under 1024 cannot be bound.
-    fn assign(book: &mut Book, now: u64, wanted: &[(&str, u16)]) -> (Vec<u16>, Vec<Memo>) {
+    fn assign(assignments: &mut PortAssignments, now: u64, wanted: &[(&str, u16)]) -> (Vec<u16>, Vec<Memo>) {
         let entry = |(name, port): &(&str, u16)| (ObjectKey::new("n", *name), vec![ListenerPort::tcp(*port)]);
         let wanted: Vec<_> = wanted.iter().map(entry).collect();
-        let memos = book.assign(&wanted, now, |_, port| port >= 1024);
-        let ports = wanted.iter().flat_map(|(gateway, own)| book.ports(gateway, own).into_values());
+        let memos = assignments.assign(&wanted, now, |_, port| port >= 1024);
+        let ports = wanted.iter().flat_map(|(gateway, own)| assignments.ports(gateway, own).into_values());
         (ports.map(Result::unwrap).collect(), memos)
     }
 
     #[test]
     fn a_listener_gets_its_own_port_if_it_can_and_no_spare_one_is_anothers_own() {
         let wanted = [("a", 80), ("b", 8080), ("c", 8080), ("d", 10_000)];
-        assert_eq!(assign(&mut Book::default(), 0, &wanted).0, [10_001, 8080, 10_002, 10_000]);
+        assert_eq!(assign(&mut PortAssignments::default(), 0, &wanted).0, [10_001, 8080, 10_002, 10_000]);
     }
 
     #[test]
     fn ports_stay_through_additions_reordering_and_a_restart() {
-        let mut book = Book::default();
-        let (_, mut memos) = assign(&mut book, 0, &[("a", 80), ("c", 80)]);
-        let (ports, more) = assign(&mut book, 0, &[("c", 80), ("b", 80), ("a", 80)]);
+        let mut assignments = PortAssignments::default();
+        let (_, mut memos) = assign(&mut assignments, 0, &[("a", 80), ("c", 80)]);
+        let (ports, more) = assign(&mut assignments, 0, &[("c", 80), ("b", 80), ("a", 80)]);
         assert_eq!(ports, [10_001, 10_002, 10_000]);
         memos.extend(more);
-        let (ports, more) = assign(&mut Book::new(memos), 0, &[("a", 80), ("b", 80), ("c", 80)]);
+        let (ports, more) = assign(&mut PortAssignments::new(memos), 0, &[("a", 80), ("b", 80), ("c", 80)]);
         assert_eq!((ports, more.len()), (vec![10_000, 10_002, 10_001], 0));
     }
 
     #[test]
     fn a_spare_port_waits_for_its_last_holder_for_an_hour() {
-        let mut book = Book::default();
-        assign(&mut book, 0, &[("a", 80)]);
-        assert_eq!(assign(&mut book, 1, &[("b", 80)]).0, [10_001]);
-        assert_eq!(assign(&mut book, 2, &[("c", 80), ("a", 80)]).0, [10_002, 10_000]);
-        assert_eq!(assign(&mut book, 2 + QUARANTINE, &[("d", 80)]).0, [10_001]);
+        let mut assignments = PortAssignments::default();
+        assign(&mut assignments, 0, &[("a", 80)]);
+        assert_eq!(assign(&mut assignments, 1, &[("b", 80)]).0, [10_001]);
+        assert_eq!(assign(&mut assignments, 2, &[("c", 80), ("a", 80)]).0, [10_002, 10_000]);
+        assert_eq!(assign(&mut assignments, 2 + QUARANTINE, &[("d", 80)]).0, [10_001]);
     }
 
     #[test]
     fn a_renamed_gateway_has_its_own_port_at_once() {
-        let mut book = Book::default();
-        assign(&mut book, 0, &[("a", 8080)]);
+        let mut assignments = PortAssignments::default();
+        assign(&mut assignments, 0, &[("a", 8080)]);
         let wanted = [(ObjectKey::new("n", "b"), vec![ListenerPort::tcp(8080)])];
-        book.assign(&wanted, 1, |_, port| port != 8080);
-        assert_eq!(book.ports(&wanted[0].0, &wanted[0].1).into_values().collect::<Vec<_>>(), [Ok(8080)]);
+        assignments.assign(&wanted, 1, |_, port| port != 8080);
+        assert_eq!(
+            assignments.ports(&wanted[0].0, &wanted[0].1).into_values().collect::<Vec<_>>(),
+            [Ok(8080)]
+        );
     }
 }

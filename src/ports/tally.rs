@@ -8,12 +8,12 @@ use std::{
 use crate::base::fleet::FleetId;
 
 #[derive(Debug, Clone, Default)]
-pub(super) struct Census {
+pub(super) struct PortTally {
     by_fleet: HashMap<FleetId, usize>,
     by_namespace: HashMap<Arc<str>, BTreeMap<FleetId, usize>>,
 }
 
-impl Census {
+impl PortTally {
     pub fn add(&mut self, namespace: &Arc<str>, fleet: &FleetId) {
         *self.by_fleet.entry(fleet.clone()).or_default() += 1;
         *self.by_namespace.entry(namespace.clone()).or_default().entry(fleet.clone()).or_default() += 1;

@@ -19,7 +19,7 @@ const CREDENTIAL_SIGNS: [&str; 4] = ["basic auth", "credential key", "apikeyauth
 const RETRY: Backoff = Backoff::doubling(Duration::from_secs(1), Duration::from_secs(30));
 
 /// One Envoy's rejection of one resource.
-pub struct Refusal {
+pub struct Nack {
     pub version: Version,
     pub cause: String,
     /// When the same content is worth sending again.
@@ -28,7 +28,7 @@ pub struct Refusal {
     failed_binds: u32,
 }
 
-impl Refusal {
+impl Nack {
     pub fn new(
         kind: ResourceKind,
         version: Version,

@@ -13,9 +13,9 @@ use std::{
 use ahash::HashSet;
 
 use super::{
-    ledger::Ledger,
     lock,
     published::{Prefix, Published},
+    resource_table::ResourceTable,
     rollout::{Rollout, Rollouts},
     slot::Dormant,
 };
@@ -24,7 +24,7 @@ use super::{
 const MOST_RESOURCES: usize = 32;
 
 /// A fleet's Envoys nearly always hold the same, so their streams keep one of these between them.
-pub struct Shelved {
+pub struct Settled {
     prefix: Prefix,
     config: Arc<Published>,
     /// For each of the configuration's names, unless the Envoy does not subscribe to that.
@@ -32,35 +32,41 @@ pub struct Shelved {
 }
 
 #[derive(Default)]
-pub struct Shelf(HashSet<ByPrefix>);
+pub struct SettledSet(HashSet<ByPrefix>);
 
-impl Shelf {
+impl SettledSet {
     /// Says whether it could, in which case the caller drops the rollout.
-    pub fn put(&mut self, prefix: &Prefix, rollout: &Rollout, ledger: &mut Ledger, now: Instant) -> bool {
+    pub fn put(
+        &mut self,
+        prefix: &Prefix,
+        rollout: &Rollout,
+        resource_table: &mut ResourceTable,
+        now: Instant,
+    ) -> bool {
         let is_small = rollout.latest().is_some_and(|config| config.entries().len() <= MOST_RESOURCES);
         let Some(config) = is_small.then(|| rollout.finished(now)).flatten() else { return false };
-        let slots = config.names().map(|(kind, name)| match ledger.slot(kind, name) {
+        let slots = config.names().map(|(kind, name)| match resource_table.slot(kind, name) {
             Some(slot) => slot.dormant().map(Some),
             None => Some(None),
         });
         let Some(slots) = slots.collect() else { return false };
-        config.names().for_each(|(kind, name)| ledger.forget(kind, name));
-        self.0.replace(ByPrefix(Shelved::shared(prefix, config, slots)));
+        config.names().for_each(|(kind, name)| resource_table.forget(kind, name));
+        self.0.replace(ByPrefix(Settled::shared(prefix, config, slots)));
         true
     }
 
-    pub fn take(&mut self, prefix: &str, rollouts: &mut Rollouts, ledger: &mut Ledger) {
-        rollouts.extend(self.0.take(prefix).map(|shelved| shelved.0.restore(ledger)));
+    pub fn take(&mut self, prefix: &str, rollouts: &mut Rollouts, resource_table: &mut ResourceTable) {
+        rollouts.extend(self.0.take(prefix).map(|settled_state| settled_state.0.restore(resource_table)));
     }
 
-    pub fn take_all(&mut self, rollouts: &mut Rollouts, ledger: &mut Ledger) {
-        rollouts.extend(self.0.drain().map(|shelved| shelved.0.restore(ledger)));
+    pub fn take_all(&mut self, rollouts: &mut Rollouts, resource_table: &mut ResourceTable) {
+        rollouts.extend(self.0.drain().map(|settled_state| settled_state.0.restore(resource_table)));
     }
 }
 
-impl Shelved {
+impl Settled {
     fn shared(prefix: &Prefix, config: &Arc<Published>, slots: Box<[Option<Dormant>]>) -> Arc<Self> {
-        let mut last = lock(&config.shelved);
+        let mut last = lock(&config.settled_state);
         last.upgrade().filter(|last| last.slots == slots).unwrap_or_else(|| {
             let new = Arc::new(Self { prefix: prefix.clone(), config: config.clone(), slots });
             *last = Arc::downgrade(&new);
@@ -68,10 +74,10 @@ impl Shelved {
         })
     }
 
-    fn restore(&self, ledger: &mut Ledger) -> (Prefix, Box<Rollout>) {
+    fn restore(&self, resource_table: &mut ResourceTable) -> (Prefix, Box<Rollout>) {
         for ((kind, name), dormant) in self.config.names().zip(self.slots.iter().copied()) {
             if let Some(dormant) = dormant
-                && let Some(slot) = ledger.admit(kind, name, Some(name))
+                && let Some(slot) = resource_table.admit(kind, name, Some(name))
             {
                 *slot = dormant.into();
             }
@@ -80,7 +86,7 @@ impl Shelved {
     }
 }
 
-struct ByPrefix(Arc<Shelved>);
+struct ByPrefix(Arc<Settled>);
 
 impl Borrow<str> for ByPrefix {
     fn borrow(&self) -> &str {
@@ -143,25 +149,30 @@ mod tests {
         let (config, prefix) = (listener_whose_filter_has_no_resource(), Prefix::from("a/web/"));
         let helds = [Held::Unknown, Held::Unknown, Held::Nothing];
         let envoys = helds.map(|held| {
-            let (mut shelf, mut ledger) = (Shelf::default(), Ledger::new(0, 0));
-            ledger
+            let (mut settled, mut resource_table) = (SettledSet::default(), ResourceTable::new(0, 0));
+            resource_table
                 .admit(ResourceKind::Filter, FILTER, config.name(ResourceKind::Filter, FILTER))
                 .unwrap()
                 .held = held;
-            assert!(shelf.put(&prefix, &Rollout::after(config.clone()), &mut ledger, Instant::now()));
-            assert_eq!(ledger.slots(ResourceKind::Filter, "").count(), 0);
-            (shelf, ledger)
+            assert!(settled.put(
+                &prefix,
+                &Rollout::after(config.clone()),
+                &mut resource_table,
+                Instant::now()
+            ));
+            assert_eq!(resource_table.slots(ResourceKind::Filter, "").count(), 0);
+            (settled, resource_table)
         });
         let [first, second, third] =
-            envoys.each_ref().map(|(shelf, _)| Arc::as_ptr(&shelf.0.get("a/web/").unwrap().0));
+            envoys.each_ref().map(|(settled, _)| Arc::as_ptr(&settled.0.get("a/web/").unwrap().0));
         assert!(first == second && second != third);
 
-        for ((mut shelf, mut ledger), held) in envoys.into_iter().zip(helds) {
+        for ((mut settled, mut resource_table), held) in envoys.into_iter().zip(helds) {
             let mut rollouts = Rollouts::default();
-            shelf.take(&prefix, &mut rollouts, &mut ledger);
+            settled.take(&prefix, &mut rollouts, &mut resource_table);
             assert!(
                 rollouts.contains_key(&prefix)
-                    && ledger.slot(ResourceKind::Filter, FILTER).unwrap().held == held
+                    && resource_table.slot(ResourceKind::Filter, FILTER).unwrap().held == held
             );
         }
         assert_eq!(Arc::strong_count(&config), 1);

@@ -9,9 +9,9 @@ use crate::{
 };
 
 #[derive(Default)]
-pub struct Ledger(pub BTreeMap<ObjectRef, PolicyVerdict>);
+pub struct PolicyVerdicts(pub BTreeMap<ObjectRef, PolicyVerdict>);
 
-impl Ledger {
+impl PolicyVerdicts {
     pub fn of(&mut self, claim: &Claim) -> &mut PolicyVerdict {
         let verdict = self.0.entry(claim.reference.clone()).or_default();
         verdict.generation = claim.meta.generation;

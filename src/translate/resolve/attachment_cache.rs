@@ -16,12 +16,12 @@ use crate::{
 };
 
 /// With fewer routes, a seating would take more memory than its time is worth.
-const FEWEST_SEATS: usize = 8;
+const FEWEST_ROUTES: usize = 8;
 
 #[derive(Debug, Default)]
-pub struct Seating {
+pub struct AttachmentCache {
     /// Oldest first.
-    seats: Vec<Seat>,
+    attachments: Vec<CachedAttachment>,
     /// The routes to look at next time.
     pub unsettled: BTreeSet<ObjectRef>,
     /// Some route is closed for the sake of another, so the verdicts hold only if all routes were looked at.
@@ -29,7 +29,7 @@ pub struct Seating {
 }
 
 #[derive(Debug)]
-pub struct Seat {
+pub struct CachedAttachment {
     reference: ObjectRef,
     created: Box<str>,
     usable: bool,
@@ -37,7 +37,7 @@ pub struct Seat {
     models: Box<[(Place, Arc<Route>)]>,
 }
 
-impl Seat {
+impl CachedAttachment {
     pub fn new(route: &Object, usable: bool, models: Box<[(Place, Arc<Route>)]>) -> Self {
         Self { reference: route.reference(), created: route.meta.created.clone(), usable, models }
     }
@@ -51,34 +51,34 @@ impl Seat {
     }
 }
 
-impl Seating {
+impl AttachmentCache {
     pub fn is_worth_keeping(&self) -> bool {
-        self.seats.len() >= FEWEST_SEATS && !self.is_entangled
+        self.attachments.len() >= FEWEST_ROUTES && !self.is_entangled
     }
 
     /// Frees the seats of the unsettled routes, and returns those.
     pub fn vacate(&mut self) -> BTreeSet<ObjectRef> {
-        self.seats.retain(|seat| !self.unsettled.contains(&seat.reference));
+        self.attachments.retain(|cached| !self.unsettled.contains(&cached.reference));
         std::mem::take(&mut self.unsettled)
     }
 
-    pub fn seat(&mut self, seat: Seat) {
-        let at = match self.seats.last() {
-            Some(last) if last.by_age(&seat).is_gt() => {
-                self.seats.partition_point(|other| other.by_age(&seat).is_lt())
+    pub fn cached(&mut self, cached: CachedAttachment) {
+        let at = match self.attachments.last() {
+            Some(last) if last.by_age(&cached).is_gt() => {
+                self.attachments.partition_point(|other| other.by_age(&cached).is_lt())
             }
-            _ => self.seats.len(),
+            _ => self.attachments.len(),
         };
-        self.seats.insert(at, seat);
+        self.attachments.insert(at, cached);
     }
 
     /// Gives the listeners their routes. One with no valid rule is not counted, but its matches still answer with
     /// an error.
     pub fn fill(&self, members: &mut [Member]) {
-        for seat in &self.seats {
-            for (place, model) in &seat.models {
+        for cached in &self.attachments {
+            for (place, model) in &cached.models {
                 let listener = &mut members[place.member].listeners[place.listener];
-                listener.verdict.attached_routes += usize::from(seat.usable);
+                listener.verdict.attached_routes += usize::from(cached.usable);
                 if listener.verdict.served {
                     listener.routes.push(model.clone());
                 }

@@ -16,12 +16,12 @@ use tonic::Status;
 use super::{
     lease::Term,
     probe::Probe,
-    shard::{self, Admission, Footing, Refusal, Ring, StreamId, Verdict},
+    shard::{self, Admission, Denial, Ring, StreamId, SyncState, Verdict},
 };
 use crate::{base::fleet::NodeId, telemetry::catalog};
 
 #[derive(Clone)]
-pub(super) struct Door(Arc<Shared>);
+pub(super) struct Gatekeeper(Arc<Shared>);
 
 struct Shared {
     state: Mutex<State>,
@@ -35,19 +35,19 @@ struct Shared {
 
 struct State {
     admission: Admission<DropGuard>,
-    footing: Footing,
+    sync_state: SyncState,
     addresses: BTreeMap<Arc<str>, SocketAddr>,
 }
 
 /// Holds a stream's place until it is dropped.
 pub(super) struct Pass {
-    door: Door,
+    gatekeeper: Gatekeeper,
     stream: StreamId,
     pub only_if_empty: bool,
     pub revoked: CancellationToken,
 }
 
-impl Door {
+impl Gatekeeper {
     pub fn new(
         settings: shard::Settings,
         quarantine: Duration,
@@ -56,7 +56,11 @@ impl Door {
     ) -> Self {
         let admission = Admission::new(settings, quarantine, pod.clone());
         Self(Arc::new(Shared {
-            state: Mutex::new(State { admission, footing: Footing::Unsynced, addresses: BTreeMap::new() }),
+            state: Mutex::new(State {
+                admission,
+                sync_state: SyncState::Unsynced,
+                addresses: BTreeMap::new(),
+            }),
             pod,
             membership,
             probe: Probe::default(),
@@ -66,15 +70,15 @@ impl Door {
         }))
     }
 
-    pub fn update(&self, footing: Footing, addresses: BTreeMap<Arc<str>, SocketAddr>) {
+    pub fn update(&self, sync_state: SyncState, addresses: BTreeMap<Arc<str>, SocketAddr>) {
         let same = self.lock().addresses.keys().eq(addresses.keys());
         let ring = (!same).then(|| {
             tracing::info!(pods = ?addresses.keys(), "the ring changed");
             Ring::new(addresses.keys().cloned())
         });
         let mut state = self.lock();
-        state.admission.update(footing, ring, Instant::now());
-        (state.footing, state.addresses) = (footing, addresses);
+        state.admission.update(sync_state, ring, Instant::now());
+        (state.sync_state, state.addresses) = (sync_state, addresses);
         self.0.schedule_changed.notify_one();
     }
 
@@ -85,7 +89,7 @@ impl Door {
             match self.knock(node, owner_is_up, &revoked) {
                 Verdict::Serve { stream, only_if_empty } => {
                     self.0.schedule_changed.notify_one();
-                    return Ok(Pass { door: self.clone(), stream, only_if_empty, revoked });
+                    return Ok(Pass { gatekeeper: self.clone(), stream, only_if_empty, revoked });
                 }
                 Verdict::TurnAway(refusal) => return Err(self.turn_away(refusal)),
                 Verdict::CheckOwner(owner) => {
@@ -104,18 +108,18 @@ impl Door {
         // A process that was paused may get here before it has learnt that it is stale.
         let holds_lease = self.0.membership.borrow().as_ref().is_some_and(Term::holds);
         let mut state = self.lock();
-        if state.footing == Footing::Current && !holds_lease {
-            return Verdict::TurnAway(Refusal::Stale);
+        if state.sync_state == SyncState::Current && !holds_lease {
+            return Verdict::TurnAway(Denial::Stale);
         }
         state.admission.knock(node, owner_is_up, revoked.clone().drop_guard(), Instant::now())
     }
 
-    pub fn turn_away(&self, refusal: Refusal) -> Status {
+    pub fn turn_away(&self, refusal: Denial) -> Status {
         let (reason, text) = match refusal {
-            Refusal::NotOwner => ("not_owner", "does not own this Envoy"),
-            Refusal::Unsynced => ("unsynced", "has not synced yet"),
-            Refusal::Stale => ("stale", "is out of step with the cluster"),
-            Refusal::TooMany => ("too_many", "has --max-envoys-per-fleet streams of this fleet"),
+            Denial::NotOwner => ("not_owner", "does not own this Envoy"),
+            Denial::Unsynced => ("unsynced", "has not synced yet"),
+            Denial::Stale => ("stale", "is out of step with the cluster"),
+            Denial::TooMany => ("too_many", "has --max-envoys-per-fleet streams of this fleet"),
         };
         self.0.turn_aways.add(1, &[KeyValue::new("reason", reason)]);
         Status::unavailable(format!("replica {} {text}; try the next", self.0.pod))
@@ -145,6 +149,6 @@ impl Door {
 
 impl Drop for Pass {
     fn drop(&mut self) {
-        self.door.lock().admission.closed(self.stream);
+        self.gatekeeper.lock().admission.closed(self.stream);
     }
 }

@@ -20,7 +20,7 @@ pub(super) const BATCH: usize = 512;
 const BACKLOG: usize = 4096;
 
 #[derive(Clone, Default)]
-pub struct Ledger(Arc<Mutex<State>>);
+pub struct ReportStore(Arc<Mutex<State>>);
 
 #[derive(Default)]
 struct State {
@@ -66,7 +66,7 @@ impl Stream {
     }
 }
 
-impl Ledger {
+impl ReportStore {
     pub async fn fold(self, mut reports: mpsc::UnboundedReceiver<Report>) {
         let mut batch = Vec::new();
         while reports.recv_many(&mut batch, BATCH).await > 0 {
@@ -152,25 +152,25 @@ mod tests {
 
     #[test]
     fn a_snapshot_has_only_what_still_holds_and_changes_follow_it() {
-        let ledger = Ledger::default();
-        ledger.record(vec![connected("a", true), holds("a", "n/g", Some(1)), holds("a", "n/h", Some(1))]);
-        ledger.record(vec![connected("b", true), holds("b", "n/g", Some(1))]);
-        ledger.record(vec![holds("a", "n/g", Some(2)), holds("a", "n/h", None)]);
-        ledger.record(vec![
+        let store = ReportStore::default();
+        store.record(vec![connected("a", true), holds("a", "n/g", Some(1)), holds("a", "n/h", Some(1))]);
+        store.record(vec![connected("b", true), holds("b", "n/g", Some(1))]);
+        store.record(vec![holds("a", "n/g", Some(2)), holds("a", "n/h", None)]);
+        store.record(vec![
             Report::Disconnected { node: "berth:0/b".parse().unwrap() },
             holds("b", "n/g", None),
         ]);
-        let (snapshot, mut changes) = ledger.read();
+        let (snapshot, mut changes) = store.read();
         assert_eq!(snapshot, [connected("a", false), holds("a", "n/g", Some(2)), connected("a", true)]);
-        ledger.record(vec![connected("c", false)]);
+        store.record(vec![connected("c", false)]);
         assert_eq!(changes.try_recv().unwrap(), [connected("c", false)]);
     }
 
     #[test]
     fn a_reader_that_falls_behind_is_cut_off_and_never_shown_a_gap() {
-        let ledger = Ledger::default();
-        let (_, changes) = ledger.read();
-        (0..=BACKLOG).for_each(|_| ledger.record(vec![connected("a", true)]));
+        let store = ReportStore::default();
+        let (_, changes) = store.read();
+        (0..=BACKLOG).for_each(|_| store.record(vec![connected("a", true)]));
         assert!(changes.is_closed());
     }
 }
