@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::{fault::Fault, tenant::Role};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct History {
+pub(crate) struct History {
     pub tenants: BTreeMap<String, Role>,
     pub faults: Vec<Span>,
     pub events: Vec<Entry>,
@@ -21,7 +21,7 @@ pub struct History {
 
 /// One fault, from its start until Berth was whole again.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Span {
+pub(crate) struct Span {
     pub fault: Fault,
     /// The replica or Envoy that it hit, with any details.
     pub victim: String,
@@ -37,7 +37,7 @@ pub struct Span {
 
 /// How long a change took that was made as soon as a fault was in place. `None` if it never did.
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
-pub struct Recovery {
+pub(crate) struct Recovery {
     /// Every Envoy of the fleet served a changed route.
     pub route: Option<f64>,
     /// A new Gateway was granted its port.
@@ -47,7 +47,7 @@ pub struct Recovery {
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Entry {
+pub(crate) struct Entry {
     pub at: f64,
     #[serde(flatten)]
     pub event: Event,
@@ -55,13 +55,13 @@ pub struct Entry {
 
 /// A port on a fleet's Envoys.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Place {
+pub(crate) struct Place {
     pub fleet: String,
     pub port: u16,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Gateway {
+pub(crate) struct Gateway {
     pub name: String,
     pub uid: String,
     pub generation: u64,
@@ -75,7 +75,7 @@ pub struct Gateway {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Service {
+pub(crate) struct Service {
     pub gateway: String,
     /// `NAMESPACE/NAME`.
     pub key: String,
@@ -85,14 +85,14 @@ pub struct Service {
 }
 
 impl Service {
-    pub fn target(&self, listener: u16) -> Option<&Place> {
+    pub(crate) fn target(&self, listener: u16) -> Option<&Place> {
         self.targets.iter().find(|(port, _)| *port == listener).map(|(_, place)| place)
     }
 }
 
 /// What one Envoy held at one moment.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Holding {
+pub(crate) struct Holding {
     pub envoy: String,
     pub pid: u32,
     pub fleet: String,
@@ -103,7 +103,7 @@ pub struct Holding {
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Usage {
+pub(crate) struct Usage {
     pub replica: String,
     pub pid: u32,
     pub memory_kib: u64,
@@ -114,7 +114,7 @@ pub struct Usage {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "kebab-case")]
-pub enum Event {
+pub(crate) enum Event {
     Edit {
         tenant: String,
         change: String,
@@ -187,44 +187,44 @@ pub enum Event {
 }
 
 #[derive(Clone)]
-pub struct Recorder {
+pub(crate) struct Recorder {
     start: Instant,
     history: Arc<Mutex<History>>,
 }
 
 impl Recorder {
-    pub fn new(tenants: BTreeMap<String, Role>) -> Self {
+    pub(crate) fn new(tenants: BTreeMap<String, Role>) -> Self {
         Self {
             start: Instant::now(),
             history: Arc::new(Mutex::new(History { tenants, ..History::default() })),
         }
     }
 
-    pub fn elapsed(&self) -> Duration {
+    pub(crate) fn elapsed(&self) -> Duration {
         self.start.elapsed()
     }
 
     /// To the millisecond.
-    pub fn now(&self) -> f64 {
+    pub(crate) fn now(&self) -> f64 {
         self.elapsed().as_millis() as f64 / 1000.0
     }
 
-    pub fn record(&self, event: Event) {
+    pub(crate) fn record(&self, event: Event) {
         let mut history = self.history.lock();
         history.events.push(Entry { at: self.now(), event });
     }
 
-    pub fn served(&self, tenant: &str, revoked: bool, outcome: anyhow::Result<()>) {
+    pub(crate) fn served(&self, tenant: &str, revoked: bool, outcome: anyhow::Result<()>) {
         let problem = outcome.err().map(|error| format!("{error:#}"));
         self.record(Event::Served { tenant: tenant.to_owned(), revoked, problem });
     }
 
-    pub fn stuck(&self, error: &anyhow::Error) {
+    pub(crate) fn stuck(&self, error: &anyhow::Error) {
         println!("  {:7.1} s  stuck: {error:#}", self.now());
         self.record(Event::Stuck { error: format!("{error:#}") });
     }
 
-    pub fn fault(&self, span: Span) {
+    pub(crate) fn fault(&self, span: Span) {
         let Recovery { route, port, address } = span.recovery;
         let [route, port, address] = [route, port, address].map(crate::report::seconds);
         let Span { began, fault, victim, .. } = &span;
@@ -234,35 +234,35 @@ impl Recorder {
         self.history.lock().faults.push(span);
     }
 
-    pub fn finish(&self) -> History {
+    pub(crate) fn finish(&self) -> History {
         std::mem::take(&mut self.history.lock())
     }
 }
 
 impl History {
-    pub fn entries(&self) -> impl Iterator<Item = (f64, &Event)> {
+    pub(crate) fn entries(&self) -> impl Iterator<Item = (f64, &Event)> {
         self.events.iter().map(|entry| (entry.at, &entry.event))
     }
 
-    pub fn during(&self, at: f64) -> impl Iterator<Item = &Span> {
+    pub(crate) fn during(&self, at: f64) -> impl Iterator<Item = &Span> {
         self.faults.iter().filter(move |span| (span.began..=span.ended).contains(&at))
     }
 
     /// Whether a fault was changing this tenant's own objects.
-    pub fn is_tampered(&self, tenant: &str, at: f64) -> bool {
+    pub(crate) fn is_tampered(&self, tenant: &str, at: f64) -> bool {
         self.during(at).any(|span| span.tampered.iter().any(|name| name == tenant))
     }
 
     /// Whether this tenant's objects had been deleted, to come back from a backup.
-    pub fn is_being_restored(&self, tenant: &str, at: f64) -> bool {
+    pub(crate) fn is_being_restored(&self, tenant: &str, at: f64) -> bool {
         self.is_tampered(tenant, at) && self.during(at).any(|span| span.fault == Fault::Restore)
     }
 
-    pub fn is_resident(&self, tenant: &str) -> bool {
+    pub(crate) fn is_resident(&self, tenant: &str) -> bool {
         self.tenants.get(tenant) == Some(&Role::Resident)
     }
 
-    pub fn is_steady(&self, tenant: &str) -> bool {
+    pub(crate) fn is_steady(&self, tenant: &str) -> bool {
         self.tenants.get(tenant).is_some_and(|role| role.is_steady())
     }
 }

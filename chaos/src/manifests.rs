@@ -6,14 +6,14 @@ use berth_testbed::{Backend, Certificate, Value, http_route, json};
 
 use crate::tenant::{HTTPS, Mistake, Role, VICTIMS, Wish};
 
-pub const HOST: &str = "chaos.example.com";
-pub const MARK: &str = "x-mark";
-pub const SOCKET_PATH: &str = "/socket";
-pub const SOCKET_PORT: u16 = 9001;
-pub const TENANT_LABEL: &str = "chaos.berth.dev/tenant";
+pub(crate) const HOST: &str = "chaos.example.com";
+pub(crate) const MARK: &str = "x-mark";
+pub(crate) const SOCKET_PATH: &str = "/socket";
+pub(crate) const SOCKET_PORT: u16 = 9001;
+pub(crate) const TENANT_LABEL: &str = "chaos.berth.dev/tenant";
 
 #[derive(Clone)]
-pub struct Tenant {
+pub(crate) struct Tenant {
     pub name: &'static str,
     pub role: Role,
     pub class: String,
@@ -21,7 +21,7 @@ pub struct Tenant {
 }
 
 #[derive(Clone)]
-pub enum Home {
+pub(crate) enum Home {
     /// Namespaces of its own, and two backends that the harness runs.
     Bed([Ipv4Addr; 2]),
     /// This namespace, which all tenants share, and the pods with its label.
@@ -36,17 +36,17 @@ impl Tenant {
         }
     }
 
-    pub fn namespace(&self) -> &str {
+    pub(crate) fn namespace(&self) -> &str {
         self.namespace_of(self.name)
     }
 
     /// That of its Gateway, its route and its Secret.
-    pub fn key(&self) -> String {
+    pub(crate) fn key(&self) -> String {
         format!("{}/{}", self.namespace(), self.name)
     }
 
     /// Each comes after those that it refers to.
-    pub fn objects(&self, wish: &Wish, certificate: &Certificate) -> Vec<Value> {
+    pub(crate) fn objects(&self, wish: &Wish, certificate: &Certificate) -> Vec<Value> {
         let mut objects = [false, true].map(|green| self.backend(green, wish)).concat();
         let wanted = [
             (!wish.no_grant).then(|| self.grant()),
@@ -149,7 +149,7 @@ impl Tenant {
 }
 
 /// An object's kind, and its `NAMESPACE/NAME` or `NAME`.
-pub fn identify(object: &Value) -> (&str, String) {
+pub(crate) fn identify(object: &Value) -> (&str, String) {
     let parts = ["namespace", "name"].map(|part| object["metadata"][part].as_str());
     (object["kind"].as_str().unwrap_or_default(), parts.into_iter().flatten().collect::<Vec<_>>().join("/"))
 }

@@ -17,11 +17,11 @@ use crate::{
     workload::PATIENCE,
 };
 
-pub const LEADER_LEASE: &str = "berth-leader";
+pub(crate) const LEADER_LEASE: &str = "berth-leader";
 const RETRY: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
-pub struct View {
+pub(crate) struct View {
     pub gateways: BTreeMap<String, Gateway>,
     /// By their Gateways' names.
     pub services: BTreeMap<String, Service>,
@@ -29,11 +29,11 @@ pub struct View {
 }
 
 #[derive(Clone)]
-pub struct Observer(pub watch::Receiver<View>);
+pub(crate) struct Observer(pub watch::Receiver<View>);
 
 impl Observer {
     /// `tenants` is the one namespace whose Gateways count, if there are others' too.
-    pub fn start(
+    pub(crate) fn start(
         client: &kube::Client,
         berth: &str,
         tenants: Option<&str>,
@@ -66,16 +66,16 @@ impl Observer {
         Self(receiver)
     }
 
-    pub fn service(&self, gateway: &str) -> Option<Service> {
+    pub(crate) fn service(&self, gateway: &str) -> Option<Service> {
         self.0.borrow().services.get(gateway).cloned()
     }
 
     /// The leader's pod.
-    pub fn leader(&self) -> Option<String> {
+    pub(crate) fn leader(&self) -> Option<String> {
         Some(self.0.borrow().holder.as_ref()?.split('_').next()?.to_owned())
     }
 
-    pub async fn until(&self, what: &str, wanted: impl FnMut(&View) -> bool) -> Result<()> {
+    pub(crate) async fn until(&self, what: &str, wanted: impl FnMut(&View) -> bool) -> Result<()> {
         let mut view = self.0.clone();
         let seen = tokio::time::timeout(PATIENCE, view.wait_for(wanted)).await;
         seen.with_context(|| format!("gave up waiting for {what}"))??;
@@ -128,7 +128,7 @@ fn number(value: &Value) -> Option<u16> {
     value.as_u64()?.try_into().ok()
 }
 
-pub fn read_gateway(object: &Value) -> Option<Gateway> {
+pub(crate) fn read_gateway(object: &Value) -> Option<Gateway> {
     let (metadata, claims) =
         (&object["metadata"], Record::of(object).map(|it| it.claims).unwrap_or_default());
     let granted =

@@ -18,7 +18,7 @@ use crate::{
     workload::Workload,
 };
 
-pub trait Nemesis {
+pub(crate) trait Nemesis {
     /// Picks a victim, calls [`Strike::begin`], injects the fault, holds it and heals it.
     async fn strike(&self, play: &Play<'_>, strike: &Strike<'_>) -> Result<()>;
     /// Returns when Berth has a leader again, and every Envoy a stream.
@@ -30,7 +30,7 @@ pub trait Nemesis {
 /// Sets one of a fault's recovery times to the present.
 type Note<'a> = &'a dyn Fn(fn(&mut Recovery) -> &mut Option<f64>);
 
-pub struct Play<'a> {
+pub(crate) struct Play<'a> {
     pub workload: &'a Workload,
     pub observer: Observer,
     pub recorder: Recorder,
@@ -46,7 +46,7 @@ enum Phase {
 }
 
 /// A fault while it is being carried out.
-pub struct Strike<'a> {
+pub(crate) struct Strike<'a> {
     pub step: &'a Step,
     recorder: &'a Recorder,
     rng: RefCell<fastrand::Rng>,
@@ -55,46 +55,46 @@ pub struct Strike<'a> {
 }
 
 impl Strike<'_> {
-    pub fn rng(&self) -> fastrand::Rng {
+    pub(crate) fn rng(&self) -> fastrand::Rng {
         self.rng.borrow_mut().fork()
     }
 
     /// Starts the clock. Call it just before the fault is injected.
-    pub fn begin(&self, victim: impl ToString) {
+    pub(crate) fn begin(&self, victim: impl ToString) {
         let mut span = self.span.borrow_mut();
         (span.began, span.victim) = (self.recorder.now(), victim.to_string());
     }
 
-    pub fn describe(&self, victim: String) {
+    pub(crate) fn describe(&self, victim: String) {
         self.span.borrow_mut().victim = victim;
     }
 
     /// For a fault that had to be replaced by another.
-    pub fn becomes(&self, fault: Fault) {
+    pub(crate) fn becomes(&self, fault: Fault) {
         self.span.borrow_mut().fault = fault;
     }
 
-    pub fn serving(&self, envoys: usize) {
+    pub(crate) fn serving(&self, envoys: usize) {
         self.span.borrow_mut().envoys = Some(envoys);
     }
 
-    pub fn tampers_with<'a>(&self, tenants: impl IntoIterator<Item = &'a str>) {
+    pub(crate) fn tampers_with<'a>(&self, tenants: impl IntoIterator<Item = &'a str>) {
         self.span.borrow_mut().tampered = tenants.into_iter().map(str::to_owned).collect();
     }
 
     /// Makes the two changes by which recovery is timed. Call it once the fault is in place.
-    pub fn probe(&self) {
+    pub(crate) fn probe(&self) {
         self.phase.send_modify(|phase| *phase = Phase::Probing.max(*phase));
     }
 
     /// [`Strike::probe`], and waits for as long as the fault is planned to last.
-    pub async fn hold(&self) {
+    pub(crate) async fn hold(&self) {
         self.probe();
         sleep(Duration::from_secs_f64(self.step.hold)).await;
     }
 
     /// [`Strike::hold`], and waits until both changes have taken effect, so that healing cannot help them.
-    pub async fn hold_until_recovered(&self) {
+    pub(crate) async fn hold_until_recovered(&self) {
         self.hold().await;
         self.reached(Phase::Probed).await;
     }
@@ -105,7 +105,13 @@ impl Strike<'_> {
 }
 
 impl Play<'_> {
-    pub async fn run(&self, nemesis: &impl Nemesis, scenario: &Scenario, seed: u64, duration: Duration) {
+    pub(crate) async fn run(
+        &self,
+        nemesis: &impl Nemesis,
+        scenario: &Scenario,
+        seed: u64,
+        duration: Duration,
+    ) {
         let stop = CancellationToken::new();
         let faults = async {
             let _stop = stop.clone().drop_guard();
@@ -184,7 +190,7 @@ impl Play<'_> {
         placed.await.and(self.workload.delete("Gateway", &key).await)
     }
 
-    pub async fn delete_lease(&self, strike: &Strike<'_>) -> Result<()> {
+    pub(crate) async fn delete_lease(&self, strike: &Strike<'_>) -> Result<()> {
         strike.begin(LEADER_LEASE);
         self.workload.delete("Lease", &format!("{}/{LEADER_LEASE}", self.berth)).await?;
         strike.hold_until_recovered().await;
@@ -192,7 +198,7 @@ impl Play<'_> {
     }
 
     /// The two victims, and a newcomer, each claim to have another's ports.
-    pub async fn forge_annotations(&self, strike: &Strike<'_>) -> Result<()> {
+    pub(crate) async fn forge_annotations(&self, strike: &Strike<'_>) -> Result<()> {
         let (objects, tenants) = (&self.workload.objects, VICTIMS.map(|name| self.workload.tenant(name)));
         let mut records = Vec::new();
         for tenant in tenants {
@@ -222,7 +228,7 @@ impl Play<'_> {
         self.repaired().await
     }
 
-    pub async fn wipe_status(&self, strike: &Strike<'_>) -> Result<()> {
+    pub(crate) async fn wipe_status(&self, strike: &Strike<'_>) -> Result<()> {
         strike.tampers_with(VICTIMS);
         strike.begin(VICTIMS.join(", "));
         for key in VICTIMS.map(|name| self.workload.tenant(name).key()) {
@@ -235,7 +241,7 @@ impl Play<'_> {
     }
 
     /// Waits until the victims have their records, and are programmed.
-    pub async fn repaired(&self) -> Result<()> {
+    pub(crate) async fn repaired(&self) -> Result<()> {
         for name in VICTIMS {
             let key = self.workload.tenant(name).key();
             self.workload.objects.try_record(&key).await?;
@@ -247,7 +253,7 @@ impl Play<'_> {
 }
 
 /// The merge patch that wipes a status of this kind.
-pub fn no_status(kind: &str) -> serde_json::Value {
+pub(crate) fn no_status(kind: &str) -> serde_json::Value {
     match kind {
         "HTTPRoute" => json!({"parents": []}),
         "Gateway" => json!({"conditions": [], "listeners": [], "addresses": []}),

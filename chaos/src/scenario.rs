@@ -24,7 +24,7 @@ const fn scenario(name: &'static str, summary: &'static str, round: &'static [&'
 }
 
 #[rustfmt::skip]
-pub const IN_THE_BED: &[Scenario] = &[
+pub(crate) const IN_THE_BED: &[Scenario] = &[
     scenario("smoke", "a few quick faults", &[&[KillLeader], &[ExpireWatches], &[WipeStatus, ForgeAnnotations], &[DeleteLease], &[KillEnvoy]]),
     scenario("timed", "the faults that have a recovery target", &[
         &[KillLeader], &[StopLeader], &[KillFollower, StopFollower], &[FreezeLeader],
@@ -56,7 +56,7 @@ pub const IN_THE_BED: &[Scenario] = &[
 ];
 
 #[rustfmt::skip]
-pub const ON_A_CLUSTER: &[Scenario] = &[
+pub(crate) const ON_A_CLUSTER: &[Scenario] = &[
     scenario("smoke", "the leader's pod and its Lease are deleted", &[&[StopLeader], &[DeleteLease]]),
     scenario("pods", "the leader's pod is deleted, a follower's, and all", &[&[StopLeader], &[StopFollower], &[StopAll]]),
     scenario("lease", "the leader's Lease is deleted", &[&[DeleteLease], &[DeleteLease]]),

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use crate::history::{Event, Recorder};
 
 #[derive(Clone)]
-pub struct Tally {
+pub(crate) struct Tally {
     recorder: Recorder,
     second: Arc<Mutex<Second>>,
 }
@@ -20,24 +20,24 @@ struct Second {
 }
 
 impl Tally {
-    pub fn new(recorder: &Recorder) -> Self {
+    pub(crate) fn new(recorder: &Recorder) -> Self {
         Self { recorder: recorder.clone(), second: Arc::default() }
     }
 
     /// A backend is called `TENANT` or `TENANT/POD`.
-    pub fn answered(&self, tenant: &str, backend: &str, latency: Duration) {
+    pub(crate) fn answered(&self, tenant: &str, backend: &str, latency: Duration) {
         let owner = backend.split('/').next().unwrap_or_default();
         let mut second = self.second.lock();
         *second.answers.entry((tenant.to_owned(), owner.to_owned())).or_default() += 1;
         second.latencies.push(latency);
     }
 
-    pub fn failed(&self, tenant: &str, envoy: &str, error: &anyhow::Error) {
+    pub(crate) fn failed(&self, tenant: &str, envoy: &str, error: &anyhow::Error) {
         let (tenant, envoy, error) = (tenant.to_owned(), envoy.to_owned(), format!("{error:#}"));
         self.recorder.record(Event::Failure { tenant, envoy, error });
     }
 
-    pub fn flush(&self) {
+    pub(crate) fn flush(&self) {
         let Second { answers, mut latencies } = std::mem::take(&mut *self.second.lock());
         for ((tenant, owner), count) in answers {
             self.recorder.record(Event::Answers { tenant, owner, count });
@@ -50,7 +50,7 @@ impl Tally {
         }
     }
 
-    pub async fn run(self) {
+    pub(crate) async fn run(self) {
         loop {
             tokio::time::sleep(Duration::from_secs(1)).await;
             self.flush();

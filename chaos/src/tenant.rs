@@ -6,14 +6,14 @@ use fastrand::Rng;
 use serde::{Deserialize, Serialize};
 
 /// Every Gateway has these two listeners for as long as it exists.
-pub const HTTP: u16 = 80;
-pub const HTTPS: u16 = 443;
+pub(crate) const HTTP: u16 = 80;
+pub(crate) const HTTPS: u16 = 443;
 const EXTRA_PORTS: [u16; 2] = [8080, 8081];
 const MEAN_PAUSE: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Role {
+pub(crate) enum Role {
     /// Changes nothing.
     Resident,
     /// Changes its route once for each fault, to time the recovery.
@@ -26,16 +26,16 @@ pub enum Role {
 
 impl Role {
     /// Whether every request to its two lasting listeners must succeed.
-    pub fn is_steady(self) -> bool {
+    pub(crate) fn is_steady(self) -> bool {
         self != Self::Churner
     }
 }
 
-pub const CANARY: &str = "canary";
-pub const DEDICATED: &str = "resident-c";
+pub(crate) const CANARY: &str = "canary";
+pub(crate) const DEDICATED: &str = "resident-c";
 /// Those whose records and objects the faults tamper with.
-pub const VICTIMS: [&str; 2] = ["resident-a", "editor"];
-pub const CAST: [(&str, Role); 8] = [
+pub(crate) const VICTIMS: [&str; 2] = ["resident-a", "editor"];
+pub(crate) const CAST: [(&str, Role); 8] = [
     (VICTIMS[0], Role::Resident),
     ("resident-b", Role::Resident),
     (DEDICATED, Role::Resident),
@@ -47,7 +47,7 @@ pub const CAST: [(&str, Role); 8] = [
 ];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Mistake {
+pub(crate) enum Mistake {
     BadRegex,
     MissingBackend,
     OthersBackend,
@@ -56,7 +56,7 @@ pub enum Mistake {
 
 /// All that a tenant's objects are made from. The default is where every run starts.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Wish {
+pub(crate) struct Wish {
     pub no_gateway: bool,
     pub no_route: bool,
     pub no_secret: bool,
@@ -75,7 +75,7 @@ pub struct Wish {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Change {
+pub(crate) enum Change {
     FlipBackend,
     SwapEndpoints,
     RotateCertificate,
@@ -89,7 +89,7 @@ pub enum Change {
 }
 
 impl Wish {
-    pub fn apply(&mut self, change: Change) {
+    pub(crate) fn apply(&mut self, change: Change) {
         match change {
             Change::FlipBackend => (self.green, self.mark) = (!self.green, self.mark + 1),
             Change::SwapEndpoints => self.swapped ^= true,
@@ -107,18 +107,18 @@ impl Wish {
         }
     }
 
-    pub fn ports(&self) -> Vec<u16> {
+    pub(crate) fn ports(&self) -> Vec<u16> {
         [HTTP, HTTPS].into_iter().chain(self.extra_ports.iter().copied()).collect()
     }
 
     /// Which of the tenant's two pods the route leads to.
-    pub fn pod(&self) -> usize {
+    pub(crate) fn pod(&self) -> usize {
         usize::from(self.green != self.swapped)
     }
 }
 
 /// Each edit with its time since the run began.
-pub fn edits(name: &str, role: Role, seed: u64) -> impl Iterator<Item = (Duration, Change)> + use<> {
+pub(crate) fn edits(name: &str, role: Role, seed: u64) -> impl Iterator<Item = (Duration, Change)> + use<> {
     use Mistake::*;
     let mut rng =
         Rng::with_seed(name.bytes().fold(seed, |seed, byte| seed.wrapping_mul(31) ^ u64::from(byte)));

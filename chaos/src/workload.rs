@@ -15,9 +15,9 @@ use crate::{
 };
 
 /// For anything that a fault can hold up. It outlasts every fault.
-pub const PATIENCE: Duration = Duration::from_secs(90);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(90);
 
-pub struct Workload {
+pub(crate) struct Workload {
     pub objects: Objects,
     pub authority: Authority,
     /// No edit is made while this is held for writing.
@@ -33,7 +33,7 @@ struct Applied {
 }
 
 impl Workload {
-    pub fn new(objects: Objects, tenants: Vec<Tenant>) -> Self {
+    pub(crate) fn new(objects: Objects, tenants: Vec<Tenant>) -> Self {
         let authority = Authority::new("chaos");
         let nothing =
             || Applied { wish: Wish::default(), certificate: authority.issue(&[HOST]), objects: Vec::new() };
@@ -41,11 +41,11 @@ impl Workload {
         Self { objects, authority, turn: RwLock::new(()), tenants }
     }
 
-    pub fn tenants(&self) -> impl Iterator<Item = &Tenant> {
+    pub(crate) fn tenants(&self) -> impl Iterator<Item = &Tenant> {
         self.tenants.iter().map(|(tenant, _)| tenant)
     }
 
-    pub fn roles(&self) -> BTreeMap<String, Role> {
+    pub(crate) fn roles(&self) -> BTreeMap<String, Role> {
         self.tenants().map(|tenant| (tenant.name.to_owned(), tenant.role)).collect()
     }
 
@@ -53,17 +53,17 @@ impl Workload {
         self.tenants.iter().find(|(tenant, _)| tenant.name == name).expect("a tenant of the cast")
     }
 
-    pub fn tenant(&self, name: &str) -> &Tenant {
+    pub(crate) fn tenant(&self, name: &str) -> &Tenant {
         &self.entry(name).0
     }
 
-    pub async fn wish(&self, name: &str) -> (Wish, Certificate) {
+    pub(crate) async fn wish(&self, name: &str) -> (Wish, Certificate) {
         let applied = self.entry(name).1.lock().await;
         (applied.wish.clone(), applied.certificate.clone())
     }
 
     /// Writes the objects that the change alters, and returns the new wish.
-    pub async fn edit(&self, name: &str, change: impl FnOnce(&mut Wish)) -> Result<Wish> {
+    pub(crate) async fn edit(&self, name: &str, change: impl FnOnce(&mut Wish)) -> Result<Wish> {
         let (tenant, applied) = self.entry(name);
         let mut applied = applied.lock().await;
         let serial = applied.wish.certificate;
@@ -84,7 +84,7 @@ impl Workload {
         Ok(applied.wish.clone())
     }
 
-    pub async fn apply(&self, object: &Value) -> Result<()> {
+    pub(crate) async fn apply(&self, object: &Value) -> Result<()> {
         within(PATIENCE, &format!("{:?} to be applied", identify(object)), async || {
             let stored = self.objects.try_apply(object).await?;
             ensure!(
@@ -96,7 +96,7 @@ impl Workload {
         .await
     }
 
-    pub async fn delete(&self, kind: &str, key: &str) -> Result<()> {
+    pub(crate) async fn delete(&self, kind: &str, key: &str) -> Result<()> {
         within(PATIENCE, &format!("{kind} {key} to be deleted"), async || {
             self.objects.try_delete(kind, key).await
         })
@@ -104,14 +104,14 @@ impl Workload {
     }
 
     /// Puts every tenant where a run starts.
-    pub async fn reset(&self) -> Result<()> {
+    pub(crate) async fn reset(&self) -> Result<()> {
         try_join_all(self.tenants().map(|tenant| self.edit(tenant.name, |wish| *wish = Wish::default())))
             .await
             .map(drop)
     }
 
     /// A tenant that was held up catches up, so a seed's edits are always made in the same order.
-    pub async fn run(&self, seed: u64, recorder: &Recorder, stop: &CancellationToken) -> Result<()> {
+    pub(crate) async fn run(&self, seed: u64, recorder: &Recorder, stop: &CancellationToken) -> Result<()> {
         let work = async |tenant: &Tenant| {
             for (at, change) in tenant::edits(tenant.name, tenant.role, seed) {
                 let due = tokio::time::sleep(at.saturating_sub(recorder.elapsed()));

@@ -22,7 +22,7 @@ impl Condition {
 
     /// The condition as it is written. It keeps the transition time of the one of its type among
     /// `previous`, a JSON array, if the status is the same.
-    pub fn to_json(&self, generation: i64, previous: &Value, now: &str) -> Value {
+    pub(crate) fn to_json(&self, generation: i64, previous: &Value, now: &str) -> Value {
         let status = if self.status { "True" } else { "False" };
         let since = find(previous, self.r#type)
             .filter(|old| old["status"] == status)

@@ -54,7 +54,7 @@ impl GatewayTls {
     }
 
     /// The path from `spec.tls` to an unknown field that may bear on a listener, which `ends_tls` or not.
-    pub fn unknown_for(&self, port: u16, ends_tls: bool) -> Option<String> {
+    pub(crate) fn unknown_for(&self, port: u16, ends_tls: bool) -> Option<String> {
         let frontend = &self.frontend;
         let own = match frontend.per_port.iter().position(|entry| entry.port == port) {
             Some(at) => frontend.per_port[at].unknown.as_ref().map(|field| format!("perPort[{at}].{field}")),

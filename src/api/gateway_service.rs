@@ -49,7 +49,7 @@ impl Forwarding {
 }
 
 /// The listener port that an item of a Service's `spec.ports` stands for.
-pub fn listener_port(port: &Value) -> Option<ListenerPort> {
+pub(crate) fn listener_port(port: &Value) -> Option<ListenerPort> {
     format!("{}/{}", port["protocol"].as_str().unwrap_or("TCP"), port["port"]).parse().ok()
 }
 
@@ -95,7 +95,7 @@ impl GatewayService {
 
     /// Whether this is where Berth puts the Service that it claims to be. Tenants can write annotations,
     /// but not in Berth's namespace, so they can speak for no fleet but a dedicated one of their own.
-    pub fn is_genuine(&self, key: &ObjectKey, controller: &str, own_namespace: &str) -> bool {
+    pub(crate) fn is_genuine(&self, key: &ObjectKey, controller: &str, own_namespace: &str) -> bool {
         self.controller == controller
             && *key.name == names::service_name(&self.gateway)
             && *key.namespace == *self.fleet.namespace(own_namespace)

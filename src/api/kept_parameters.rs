@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::{DecodeError, Spec, envoy_proxy::EnvoyProxySpec};
 
-pub const LABEL: &str = "berth.dev/kept-parameters";
+pub(crate) const LABEL: &str = "berth.dev/kept-parameters";
 
 /// The key in `data` is the format's version, so a later release can write its own beside it.
 const KEY: &str = "v1.json";

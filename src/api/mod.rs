@@ -7,36 +7,38 @@
 #[macro_use]
 mod schema;
 
-pub mod backend_tls_policy;
-pub mod backend_traffic;
+pub(crate) mod backend_tls_policy;
+pub(crate) mod backend_traffic;
 pub mod certificate;
 pub mod class;
 pub mod client_traffic;
 pub mod condition;
 pub mod crd;
 pub mod endpoint_slice;
-pub mod envoy_proxy;
+pub(crate) mod envoy_proxy;
 pub mod filter;
 pub mod gateway;
-pub mod gateway_service;
+pub(crate) mod gateway_service;
 pub mod grant;
-pub mod kept_parameters;
+pub(crate) mod kept_parameters;
 mod kind;
 pub mod known_fields;
 pub mod listener;
-pub mod listener_set;
+pub(crate) mod listener_set;
 pub mod namespace;
 mod object;
 pub mod pod;
 pub mod policy;
-pub mod quota;
+pub(crate) mod quota;
 pub mod reference;
 pub mod route;
 pub mod secret;
 pub mod security;
 pub mod service;
 
-pub use kind::{Body, Kind, Presence, Scope, Typed};
+pub use kind::{Body, Kind, Scope};
+pub(crate) use kind::{Presence, Typed};
 use object::check_spec;
-pub use object::{Change, DecodeError, Meta, Object, ObjectRef, Spec, View, field};
+pub use object::{Change, Object, ObjectRef, field};
+pub(crate) use object::{DecodeError, Meta, Spec, View};
 pub(crate) use schema::DURATION;

@@ -9,7 +9,7 @@ use super::{Body, Kind, Typed};
 use crate::base::{json, key::ObjectKey, names};
 
 /// The trimmed form of one kind.
-pub trait Spec: Sized {
+pub(crate) trait Spec: Sized {
     /// Labels are dropped unless selectors match them, so that editing them recomputes nothing.
     const KEEPS_LABELS: bool = false;
     /// The status is kept for the kinds whose status Berth writes.
@@ -147,7 +147,7 @@ impl Object {
     }
 
     /// Why it could not be read, or a policy's reason why only its targets could.
-    pub fn decode_error(&self) -> Option<&DecodeError> {
+    pub(crate) fn decode_error(&self) -> Option<&DecodeError> {
         match &self.body {
             Body::Undecodable(error) => Some(error),
             body => body.policy()?.flaw.as_ref(),
@@ -167,13 +167,13 @@ impl Object {
         self.status.as_deref().and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
     }
 
-    pub fn links(&self) -> Vec<ObjectRef> {
+    pub(crate) fn links(&self) -> Vec<ObjectRef> {
         self.body.links(&self.meta)
     }
 
     /// Whether translation would see no difference. It must not read what this leaves out: the status,
     /// the resource version, the finalizers and the annotation, all of which Berth's own writes change.
-    pub fn translates_like(&self, other: &Self) -> bool {
+    pub(crate) fn translates_like(&self, other: &Self) -> bool {
         let (ours, theirs) = (&self.meta, &other.meta);
         ours.uid == theirs.uid
             && ours.generation == theirs.generation

@@ -38,10 +38,10 @@ impl PodSet {
 }
 
 /// No object's name starts with it. What follows is the digest of a name.
-pub const DIGEST_MARK: char = '#';
+pub(crate) const DIGEST_MARK: char = '#';
 
 /// What stands for a name within its namespace.
-pub fn name_digest(kind: Kind, name: &str) -> u64 {
+pub(crate) fn name_digest(kind: Kind, name: &str) -> u64 {
     let given = name.strip_prefix(DIGEST_MARK).and_then(|digits| digits.parse().ok());
     given.unwrap_or_else(|| digest([kind.name(), name]))
 }

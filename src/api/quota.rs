@@ -78,7 +78,7 @@ impl ServiceUsage {
     }
 
     /// What the Service would take with these ports in place of its own.
-    pub fn with_ports<'a>(spec: &ServiceSpec, ports: impl Iterator<Item = &'a ServicePort>) -> Self {
+    pub(crate) fn with_ports<'a>(spec: &ServiceSpec, ports: impl Iterator<Item = &'a ServicePort>) -> Self {
         let is_balancer = spec.type_.as_deref() == Some("LoadBalancer");
         let allocates = spec.type_.as_deref() == Some("NodePort")
             || is_balancer && spec.allocate_load_balancer_node_ports != Some(false);

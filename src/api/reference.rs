@@ -64,7 +64,7 @@ pub struct Reference {
 
 impl Reference {
     /// Which of the `supported` kinds it names. The first of them is the default.
-    pub fn kind_among(&self, supported: &[Kind]) -> Option<Kind> {
+    pub(crate) fn kind_among(&self, supported: &[Kind]) -> Option<Kind> {
         let name = self.kind.as_deref().or(supported.first().map(|kind| kind.name()))?;
         supported.iter().copied().find(|kind| kind.is(&self.group, name))
     }

@@ -6,7 +6,7 @@ macro_rules! section {
         #[derive(Debug, Clone, Default, PartialEq, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
         #[serde(rename_all = "camelCase")]
         $(#[$meta])*
-        pub struct $name {
+        pub(crate) struct $name {
             $($(#[$field_meta])* #[serde(skip_serializing_if = "Option::is_none")] pub $field: Option<$type>,)*
         }
     };
@@ -17,9 +17,9 @@ macro_rules! words {
     ($(#[$meta:meta])* $name:ident { $($(#[$word_meta:meta])* $word:ident),* $(,)? }) => {
         #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
         $(#[$meta])*
-        pub enum $name { $($(#[$word_meta])* $word),* }
+        pub(crate) enum $name { $($(#[$word_meta])* $word),* }
     };
 }
 
 /// Gateway API's form of a duration.
-pub const DURATION: &str = "^([0-9]{1,5}(h|m|s|ms)){1,4}$";
+pub(crate) const DURATION: &str = "^([0-9]{1,5}(h|m|s|ms)){1,4}$";

@@ -42,7 +42,7 @@ pub struct ServicePort {
 }
 
 impl Service {
-    pub fn prefers_ipv6(&self) -> bool {
+    pub(crate) fn prefers_ipv6(&self) -> bool {
         self.ip_families.first().is_some_and(|family| &**family == "IPv6")
     }
 }

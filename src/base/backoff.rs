@@ -11,17 +11,17 @@ const MOST_DOUBLINGS: u32 = 32;
 pub(crate) struct Backoff(ExponentialBuilder);
 
 impl Backoff {
-    pub const fn doubling(first: Duration, longest: Duration) -> Self {
+    pub(crate) const fn doubling(first: Duration, longest: Duration) -> Self {
         Self(ExponentialBuilder::new().with_min_delay(first).with_max_delay(longest).without_max_times())
     }
 
     /// Lengthens each pause by up to as much again, so that those who failed together do not retry together.
-    pub const fn with_jitter(self) -> Self {
+    pub(crate) const fn with_jitter(self) -> Self {
         Self(self.0.with_jitter())
     }
 
     /// The pause after a failure that had `earlier` others before it.
-    pub fn pause(self, earlier: u32) -> Duration {
+    pub(crate) fn pause(self, earlier: u32) -> Duration {
         self.0.build().nth(earlier.min(MOST_DOUBLINGS) as usize).expect("the pauses never run out")
     }
 }

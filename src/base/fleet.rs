@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::key::{NameError, ObjectKey, is_object_name, serde_as_text};
 
 /// The ports that every Envoy keeps for itself, such as those for readiness and metrics.
-pub const RESERVED_PORTS: RangeInclusive<u16> = 19_000..=19_009;
+pub(crate) const RESERVED_PORTS: RangeInclusive<u16> = 19_000..=19_009;
 
 /// A set of identical Envoys with one configuration.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

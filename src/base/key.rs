@@ -17,7 +17,7 @@ impl ObjectKey {
         Self { namespace: namespace.into(), name: name.into() }
     }
 
-    pub fn cluster_scoped(name: impl Into<Arc<str>>) -> Self {
+    pub(crate) fn cluster_scoped(name: impl Into<Arc<str>>) -> Self {
         Self { namespace: Arc::default(), name: name.into() }
     }
 }
@@ -53,7 +53,7 @@ impl NameError {
 }
 
 /// Whether `text` has the length and alphabet of a Kubernetes object's name.
-pub fn is_object_name(text: &str) -> bool {
+pub(crate) fn is_object_name(text: &str) -> bool {
     (1..=253).contains(&text.len())
         && text.bytes().all(|b| b.is_ascii_lowercase() || b.is_ascii_digit() || b == b'-' || b == b'.')
 }
@@ -157,6 +157,6 @@ pub type ContainerPort = (Transport, u16);
 /// The container port behind each of a Gateway's listener ports.
 pub type PortMap = std::collections::BTreeMap<ListenerPort, u16>;
 
-pub fn is_dns_name(text: &str) -> bool {
+pub(crate) fn is_dns_name(text: &str) -> bool {
     is_object_name(text) && text.split('.').all(|label| !label.is_empty())
 }

@@ -9,29 +9,29 @@ pub const CONTROLLER: &str = "berth.dev/gateway-controller";
 
 pub const CLUSTER_DOMAIN: &str = "cluster.local";
 
-pub const GATEWAY_NAME_LABEL: &str = "gateway.networking.k8s.io/gateway-name";
-pub const CLASS_NAME_LABEL: &str = "gateway.networking.k8s.io/gateway-class-name";
-pub const GATEWAY_NAMESPACE_LABEL: &str = "berth.dev/gateway-namespace";
-pub const FLEET_LABEL: &str = "berth.dev/fleet";
+const GATEWAY_NAME_LABEL: &str = "gateway.networking.k8s.io/gateway-name";
+const CLASS_NAME_LABEL: &str = "gateway.networking.k8s.io/gateway-class-name";
+pub(crate) const GATEWAY_NAMESPACE_LABEL: &str = "berth.dev/gateway-namespace";
+pub(crate) const FLEET_LABEL: &str = "berth.dev/fleet";
 
 /// Labels are cut to 63 characters, so these annotations carry the owners in full.
-pub const CONTROLLER_ANNOTATION: &str = "berth.dev/controller";
-pub const GATEWAY_ANNOTATION: &str = "berth.dev/gateway";
-pub const CLASS_ANNOTATION: &str = "berth.dev/class";
-pub const FLEET_ANNOTATION: &str = "berth.dev/fleet";
+pub(crate) const CONTROLLER_ANNOTATION: &str = "berth.dev/controller";
+pub(crate) const GATEWAY_ANNOTATION: &str = "berth.dev/gateway";
+pub(crate) const CLASS_ANNOTATION: &str = "berth.dev/class";
+pub(crate) const FLEET_ANNOTATION: &str = "berth.dev/fleet";
 
 /// The two places of the port record.
 pub const PORTS_CONDITION: &str = "berth.dev/PortsAssigned";
 /// A route has it, as false, while some of its requests are refused because a guard cannot be applied.
 pub const GUARDS_CONDITION: &str = "berth.dev/GuardsApplied";
-pub const PORTS_ANNOTATION: &str = "berth.dev/ports";
+pub(crate) const PORTS_ANNOTATION: &str = "berth.dev/ports";
 
 /// Holds a Gateway until its Service is gone.
-pub const GATEWAY_FINALIZER: &str = "berth.dev/ports";
+pub(crate) const GATEWAY_FINALIZER: &str = "berth.dev/ports";
 /// Holds a class while Gateways use it.
-pub const CLASS_FINALIZER: &str = "gateway-exists-finalizer.gateway.networking.k8s.io";
+pub(crate) const CLASS_FINALIZER: &str = "gateway-exists-finalizer.gateway.networking.k8s.io";
 
-pub const FIELD_MANAGER: &str = "berth";
+pub(crate) const FIELD_MANAGER: &str = "berth";
 
 const LABEL_LENGTH: usize = 63;
 const DIGEST_LENGTH: usize = 16;
@@ -55,7 +55,7 @@ pub fn service_name(gateway: &ObjectKey) -> String {
 }
 
 /// `text` itself where it fits in a label, else its start and a digest. No object's name has `__`.
-pub fn label_value(text: &str) -> String {
+fn label_value(text: &str) -> String {
     if text.len() <= LABEL_LENGTH {
         return text.to_owned();
     }
@@ -64,7 +64,7 @@ pub fn label_value(text: &str) -> String {
 }
 
 /// The value of [`FLEET_LABEL`]: `berth-0` for fleet `berth:0`, and `team-a_web` for `team-a/web`.
-pub fn fleet_label(fleet: &FleetId) -> String {
+pub(crate) fn fleet_label(fleet: &FleetId) -> String {
     label_value(&match fleet {
         FleetId::Shared { class, index } => format!("{class}-{index}"),
         FleetId::Dedicated(gateway) => format!("{}_{}", gateway.namespace, gateway.name),
@@ -85,7 +85,7 @@ pub fn labels(fleet: &FleetId, class: &str, gateway: Option<&ObjectKey>) -> BTre
 }
 
 /// The variable of Envoy's container that names its pod, when the bootstrap does not.
-pub const POD_VARIABLE: &str = "POD_NAME";
+pub(crate) const POD_VARIABLE: &str = "POD_NAME";
 
 #[cfg(test)]
 mod tests {

@@ -7,7 +7,7 @@ use std::{
 };
 
 /// How the cause of a failed call to the API server begins when no answer came.
-pub const UNREACHABLE: &str = "the API server is unreachable";
+pub(crate) const UNREACHABLE: &str = "the API server is unreachable";
 
 const REMINDER: Duration = Duration::from_mins(5);
 /// Causes may hold a port number or a version, and so differ each time.
@@ -32,7 +32,7 @@ impl Told {
     }
 }
 
-pub struct RetryLog {
+pub(crate) struct RetryLog {
     task: String,
     told: Told,
     in_outage: bool,
@@ -40,11 +40,11 @@ pub struct RetryLog {
 
 impl RetryLog {
     /// `task` completes "cannot ...".
-    pub fn new(task: impl Into<String>) -> Self {
+    pub(crate) fn new(task: impl Into<String>) -> Self {
         Self { task: task.into(), told: Told(None), in_outage: false }
     }
 
-    pub fn failed(&mut self, cause: impl Display) {
+    pub(crate) fn failed(&mut self, cause: impl Display) {
         let (cause, now) = (cause.to_string(), Instant::now());
         if cause.starts_with(UNREACHABLE) {
             self.in_outage = true;
@@ -58,7 +58,7 @@ impl RetryLog {
         }
     }
 
-    pub fn succeeded(&mut self) {
+    pub(crate) fn succeeded(&mut self) {
         if std::mem::take(&mut self.in_outage) {
             *OUTAGE.lock().unwrap_or_else(PoisonError::into_inner) = Told(None);
         }

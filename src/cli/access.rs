@@ -13,7 +13,7 @@ use crate::{
 };
 
 #[derive(Debug, Clone, clap::Args)]
-pub struct Access {
+pub(super) struct Access {
     /// The kubeconfig to use [default: KUBECONFIG, ~/.kube/config, or else the pod's account]
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
@@ -23,7 +23,7 @@ pub struct Access {
 }
 
 impl Access {
-    pub async fn config(&self) -> anyhow::Result<kube::Config> {
+    pub(super) async fn config(&self) -> anyhow::Result<kube::Config> {
         if self.kubeconfig.is_none() && self.context.is_none() {
             let config = kube::Config::infer().await.map_err(|error| anyhow!(describe(&error)));
             return config.context("cannot find a cluster: set KUBECONFIG, or pass --kubeconfig");
@@ -34,7 +34,7 @@ impl Access {
     }
 
     /// The client's default namespace is the context's.
-    pub async fn connect(&self) -> anyhow::Result<kube::Client> {
+    pub(super) async fn connect(&self) -> anyhow::Result<kube::Client> {
         client::connect(self.config().await?).map_err(unusable)
     }
 }
@@ -44,7 +44,7 @@ fn unusable(error: impl std::error::Error + 'static) -> anyhow::Error {
 }
 
 #[derive(Debug, Clone, clap::Args)]
-pub struct Namespace {
+pub(super) struct Namespace {
     /// The Gateways' namespace
     #[arg(short, long, value_parser = parse_name)]
     pub namespace: Option<Arc<str>>,
@@ -52,12 +52,12 @@ pub struct Namespace {
 
 impl Namespace {
     /// The one that was given, or else the context's.
-    pub fn or_default(&self, client: &kube::Client) -> Arc<str> {
+    pub(crate) fn or_default(&self, client: &kube::Client) -> Arc<str> {
         self.namespace.clone().unwrap_or_else(|| client.default_namespace().into())
     }
 
     /// Completes an argument of the form `[NAMESPACE/]NAME`.
-    pub fn qualify(&self, key: &ObjectKey, client: &kube::Client) -> anyhow::Result<ObjectKey> {
+    pub(crate) fn qualify(&self, key: &ObjectKey, client: &kube::Client) -> anyhow::Result<ObjectKey> {
         if key.namespace.is_empty() {
             return Ok(ObjectKey::new(self.or_default(client), key.name.clone()));
         }
@@ -68,7 +68,7 @@ impl Namespace {
 }
 
 #[derive(Debug, Clone, clap::Args)]
-pub struct Namespaces {
+pub(super) struct Namespaces {
     #[command(flatten)]
     pub one: Namespace,
     /// Every namespace, whatever --namespace says
@@ -78,19 +78,19 @@ pub struct Namespaces {
 
 impl Namespaces {
     /// `None` for all of them.
-    pub fn select(&self, client: &kube::Client) -> Option<Arc<str>> {
+    pub(super) fn select(&self, client: &kube::Client) -> Option<Arc<str>> {
         (!self.all_namespaces).then(|| self.one.or_default(client))
     }
 
     /// For a command about the whole installation: without a flag, all of them if the user may see them.
-    pub async fn widest(&self, client: &kube::Client) -> Option<Arc<str>> {
+    pub(super) async fn widest(&self, client: &kube::Client) -> Option<Arc<str>> {
         let unflagged = !self.all_namespaces && self.one.namespace.is_none();
         if unflagged && !inspect::is_confined(client).await { None } else { self.select(client) }
     }
 }
 
 #[derive(Debug, Clone, clap::Args)]
-pub struct Installation {
+pub(super) struct Installation {
     /// The namespace that Berth runs in
     #[arg(long, env = "BERTH_NAMESPACE", value_name = "NAMESPACE", default_value = "berth-system", value_parser = parse_name)]
     pub berth_namespace: Arc<str>,
@@ -105,7 +105,7 @@ pub struct Installation {
 }
 
 impl Installation {
-    pub fn scope(&self, namespace: Option<Arc<str>>) -> Scope {
+    pub(super) fn scope(&self, namespace: Option<Arc<str>>) -> Scope {
         let Self { berth_namespace, controller_name: controller } = self.clone();
         Scope { berth_namespace, controller, namespace, gateway: None }
     }

@@ -33,7 +33,7 @@ const MAX_SOCKET_PATH: usize = 107;
 /// Signs with the CA in Berth's namespace, so it needs to read that Secret. Run it again, or with
 /// --refresh-every, to renew the credentials: a running Envoy picks them up.
 #[derive(Debug, clap::Args)]
-pub struct Args {
+pub(super) struct Args {
     /// Berth's namespace [default: that of the kubeconfig's context]
     #[arg(long, short, env = "BERTH_NAMESPACE")]
     namespace: Option<String>,
@@ -94,7 +94,7 @@ fn parse_replica(text: &str) -> Result<(String, u16), &'static str> {
     }
 }
 
-pub async fn run(args: Args) -> anyhow::Result<()> {
+pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     let dir = std::path::absolute(&args.dir).context("--dir")?;
     let mut envoy = Bootstrap {
         host_network: args.host_network,

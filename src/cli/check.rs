@@ -18,7 +18,7 @@ use crate::tools::files::{Assume, Installation, Problem, Sources, Unreadable};
 #[command(after_help = "Examples:
   berth check -f manifests/ -R
   helm template ./shop | berth check -f - -n team-a")]
-pub struct Args {
+pub(super) struct Args {
     #[command(flatten)]
     sources: Sources,
     /// Which of the objects that the files name, but do not hold, are taken to exist
@@ -48,7 +48,7 @@ struct Findings {
     problems: Vec<Problem>,
 }
 
-pub fn run(args: &Args) -> anyhow::Result<Outcome> {
+pub(super) fn run(args: &Args) -> anyhow::Result<Outcome> {
     let mut found = match args.sources.load(args.installation.settings(None), args.assume) {
         Ok(loaded) => {
             let (checked, ignored) = (loaded.manifests.len(), loaded.ignored);

@@ -8,12 +8,12 @@ use super::output;
 ///
 /// For instance, put `source <(berth completions bash)` in ~/.bashrc.
 #[derive(Debug, clap::Args)]
-pub struct Args {
+pub(super) struct Args {
     /// The shell to complete in
     shell: Shell,
 }
 
-pub fn run(args: &Args, mut command: clap::Command) -> anyhow::Result<()> {
+pub(super) fn run(args: &Args, mut command: clap::Command) -> anyhow::Result<()> {
     // The generator panics if it cannot write, as when a pipe is closed.
     let mut script = Vec::new();
     clap_complete::generate(args.shell, &mut command, "berth", &mut script);

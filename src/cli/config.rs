@@ -20,7 +20,7 @@ use crate::{
 /// They come from a replica that serves the Gateway's fleet. If none does, another builds them. This needs an
 /// operator's rights.
 #[derive(Debug, clap::Args)]
-pub struct Args {
+pub(super) struct Args {
     /// The Gateway whose resources to print
     #[arg(value_name = "[NAMESPACE/]GATEWAY")]
     gateway: ObjectKey,
@@ -58,7 +58,7 @@ impl clap::ValueEnum for ResourceKind {
     }
 }
 
-pub async fn run(args: Args) -> anyhow::Result<()> {
+pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     let client = args.access.connect().await?;
     let gateway = args.namespace.qualify(&args.gateway, &client)?;
     let replicas = Replicas::new(client, args.installation.berth_namespace);

@@ -11,7 +11,7 @@ use crate::{api::crd::definitions, base::names, k8s::client};
 
 /// Print Berth's CustomResourceDefinitions
 #[derive(Debug, clap::Args)]
-pub struct Args {
+pub(super) struct Args {
     /// Write one file for each into DIR instead
     #[arg(long, value_name = "DIR")]
     dir: Option<PathBuf>,
@@ -20,7 +20,7 @@ pub struct Args {
     apply: bool,
 }
 
-pub async fn run(args: Args) -> anyhow::Result<()> {
+pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     if args.apply {
         return apply().await;
     }

@@ -23,7 +23,7 @@ use crate::{
 /// the port sees what you may see. Without --namespace it shows the whole cluster, or the context's namespace
 /// if you may not list every Gateway.
 #[derive(Debug, clap::Args)]
-pub struct Args {
+pub(super) struct Args {
     /// The port to listen on [default: any that is free]
     #[arg(long, default_value_t = 0, hide_default_value = true)]
     port: u16,
@@ -35,7 +35,7 @@ pub struct Args {
     installation: Installation,
 }
 
-pub async fn run(args: Args) -> anyhow::Result<()> {
+pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, args.port)).await;
     let listener = listener.with_context(|| format!("cannot listen on --port {}", args.port))?;
     let (cluster, client) = (args.access.config().await?.cluster_url, args.access.connect().await?);

@@ -23,7 +23,7 @@ const OPEN_CONNECTIONS: &str = "/stats?usedonly&filter=%5Elistener%5C..*/.*%5C.d
 
 /// Drain the Envoy in this pod, and exit when it may be stopped
 #[derive(Debug, clap::Args)]
-pub struct Args {
+pub(super) struct Args {
     /// Copy this program to PATH and exit, for a container whose image lacks it
     #[arg(long, value_name = "PATH", conflicts_with = "admin_socket")]
     install: Option<PathBuf>,
@@ -38,7 +38,7 @@ pub struct Args {
     at_most: Duration,
 }
 
-pub async fn run(args: Args) -> anyhow::Result<()> {
+pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     let Some(socket) = args.admin_socket else {
         return install(&args.install.context("--install or --admin-socket is required")?);
     };

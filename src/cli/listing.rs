@@ -13,7 +13,7 @@ use crate::tools::{inspect::overview::Problem, terminal::printable};
 
 #[derive(Debug, clap::Args)]
 #[group(id = "listing")]
-pub struct Args {
+pub(super) struct Args {
     #[command(flatten)]
     pub namespaces: Namespaces,
     /// Print data instead of tables
@@ -25,7 +25,7 @@ pub struct Args {
     pub installation: Installation,
 }
 
-pub struct Listing<'a, T> {
+pub(super) struct Listing<'a, T> {
     pub data: &'a T,
     pub problems: &'a [Problem],
     pub notes: &'a [String],
@@ -35,7 +35,7 @@ pub struct Listing<'a, T> {
 }
 
 impl<T: Serialize> Listing<'_, T> {
-    pub fn print(self, format: Option<Format>) -> anyhow::Result<Outcome> {
+    pub(super) fn print(self, format: Option<Format>) -> anyhow::Result<Outcome> {
         if let Some(format) = format {
             output::print(format.render(self.data)?)?;
         } else {
@@ -52,12 +52,12 @@ impl<T: Serialize> Listing<'_, T> {
     }
 }
 
-pub fn count(number: usize, noun: &str) -> String {
+pub(super) fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
 /// Such as `3 Gateways in namespace team-a`.
-pub fn count_in(number: usize, noun: &str, namespace: Option<&str>) -> String {
+pub(super) fn count_in(number: usize, noun: &str, namespace: Option<&str>) -> String {
     let place = namespace.map(|namespace| format!(" in namespace {namespace}")).unwrap_or_default();
     let hint = if number == 0 && namespace.is_some() { " (-A looks in all)" } else { "" };
     format!("{}{place}{hint}", count(number, noun))

@@ -35,6 +35,6 @@ pub fn print(text: impl Display) -> anyhow::Result<()> {
 }
 
 /// A line on standard error. There is nowhere to report a failure to write it.
-pub fn tell(line: impl Display) {
+pub(crate) fn tell(line: impl Display) {
     let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
 }

@@ -11,12 +11,12 @@ use crate::tools::inspect::{Depth, Survey};
 ///
 /// Exits with 1 if a Gateway has no port, a claim is not granted, or a port is granted twice.
 #[derive(Debug, clap::Args)]
-pub struct Args {
+pub(super) struct Args {
     #[command(flatten)]
     listing: listing::Args,
 }
 
-pub async fn run(Args { listing: args }: Args) -> anyhow::Result<Outcome> {
+pub(super) async fn run(Args { listing: args }: Args) -> anyhow::Result<Outcome> {
     let client = args.access.connect().await?;
     let namespace = args.namespaces.select(&client);
     let scope = args.installation.scope(namespace.clone());

@@ -24,7 +24,7 @@ use crate::{
 /// those of the context's namespace if you may not list every Gateway. Exits with 1 if a replica or an Envoy
 /// is unwell, or an Envoy has rejected something that is still current.
 #[derive(Debug, clap::Args)]
-pub struct Args {
+pub(super) struct Args {
     #[command(flatten)]
     listing: listing::Args,
 }
@@ -38,7 +38,7 @@ struct Proxies {
     envoys: Vec<Envoy>,
 }
 
-pub async fn run(Args { listing: args }: Args) -> anyhow::Result<Outcome> {
+pub(super) async fn run(Args { listing: args }: Args) -> anyhow::Result<Outcome> {
     let client = args.access.connect().await?;
     let namespace = args.namespaces.widest(&client).await;
     let scope = args.installation.scope(namespace.clone());

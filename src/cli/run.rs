@@ -37,7 +37,7 @@ const POLL: Duration = Duration::from_millis(200);
 #[command(after_help = "Examples:
   berth run -f site.yaml
   berth run -f manifests/ --address 0.0.0.0 -- --concurrency 2")]
-pub struct Args {
+pub(super) struct Args {
     #[command(flatten)]
     sources: Sources,
     /// The address that listeners bind
@@ -58,20 +58,20 @@ pub struct Args {
 
 /// Run a program that ends when a process does
 #[derive(clap::Args)]
-pub struct Tethered {
+pub(super) struct Tethered {
     parent: i32,
     program: PathBuf,
     arguments: Vec<OsString>,
 }
 
 impl Tethered {
-    pub fn exec(self) -> anyhow::Error {
+    pub(crate) fn exec(self) -> anyhow::Error {
         let error = run::tether(self.parent, &self.program, &self.arguments);
         anyhow!("cannot run {}: {error}", self.program.display())
     }
 }
 
-pub async fn run(args: Args) -> anyhow::Result<Outcome> {
+pub(super) async fn run(args: Args) -> anyhow::Result<Outcome> {
     let shutdown = signals::on_stop()?;
     let mut reader =
         Reader { args: &args, read: Stamps::default(), seen: Stamps::default(), notes: Vec::new() };

@@ -41,7 +41,7 @@ const HAND_OVER: Duration = Duration::from_secs(10);
 /// runs in. Durations are written like 500ms, 10s or 1h. Traces and metrics are pushed to the collector in
 /// OTEL_EXPORTER_OTLP_ENDPOINT, if that is set.
 #[derive(clap::Args)]
-pub struct Args {
+pub(super) struct Args {
     /// The controllerName of the GatewayClasses to serve. Two installations in a cluster need two names
     #[arg(long, env = "BERTH_CONTROLLER_NAME", default_value = crate::base::names::CONTROLLER, value_parser = controller_name)]
     controller_name: Arc<str>,
@@ -85,7 +85,7 @@ fn controller_name(text: &str) -> Result<Arc<str>, &'static str> {
     (is_valid && text.len() <= 253).then(|| text.into()).ok_or("it must have the form DOMAIN/PATH")
 }
 
-pub async fn run(args: Args) -> anyhow::Result<()> {
+pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     ensure!(
         args.watch.watch_overdue > args.watch.watch_timeout,
         "--watch-overdue must be longer than --watch-timeout"

@@ -22,7 +22,7 @@ use crate::{
 /// Problems are those of the Gateway, of its routes and policies, of its Envoys and of the control plane. Exits
 /// with 1 if there are any. What your rights do not cover is left out, and a note says so.
 #[derive(Debug, clap::Args)]
-pub struct Args {
+pub(super) struct Args {
     /// One Gateway to show in full [default: all in the namespace]
     #[arg(value_name = "[NAMESPACE/]GATEWAY", conflicts_with = "all_namespaces")]
     gateway: Option<ObjectKey>,
@@ -30,7 +30,7 @@ pub struct Args {
     listing: listing::Args,
 }
 
-pub async fn run(Args { gateway, listing: args }: Args) -> anyhow::Result<Outcome> {
+pub(super) async fn run(Args { gateway, listing: args }: Args) -> anyhow::Result<Outcome> {
     let client = args.access.connect().await?;
     let gateway = gateway.map(|key| args.namespaces.one.qualify(&key, &client)).transpose()?;
     let scope = match gateway.clone() {

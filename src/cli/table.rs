@@ -13,17 +13,17 @@ use crate::tools::terminal::printable;
 const NOTHING: &str = "-";
 
 #[derive(Default)]
-pub struct Table {
+pub(super) struct Table {
     text: String,
     rows: usize,
 }
 
 impl Table {
-    pub fn new(headings: &[&str]) -> Self {
+    pub(super) fn new(headings: &[&str]) -> Self {
         Self { text: headings.join("\t") + "\n", rows: 0 }
     }
 
-    pub fn row(&mut self, cells: &[&dyn Display]) {
+    pub(super) fn row(&mut self, cells: &[&dyn Display]) {
         let cell = |cell: &&dyn Display| match cell.to_string() {
             text if text.is_empty() => NOTHING.to_owned(),
             text => printable(&text),
@@ -46,7 +46,7 @@ impl Display for Table {
 }
 
 /// A cell for any number of values, an `Option` among them.
-pub fn list(values: impl IntoIterator<Item = impl Display>) -> String {
+pub(super) fn list(values: impl IntoIterator<Item = impl Display>) -> String {
     values.into_iter().map(|value| value.to_string()).collect::<Vec<_>>().join(",")
 }
 

@@ -26,7 +26,7 @@ use crate::{
 #[command(after_help = "Examples:
   berth translate -f manifests/ --to status
   berth translate -f site.yaml --to envoy --reveal-keys > envoy.yaml && envoy -c envoy.yaml")]
-pub struct Args {
+pub(super) struct Args {
     #[command(flatten)]
     sources: Sources,
     /// What to print
@@ -56,7 +56,7 @@ enum Target {
     Envoy,
 }
 
-pub fn run(args: &Args) -> anyhow::Result<Outcome> {
+pub(super) fn run(args: &Args) -> anyhow::Result<Outcome> {
     let local = (args.to == Target::Envoy).then_some(args.address);
     let mut loaded = args.sources.load(args.installation.settings(local), args.assume)?;
     loaded.problems.iter().for_each(output::tell);

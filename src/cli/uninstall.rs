@@ -29,7 +29,7 @@ use crate::{
 /// Clear Berth's finalizers once it has been removed, and keep or delete what it created
 #[derive(Debug, clap::Args)]
 #[command(group = clap::ArgGroup::new("outcome").required(true))]
-pub struct Args {
+pub(super) struct Args {
     /// Leave Services, Envoys and port records, so that traffic flows and a new install takes them over
     #[arg(long, group = "outcome")]
     keep_traffic: bool,
@@ -57,7 +57,7 @@ struct Cleaner {
     args: Args,
 }
 
-pub async fn run(args: Args) -> anyhow::Result<()> {
+pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     let cleaner = Cleaner { client: args.access.connect().await?, args };
     if !cleaner.args.dry_run {
         cleaner.await_departure().await?;

@@ -14,25 +14,25 @@ use crate::{
 };
 
 #[derive(Default)]
-pub struct Allowances {
+pub(super) struct Allowances {
     by_namespace: HashMap<Arc<str>, Arc<Allowance>>,
     /// `None` for a namespace that has none any more.
     changed: HashMap<Arc<str>, Option<Arc<Allowance>>>,
     rebuilt: Vec<ObjectKey>,
 }
 
-pub struct Changes {
+pub(super) struct Changes {
     pub allowances: HashMap<Arc<str>, Option<Arc<Allowance>>>,
     pub body_limits: Vec<(ObjectKey, Resource)>,
 }
 
 impl Allowances {
-    pub fn budget(&self, namespace: &str) -> Option<TrafficBudget> {
+    pub(super) fn budget(&self, namespace: &str) -> Option<TrafficBudget> {
         Some(self.by_namespace.get(namespace)?.budget)
     }
 
     /// `None` for a Gateway that has left, or whose Envoys have no budget.
-    pub fn set(&mut self, key: &ObjectKey, built: Option<(TrafficBudget, Costs)>) {
+    pub(super) fn set(&mut self, key: &ObjectKey, built: Option<(TrafficBudget, Costs)>) {
         let namespace = &key.namespace;
         self.rebuilt.extend(built.as_ref().map(|_| key.clone()));
         let held = self.by_namespace.get(namespace).and_then(|it| Some((it.budget, it.gateways.get(key)?)));
@@ -54,7 +54,7 @@ impl Allowances {
         self.changed.insert(namespace.clone(), allowance);
     }
 
-    pub fn take_changes(&mut self) -> Changes {
+    pub(super) fn take_changes(&mut self) -> Changes {
         let (allowances, rebuilt) = (mem::take(&mut self.changed), mem::take(&mut self.rebuilt));
         let mut body_limits = Vec::new();
         for allowance in allowances.values().flatten() {

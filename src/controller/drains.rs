@@ -83,7 +83,7 @@ impl Footprint {
 
 /// What is draining in the Envoys of one fleet.
 #[derive(Default)]
-pub struct Drains {
+pub(super) struct Drains {
     /// Of what each Gateway was last sent, with its estimate of memory and its drain time.
     sent: HashMap<ObjectKey, (Footprint, u64, Duration)>,
     /// In the order in which they began, each with its end.
@@ -95,7 +95,7 @@ pub struct Drains {
 
 impl Drains {
     /// Takes what a Gateway is now sent, or `None` if it has left. Before the fleet has `started`, nothing was sent.
-    pub fn note(
+    pub(super) fn note(
         &mut self,
         gateway: &ObjectKey,
         config: Option<&GatewayConfig>,
@@ -116,7 +116,12 @@ impl Drains {
 
     /// Whether a Gateway's build has to wait, in which case [`Self::take_due`] gives it later. One that has shrunk
     /// much does not, since the budget already lets others have what it gave up.
-    pub fn postpones(&mut self, gateway: &ObjectKey, fleet: &FleetId, translator: &Translator) -> bool {
+    pub(super) fn postpones(
+        &mut self,
+        gateway: &ObjectKey,
+        fleet: &FleetId,
+        translator: &Translator,
+    ) -> bool {
         let room = translator.room_to_drain(fleet, &gateway.namespace);
         let has_shrunk = |(_, sent, _): &(_, u64, _)| translator.memory_of(gateway) < sent / 4 * 3;
         let waits = room.is_some_and(|room| self.must_wait(&gateway.namespace, room))
@@ -127,12 +132,12 @@ impl Drains {
         waits
     }
 
-    pub fn is_postponed(&self, gateway: &ObjectKey) -> bool {
+    pub(super) fn is_postponed(&self, gateway: &ObjectKey) -> bool {
         self.postponed.contains(gateway)
     }
 
     /// The Gateways to try again.
-    pub fn take_due(&mut self) -> BTreeSet<ObjectKey> {
+    pub(super) fn take_due(&mut self) -> BTreeSet<ObjectKey> {
         if self.expire(Instant::now()) { mem::take(&mut self.postponed) } else { BTreeSet::new() }
     }
 

@@ -63,7 +63,7 @@ impl Inspector {
     }
 
     /// The Gateways that have a listener here, each with its fleet and the stamp that Envoys should repeat.
-    pub async fn stamps(&self) -> Option<Vec<(FleetId, ObjectKey, u64)>> {
+    pub(crate) async fn stamps(&self) -> Option<Vec<(FleetId, ObjectKey, u64)>> {
         self.ask(|state, serving| {
             let stamps = serving.placements().iter().filter_map(|(key, placement)| {
                 let resolved = state.translator.resolved(key)?;
@@ -83,7 +83,10 @@ impl Inspector {
     }
 
     /// Any replica can answer, since each would build the same bytes.
-    pub async fn configuration(&self, key: ObjectKey) -> Option<Result<Configuration, NoConfiguration>> {
+    pub(crate) async fn configuration(
+        &self,
+        key: ObjectKey,
+    ) -> Option<Result<Configuration, NoConfiguration>> {
         self.ask(move |state, serving| {
             let served = serving.placements().get(&key);
             let placement = match (served, state.translator.resolved(&key)) {

@@ -11,7 +11,7 @@ const KEPT_ROOM: usize = 256;
 
 /// An item is in it at most once.
 #[derive(Debug)]
-pub struct FairQueue<T> {
+pub(super) struct FairQueue<T> {
     turns: VecDeque<Arc<str>>,
     lanes: HashMap<Arc<str>, VecDeque<T>>,
     /// A lane may still hold an item that was taken out of turn. This set is the truth.
@@ -25,7 +25,7 @@ impl<T> Default for FairQueue<T> {
 }
 
 impl<T: Clone + Eq + Hash> FairQueue<T> {
-    pub fn push(&mut self, namespace: Arc<str>, item: T) {
+    pub(super) fn push(&mut self, namespace: Arc<str>, item: T) {
         if self.queued.insert(item.clone()) {
             let lane = self.lanes.entry(namespace.clone()).or_default();
             if lane.is_empty() {
@@ -35,7 +35,7 @@ impl<T: Clone + Eq + Hash> FairQueue<T> {
         }
     }
 
-    pub fn pop(&mut self) -> Option<T> {
+    pub(super) fn pop(&mut self) -> Option<T> {
         loop {
             let namespace = self.turns.pop_front()?;
             let lane = self.lanes.get_mut(&namespace)?;
@@ -57,19 +57,19 @@ impl<T: Clone + Eq + Hash> FairQueue<T> {
     }
 
     /// Takes an item out of turn. Returns whether it was queued.
-    pub fn take(&mut self, item: &T) -> bool {
+    pub(super) fn take(&mut self, item: &T) -> bool {
         self.queued.remove(item)
     }
 
-    pub fn contains(&self, item: &T) -> bool {
+    pub(super) fn contains(&self, item: &T) -> bool {
         self.queued.contains(item)
     }
 
-    pub fn len(&self) -> usize {
+    pub(super) fn len(&self) -> usize {
         self.queued.len()
     }
 
-    pub fn is_empty(&self) -> bool {
+    pub(super) fn is_empty(&self) -> bool {
         self.queued.is_empty()
     }
 }

@@ -30,7 +30,7 @@ struct Fleet {
     drains: Drains,
 }
 
-pub struct Serving {
+pub(super) struct Serving {
     fleets: HashMap<FleetId, Fleet>,
     built: HashMap<ObjectKey, Placement>,
     updates: HashMap<FleetId, Update>,
@@ -41,7 +41,7 @@ pub struct Serving {
 }
 
 impl Serving {
-    pub fn new(collections: Collections) -> Self {
+    pub(super) fn new(collections: Collections) -> Self {
         let serving = Self {
             fleets: HashMap::new(),
             built: HashMap::new(),
@@ -57,11 +57,11 @@ impl Serving {
     }
 
     /// The Gateways whose resources are held, each with its fleet.
-    pub fn placements(&self) -> &HashMap<ObjectKey, Placement> {
+    pub(crate) fn placements(&self) -> &HashMap<ObjectKey, Placement> {
         &self.built
     }
 
-    pub fn demand(&mut self, demand: Demand, state: &mut State) {
+    pub(super) fn demand(&mut self, demand: Demand, state: &mut State) {
         match demand {
             Demand::Build(sink) => {
                 let id = sink.fleet().clone();
@@ -116,7 +116,7 @@ impl Serving {
     }
 
     /// Builds what has changed in the fleets served here.
-    pub fn follow(&mut self, state: &mut State) {
+    pub(super) fn follow(&mut self, state: &mut State) {
         let mut changed = mem::take(&mut state.unpublished);
         changed.resolved.extend(self.fleets.values_mut().flat_map(|fleet| fleet.drains.take_due()));
         if self.fleets.is_empty() {
@@ -221,7 +221,7 @@ impl Serving {
         update
     }
 
-    pub fn publish(&mut self, state: &mut State) {
+    pub(super) fn publish(&mut self, state: &mut State) {
         self.updates.retain(|id, update| {
             let Some(fleet) = self.fleets.get_mut(id) else { return false };
             fleet.started = fleet.started || state.ledger.members(id).all(|member| state.is_settled(member));

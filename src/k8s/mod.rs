@@ -4,4 +4,4 @@ pub mod client;
 mod freshness;
 pub mod watch;
 
-pub use freshness::Freshness;
+pub(crate) use freshness::Freshness;

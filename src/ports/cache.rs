@@ -28,7 +28,7 @@ const MEMORY_BYTES: u64 = 2 << 20;
 const MOST_IN_BATCH: usize = 256;
 
 #[derive(Debug, thiserror::Error)]
-pub enum CacheError {
+pub(crate) enum CacheError {
     #[error("{0}")]
     Unusable(io::Error),
     #[error("it is in format {0:?}, and this release reads format {FORMAT}")]
@@ -76,7 +76,7 @@ impl Cache {
     }
 
     /// For a caller that has no other record of the ports.
-    pub fn try_open(directory: &Path) -> Result<(Self, Vec<Memo>), CacheError> {
+    pub(crate) fn try_open(directory: &Path) -> Result<(Self, Vec<Memo>), CacheError> {
         let path = directory.join("ports");
         let (database, memos) = match load(&path) {
             Err(error @ CacheError::Corrupt(_)) => {

@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// The most that one Gateway holds, counting its ListenerSets' and those in quarantine.
-pub const MAX_PORTS: usize = 64;
+pub(crate) const MAX_PORTS: usize = 64;
 
 /// An unprivileged Envoy cannot bind below this.
 const FIRST_UNPRIVILEGED: u16 = 1024;
@@ -94,7 +94,7 @@ pub(super) struct Chooser<'a> {
 
 impl Chooser<'_> {
     /// The fleet for a new placement: the one wished for if it would do, else the first with room.
-    pub fn fleet(
+    pub(super) fn fleet(
         &self,
         class: &Arc<str>,
         wished: Option<&FleetId>,
@@ -157,7 +157,7 @@ impl Chooser<'_> {
     }
 
     /// A port for `listener`, beside the claims already in `record`.
-    pub fn port(
+    pub(super) fn port(
         &self,
         fleet: &FleetId,
         listener: ListenerPort,

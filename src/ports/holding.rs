@@ -54,7 +54,7 @@ pub(super) struct Holding {
 }
 
 impl Holding {
-    pub fn record(&self) -> Option<&Record> {
+    pub(super) fn record(&self) -> Option<&Record> {
         match &self.gateway.as_ref()?.recorded {
             Recorded::Ours(record) => Some(record),
             Recorded::Nothing | Recorded::Foreign => None,
@@ -62,12 +62,12 @@ impl Holding {
     }
 
     /// The record or, for want of one, what the Service and the cache say it was.
-    pub fn claims(&self, controller: &Arc<str>) -> Option<Cow<'_, Record>> {
+    pub(super) fn claims(&self, controller: &Arc<str>) -> Option<Cow<'_, Record>> {
         self.record().map(Cow::Borrowed).or_else(|| self.recovered(controller, |_| true).map(Cow::Owned))
     }
 
     /// The record rebuilt, with every claim pending. Traffic follows the Service, so it outranks the cache.
-    pub fn recovered(
+    pub(super) fn recovered(
         &self,
         controller: &Arc<str>,
         credible: impl Fn(&ObservedService) -> bool,
@@ -94,12 +94,12 @@ impl Holding {
         Some(record)
     }
 
-    pub fn service_targeting(&self, slot: &Slot) -> Option<&ObservedService> {
+    pub(super) fn service_targeting(&self, slot: &Slot) -> Option<&ObservedService> {
         self.services.iter().find(|service| service.slots().any(|targeted| targeted == *slot))
     }
 
     /// Whether the port was this Gateway's before, so that a pending claim on it is a recovery.
-    pub fn vouches_for(&self, slot: &Slot) -> bool {
+    pub(super) fn vouches_for(&self, slot: &Slot) -> bool {
         let remembered = self.remembered.as_ref().and_then(|remembered| remembered.claim_of(slot));
         remembered.is_some_and(|claim| claim.state == ClaimState::Granted)
             || self.service_targeting(slot).is_some()
@@ -110,7 +110,7 @@ impl Holding {
     }
 
     /// Every port that something of this Gateway's names.
-    pub fn slots(&self) -> BTreeSet<Slot> {
+    pub(crate) fn slots(&self) -> BTreeSet<Slot> {
         self.records()
             .flat_map(Record::slots)
             .chain(self.services.iter().flat_map(ObservedService::slots))
@@ -118,12 +118,12 @@ impl Holding {
     }
 
     /// Every fleet in which it takes a seat.
-    pub fn fleets(&self) -> BTreeSet<FleetId> {
+    pub(super) fn fleets(&self) -> BTreeSet<FleetId> {
         let services = self.services.iter().map(|service| &service.fleet);
         self.records().filter_map(Record::fleet).chain(services).cloned().collect()
     }
 
-    pub fn counts_towards(&self, class: &str) -> bool {
+    pub(super) fn counts_towards(&self, class: &str) -> bool {
         self.records().any(|record| *record.class == *class && !record.claims.is_empty())
     }
 }

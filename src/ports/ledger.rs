@@ -22,7 +22,7 @@ use crate::base::{
 
 /// Where a Gateway is served.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Placement {
+pub(crate) struct Placement {
     pub fleet: FleetId,
     pub class: Arc<str>,
     pub ports: PortMap,
@@ -37,7 +37,7 @@ pub enum Memo {
 
 /// What the changes since the last call affected.
 #[derive(Debug, Clone, Default)]
-pub struct Touched {
+pub(crate) struct Touched {
     /// Those whose placement or next step may differ.
     pub gateways: BTreeSet<ObjectKey>,
     /// Those whose members may differ.
@@ -124,7 +124,7 @@ impl Ledger {
     }
 
     /// Releases what the cache remembered of Gateways that a full list did not show.
-    pub fn forget_unseen(&mut self, now: u64) {
+    pub(crate) fn forget_unseen(&mut self, now: u64) {
         let unseen =
             self.holdings.iter().filter(|(_, held)| held.gateway.is_none() && held.remembered.is_some());
         for key in unseen.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
@@ -132,7 +132,7 @@ impl Ledger {
         }
     }
 
-    pub fn see_service(
+    pub(crate) fn see_service(
         &mut self,
         gateway: &ObjectKey,
         service: &ObjectKey,
@@ -147,19 +147,19 @@ impl Ledger {
 
     /// Keeps the ports of a write that is under way from this replica's other claims. It saves retries and
     /// keeps fleets from overfilling; safety does not depend on it.
-    pub fn intend(&mut self, gateway: &ObjectKey, record: Option<Record>) {
+    pub(crate) fn intend(&mut self, gateway: &ObjectKey, record: Option<Record>) {
         self.update(gateway, |holding| holding.intent = record);
     }
 
     /// Ends the quarantine of ports released at or before `time`.
-    pub fn expire(&mut self, time: u64) {
+    pub(crate) fn expire(&mut self, time: u64) {
         for slot in self.quarantine.released_by(time) {
             self.lift(slot);
             self.touched.freed = true;
         }
     }
 
-    pub fn take_touched(&mut self) -> Touched {
+    pub(crate) fn take_touched(&mut self) -> Touched {
         mem::take(&mut self.touched)
     }
 
@@ -217,7 +217,7 @@ impl Ledger {
     }
 
     /// How many ports are held, and how many are in quarantine.
-    pub fn port_counts(&self) -> (usize, usize) {
+    pub(crate) fn port_counts(&self) -> (usize, usize) {
         (self.by_slot.keys().len(), self.quarantine.len())
     }
 
@@ -283,7 +283,7 @@ impl Ledger {
     }
 
     /// The ports on which a Gateway is served: those granted, and those that it is recovering.
-    pub fn placement(&self, key: &ObjectKey) -> Option<Placement> {
+    pub(crate) fn placement(&self, key: &ObjectKey) -> Option<Placement> {
         let holding = self.holding(key)?;
         let record = holding.claims(&self.controller)?;
         let fleet = record.fleet()?;

@@ -6,7 +6,7 @@
 //!
 //! All but `cache` is pure.
 
-pub mod cache;
+pub(crate) mod cache;
 mod choose;
 mod holding;
 mod ledger;
@@ -18,10 +18,16 @@ mod tally;
 #[cfg(test)]
 mod tests;
 
-pub use choose::{MAX_PORTS, PlacementError, Policy};
-pub use holding::{ObservedGateway, ObservedService, Recorded};
-pub use ledger::{Ledger, Memo, Placement, Touched};
-pub use plan::{Claimant, Plan, Request, Wants, plan};
-pub use quarantine::Released;
-pub use record::{Claim, ClaimState, Record, RecordError, Slot};
-pub use step::{Check, Exposure, LiveService, Outcome, Step, Store, Targets, perform};
+pub use choose::Policy;
+pub(crate) use choose::{MAX_PORTS, PlacementError};
+pub(crate) use holding::ObservedService;
+pub use holding::{ObservedGateway, Recorded};
+pub use ledger::Ledger;
+pub(crate) use ledger::{Memo, Placement};
+pub(crate) use plan::Plan;
+pub use plan::{Claimant, Request, Wants, plan};
+pub(crate) use quarantine::Released;
+pub(crate) use record::Slot;
+pub use record::{Claim, ClaimState, Record};
+pub use step::Step;
+pub(crate) use step::{Check, Exposure, LiveService, Outcome, Store, Targets, perform};

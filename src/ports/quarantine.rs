@@ -27,7 +27,7 @@ pub(super) struct Quarantine {
 }
 
 impl Quarantine {
-    pub fn insert(&mut self, slot: Slot, released: Released) {
+    pub(super) fn insert(&mut self, slot: Slot, released: Released) {
         self.remove(&slot);
         self.by_gateway.entry(released.gateway.clone()).or_default().insert(slot.clone(), released.listener);
         self.tally.add(&released.gateway.namespace, &slot.fleet);
@@ -35,7 +35,7 @@ impl Quarantine {
         self.by_slot.insert(slot, released);
     }
 
-    pub fn remove(&mut self, slot: &Slot) -> bool {
+    pub(super) fn remove(&mut self, slot: &Slot) -> bool {
         let Some(released) = self.by_slot.remove(slot) else { return false };
         self.tally.remove(&released.gateway.namespace, &slot.fleet);
         self.by_time.remove(&(released.at, slot.clone()));
@@ -48,23 +48,23 @@ impl Quarantine {
         true
     }
 
-    pub fn bars(&self, slot: &Slot, gateway: &ObjectKey) -> bool {
+    pub(super) fn bars(&self, slot: &Slot, gateway: &ObjectKey) -> bool {
         self.by_slot.get(slot).is_some_and(|released| released.gateway != *gateway)
     }
 
-    pub fn of(&self, gateway: &ObjectKey) -> impl Iterator<Item = (&Slot, &ListenerPort)> + use<'_> {
+    pub(super) fn of(&self, gateway: &ObjectKey) -> impl Iterator<Item = (&Slot, &ListenerPort)> + use<'_> {
         self.by_gateway.get(gateway).into_iter().flatten()
     }
 
-    pub fn all(&self) -> impl Iterator<Item = (&Slot, &Released)> {
+    pub(super) fn all(&self) -> impl Iterator<Item = (&Slot, &Released)> {
         self.by_slot.iter()
     }
 
-    pub fn released_by(&self, time: u64) -> Vec<Slot> {
+    pub(super) fn released_by(&self, time: u64) -> Vec<Slot> {
         self.by_time.iter().take_while(|(at, _)| *at <= time).map(|(_, slot)| slot.clone()).collect()
     }
 
-    pub fn len(&self) -> usize {
+    pub(super) fn len(&self) -> usize {
         self.by_slot.len()
     }
 }

@@ -77,11 +77,11 @@ impl Record {
         self.claims.values().next().map(|claim| &claim.fleet)
     }
 
-    pub fn slots(&self) -> impl Iterator<Item = Slot> + '_ {
+    pub(crate) fn slots(&self) -> impl Iterator<Item = Slot> + '_ {
         self.claims.iter().map(|(listener, claim)| claim.slot(*listener))
     }
 
-    pub fn claim_of(&self, slot: &Slot) -> Option<&Claim> {
+    pub(super) fn claim_of(&self, slot: &Slot) -> Option<&Claim> {
         let names = |(listener, claim): &(&ListenerPort, &Claim)| {
             claim.port == slot.port && listener.transport == slot.transport && claim.fleet == slot.fleet
         };

@@ -10,7 +10,7 @@ use crate::base::{
 };
 
 /// The ports of a Service, each with its container port or closed.
-pub type Targets = BTreeMap<ListenerPort, Option<u16>>;
+pub(crate) type Targets = BTreeMap<ListenerPort, Option<u16>>;
 
 /// What a Gateway's Service may forward.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -67,7 +67,7 @@ pub enum Step {
 }
 
 /// A Service as a live read found it.
-pub struct LiveService<S> {
+pub(crate) struct LiveService<S> {
     pub version: Box<str>,
     /// The fleet label that its selector matches.
     pub selects: Option<String>,
@@ -78,7 +78,7 @@ pub struct LiveService<S> {
 
 /// One Gateway and its Services in the API server. Every write fails if its object has changed: the Gateway
 /// since the step was planned, a Service since it was read.
-pub trait Store {
+pub(crate) trait Store {
     type Service;
     type Error;
 
@@ -117,13 +117,13 @@ pub trait Store {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Outcome {
+pub(crate) enum Outcome {
     Done,
     /// The watches are behind, or a deletion is under way. Plan again once they show more.
     Wait,
 }
 
-pub async fn perform<S: Store>(mut step: &Step, store: &S) -> Result<Outcome, S::Error> {
+pub(crate) async fn perform<S: Store>(mut step: &Step, store: &S) -> Result<Outcome, S::Error> {
     loop {
         match step {
             Step::Record { record, checks } => {

@@ -14,12 +14,12 @@ pub(super) struct PortTally {
 }
 
 impl PortTally {
-    pub fn add(&mut self, namespace: &Arc<str>, fleet: &FleetId) {
+    pub(super) fn add(&mut self, namespace: &Arc<str>, fleet: &FleetId) {
         *self.by_fleet.entry(fleet.clone()).or_default() += 1;
         *self.by_namespace.entry(namespace.clone()).or_default().entry(fleet.clone()).or_default() += 1;
     }
 
-    pub fn remove(&mut self, namespace: &str, fleet: &FleetId) {
+    pub(super) fn remove(&mut self, namespace: &str, fleet: &FleetId) {
         let is_last = |count: &mut usize| {
             *count -= 1;
             *count == 0
@@ -37,11 +37,11 @@ impl PortTally {
         }
     }
 
-    pub fn of_fleet(&self, fleet: &FleetId) -> usize {
+    pub(super) fn of_fleet(&self, fleet: &FleetId) -> usize {
         self.by_fleet.get(fleet).copied().unwrap_or(0)
     }
 
-    pub fn of_namespace(&self, namespace: &str, counts: impl Fn(&FleetId) -> bool) -> usize {
+    pub(crate) fn of_namespace(&self, namespace: &str, counts: impl Fn(&FleetId) -> bool) -> usize {
         let fleets = self.by_namespace.get(namespace).into_iter().flatten();
         fleets.filter(|(fleet, _)| counts(fleet)).map(|(_, count)| count).sum()
     }

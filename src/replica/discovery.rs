@@ -36,7 +36,12 @@ pub(super) struct Discovery {
 }
 
 impl Discovery {
-    pub fn server(fleet: FleetId, usage: UsageReader, ads: Ads, gatekeeper: Gatekeeper) -> Service<Self> {
+    pub(super) fn server(
+        fleet: FleetId,
+        usage: UsageReader,
+        ads: Ads,
+        gatekeeper: Gatekeeper,
+    ) -> Service<Self> {
         let limit = match fleet {
             FleetId::Shared { .. } => MAX_SHARED_REQUEST_BYTES,
             FleetId::Dedicated(_) => MAX_DEDICATED_REQUEST_BYTES,

@@ -48,7 +48,7 @@ pub(super) struct Pass {
 }
 
 impl Gatekeeper {
-    pub fn new(
+    pub(super) fn new(
         settings: shard::Settings,
         quarantine: Duration,
         pod: Arc<str>,
@@ -70,7 +70,7 @@ impl Gatekeeper {
         }))
     }
 
-    pub fn update(&self, sync_state: SyncState, addresses: BTreeMap<Arc<str>, SocketAddr>) {
+    pub(super) fn update(&self, sync_state: SyncState, addresses: BTreeMap<Arc<str>, SocketAddr>) {
         let same = self.lock().addresses.keys().eq(addresses.keys());
         let ring = (!same).then(|| {
             tracing::info!(pods = ?addresses.keys(), "the ring changed");
@@ -82,7 +82,7 @@ impl Gatekeeper {
         self.0.schedule_changed.notify_one();
     }
 
-    pub async fn admit(&self, node: &NodeId) -> Result<Pass, Status> {
+    pub(crate) async fn admit(&self, node: &NodeId) -> Result<Pass, Status> {
         let mut owner_is_up = None;
         loop {
             let revoked = CancellationToken::new();
@@ -114,7 +114,7 @@ impl Gatekeeper {
         state.admission.knock(node, owner_is_up, revoked.clone().drop_guard(), Instant::now())
     }
 
-    pub fn turn_away(&self, refusal: Denial) -> Status {
+    pub(super) fn turn_away(&self, refusal: Denial) -> Status {
         let (reason, text) = match refusal {
             Denial::NotOwner => ("not_owner", "does not own this Envoy"),
             Denial::Unsynced => ("unsynced", "has not synced yet"),
@@ -125,7 +125,7 @@ impl Gatekeeper {
         Status::unavailable(format!("replica {} {text}; try the next", self.0.pod))
     }
 
-    pub async fn hand_back(self) {
+    pub(super) async fn hand_back(self) {
         loop {
             let next = {
                 let admission = &mut self.lock().admission;

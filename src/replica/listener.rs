@@ -72,7 +72,7 @@ pub(super) struct Listener {
 }
 
 impl Listener {
-    pub fn new(
+    pub(super) fn new(
         settings: &Settings,
         tls: watch::Receiver<Option<Arc<Tls>>>,
         ads: Ads,
@@ -101,7 +101,7 @@ impl Listener {
 
     /// On shutdown the port closes before the connections do, so that this replica is seen to be down by the
     /// time that its Envoys knock elsewhere.
-    pub async fn run(self: Arc<Self>, socket: TcpListener, shutdown: CancellationToken) {
+    pub(super) async fn run(self: Arc<Self>, socket: TcpListener, shutdown: CancellationToken) {
         let mut connections = JoinSet::new();
         let mut handshakes = VecDeque::<oneshot::Sender<()>>::new();
         loop {

@@ -89,7 +89,7 @@ impl Settings {
 }
 
 /// Unique to the process, so that a restarted container does not inherit its predecessor's Lease.
-pub fn identity(settings: &Settings) -> Arc<str> {
+pub(crate) fn identity(settings: &Settings) -> Arc<str> {
     use std::hash::BuildHasher;
     // The standard hasher's keys come from the system, so processes with equal clocks and PIDs still differ.
     let random = std::hash::RandomState::new().hash_one(()) as u32;

@@ -23,7 +23,7 @@ type Answer = Shared<BoxFuture<'static, bool>>;
 pub(super) struct Probe(Mutex<HashMap<SocketAddr, (Instant, Answer)>>);
 
 impl Probe {
-    pub fn is_up(&self, address: SocketAddr) -> Answer {
+    pub(super) fn is_up(&self, address: SocketAddr) -> Answer {
         let mut answers = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         answers.retain(|_, (asked, answer)| {
             asked.elapsed() < if answer.peek() == Some(&true) { REUSE } else { TIMEOUT + REUSE }

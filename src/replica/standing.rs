@@ -53,7 +53,7 @@ fn judge(facts: Facts) -> (Standing, &'static str) {
 }
 
 impl Judge {
-    pub async fn run(mut self, shutdown: CancellationToken) {
+    pub(super) async fn run(mut self, shutdown: CancellationToken) {
         let (ring_members, standings) = (catalog::RING_MEMBERS.gauge(), catalog::STANDING.gauge());
         let (mut last_term, mut recovered_at) = (None::<Term>, None::<Instant>);
         let mut sync_state = SyncState::Unsynced;

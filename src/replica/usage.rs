@@ -34,11 +34,11 @@ pub(super) struct UsageReader {
 }
 
 impl UsageReader {
-    pub fn new(envoy: IpAddr, tls: watch::Receiver<Option<Arc<Tls>>>) -> Self {
+    pub(super) fn new(envoy: IpAddr, tls: watch::Receiver<Option<Arc<Tls>>>) -> Self {
         Self { address: SocketAddr::new(envoy.to_canonical(), USAGE_PORT), tls }
     }
 
-    pub fn readings(self) -> Readings {
+    pub(crate) fn readings(self) -> Readings {
         let next = |(reader, kept): (Self, _)| async move {
             let read = timeout(TIMEOUT, reader.read(kept)).await.map_err(anyhow::Error::from).flatten();
             Some(match read.with_context(|| reader.address) {

@@ -104,11 +104,11 @@ fn meter() -> Meter {
 
 /// An instrument that is made before the meter provider is installed records nothing.
 impl Metric {
-    pub fn counter(&self) -> Counter<u64> {
+    pub(crate) fn counter(&self) -> Counter<u64> {
         meter().u64_counter(self.name).with_description(self.help).build()
     }
 
-    pub fn gauge(&self) -> Gauge<u64> {
+    pub(crate) fn gauge(&self) -> Gauge<u64> {
         meter().u64_gauge(self.name).with_description(self.help).build()
     }
 
@@ -118,13 +118,13 @@ impl Metric {
     }
 
     /// A gauge that is read at each scrape.
-    pub fn observe(&self, read: impl Fn() -> u64 + Send + Sync + 'static) {
+    pub(crate) fn observe(&self, read: impl Fn() -> u64 + Send + Sync + 'static) {
         let meter = meter();
         let gauge = meter.u64_observable_gauge(self.name).with_description(self.help);
         gauge.with_callback(move |gauge| gauge.observe(read(), &[])).build();
     }
 
-    pub fn histogram(&self) -> Histogram<f64> {
+    pub(super) fn histogram(&self) -> Histogram<f64> {
         meter().f64_histogram(self.name).with_description(self.help).with_boundaries(BUCKETS.into()).build()
     }
 

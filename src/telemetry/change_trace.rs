@@ -41,7 +41,7 @@ const MOST_STAGES: usize = 8;
 
 /// A watch event.
 #[derive(Debug)]
-pub struct Cause {
+pub(crate) struct Cause {
     pub at: Instant,
     pub object: ObjectRef,
     /// `None` for a deletion.
@@ -57,7 +57,7 @@ pub struct ChangeTrace {
 }
 
 /// The journeys that have not been dispatched: at most one for each Gateway.
-pub struct ChangeTraces {
+pub(crate) struct ChangeTraces {
     open: HashMap<ObjectKey, ChangeTrace>,
     /// Those that have begun or moved on since the last sweep.
     touched: Vec<ObjectKey>,
@@ -71,7 +71,7 @@ impl Default for ChangeTraces {
 }
 
 impl ChangeTraces {
-    pub fn begin<'a>(&mut self, cause: Cause, gateways: impl IntoIterator<Item = &'a ObjectKey>) {
+    pub(crate) fn begin<'a>(&mut self, cause: Cause, gateways: impl IntoIterator<Item = &'a ObjectKey>) {
         let cause = Arc::new(cause);
         for gateway in gateways {
             let new = || ChangeTrace { cause: cause.clone(), events: 0, stages: Vec::new() };
@@ -81,7 +81,7 @@ impl ChangeTraces {
     }
 
     /// Notes a stage that has just ended, whether or not an event led to it.
-    pub fn passed(&mut self, gateway: &ObjectKey, stage: &'static str, start: Instant) {
+    pub(crate) fn passed(&mut self, gateway: &ObjectKey, stage: &'static str, start: Instant) {
         let end = Instant::now();
         self.stage_time.record((end - start).as_secs_f64(), &[KeyValue::new("stage", stage)]);
         if let Some(change_trace) = self.open.get_mut(gateway) {
@@ -92,12 +92,12 @@ impl ChangeTraces {
         }
     }
 
-    pub fn take(&mut self, gateway: &ObjectKey) -> Option<ChangeTrace> {
+    pub(crate) fn take(&mut self, gateway: &ObjectKey) -> Option<ChangeTrace> {
         self.open.remove(gateway)
     }
 
     /// The Gateways whose journey may be over without having been taken.
-    pub fn take_touched(&mut self) -> Vec<ObjectKey> {
+    pub(crate) fn take_touched(&mut self) -> Vec<ObjectKey> {
         std::mem::take(&mut self.touched)
     }
 }
@@ -108,7 +108,7 @@ fn wall_clock(at: Instant) -> SystemTime {
 
 impl ChangeTrace {
     /// To be called once the change is known to alter what the fleet's Envoys hold.
-    pub fn dispatch(self, gateway: &ObjectKey, fleet: &FleetId) -> Dispatch {
+    pub(crate) fn dispatch(self, gateway: &ObjectKey, fleet: &FleetId) -> Dispatch {
         let Self { cause, events, stages } = self;
         let trace = TRACER.get().map(|tracer| {
             let attributes = [
@@ -138,13 +138,13 @@ impl ChangeTrace {
 
 /// A change on its way to a fleet's Envoys. Its trace ends when the last copy is dropped.
 #[derive(Clone)]
-pub struct Dispatch {
+pub(crate) struct Dispatch {
     since: Instant,
     trace: Option<Context>,
 }
 
 impl Dispatch {
-    pub fn deliver(self, node: &NodeId, endpoints_only: bool) -> Delivery {
+    pub(crate) fn deliver(self, node: &NodeId, endpoints_only: bool) -> Delivery {
         let change = if endpoints_only { "endpoints" } else { "configuration" };
         let span = TRACER.get().zip(self.trace.as_ref()).map(|(tracer, trace)| {
             let attributes =
@@ -157,7 +157,7 @@ impl Dispatch {
 }
 
 /// A change on its way to one Envoy. If the stream ends first, its span says so and no time is recorded.
-pub struct Delivery {
+pub(crate) struct Delivery {
     /// Before `dispatch`, so that it ends before its parent.
     span: Option<Span>,
     change: &'static str,
@@ -167,7 +167,7 @@ pub struct Delivery {
 
 impl Delivery {
     /// Envoy's own words are left out, since they may quote a tenant's configuration.
-    pub fn answered(mut self, accepted: bool, now: Instant) {
+    pub(crate) fn answered(mut self, accepted: bool, now: Instant) {
         self.outcome = if accepted { "accepted" } else { "rejected" };
         let labels = [KeyValue::new("change", self.change), KeyValue::new("outcome", self.outcome)];
         PROPAGATION.record(now.saturating_duration_since(self.dispatch.since).as_secs_f64(), &labels);

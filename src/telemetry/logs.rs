@@ -9,14 +9,14 @@ use tracing_subscriber::EnvFilter;
 const SILENCED: &str = "kube_client=off,kube_runtime=off,kube_leader_election=off";
 
 #[derive(Debug, Clone, Copy, clap::ValueEnum)]
-pub enum Format {
+pub(crate) enum Format {
     Json,
     Text,
 }
 
 #[derive(Debug, Clone, clap::Args)]
 #[group(id = "logs")]
-pub struct Settings {
+pub(crate) struct Settings {
     /// A level (error, warn, info, debug or trace), or levels by module, such as `info,berth::xds=debug`
     #[arg(long, env = "BERTH_LOG_LEVEL", default_value = "info", value_parser = checked)]
     log_level: String,
@@ -35,7 +35,7 @@ fn checked(text: &str) -> Result<String, String> {
     EnvFilter::try_new(text).map(|_| text.to_owned()).map_err(|error| error.to_string())
 }
 
-pub fn init(settings: &Settings) {
+pub(crate) fn init(settings: &Settings) {
     let filter = EnvFilter::new(format!("opentelemetry=warn,{},{SILENCED}", settings.log_level));
     let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(stderr);
     match settings.log_format {

@@ -43,11 +43,11 @@ static WRITES: LazyLock<Counter<u64>> = LazyLock::new(|| catalog::WRITES.counter
 static WRITE_FAILURES: LazyLock<Counter<u64>> = LazyLock::new(|| catalog::WRITE_FAILURES.counter());
 
 /// Counts an attempt to write an object other than a Lease. At rest there are none.
-pub fn count_write(kind: &'static str) {
+pub(crate) fn count_write(kind: &'static str) {
     WRITES.add(1, &[KeyValue::new("kind", kind)]);
 }
 
 /// A write is `refused` if trying again will not help by itself.
-pub fn count_write_failure(refused: bool) {
+pub(crate) fn count_write_failure(refused: bool) {
     WRITE_FAILURES.add(1, &[KeyValue::new("cause", if refused { "refused" } else { "unavailable" })]);
 }

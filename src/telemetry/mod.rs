@@ -1,8 +1,8 @@
 //! What the process says about itself: logs, metrics, traces and probes.
 
 pub mod catalog;
-pub mod change_trace;
+pub(crate) mod change_trace;
 pub mod http;
-pub mod logs;
+pub(crate) mod logs;
 pub mod metrics;
-pub mod otlp;
+pub(crate) mod otlp;

@@ -5,4 +5,4 @@ pub mod explain;
 pub mod files;
 pub mod inspect;
 pub mod run;
-pub mod terminal;
+pub(crate) mod terminal;

@@ -16,5 +16,7 @@ pub mod resolve;
 pub mod status;
 mod translator;
 
-pub use resolve::{Resolved, Settings};
-pub use translator::{Counts, Effects, Translator};
+pub(crate) use resolve::Resolved;
+pub use resolve::Settings;
+pub(crate) use translator::Counts;
+pub use translator::{Effects, Translator};

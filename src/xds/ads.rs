@@ -44,7 +44,7 @@ pub enum Demand {
 #[derive(Clone)]
 pub struct Ads(Arc<Server>);
 
-pub struct Server {
+pub(super) struct Server {
     pub settings: Arc<Settings>,
     pub identity: Arc<str>,
     pub metrics: Metrics,
@@ -78,7 +78,7 @@ impl Ads {
     }
 
     /// The same, with limits that follow the load if the Envoy is a shared one.
-    pub fn serve_reading(&self, node: NodeId, requests: Requests, readings: Readings) -> Responses {
+    pub(crate) fn serve_reading(&self, node: NodeId, requests: Requests, readings: Readings) -> Responses {
         let (fleet, mailbox) = match self.0.join(&node) {
             Ok(joined) => joined,
             Err(status) => return futures::stream::iter([Err(status)]).boxed(),
@@ -113,7 +113,7 @@ impl Ads {
 
 impl Server {
     /// The receiver is gone only when the replica is stopping.
-    pub fn demand(&self, demand: Demand) {
+    pub(super) fn demand(&self, demand: Demand) {
         drop(self.demands.send(demand));
     }
 
@@ -139,7 +139,7 @@ impl Server {
     }
 
     /// Drops the fleet if it has no stream now, and has had none by the end of the linger.
-    pub fn release(self: Arc<Self>, fleet: Arc<Fleet>) {
+    pub(super) fn release(self: Arc<Self>, fleet: Arc<Fleet>) {
         let (Some(spell), Ok(runtime)) = (fleet.idle_spell(), tokio::runtime::Handle::try_current()) else {
             return;
         };

@@ -21,7 +21,7 @@ const FIRST_CHECKS: Duration = Duration::from_secs(2);
 
 /// Of one Gateway in one Envoy.
 #[derive(Default, PartialEq)]
-pub struct FirstChecks {
+pub(super) struct FirstChecks {
     /// It runs from the oldest wait, so that further edits do not put it off.
     deadline: Option<Instant>,
     pub overdue: bool,
@@ -29,7 +29,7 @@ pub struct FirstChecks {
 
 impl FirstChecks {
     /// Returns when to look again.
-    pub fn observe(
+    pub(crate) fn observe(
         &mut self,
         clusters: &[&Entry],
         resource_table: &ResourceTable,
@@ -41,7 +41,7 @@ impl FirstChecks {
         self.deadline.filter(|_| !self.overdue)
     }
 
-    pub fn offer(
+    pub(crate) fn offer(
         &self,
         cluster: Option<&Entry>,
         endpoints: &Entry,
@@ -57,14 +57,14 @@ impl FirstChecks {
 }
 
 /// A starting Envoy acknowledges its clusters before they are warm, but asks for listeners only after.
-pub fn may_wait(cluster: &Entry, resource_table: &ResourceTable) -> bool {
+pub(super) fn may_wait(cluster: &Entry, resource_table: &ResourceTable) -> bool {
     cluster.is_checked
         && resource_table.slot(ResourceKind::Cluster, &cluster.name).is_some()
         && (resource_table.ack_state(cluster) == AckState::Pending
             || !resource_table.is_open(ResourceKind::Listener))
 }
 
-pub fn is_checked(resource: &Resource) -> bool {
+pub(crate) fn is_checked(resource: &Resource) -> bool {
     resource.kind == ResourceKind::Cluster
         && Cluster::decode(resource.body.clone()).is_ok_and(|cluster| !cluster.health_checks.is_empty())
 }

@@ -25,14 +25,14 @@ enum Awaited {
 }
 
 #[derive(Default)]
-pub struct Deliveries {
+pub(super) struct Deliveries {
     awaited: HashMap<Prefix, Vec<(Awaited, Delivery)>>,
     /// Those on which the ledger may have moved in this turn.
     touched: BTreeSet<Prefix>,
 }
 
 impl Deliveries {
-    pub fn begin(&mut self, node: &NodeId, changes: &mut Changes, rollouts: &Rollouts) {
+    pub(crate) fn begin(&mut self, node: &NodeId, changes: &mut Changes, rollouts: &Rollouts) {
         for (prefix, dispatch) in changes.dispatches.drain() {
             let awaited = if changes.gateways.contains_key(&prefix) {
                 Awaited::After(rollouts.get(&prefix).and_then(|rollout| rollout.target.clone()))
@@ -46,15 +46,15 @@ impl Deliveries {
         }
     }
 
-    pub fn awaits(&self, prefix: &str) -> bool {
+    pub(crate) fn awaits(&self, prefix: &str) -> bool {
         self.awaited.contains_key(prefix)
     }
 
-    pub fn touch(&mut self, prefix: &str) {
+    pub(crate) fn touch(&mut self, prefix: &str) {
         self.touched.extend(self.awaited.get_key_value(prefix).map(|(prefix, _)| prefix.clone()));
     }
 
-    pub fn review(&mut self, rollouts: &Rollouts, resource_table: &ResourceTable, now: Instant) {
+    pub(super) fn review(&mut self, rollouts: &Rollouts, resource_table: &ResourceTable, now: Instant) {
         for prefix in std::mem::take(&mut self.touched) {
             let Some(list) = self.awaited.remove(&prefix) else { continue };
             let Some(rollout) = rollouts.get(&prefix) else { continue };

@@ -112,7 +112,7 @@ impl fmt::Debug for FleetSink {
     }
 }
 
-pub struct Fleet {
+pub(super) struct Fleet {
     pub id: FleetId,
     /// Set off by the first update.
     pub built: CancellationToken,
@@ -134,7 +134,7 @@ struct State {
 }
 
 impl Fleet {
-    pub fn new(id: FleetId, syncs: usize, reports: mpsc::UnboundedSender<Report>) -> Self {
+    pub(super) fn new(id: FleetId, syncs: usize, reports: mpsc::UnboundedSender<Report>) -> Self {
         Self {
             id,
             built: CancellationToken::new(),
@@ -147,7 +147,7 @@ impl Fleet {
 
     /// `None` if the fleet has `limit` streams already. An Envoy's new stream replaces its old one, which may
     /// linger here after a partition, and whose end must not be reported after the new one's start.
-    pub fn join(&self, node: &NodeId, limit: usize) -> Option<Arc<Mailbox>> {
+    pub(super) fn join(&self, node: &NodeId, limit: usize) -> Option<Arc<Mailbox>> {
         let mut state = lock(&self.state);
         if let Some(old) = state.streams.remove(&node.pod) {
             old.close();
@@ -171,7 +171,7 @@ impl Fleet {
         Some(mailbox)
     }
 
-    pub fn leave(&self, mailbox: &Arc<Mailbox>) {
+    pub(crate) fn leave(&self, mailbox: &Arc<Mailbox>) {
         let mut state = lock(&self.state);
         if state.streams.get(&mailbox.node.pod).is_some_and(|current| Arc::ptr_eq(current, mailbox)) {
             state.streams.remove(&mailbox.node.pod);
@@ -180,14 +180,14 @@ impl Fleet {
     }
 
     /// While the fleet has no stream, a number that differs once it has had another.
-    pub fn idle_spell(&self) -> Option<u64> {
+    pub(super) fn idle_spell(&self) -> Option<u64> {
         let state = lock(&self.state);
         state.streams.is_empty().then_some(state.joins)
     }
 }
 
 /// One stream's link to its fleet. A newer change replaces an older one, so a slow stream holds no backlog.
-pub struct Mailbox {
+pub(super) struct Mailbox {
     pub node: NodeId,
     pub posted: Notify,
     pub closed: CancellationToken,
@@ -207,14 +207,14 @@ impl Mailbox {
         self.posted.notify_one();
     }
 
-    pub fn take(&self) -> Changes {
+    pub(super) fn take(&self) -> Changes {
         let mut changes = lock(&self.changes);
         let empty = Changes { host_network: changes.host_network, ..Changes::default() };
         std::mem::replace(&mut changes, empty)
     }
 
     /// Does nothing once the mailbox is closed. The receiver is gone only when the replica is stopping.
-    pub fn report(&self, reports: Vec<Report>) {
+    pub(super) fn report(&self, reports: Vec<Report>) {
         if let Some(sender) = &*lock(&self.reports) {
             reports.into_iter().for_each(|report| drop(sender.send(report)));
         }

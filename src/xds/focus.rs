@@ -13,24 +13,24 @@ use super::{
 use crate::translate::envoy::ResourceKind::{self, Cluster, Endpoints, Secret};
 
 #[derive(Default)]
-pub struct Focus {
+pub(super) struct Focus {
     names: BTreeSet<Arc<str>>,
     /// Until the next step, which lists them.
     everything: bool,
 }
 
 impl Focus {
-    pub fn is_empty(&self) -> bool {
+    pub(super) fn is_empty(&self) -> bool {
         self.names.is_empty() && !self.everything
     }
 
-    pub fn widen(&mut self) {
+    pub(crate) fn widen(&mut self) {
         self.everything = true;
     }
 
     /// The Envoy has said something of a resource, which is `entry` if the configuration has it. No name is kept
     /// that only the Envoy vouches for.
-    pub fn note(&mut self, kind: ResourceKind, entry: Option<&Entry>) {
+    pub(super) fn note(&mut self, kind: ResourceKind, entry: Option<&Entry>) {
         match (kind, entry) {
             (Cluster | Endpoints, Some(_)) if self.everything => {}
             (Cluster | Endpoints, Some(entry)) => drop(self.names.insert(entry.name.clone())),
@@ -40,7 +40,7 @@ impl Focus {
         }
     }
 
-    pub fn compare(&mut self, old: Option<&Arc<Published>>, new: Option<&Arc<Published>>) {
+    pub(super) fn compare(&mut self, old: Option<&Arc<Published>>, new: Option<&Arc<Published>>) {
         match old.zip(new) {
             Some((old, new)) if Arc::ptr_eq(old, new) => {}
             Some((old, new)) => {
@@ -53,7 +53,7 @@ impl Focus {
     }
 
     /// To be called at the start of a step.
-    pub fn list(&mut self, target: Option<&Published>, resource_table: &ResourceTable, prefix: &str) {
+    pub(super) fn list(&mut self, target: Option<&Published>, resource_table: &ResourceTable, prefix: &str) {
         for kind in [Cluster, Endpoints].into_iter().filter(|_| self.everything) {
             let wanted = target.into_iter().flat_map(|target| target.of_kind(kind)).map(|entry| &entry.name);
             self.names.append(
@@ -67,7 +67,7 @@ impl Focus {
     }
 
     /// To be called at its end.
-    pub fn narrow(&mut self, is_at_rest: impl Fn(&str) -> bool) {
+    pub(super) fn narrow(&mut self, is_at_rest: impl Fn(&str) -> bool) {
         self.names.retain(|name| !is_at_rest(name));
         if self.names.is_empty() {
             // An emptied tree keeps its root.
@@ -76,7 +76,7 @@ impl Focus {
     }
 
     /// The target's resources of a kind, less the clusters and endpoints that are out of focus.
-    pub fn entries<'a>(&self, target: &'a Published, kind: ResourceKind) -> Vec<&'a Entry> {
+    pub(super) fn entries<'a>(&self, target: &'a Published, kind: ResourceKind) -> Vec<&'a Entry> {
         match kind {
             Cluster | Endpoints => self.names.iter().filter_map(|name| target.get(kind, name)).collect(),
             _ => target.of_kind(kind).iter().map(Arc::as_ref).collect(),
@@ -84,7 +84,7 @@ impl Focus {
     }
 
     /// The same for what the Envoy holds or wants.
-    pub fn slots<'a>(
+    pub(crate) fn slots<'a>(
         &'a self,
         resource_table: &'a ResourceTable,
         kind: ResourceKind,

@@ -61,7 +61,7 @@ impl Reader {
 }
 
 /// Ends after its first error.
-pub fn decode<M: Message + Default + 'static>(body: Body, most_bytes: usize) -> Messages<M> {
+pub(super) fn decode<M: Message + Default + 'static>(body: Body, most_bytes: usize) -> Messages<M> {
     let next = move |mut reader: Reader| async move {
         Ok(reader.message(most_bytes).await?.map(|message| (message, reader)))
     };
@@ -69,7 +69,7 @@ pub fn decode<M: Message + Default + 'static>(body: Body, most_bytes: usize) -> 
 }
 
 /// The first error, or else success, is the response's status.
-pub fn encode<M: Message + 'static>(messages: Messages<M>) -> http::Response<Body> {
+pub(super) fn encode<M: Message + 'static>(messages: Messages<M>) -> http::Response<Body> {
     let frames = stream::unfold(Some(messages), async |messages| {
         let mut messages = messages?;
         let end = match messages.next().await.map(|message| framed(&message?)) {

@@ -41,7 +41,7 @@ pub struct Service<E> {
 
 impl<E> Service<E> {
     /// In bytes. The default is 4 MiB.
-    pub fn max_decoding_message_size(self, limit: usize) -> Self {
+    pub(crate) fn max_decoding_message_size(self, limit: usize) -> Self {
         Self { most_bytes: limit, ..self }
     }
 }

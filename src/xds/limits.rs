@@ -42,13 +42,13 @@ const REFUSAL_LASTS: protobuf::Duration = protobuf::Duration { seconds: 15, nano
 const REPORTED_FOR: Duration = Duration::from_secs(15);
 
 /// Each item is read when it is asked for.
-pub type Readings = BoxStream<'static, anyhow::Result<Usage>>;
+pub(crate) type Readings = BoxStream<'static, anyhow::Result<Usage>>;
 
 /// By namespace.
-pub type Allowances = BTreeMap<Arc<str>, Arc<Allowance>>;
+pub(super) type Allowances = BTreeMap<Arc<str>, Arc<Allowance>>;
 
 /// Also gives the version of the limits that the Envoy holds, if it ever asks for them.
-pub fn notice_subscription(requests: Requests) -> (Requests, oneshot::Receiver<Option<String>>) {
+pub(super) fn notice_subscription(requests: Requests) -> (Requests, oneshot::Receiver<Option<String>>) {
     let (sender, subscribed) = oneshot::channel();
     let (mut sender, type_url) = (Some(sender), Runtime::type_url());
     let notice = move |request: &Result<DeltaDiscoveryRequest, _>| {
@@ -61,7 +61,7 @@ pub fn notice_subscription(requests: Requests) -> (Requests, oneshot::Receiver<O
     (requests.inspect(notice).boxed(), subscribed)
 }
 
-pub struct Limits {
+pub(super) struct Limits {
     pub allowances: watch::Receiver<Allowances>,
     pub mailbox: Arc<Mailbox>,
     pub readings: Readings,
@@ -70,7 +70,7 @@ pub struct Limits {
 
 impl Limits {
     /// Runs until the stream ends. Nothing is done for an Envoy whose bootstrap has no such layer.
-    pub async fn run(self, subscribed: oneshot::Receiver<Option<String>>) {
+    pub(super) async fn run(self, subscribed: oneshot::Receiver<Option<String>>) {
         let closed = self.mailbox.closed.clone();
         closed.run_until_cancelled(async { self.follow(subscribed.await.ok()?).await }).await;
     }

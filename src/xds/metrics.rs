@@ -10,7 +10,7 @@ use crate::{
     translate::envoy::ResourceKind,
 };
 
-pub struct Metrics {
+pub(super) struct Metrics {
     pub streams: UpDownCounter<i64>,
     pub withheld: UpDownCounter<i64>,
     pub sent: Counter<u64>,
@@ -20,7 +20,7 @@ pub struct Metrics {
 
 impl Metrics {
     /// Every series starts at zero, so that its first increase shows as one.
-    pub fn new() -> Self {
+    pub(super) fn new() -> Self {
         let level = |metric: Metric| {
             let level = metric.level();
             level.add(0, &[]);
@@ -41,7 +41,7 @@ impl Metrics {
     }
 }
 
-pub fn label(kind: ResourceKind) -> [KeyValue; 1] {
+pub(super) fn label(kind: ResourceKind) -> [KeyValue; 1] {
     let text = match kind {
         ResourceKind::Cluster => "cluster",
         ResourceKind::Endpoints => "endpoints",

@@ -38,7 +38,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use ads::{Ads, Demand};
 pub use fleet::{FleetSink, Update};
-pub use limits::Readings;
+pub(crate) use limits::Readings;
 pub use settings::Settings;
 
 /// A panic in one stream's task must not spread to the rest of its fleet.

@@ -19,7 +19,7 @@ const CREDENTIAL_SIGNS: [&str; 4] = ["basic auth", "credential key", "apikeyauth
 const RETRY: Backoff = Backoff::doubling(Duration::from_secs(1), Duration::from_secs(30));
 
 /// One Envoy's rejection of one resource.
-pub struct Nack {
+pub(super) struct Nack {
     pub version: Version,
     pub cause: String,
     /// When the same content is worth sending again.
@@ -29,7 +29,7 @@ pub struct Nack {
 }
 
 impl Nack {
-    pub fn new(
+    pub(super) fn new(
         kind: ResourceKind,
         version: Version,
         text: &str,
@@ -56,7 +56,7 @@ impl Nack {
 /// Sending it again alone may not bring a second NACK: a cluster that fails late stays warming, and is then
 /// taken as unchanged. Only the first name is trusted, since a tenant's text may follow it, and so may
 /// another tenant's cause.
-pub fn blamed_cluster<'a>(text: &'a str, name: &str) -> Option<&'a str> {
+pub(super) fn blamed_cluster<'a>(text: &'a str, name: &str) -> Option<&'a str> {
     let causes =
         text.strip_prefix("Error adding/updating cluster(s) ")?.strip_prefix(name)?.strip_prefix(": ")?;
     causes.split(", ").next()
@@ -93,7 +93,7 @@ fn cause(kind: ResourceKind, text: &str) -> String {
 ///
 /// Envoy ACKs a secret that equals the last one it was sent, even if it rejected that one, and a replica cannot
 /// know what another has sent. Text after a certificate's PEM blocks means nothing, but has it judged afresh.
-pub fn disguise(mut resource: Resource, salt: u64) -> Resource {
+pub(super) fn disguise(mut resource: Resource, salt: u64) -> Resource {
     let Ok(mut secret) = Secret::decode(resource.body.clone()) else { return resource };
     let pem = match &mut secret.r#type {
         Some(Type::TlsCertificate(certificate)) => certificate.certificate_chain.as_mut(),

@@ -27,7 +27,7 @@ use prost::{Message, Name};
 use crate::translate::envoy::{Resource, ResourceKind};
 
 /// A cluster is taken to need the endpoints of its own name; the caller drops those if they do not exist.
-pub fn of(resource: &Resource) -> Vec<(ResourceKind, String)> {
+pub(super) fn of(resource: &Resource) -> Vec<(ResourceKind, String)> {
     let mut needs = Vec::new();
     match resource.kind {
         ResourceKind::Cluster => {

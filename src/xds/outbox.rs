@@ -14,7 +14,7 @@ use crate::translate::envoy::{Resource, ResourceKind};
 
 /// Shares its bytes with the fleet until it is written.
 #[derive(Debug)]
-pub struct Response {
+pub(super) struct Response {
     pub kind: ResourceKind,
     pub nonce: NonZeroU64,
     pub resources: Vec<Resource>,
@@ -22,7 +22,7 @@ pub struct Response {
 }
 
 impl Response {
-    pub fn into_message(self, replica: &str) -> DeltaDiscoveryResponse {
+    pub(super) fn into_message(self, replica: &str) -> DeltaDiscoveryResponse {
         let type_url = self.kind.type_url();
         let resource = |resource: Resource| discovery::Resource {
             name: resource.name.to_string(),
@@ -42,7 +42,7 @@ impl Response {
 }
 
 #[derive(Default)]
-pub struct Outbox {
+pub(super) struct Outbox {
     responses: Vec<Response>,
     /// By kind, the response that gathers its resources and the one that gathers its removals.
     batches: [Option<usize>; ResourceKind::ALL.len()],
@@ -59,19 +59,19 @@ impl Outbox {
     }
 
     /// Sees that a response of this kind goes out, be it empty.
-    pub fn batch(&mut self, kind: ResourceKind) -> usize {
+    pub(crate) fn batch(&mut self, kind: ResourceKind) -> usize {
         let at = self.batches[kind as usize].unwrap_or_else(|| self.start(kind));
         *self.batches[kind as usize].insert(at)
     }
 
-    pub fn send(&mut self, resource: Resource, alone: bool) -> NonZeroU64 {
+    pub(super) fn send(&mut self, resource: Resource, alone: bool) -> NonZeroU64 {
         let at = if alone { self.start(resource.kind) } else { self.batch(resource.kind) };
         self.responses[at].resources.push(resource);
         self.responses[at].nonce
     }
 
     /// Removals have responses of their own, which nothing can make Envoy reject.
-    pub fn remove(&mut self, kind: ResourceKind, name: Arc<str>) {
+    pub(super) fn remove(&mut self, kind: ResourceKind, name: Arc<str>) {
         let at = self.removals[kind as usize].unwrap_or_else(|| self.start(kind));
         self.removals[kind as usize] = Some(at);
         self.responses[at].removed.push(name);
@@ -79,7 +79,7 @@ impl Outbox {
 
     /// By kind, which puts clusters before their endpoints and secrets before their listeners. Removals lead,
     /// so that a port is free before another listener asks for it.
-    pub fn take(&mut self) -> Vec<Response> {
+    pub(super) fn take(&mut self) -> Vec<Response> {
         (self.batches, self.removals) = Default::default();
         let mut responses = std::mem::take(&mut self.responses);
         responses.sort_by_key(|response| (response.kind, response.removed.is_empty()));

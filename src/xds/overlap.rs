@@ -16,7 +16,7 @@ use crate::translate::envoy::ResourceKind::{Filter, Listener, Routes};
 const MOST_EARLIER: usize = 3;
 
 #[derive(Default)]
-pub struct Overlap {
+pub(super) struct Overlap {
     /// By name, the versions for which routes were sent that may still be in use, the newest last.
     earlier: BTreeMap<Arc<str>, Vec<Arc<Entry>>>,
     /// The target's filters that lack something of those, with it added.
@@ -26,11 +26,11 @@ pub struct Overlap {
 }
 
 impl Overlap {
-    pub fn is_over(&self) -> bool {
+    pub(crate) fn is_over(&self) -> bool {
         self.earlier.is_empty() && !self.routes_held
     }
 
-    pub fn retarget(&mut self, old: Option<&Published>, new: Option<&Published>) {
+    pub(super) fn retarget(&mut self, old: Option<&Published>, new: Option<&Published>) {
         let Some(new) = new else { return *self = Self::default() };
         for filter in old.filter(|_| !self.routes_held).into_iter().flat_map(|old| old.of_kind(Filter)) {
             let versions = self.earlier.entry(filter.name.clone()).or_default();
@@ -49,7 +49,7 @@ impl Overlap {
     /// The form in which the Envoy is to have the target's filters now.
     ///
     /// Routes that were rejected end the overlap too, so that a key which the target withdraws does not outlive it.
-    pub fn filters<'a>(
+    pub(super) fn filters<'a>(
         &'a mut self,
         target: &'a Published,
         resource_table: &ResourceTable,
@@ -68,7 +68,7 @@ impl Overlap {
 }
 
 /// Whether routes that are sent now find this filter. Envoy applies the messages of a stream in order.
-pub fn is_ahead(filter: &Entry, resource_table: &ResourceTable) -> bool {
+pub(super) fn is_ahead(filter: &Entry, resource_table: &ResourceTable) -> bool {
     let sent = resource_table.slot(Filter, &filter.name).and_then(|slot| slot.sent.as_deref());
     sent.is_none_or(|(_, version)| *version == filter.version())
 }

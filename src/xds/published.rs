@@ -13,17 +13,17 @@ use crate::{
 };
 
 /// `NAMESPACE/NAME/`, which the names of one Gateway's resources start with, and no other's do.
-pub type Prefix = Arc<str>;
+pub(super) type Prefix = Arc<str>;
 
-pub fn prefix_for(gateway: &ObjectKey) -> Prefix {
+pub(super) fn prefix_for(gateway: &ObjectKey) -> Prefix {
     format!("{gateway}/").into()
 }
 
-pub fn prefix_of(resource_name: &str) -> Option<&str> {
+pub(super) fn prefix_of(resource_name: &str) -> Option<&str> {
     resource_name.match_indices('/').nth(1).map(|(at, _)| &resource_name[..=at])
 }
 
-pub struct Entry {
+pub(super) struct Entry {
     pub kind: ResourceKind,
     pub name: Arc<str>,
     /// What Envoy subscribes to once it has this listener or cluster. Of these only a filter may not exist.
@@ -35,7 +35,7 @@ pub struct Entry {
 }
 
 impl Entry {
-    pub fn new(resource: Resource) -> Self {
+    pub(super) fn new(resource: Resource) -> Self {
         Self {
             kind: resource.kind,
             name: resource.name.clone(),
@@ -49,16 +49,16 @@ impl Entry {
         (self.kind, &self.name)
     }
 
-    pub fn version(&self) -> Version {
+    pub(super) fn version(&self) -> Version {
         lock(&self.current).version
     }
 
-    pub fn resource(&self) -> Resource {
+    pub(super) fn resource(&self) -> Resource {
         lock(&self.current).clone()
     }
 }
 
-pub struct Published {
+pub(super) struct Published {
     pub stamp: u64,
     pub ports: BTreeMap<Arc<str>, ContainerPort>,
     /// Sorted by kind and name. One that has not changed is the same as in the configuration before.
@@ -69,7 +69,7 @@ pub struct Published {
 
 impl Published {
     /// `None` if it is the same as `before`. Only listeners and clusters that changed are decoded.
-    pub fn new(config: GatewayConfig, before: Option<&Self>) -> Option<Self> {
+    pub(super) fn new(config: GatewayConfig, before: Option<&Self>) -> Option<Self> {
         let GatewayConfig { stamp, ports, mut resources } = config;
         resources.sort_by(|a, b| a.place().cmp(&b.place()));
         resources.dedup_by(|a, b| a.place() == b.place());
@@ -105,13 +105,13 @@ impl Published {
     }
 
     /// All that an Envoy has or subscribes to once it has taken this. A name may come twice.
-    pub fn names(&self) -> impl Iterator<Item = (ResourceKind, &Arc<str>)> {
+    pub(super) fn names(&self) -> impl Iterator<Item = (ResourceKind, &Arc<str>)> {
         let filters = self.filters().map(|name| (ResourceKind::Filter, name));
         self.entries.iter().map(|entry| (entry.kind, &entry.name)).chain(filters)
     }
 
     /// The name, if it is among [`Published::names`].
-    pub fn name(&self, kind: ResourceKind, name: &str) -> Option<&Arc<str>> {
+    pub(super) fn name(&self, kind: ResourceKind, name: &str) -> Option<&Arc<str>> {
         match self.get(kind, name) {
             Some(entry) => Some(&entry.name),
             None if kind == ResourceKind::Filter => self.filters().find(|filter| ***filter == *name),
@@ -124,23 +124,23 @@ impl Published {
         needs.filter(|(kind, _)| *kind == ResourceKind::Filter).map(|(_, name)| name)
     }
 
-    pub fn get(&self, kind: ResourceKind, name: &str) -> Option<&Entry> {
+    pub(super) fn get(&self, kind: ResourceKind, name: &str) -> Option<&Entry> {
         let at = self.entries.binary_search_by(|entry| entry.place().cmp(&(kind, name))).ok()?;
         Some(&self.entries[at])
     }
 
-    pub fn entries(&self) -> &[Arc<Entry>] {
+    pub(super) fn entries(&self) -> &[Arc<Entry>] {
         &self.entries
     }
 
-    pub fn of_kind(&self, kind: ResourceKind) -> &[Arc<Entry>] {
+    pub(crate) fn of_kind(&self, kind: ResourceKind) -> &[Arc<Entry>] {
         let start = self.entries.partition_point(|entry| entry.kind < kind);
         let end = self.entries.partition_point(|entry| entry.kind <= kind);
         &self.entries[start..end]
     }
 
     /// The names of a kind that are not the same entry in both. Those that are cost only the reading of an address.
-    pub fn differences<'a>(
+    pub(super) fn differences<'a>(
         &'a self,
         other: &'a Self,
         kind: ResourceKind,
@@ -162,7 +162,7 @@ impl Published {
     }
 
     /// Whether anything changed. Endpoints of a cluster that the Gateway does not have are dropped.
-    pub fn replace_endpoints(&self, endpoints: Resource) -> bool {
+    pub(super) fn replace_endpoints(&self, endpoints: Resource) -> bool {
         let Some(entry) = self.get(ResourceKind::Endpoints, &endpoints.name) else { return false };
         let version = endpoints.version;
         std::mem::replace(&mut *lock(&entry.current), endpoints).version != version

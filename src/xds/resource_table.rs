@@ -28,7 +28,7 @@ use crate::translate::envoy::{
 /// What a slot and its Gateway's rollout take besides the name, roughly, in bytes.
 const SLOT_COST: usize = 256;
 
-pub fn is_wildcard(kind: ResourceKind) -> bool {
+pub(super) fn is_wildcard(kind: ResourceKind) -> bool {
     matches!(kind, Cluster | Listener)
 }
 
@@ -41,7 +41,7 @@ struct Table {
     charged: usize,
 }
 
-pub struct ResourceTable {
+pub(super) struct ResourceTable {
     tables: [Table; ResourceKind::ALL.len()],
     pub outbox: Outbox,
     /// For each kind, the bytes of names that are in no configuration.
@@ -51,34 +51,34 @@ pub struct ResourceTable {
 }
 
 /// A resource that an ACK or NACK was about.
-pub struct Answered {
+pub(super) struct Answered {
     pub name: Arc<str>,
     /// Nothing waited for it, and it neither was nor is rejected.
     pub routine: bool,
 }
 
 impl ResourceTable {
-    pub fn new(allowance: usize, salt: u64) -> Self {
+    pub(super) fn new(allowance: usize, salt: u64) -> Self {
         Self { tables: Default::default(), outbox: Outbox::default(), allowance, denied: 0, salt }
     }
 
-    pub fn is_open(&self, kind: ResourceKind) -> bool {
+    pub(crate) fn is_open(&self, kind: ResourceKind) -> bool {
         self.tables[kind as usize].open
     }
 
-    pub fn open(&mut self, kind: ResourceKind) {
+    pub(super) fn open(&mut self, kind: ResourceKind) {
         self.tables[kind as usize].open = true;
     }
 
-    pub fn slot(&self, kind: ResourceKind, name: &str) -> Option<&Slot> {
+    pub(super) fn slot(&self, kind: ResourceKind, name: &str) -> Option<&Slot> {
         self.tables[kind as usize].slots.get(name)
     }
 
-    pub fn slot_mut(&mut self, kind: ResourceKind, name: &str) -> Option<&mut Slot> {
+    pub(super) fn slot_mut(&mut self, kind: ResourceKind, name: &str) -> Option<&mut Slot> {
         self.tables[kind as usize].slots.get_mut(name)
     }
 
-    pub fn slots<'a>(
+    pub(crate) fn slots<'a>(
         &'a self,
         kind: ResourceKind,
         prefix: &'a str,
@@ -88,7 +88,7 @@ impl ResourceTable {
         slots.take_while(move |(name, _)| name.starts_with(prefix))
     }
 
-    pub fn slots_mut<'a>(
+    pub(super) fn slots_mut<'a>(
         &'a mut self,
         kind: ResourceKind,
         prefix: &'a str,
@@ -98,13 +98,18 @@ impl ResourceTable {
         slots.take_while(move |(name, _)| name.starts_with(prefix)).map(|(_, slot)| slot)
     }
 
-    pub fn ack_state(&self, entry: &Entry) -> AckState {
+    pub(super) fn ack_state(&self, entry: &Entry) -> AckState {
         self.slot(entry.kind, &entry.name).map_or(AckState::Pending, |slot| slot.ack_state(entry.version()))
     }
 
     /// Notes a name that the Envoy holds or wants. `known` is that name as a configuration has it, if one does.
     /// `None` if the name is unknown and past the allowance.
-    pub fn admit(&mut self, kind: ResourceKind, name: &str, known: Option<&Arc<str>>) -> Option<&mut Slot> {
+    pub(crate) fn admit(
+        &mut self,
+        kind: ResourceKind,
+        name: &str,
+        known: Option<&Arc<str>>,
+    ) -> Option<&mut Slot> {
         let table = &mut self.tables[kind as usize];
         if !table.slots.contains_key(name) {
             if known.is_none() {
@@ -117,7 +122,7 @@ impl ResourceTable {
         table.slots.get_mut(name)
     }
 
-    pub fn forget(&mut self, kind: ResourceKind, name: &str) {
+    pub(crate) fn forget(&mut self, kind: ResourceKind, name: &str) {
         let table = &mut self.tables[kind as usize];
         let Some((name, slot)) = table.slots.remove_entry(name) else { return };
         if slot.charged {
@@ -129,20 +134,20 @@ impl ResourceTable {
     }
 
     /// Trees that were filled in order are half empty, and these are most of a stream's memory.
-    pub fn compact(&mut self) {
+    pub(super) fn compact(&mut self) {
         for table in &mut self.tables {
             table.slots = std::mem::take(&mut table.slots).into_iter().collect();
         }
     }
 
     /// Withdraws a listener or a cluster.
-    pub fn remove(&mut self, kind: ResourceKind, name: Arc<str>) {
+    pub(super) fn remove(&mut self, kind: ResourceKind, name: Arc<str>) {
         self.forget(kind, &name);
         self.outbox.remove(kind, name);
     }
 
     /// Withdraws the configuration of a filter, to whose name the Envoy stays subscribed.
-    pub fn withdraw(&mut self, name: Arc<str>) {
+    pub(super) fn withdraw(&mut self, name: Arc<str>) {
         if let Some(slot) = self.slot_mut(Filter, &name) {
             (slot.held, slot.nack) = (Held::Nothing, None);
         }
@@ -150,7 +155,7 @@ impl ResourceTable {
     }
 
     /// Answers a subscription to something that does not exist, so that whatever waits for it goes on.
-    pub fn deny(&mut self, kind: ResourceKind, name: Arc<str>) {
+    pub(super) fn deny(&mut self, kind: ResourceKind, name: Arc<str>) {
         if let Some(slot) = self.slot_mut(kind, &name) {
             (slot.required_response, slot.held) = (RequiredResponse::Acked, Held::Unknown);
         }
@@ -164,7 +169,7 @@ impl ResourceTable {
     }
 
     /// [`ResourceTable::deny`] for a name that got no slot. Such answers have an allowance too, for the whole stream.
-    pub fn deny_in_passing(&mut self, kind: ResourceKind, name: &str) {
+    pub(super) fn deny_in_passing(&mut self, kind: ResourceKind, name: &str) {
         self.denied = self.denied.saturating_add(name.len() + SLOT_COST);
         if self.denied <= self.allowance {
             self.deny(kind, name.into());
@@ -172,7 +177,7 @@ impl ResourceTable {
     }
 
     /// Sends the resource if the Envoy can take it and lacks it, and says whether it did.
-    pub fn offer(&mut self, entry: &Entry, now: Instant) -> bool {
+    pub(crate) fn offer(&mut self, entry: &Entry, now: Instant) -> bool {
         let kind = entry.kind;
         let table = &mut self.tables[kind as usize];
         let slot = match table.slots.get_mut(&entry.name) {
@@ -210,7 +215,7 @@ impl ResourceTable {
         true
     }
 
-    pub fn take_responses(&mut self) -> Vec<Response> {
+    pub(super) fn take_responses(&mut self) -> Vec<Response> {
         let responses = self.outbox.take();
         for response in &responses {
             if let [only] = &response.resources[..]
@@ -223,7 +228,7 @@ impl ResourceTable {
     }
 
     /// Takes an ACK, or with `error` a NACK. A nonce that is not in flight changes nothing.
-    pub fn answer(
+    pub(super) fn answer(
         &mut self,
         kind: ResourceKind,
         nonce: &str,

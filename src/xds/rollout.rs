@@ -24,14 +24,14 @@ use super::{
 use crate::translate::envoy::ResourceKind::{self, Cluster, Endpoints, Filter, Listener, Routes, Secret};
 
 /// How long to wait for something that is nearly always prompt, where going on without it is safe.
-pub const PATIENCE: Duration = Duration::from_millis(500);
+pub(crate) const PATIENCE: Duration = Duration::from_millis(500);
 /// How many rejections of each kind are reported. No Gateway has more listeners than this.
 const MAX_REJECTIONS: usize = 64;
 
-pub type Rollouts = ahash::HashMap<Prefix, Box<Rollout>>;
+pub(super) type Rollouts = ahash::HashMap<Prefix, Box<Rollout>>;
 
 #[derive(Default)]
-pub struct Rollout {
+pub(super) struct Rollout {
     latest: Option<Arc<Published>>,
     /// What is being rolled out. Were it always the latest, constant edits could hold the routes back for ever.
     pub target: Option<Arc<Published>>,
@@ -53,7 +53,7 @@ pub struct Rollout {
 }
 
 /// What a step works with.
-pub struct Step<'a> {
+pub(super) struct Step<'a> {
     pub prefix: &'a str,
     pub resource_table: &'a mut ResourceTable,
     pub settings: &'a Settings,
@@ -62,13 +62,13 @@ pub struct Step<'a> {
 
 impl Rollout {
     /// As it is once the configuration has been accepted whole.
-    pub fn after(config: Arc<Published>) -> Self {
+    pub(super) fn after(config: Arc<Published>) -> Self {
         let acceptance = Some(whole_acceptance(&config));
         Self { latest: Some(config.clone()), target: Some(config), acceptance, ..Self::default() }
     }
 
     /// The configuration, if [`Rollout::after`] would give as good a rollout as this.
-    pub fn finished(&self, now: Instant) -> Option<&Arc<Published>> {
+    pub(crate) fn finished(&self, now: Instant) -> Option<&Arc<Published>> {
         let Self {
             latest,
             target,
@@ -98,21 +98,21 @@ impl Rollout {
         .then_some(latest)
     }
 
-    pub fn latest(&self) -> Option<&Published> {
+    pub(crate) fn latest(&self) -> Option<&Published> {
         self.latest.as_deref()
     }
 
-    pub fn aim_at(&mut self, latest: Option<Arc<Published>>) {
+    pub(super) fn aim_at(&mut self, latest: Option<Arc<Published>>) {
         self.focus.compare(self.latest.as_ref(), latest.as_ref());
         self.latest = latest;
     }
 
     /// The Envoy has said something of the resource.
-    pub fn note(&mut self, kind: ResourceKind, name: &str) {
+    pub(super) fn note(&mut self, kind: ResourceKind, name: &str) {
         self.focus.note(kind, self.latest.as_ref().and_then(|latest| latest.get(kind, name)));
     }
 
-    pub fn step(&mut self, step: &mut Step) {
+    pub(super) fn step(&mut self, step: &mut Step) {
         self.wake = None;
         if self.latest.is_none() || self.pinned_until.is_none_or(|until| until <= step.now) {
             self.focus.compare(self.target.as_ref(), self.latest.as_ref());
@@ -171,14 +171,14 @@ impl Rollout {
     }
 
     /// Whether there is nothing to send, and nothing of the Gateway's is left in the Envoy.
-    pub fn is_over(&self, step: &Step) -> bool {
+    pub(crate) fn is_over(&self, step: &Step) -> bool {
         let left = |kind| step.resource_table.slots(kind, step.prefix).next().is_some();
         self.latest.is_none() && !ResourceKind::ALL.into_iter().any(left)
     }
 
     /// Traffic may be sent to any of the Gateway's ports once the Envoy is ready. Edits behind a port that is
     /// accepted do not count, or one busy tenant could keep an Envoy from ever being so.
-    pub fn holds_back_readiness(&self) -> bool {
+    pub(super) fn holds_back_readiness(&self) -> bool {
         let Some(latest) = &self.latest else { return false };
         let Some(acceptance) = &self.acceptance else { return true };
         let mut ports =
@@ -187,7 +187,7 @@ impl Rollout {
     }
 
     /// The newest endpoints, even while an older configuration is being rolled out.
-    pub fn offer_endpoints(&self, name: &str, resource_table: &mut ResourceTable, now: Instant) {
+    pub(super) fn offer_endpoints(&self, name: &str, resource_table: &mut ResourceTable, now: Instant) {
         if let Some(entry) = self.newest_endpoints(name) {
             let cluster = self.target.as_ref().and_then(|target| target.get(Cluster, name));
             self.checks.offer(cluster, entry, resource_table, now);

@@ -41,7 +41,7 @@ const ASK_AGAIN: Duration = Duration::from_secs(1);
 
 /// What has changed in a fleet since a stream last looked. Its size is bounded by the fleet's.
 #[derive(Default)]
-pub struct Changes {
+pub(super) struct Changes {
     pub gateways: HashMap<Prefix, Option<Arc<Published>>>,
     pub endpoints: BTreeSet<Arc<str>>,
     pub host_network: bool,
@@ -50,7 +50,7 @@ pub struct Changes {
 }
 
 #[derive(Default)]
-pub struct Turn {
+pub(super) struct Turn {
     pub responses: Vec<Response>,
     pub reports: Vec<Report>,
     /// To be answered through [`Session::confirmed`]. There is one question at a time.
@@ -59,7 +59,7 @@ pub struct Turn {
     pub start_over: bool,
 }
 
-pub struct Session {
+pub(super) struct Session {
     node: NodeId,
     settings: Arc<Settings>,
     resource_table: ResourceTable,
@@ -90,7 +90,7 @@ pub struct Session {
 
 impl Session {
     /// `salt` must differ from that of the Envoy's earlier streams. The first update is the whole fleet.
-    pub fn new(node: NodeId, settings: Arc<Settings>, salt: u64) -> Self {
+    pub(super) fn new(node: NodeId, settings: Arc<Settings>, salt: u64) -> Self {
         let allowance = match node.fleet {
             FleetId::Shared { .. } => SHARED_ALLOWANCE,
             FleetId::Dedicated(_) => DEDICATED_ALLOWANCE,
@@ -120,23 +120,23 @@ impl Session {
         }
     }
 
-    pub fn is_ready(&self) -> bool {
+    pub(super) fn is_ready(&self) -> bool {
         self.ready
     }
 
     /// How many resources the Envoy is reported to reject.
-    pub fn withheld(&self) -> usize {
+    pub(super) fn withheld(&self) -> usize {
         self.withheld
     }
 
     /// When a turn is due even without input.
-    pub fn deadline(&self) -> Option<Instant> {
+    pub(crate) fn deadline(&self) -> Option<Instant> {
         let rollout = self.timers.first().map(|(at, _)| *at);
         let others = [self.assume_clusters_at, self.start_over_at, self.ask_at, self.readiness_retry];
         others.into_iter().flatten().chain(rollout).min()
     }
 
-    pub fn update(&mut self, mut changes: Changes) {
+    pub(super) fn update(&mut self, mut changes: Changes) {
         changes.gateways.keys().chain(&changes.endpoints).for_each(|name| self.unsettle_gateway(name));
         // The time that a starting Envoy takes is not the change's.
         if self.ready {
@@ -151,7 +151,7 @@ impl Session {
     }
 
     /// Whatever was published before the answer was given must have been passed to `update` by the next turn.
-    pub fn confirmed(&mut self, current: bool, now: Instant) {
+    pub(crate) fn confirmed(&mut self, current: bool, now: Instant) {
         self.asking = false;
         let Some(prefix) = self.doubts.pop_front() else { return };
         if current {
@@ -164,7 +164,7 @@ impl Session {
     }
 
     /// Nothing in a request is trusted: it can make the session hold no more than its allowance.
-    pub fn request(&mut self, kind: ResourceKind, request: &DeltaDiscoveryRequest, now: Instant) {
+    pub(super) fn request(&mut self, kind: ResourceKind, request: &DeltaDiscoveryRequest, now: Instant) {
         if let Some(node) = &request.node {
             self.readiness.learn_from(node);
         }
@@ -304,7 +304,7 @@ impl Session {
         }
     }
 
-    pub fn turn(&mut self, now: Instant) -> Turn {
+    pub(crate) fn turn(&mut self, now: Instant) -> Turn {
         let mut turn = Turn { start_over: self.start_over_at.is_some_and(|at| at <= now), ..Turn::default() };
         if self.assume_clusters_at.take_if(|at| *at <= now).is_some() {
             self.assume_clusters(now);

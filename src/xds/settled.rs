@@ -24,7 +24,7 @@ use super::{
 const MOST_RESOURCES: usize = 32;
 
 /// A fleet's Envoys nearly always hold the same, so their streams keep one of these between them.
-pub struct Settled {
+pub(super) struct Settled {
     prefix: Prefix,
     config: Arc<Published>,
     /// For each of the configuration's names, unless the Envoy does not subscribe to that.
@@ -32,11 +32,11 @@ pub struct Settled {
 }
 
 #[derive(Default)]
-pub struct SettledSet(HashSet<ByPrefix>);
+pub(super) struct SettledSet(HashSet<ByPrefix>);
 
 impl SettledSet {
     /// Says whether it could, in which case the caller drops the rollout.
-    pub fn put(
+    pub(super) fn put(
         &mut self,
         prefix: &Prefix,
         rollout: &Rollout,
@@ -55,11 +55,11 @@ impl SettledSet {
         true
     }
 
-    pub fn take(&mut self, prefix: &str, rollouts: &mut Rollouts, resource_table: &mut ResourceTable) {
+    pub(super) fn take(&mut self, prefix: &str, rollouts: &mut Rollouts, resource_table: &mut ResourceTable) {
         rollouts.extend(self.0.take(prefix).map(|settled_state| settled_state.0.restore(resource_table)));
     }
 
-    pub fn take_all(&mut self, rollouts: &mut Rollouts, resource_table: &mut ResourceTable) {
+    pub(super) fn take_all(&mut self, rollouts: &mut Rollouts, resource_table: &mut ResourceTable) {
         rollouts.extend(self.0.drain().map(|settled_state| settled_state.0.restore(resource_table)));
     }
 }

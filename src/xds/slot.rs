@@ -6,7 +6,7 @@ use super::nack::Nack;
 use crate::translate::envoy::{ResourceKind, Version};
 
 #[derive(Clone, Copy, PartialEq, Eq, Default)]
-pub enum Held {
+pub(super) enum Held {
     #[default]
     Nothing,
     /// Any version or none. A NACK leaves this: Envoy may have applied the resource, or been spoiled by it.
@@ -16,18 +16,18 @@ pub enum Held {
 }
 
 impl Held {
-    pub fn at(version: Version) -> Self {
+    pub(super) fn at(version: Version) -> Self {
         Self::At(version.0.to_ne_bytes())
     }
 
-    pub fn parse(version: &str) -> Self {
+    pub(super) fn parse(version: &str) -> Self {
         u64::from_str_radix(version, 16).map_or(Self::Unknown, |hash| Self::at(Version(hash)))
     }
 }
 
 /// An answer that Envoy waits for whatever version it holds: to a subscription, or to a change of cluster.
 #[derive(Clone, Copy, PartialEq, Eq, Default)]
-pub enum RequiredResponse {
+pub(super) enum RequiredResponse {
     #[default]
     Acked,
     Due,
@@ -35,7 +35,7 @@ pub enum RequiredResponse {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum AckState {
+pub(super) enum AckState {
     Pending,
     Accepted,
     Rejected,
@@ -43,7 +43,7 @@ pub enum AckState {
 
 /// There is one for each resource in each stream, so what is rare is boxed.
 #[derive(Default)]
-pub struct Slot {
+pub(super) struct Slot {
     pub held: Held,
     /// The nonce and version that have had no answer yet.
     pub sent: Option<Box<(NonZeroU64, Version)>>,
@@ -64,7 +64,7 @@ pub struct Slot {
 
 /// All that there is to a slot with nothing under way and nothing amiss.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Dormant {
+pub(super) struct Dormant {
     held: Held,
     inherited: bool,
 }
@@ -76,7 +76,7 @@ impl From<Dormant> for Slot {
 }
 
 impl Slot {
-    pub fn dormant(&self) -> Option<Dormant> {
+    pub(super) fn dormant(&self) -> Option<Dormant> {
         match *self {
             Self {
                 held,
@@ -97,7 +97,7 @@ impl Slot {
         self.nack.as_deref().filter(|nack| nack.version == version)
     }
 
-    pub fn ack_state(&self, version: Version) -> AckState {
+    pub(super) fn ack_state(&self, version: Version) -> AckState {
         if self.required_response != RequiredResponse::Acked {
             AckState::Pending
         } else if self.refusal_of(version).is_some() {
@@ -110,13 +110,13 @@ impl Slot {
     }
 
     /// When `version` is to be sent again, if it was rejected for a reason that may pass.
-    pub fn retry_at(&self, version: Version) -> Option<Instant> {
+    pub(super) fn retry_at(&self, version: Version) -> Option<Instant> {
         self.refusal_of(version).filter(|_| self.sent.is_none())?.retry_at
     }
 
     /// One version is in flight at a time, so a slow Envoy skips to the newest. Clusters cannot wait like
     /// that: their ACKs stop for as long as anybody's cluster warms.
-    pub fn wants(&self, kind: ResourceKind, version: Version, now: Instant) -> bool {
+    pub(crate) fn wants(&self, kind: ResourceKind, version: Version, now: Instant) -> bool {
         match (self.sent.as_deref().copied(), self.refusal_of(version)) {
             (Some((_, sent)), _) => kind == ResourceKind::Cluster && sent != version,
             _ if self.required_response == RequiredResponse::Due => true,

@@ -28,7 +28,7 @@ const SYNC_TURN: Duration = Duration::from_secs(3);
 const REQUESTS_PER_TURN: usize = 256;
 
 /// Dropping it takes the stream out of its fleet and the metrics, however the task ends.
-pub struct Stream {
+pub(super) struct Stream {
     server: Arc<Server>,
     fleet: Arc<Fleet>,
     mailbox: Arc<Mailbox>,
@@ -36,12 +36,16 @@ pub struct Stream {
 }
 
 impl Stream {
-    pub fn new(server: Arc<Server>, fleet: Arc<Fleet>, mailbox: Arc<Mailbox>) -> Self {
+    pub(super) fn new(server: Arc<Server>, fleet: Arc<Fleet>, mailbox: Arc<Mailbox>) -> Self {
         server.metrics.streams.add(1, &[]);
         Self { server, fleet, mailbox, withheld: 0 }
     }
 
-    pub async fn run(mut self, requests: Requests, responses: mpsc::Sender<Response>) -> Result<(), Status> {
+    pub(super) async fn run(
+        mut self,
+        requests: Requests,
+        responses: mpsc::Sender<Response>,
+    ) -> Result<(), Status> {
         let (server, fleet, mailbox) = (self.server.clone(), self.fleet.clone(), self.mailbox.clone());
         let work = async {
             fleet.built.cancelled().await;

@@ -14,10 +14,10 @@ use berth_testbed::{
 };
 use tokio::process::Command;
 
-pub const NODE: Ipv4Addr = Ipv4Addr::new(10, 77, 0, 1);
+pub(crate) const NODE: Ipv4Addr = Ipv4Addr::new(10, 77, 0, 1);
 /// On the namespaces and classes that tests make.
 const TEST_LABEL: &str = "berth.dev/test";
-pub const FLEET_KINDS: [&str; 8] = [
+pub(crate) const FLEET_KINDS: [&str; 8] = [
     "Service",
     "Deployment",
     "DaemonSet",
@@ -31,7 +31,7 @@ pub const FLEET_KINDS: [&str; 8] = [
 /// Whether the chart is installed with the values that tests expect.
 static IS_PRISTINE: AtomicBool = AtomicBool::new(false);
 
-pub struct Cluster(Objects);
+pub(crate) struct Cluster(Objects);
 
 impl Deref for Cluster {
     type Target = Objects;
@@ -41,32 +41,32 @@ impl Deref for Cluster {
     }
 }
 
-pub async fn try_run(program: &str, arguments: &str) -> Result<String> {
+pub(crate) async fn try_run(program: &str, arguments: &str) -> Result<String> {
     let output = Command::new(program).args(arguments.split_whitespace()).kill_on_drop(true).output().await?;
     ensure!(output.status.success(), "{program} {arguments}: {}", String::from_utf8_lossy(&output.stderr));
     Ok(String::from_utf8(output.stdout)?)
 }
 
-pub async fn run(program: &str, arguments: &str) -> String {
+pub(crate) async fn run(program: &str, arguments: &str) -> String {
     try_run(program, arguments).await.unwrap_or_else(|error| panic!("{error:#}"))
 }
 
-pub fn text(value: &Value) -> &str {
+pub(crate) fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_else(|| panic!("{value} is not text"))
 }
 
-pub fn key_of(object: &Value) -> String {
+pub(crate) fn key_of(object: &Value) -> String {
     format!("{}/{}", text(&object["metadata"]["namespace"]), text(&object["metadata"]["name"]))
 }
 
-pub fn is_ready(pod: &Value) -> bool {
+pub(crate) fn is_ready(pod: &Value) -> bool {
     let ready = berth_testbed::condition(&pod["status"], "Ready");
     pod["metadata"]["deletionTimestamp"].is_null() && ready.is_some_and(|ready| ready["status"] == "True")
 }
 
 impl Cluster {
     /// Installs nothing.
-    pub async fn connect() -> Self {
+    pub(crate) async fn connect() -> Self {
         let config = kube::Config::infer().await.expect("a kubeconfig; use `./dev test cluster`");
         assert_eq!(
             config.cluster_url.host(),
@@ -78,7 +78,7 @@ impl Cluster {
         cluster
     }
 
-    pub async fn start() -> Self {
+    pub(crate) async fn start() -> Self {
         let cluster = Self::connect().await;
         if !IS_PRISTINE.load(Ordering::SeqCst) {
             cluster.helm("").await;
@@ -99,7 +99,7 @@ impl Cluster {
     }
 
     /// Installs or upgrades the chart.
-    pub async fn helm(&self, options: &str) {
+    pub(crate) async fn helm(&self, options: &str) {
         self.spoil();
         let release =
             format!("berth charts/berth --namespace {NAMESPACE} --values tests/cluster/values.yaml");
@@ -115,11 +115,11 @@ impl Cluster {
     }
 
     /// Has the next test install the chart again.
-    pub fn spoil(&self) {
+    pub(crate) fn spoil(&self) {
         IS_PRISTINE.store(false, Ordering::SeqCst);
     }
 
-    pub async fn has_no_fleets(&self) -> Result<()> {
+    pub(crate) async fn has_no_fleets(&self) -> Result<()> {
         for kind in FLEET_KINDS {
             let left: Vec<String> = self.select(kind, "berth.dev/fleet").await?.iter().map(key_of).collect();
             ensure!(left.is_empty(), "{kind} {left:?}");
@@ -128,7 +128,7 @@ impl Cluster {
     }
 
     /// Creates a namespace, or changes the Pod Security level that it enforces.
-    pub async fn enforce(&self, namespace: &str, level: &str) {
+    pub(crate) async fn enforce(&self, namespace: &str, level: &str) {
         let mut labels = json!({"pod-security.kubernetes.io/enforce": level});
         if namespace != NAMESPACE {
             labels[TEST_LABEL] = "true".into();
@@ -137,7 +137,7 @@ impl Cluster {
     }
 
     /// A class like the chart's `berth`, with `changes` merged into its parameters.
-    pub async fn class(&self, name: &str, changes: Value) {
+    pub(crate) async fn class(&self, name: &str, changes: Value) {
         let mut spec = self.get("EnvoyProxy", &format!("{NAMESPACE}/berth")).await["spec"].take();
         json_patch::merge(&mut spec, &changes);
         let metadata = json!({"namespace": NAMESPACE, "name": name, "labels": {TEST_LABEL: "true"}});
@@ -154,7 +154,7 @@ impl Cluster {
     }
 
     /// A Gateway on port 80, a route and a backend, all three called `key`, in a restricted namespace.
-    pub async fn tenant(&self, key: &str, class: &str) {
+    pub(crate) async fn tenant(&self, key: &str, class: &str) {
         let (namespace, name) = key.split_once('/').expect("NAMESPACE/NAME");
         self.enforce(namespace, "restricted").await;
         self.backend(key).await;
@@ -163,7 +163,7 @@ impl Cluster {
     }
 
     /// A Service whose one endpoint is a server in this process. `/slow/SECONDS` answers after that long.
-    pub async fn backend(&self, key: &str) {
+    pub(crate) async fn backend(&self, key: &str) {
         let listener = tokio::net::TcpListener::bind((NODE, 0)).await.expect("a port on the node");
         let port = listener.local_addr().expect("an address").port();
         let backend = key.to_owned();
@@ -194,7 +194,7 @@ impl Cluster {
     }
 
     /// Waits until a Gateway is programmed and its address leads to its own backend.
-    pub async fn served(&self, key: &str) -> (IpAddr, Request) {
+    pub(crate) async fn served(&self, key: &str) -> (IpAddr, Request) {
         self.programmed(key).await;
         let address: IpAddr =
             text(&self.get("Gateway", key).await["status"]["addresses"][0]["value"]).parse().expect("an IP");
@@ -204,7 +204,12 @@ impl Cluster {
     }
 
     /// Waits until the fleet with this label has exactly `count` pods, all Ready and all `wanted`.
-    pub async fn pods_where(&self, fleet: &str, count: usize, wanted: impl Fn(&Value) -> bool) -> Vec<Value> {
+    pub(crate) async fn pods_where(
+        &self,
+        fleet: &str,
+        count: usize,
+        wanted: impl Fn(&Value) -> bool,
+    ) -> Vec<Value> {
         eventually(&format!("{count} Ready pods of {fleet}"), async || {
             let pods = self.select("Pod", &format!("berth.dev/fleet={fleet}")).await?;
             let odd = pods
@@ -218,7 +223,7 @@ impl Cluster {
     }
 
     /// The names of a fleet's two pods with their counts of restarts: a restart of either changes it.
-    pub async fn lives(&self, fleet: &str) -> BTreeSet<(String, u64)> {
+    pub(crate) async fn lives(&self, fleet: &str) -> BTreeSet<(String, u64)> {
         let life = |pod: &Value| {
             Some((key_of(pod), pod["status"]["containerStatuses"][0]["restartCount"].as_u64()?))
         };

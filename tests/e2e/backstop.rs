@@ -11,7 +11,7 @@ const PORTS: std::ops::RangeInclusive<u16> = 10000..=10007;
 
 /// An Envoy whose operator has lowered the limit on regexes below Berth's, and on whose host something else has
 /// these ports.
-pub async fn start_awkward_envoy(bed: &Bed, taken: &[u16]) -> (Envoy, Vec<TcpListener>) {
+pub(crate) async fn start_awkward_envoy(bed: &Bed, taken: &[u16]) -> (Envoy, Vec<TcpListener>) {
     let envoy = bed.add_envoy();
     let occupy = |port: &u16| TcpListener::bind(("0.0.0.0", *port)).unwrap();
     let squatters = envoy.host().enter(|| taken.iter().map(occupy).collect());
@@ -23,7 +23,7 @@ pub async fn start_awkward_envoy(bed: &Bed, taken: &[u16]) -> (Envoy, Vec<TcpLis
     (envoy, squatters)
 }
 
-pub fn route_with(key: &str, rule: Value) -> Value {
+pub(crate) fn route_with(key: &str, rule: Value) -> Value {
     let mut route = http_route(key, "web", "web");
     route["spec"]["rules"].as_array_mut().unwrap().push(rule);
     route

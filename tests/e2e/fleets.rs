@@ -5,13 +5,13 @@ use berth_testbed::{Bed, CONTROLLER, Context, NAMESPACE, Value, ensure, eventual
 const KINDS: [&str; 6] =
     ["Service", "Secret", "ServiceAccount", "Deployment", "HorizontalPodAutoscaler", "PodDisruptionBudget"];
 
-pub fn proxy(key: &str, spec: Value) -> Value {
+pub(crate) fn proxy(key: &str, spec: Value) -> Value {
     let (namespace, name) = key.split_once('/').expect("NAMESPACE/NAME");
     json!({"apiVersion": "berth.dev/v1alpha1", "kind": "EnvoyProxy", "metadata": {"namespace": namespace, "name": name}, "spec": spec})
 }
 
 /// A class whose Envoys Berth runs.
-pub async fn class(bed: &Bed, name: &str, spec: Value) {
+pub(crate) async fn class(bed: &Bed, name: &str, spec: Value) {
     bed.apply(proxy(&format!("{NAMESPACE}/{name}"), spec)).await;
     let reference = json!({"group": "berth.dev", "kind": "EnvoyProxy", "namespace": NAMESPACE, "name": name});
     bed.apply(json!({
@@ -21,13 +21,13 @@ pub async fn class(bed: &Bed, name: &str, spec: Value) {
     .await;
 }
 
-pub fn with_parameters(mut gateway: Value, name: &str) -> Value {
+pub(crate) fn with_parameters(mut gateway: Value, name: &str) -> Value {
     gateway["spec"]["infrastructure"]["parametersRef"] =
         json!({"group": "berth.dev", "kind": "EnvoyProxy", "name": name});
     gateway
 }
 
-pub fn key_of(object: &Value) -> String {
+pub(crate) fn key_of(object: &Value) -> String {
     ["namespace", "name"].map(|part| object["metadata"][part].as_str().expect("a name")).join("/")
 }
 
@@ -40,7 +40,7 @@ async fn part(bed: &Bed, kind: &str, fleet: &str) -> Value {
     .await
 }
 
-pub async fn deployment(bed: &Bed, fleet: &str) -> Value {
+pub(crate) async fn deployment(bed: &Bed, fleet: &str) -> Value {
     part(bed, "Deployment", fleet).await
 }
 

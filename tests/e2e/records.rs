@@ -4,12 +4,12 @@ use berth_testbed::{Bed, CONTROLLER, NAMESPACE, Record, Value, gateway, json};
 
 use crate::stable_ports::{Residents, delete, place, range, restart_all};
 
-pub fn wish(class: &str, fleet: &str, port: u16) -> String {
+pub(crate) fn wish(class: &str, fleet: &str, port: u16) -> String {
     format!("v1 controller={CONTROLLER} class={class} TCP/80={fleet},{port},granted")
 }
 
 /// A Gateway of the class `berth` on port 80 that comes with this record in its annotation.
-pub fn annotated(key: &str, record: &str) -> Value {
+pub(crate) fn annotated(key: &str, record: &str) -> Value {
     let mut gateway = gateway(key, "berth", &[80]);
     gateway["metadata"]["annotations"] = json!({Record::ANNOTATION: record});
     gateway

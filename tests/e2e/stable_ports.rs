@@ -7,19 +7,19 @@ use berth_testbed::{
 };
 use futures::{StreamExt, future::join_all, stream};
 
-pub fn range(min: u16, max: u16) -> Value {
+pub(crate) fn range(min: u16, max: u16) -> Value {
     json!({"portRange": {"min": min, "max": max}})
 }
 
 /// All that traffic to a Gateway depends on.
 #[derive(Debug, PartialEq)]
-pub struct Place {
+pub(crate) struct Place {
     pub record: Record,
     targets: Vec<u16>,
     service: [Value; 2],
 }
 
-pub async fn place(bed: &Bed, gateway: &str) -> Place {
+pub(crate) async fn place(bed: &Bed, gateway: &str) -> Place {
     bed.programmed(gateway).await;
     let record = bed.record(gateway).await;
     let mut targets = Vec::new();
@@ -36,14 +36,14 @@ pub async fn place(bed: &Bed, gateway: &str) -> Place {
 }
 
 /// Tenants under load, whose places must stay as they were at first.
-pub struct Residents {
+pub(crate) struct Residents {
     places: Vec<(&'static str, Place)>,
     load: Load,
     watch: PortWatch,
 }
 
 impl Residents {
-    pub async fn new(bed: &Bed, envoy: &Envoy, gateways: &[&'static str]) -> Self {
+    pub(crate) async fn new(bed: &Bed, envoy: &Envoy, gateways: &[&'static str]) -> Self {
         let load = Load::paced(Duration::from_millis(25));
         let mut residents = Self { places: Vec::new(), load, watch: bed.watch_ports() };
         for &gateway in gateways {
@@ -57,7 +57,7 @@ impl Residents {
         residents
     }
 
-    pub async fn assert_unmoved(&self, bed: &Bed, after: &str) {
+    pub(crate) async fn assert_unmoved(&self, bed: &Bed, after: &str) {
         println!("after {after}");
         bed.at_rest().await;
         for (gateway, before) in &self.places {
@@ -77,7 +77,7 @@ fn overwrite_files(directory: &Path, content: &[u8]) -> usize {
 }
 
 /// Kills all the replicas, does something to each one's cache, and starts them again.
-pub async fn restart_all(bed: &Bed, to_cache: impl Fn(&Path)) {
+pub(crate) async fn restart_all(bed: &Bed, to_cache: impl Fn(&Path)) {
     let replicas = bed.replicas();
     for replica in &replicas {
         replica.kill();
@@ -87,7 +87,7 @@ pub async fn restart_all(bed: &Bed, to_cache: impl Fn(&Path)) {
     bed.leader().await;
 }
 
-pub fn delete(cache: &Path) {
+pub(crate) fn delete(cache: &Path) {
     fs::remove_dir_all(cache).unwrap();
 }
 

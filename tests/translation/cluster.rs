@@ -9,10 +9,10 @@ use berth::{
 };
 use serde_json::{Value, json};
 
-pub const CONTROLLER: &str = berth::base::names::CONTROLLER;
-pub const NOW: &str = "2030-01-01T00:00:00Z";
+pub(crate) const CONTROLLER: &str = berth::base::names::CONTROLLER;
+pub(crate) const NOW: &str = "2030-01-01T00:00:00Z";
 
-pub struct Cluster(files::Cluster);
+pub(crate) struct Cluster(files::Cluster);
 
 impl Deref for Cluster {
     type Target = files::Cluster;
@@ -29,7 +29,7 @@ impl DerefMut for Cluster {
 }
 
 /// From `KIND NAMESPACE/NAME`.
-pub fn reference(text: &str) -> ObjectRef {
+pub(crate) fn reference(text: &str) -> ObjectRef {
     let (kind, key) = text.split_once(' ').unwrap();
     ObjectRef::new(kind_named(kind), key.parse().unwrap())
 }
@@ -47,7 +47,7 @@ fn kind_of(object: &Value) -> Kind {
 }
 
 impl Cluster {
-    pub fn empty() -> Self {
+    pub(crate) fn empty() -> Self {
         let settings = Settings {
             controller_name: CONTROLLER.into(),
             namespace: "berth".into(),
@@ -58,80 +58,80 @@ impl Cluster {
         Self::with(settings)
     }
 
-    pub fn with(settings: Settings) -> Self {
+    pub(crate) fn with(settings: Settings) -> Self {
         Self(files::Cluster::new(settings, NOW.into()))
     }
 
     /// With a class `berth`, whose parameters are the EnvoyProxy `berth/berth` and turn access logs off.
-    pub fn new() -> Self {
+    pub(crate) fn new() -> Self {
         let mut cluster = Self::empty();
         cluster.add_class();
         cluster
     }
 
-    pub fn add_class(&mut self) {
+    pub(crate) fn add_class(&mut self) {
         self.parameters(json!({"telemetry": {"accessLog": {"disable": true}}}));
         let parameters =
             json!({"group": "berth.dev", "kind": "EnvoyProxy", "namespace": "berth", "name": "berth"});
         self.put("GatewayClass berth", json!({"controllerName": CONTROLLER, "parametersRef": parameters}));
     }
 
-    pub fn parameters(&mut self, spec: Value) -> Effects {
+    pub(crate) fn parameters(&mut self, spec: Value) -> Effects {
         self.put("EnvoyProxy berth/berth", spec)
     }
 
     /// Applies an object, given as `KIND NAMESPACE/NAME`, with this spec.
-    pub fn put(&mut self, name: &str, spec: Value) -> Effects {
+    pub(crate) fn put(&mut self, name: &str, spec: Value) -> Effects {
         let ObjectRef { kind, key } = reference(name);
         let metadata = json!({"namespace": key.namespace, "name": key.name});
         self.apply(json!({"kind": kind.name(), "metadata": metadata, "spec": spec}))
     }
 
-    pub fn apply_yaml(&mut self, text: &str) {
+    pub(crate) fn apply_yaml(&mut self, text: &str) {
         for object in serde_saphyr::from_multiple::<Value>(text).unwrap() {
             self.apply(object);
         }
     }
 
-    pub fn apply(&mut self, object: Value) -> Effects {
+    pub(crate) fn apply(&mut self, object: Value) -> Effects {
         self.0.apply(kind_of(&object), object).unwrap()
     }
 
-    pub fn store(&mut self, object: Value) -> Effects {
+    pub(crate) fn store(&mut self, object: Value) -> Effects {
         self.0.store(kind_of(&object), object).unwrap()
     }
 
-    pub fn settle(&mut self) -> &mut Self {
+    pub(crate) fn settle(&mut self) -> &mut Self {
         assert!((0..100_000).any(|_| !self.step(|_| 0)), "the effects never end");
         self
     }
 
-    pub fn status(&self, name: &str) -> &Value {
+    pub(crate) fn status(&self, name: &str) -> &Value {
         &self.objects[&reference(name)]["status"]
     }
 
     /// A condition as `STATUS REASON: MESSAGE`, or empty. `within` is a JSON pointer into the status.
-    pub fn condition(&self, name: &str, within: &str, r#type: &str) -> String {
+    pub(crate) fn condition(&self, name: &str, within: &str, r#type: &str) -> String {
         let part = self.status(name).pointer(within).unwrap_or(&Value::Null);
         berth::api::condition::find(&part["conditions"], r#type).map(summary).unwrap_or_default()
     }
 
-    pub fn config(&self, gateway: &str) -> &GatewayConfig {
+    pub(crate) fn config(&self, gateway: &str) -> &GatewayConfig {
         &self.configs[&gateway.parse().unwrap()]
     }
 }
 
-pub fn summary(condition: &Value) -> String {
+pub(crate) fn summary(condition: &Value) -> String {
     let text = |field: &str| condition[field].as_str().unwrap();
     format!("{} {}: {}", text("status"), text("reason"), text("message"))
 }
 
-pub fn gateway(listeners: Value) -> Value {
+pub(crate) fn gateway(listeners: Value) -> Value {
     json!({"gatewayClassName": "berth", "listeners": listeners})
 }
 
 /// A cluster with Gateway `a/web` on port 80, and Service `a/app` with ports 80 and 443.
-pub fn with_web() -> Cluster {
+pub(crate) fn with_web() -> Cluster {
     let mut cluster = Cluster::new();
     cluster.put("Gateway a/web", gateway(json!([{"name": "http", "port": 80, "protocol": "HTTP"}])));
     cluster.put(
@@ -142,10 +142,10 @@ pub fn with_web() -> Cluster {
 }
 
 /// The spec of a route of Gateway `web`.
-pub fn route(rules: Value) -> Value {
+pub(crate) fn route(rules: Value) -> Value {
     json!({"parentRefs": [{"name": "web"}], "rules": rules})
 }
 
-pub fn to_app() -> Value {
+pub(crate) fn to_app() -> Value {
     json!([{"backendRefs": [{"name": "app", "port": 80}]}])
 }

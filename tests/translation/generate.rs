@@ -5,7 +5,7 @@ use berth_testbed::{Authority, Certificate};
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-pub const NAMESPACES: [&str; 2] = ["left", "right"];
+pub(crate) const NAMESPACES: [&str; 2] = ["left", "right"];
 const NAMES: [&str; 3] = ["one", "two", "dotted.name"];
 const HOSTNAMES: [&str; 5] =
     ["a.example.com", "b.a.example.com", "*.example.com", "*.a.example.com", "other.org"];
@@ -56,14 +56,14 @@ const REGEX_PARTS: [&str; 40] = [
 ];
 const GATEWAY_API: &str = "gateway.networking.k8s.io";
 
-pub struct Generator {
+pub(crate) struct Generator {
     pub rng: Rng,
     authority: Authority,
     certificates: [Certificate; 2],
 }
 
 impl Generator {
-    pub fn new(seed: u64) -> Self {
+    pub(crate) fn new(seed: u64) -> Self {
         let authority = Authority::new("authority");
         let certificates = [authority.issue(&["a.example.com"]), authority.issue(&["*.example.com"])];
         Self { rng: Rng::with_seed(seed), authority, certificates }
@@ -86,11 +86,11 @@ impl Generator {
         (0..self.rng.usize(least..=most)).map(|position| make(self, position)).collect()
     }
 
-    pub fn regex(&mut self) -> String {
+    pub(crate) fn regex(&mut self) -> String {
         (0..self.rng.usize(1..8)).map(|_| self.pick(&REGEX_PARTS)).collect()
     }
 
-    pub fn object(&mut self) -> Value {
+    pub(crate) fn object(&mut self) -> Value {
         let kind = self.pick(&[
             "Gateway",
             "Gateway",
@@ -153,7 +153,7 @@ impl Generator {
     }
 
     /// A policy that may refuse requests, which is Berth's or Envoy Gateway's.
-    pub fn guard(&mut self) -> Value {
+    pub(crate) fn guard(&mut self) -> Value {
         let (ours, theirs) = ("berth.dev/v1alpha1", "gateway.envoyproxy.io/v1alpha1");
         let (version, kind) = self.pick(&[
             (ours, "SecurityPolicy"),
@@ -172,7 +172,7 @@ impl Generator {
     }
 
     /// One of many routes, nearly all of which name the Gateway `left/one`.
-    pub fn numbered_route(&mut self) -> Value {
+    pub(crate) fn numbered_route(&mut self) -> Value {
         let number = self.rng.usize(..24);
         let kind = ["GRPCRoute", "TLSRoute", "TCPRoute"].get(number % 8).unwrap_or(&"HTTPRoute");
         let mut spec = self.route(kind);

@@ -5,14 +5,14 @@ use serde_json::Value;
 
 const WIDTH: usize = 130;
 
-pub fn resource(resource: &Resource) -> Value {
+pub(crate) fn resource(resource: &Resource) -> Value {
     let mut value = print::redacted(resource);
     shorten(&mut value);
     value
 }
 
 /// All of a Gateway's resources as one line of JSON.
-pub fn config(config: &GatewayConfig) -> String {
+pub(crate) fn config(config: &GatewayConfig) -> String {
     config.resources.iter().map(resource).collect::<Value>().to_string()
 }
 
@@ -31,7 +31,7 @@ fn shorten(value: &mut Value) {
 }
 
 /// YAML that puts on one line whatever fits.
-pub fn yaml(value: &Value) -> String {
+pub(crate) fn yaml(value: &Value) -> String {
     lines(value, WIDTH).join("\n") + "\n"
 }
 

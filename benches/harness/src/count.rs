@@ -4,6 +4,6 @@ use std::ops::RangeBounds;
 
 use clap::builder::RangedU64ValueParser;
 
-pub fn count(range: impl RangeBounds<u64>) -> RangedU64ValueParser<usize> {
+pub(crate) fn count(range: impl RangeBounds<u64>) -> RangedU64ValueParser<usize> {
     RangedU64ValueParser::new().range(range)
 }

@@ -26,7 +26,7 @@ const POLL: Duration = Duration::from_millis(1);
 const PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     /// Rounds of each kind
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
@@ -121,7 +121,7 @@ async fn churn(bed: &Bed, namespace: &str, done: &mut usize) {
     }
 }
 
-pub fn run(args: &Args) {
+pub(crate) fn run(args: &Args) {
     Bed::options().run_main("One tenant's propagation time while another churns", async |bed| {
         bed.class("berth", json!({})).await;
         bed.start_replicas(1).await;

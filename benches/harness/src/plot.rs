@@ -27,7 +27,7 @@ const COLOURS: [RGBColor; 6] = [
 type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
 type Series = (String, Vec<(f64, f64)>);
 
-pub struct Panel {
+pub(crate) struct Panel {
     caption: String,
     marks: Marks,
 }
@@ -38,13 +38,17 @@ enum Marks {
 }
 
 impl Panel {
-    pub fn bars(title: &str, unit: &str, bars: impl IntoIterator<Item = (impl ToString, f64)>) -> Self {
+    pub(crate) fn bars(
+        title: &str,
+        unit: &str,
+        bars: impl IntoIterator<Item = (impl ToString, f64)>,
+    ) -> Self {
         let bars = bars.into_iter().map(|(label, value)| (label.to_string(), value)).collect();
         Self { caption: format!("{title}, {unit}"), marks: Marks::Bars(bars) }
     }
 
     /// `across` names the horizontal axis.
-    pub fn lines(
+    pub(crate) fn lines(
         title: &str,
         unit: &str,
         across: &str,
@@ -58,7 +62,7 @@ impl Panel {
     }
 }
 
-pub fn write(path: &Path, panels: &[Panel]) -> Result<()> {
+pub(crate) fn write(path: &Path, panels: &[Panel]) -> Result<()> {
     let (rows, columns) = (panels.len().div_ceil(COLUMNS).max(1), panels.len().clamp(1, COLUMNS));
     let page = SVGBackend::new(path, (PANEL.0 * columns as u32, PANEL.1 * rows as u32)).into_drawing_area();
     page.fill(&WHITE)?;

@@ -3,31 +3,31 @@
 use std::time::Duration;
 
 #[derive(Debug, Clone, Default)]
-pub struct Samples(Vec<Duration>);
+pub(crate) struct Samples(Vec<Duration>);
 
 impl Samples {
-    pub fn push(&mut self, sample: Duration) {
+    pub(crate) fn push(&mut self, sample: Duration) {
         self.0.push(sample);
     }
 
     /// In the order in which they were taken.
-    pub fn milliseconds(&self) -> Vec<f64> {
+    pub(crate) fn milliseconds(&self) -> Vec<f64> {
         self.0.iter().map(|sample| sample.as_secs_f64() * 1e3).collect()
     }
 
     /// By nearest rank, for `p` from 0 to 100. Without samples it is NaN, which no bound accepts.
-    pub fn percentile(&self, p: f64) -> f64 {
+    pub(crate) fn percentile(&self, p: f64) -> f64 {
         let mut sorted = self.milliseconds();
         sorted.sort_by(f64::total_cmp);
         let rank = (p * sorted.len() as f64 / 100.0).ceil() as usize;
         sorted.get(rank.saturating_sub(1)).copied().unwrap_or(f64::NAN)
     }
 
-    pub fn median(&self) -> f64 {
+    pub(crate) fn median(&self) -> f64 {
         self.percentile(50.0)
     }
 
-    pub fn worst(&self) -> f64 {
+    pub(crate) fn worst(&self) -> f64 {
         self.percentile(100.0)
     }
 }

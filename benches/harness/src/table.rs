@@ -2,16 +2,16 @@
 
 use std::fmt::{self, Display};
 
-pub struct Table(Vec<Vec<String>>);
+pub(crate) struct Table(Vec<Vec<String>>);
 
 impl Table {
-    pub fn new(header: impl IntoIterator<Item = impl ToString>) -> Self {
+    pub(crate) fn new(header: impl IntoIterator<Item = impl ToString>) -> Self {
         let mut table = Self(Vec::new());
         table.row(header);
         table
     }
 
-    pub fn row(&mut self, cells: impl IntoIterator<Item = impl ToString>) -> &mut Self {
+    pub(crate) fn row(&mut self, cells: impl IntoIterator<Item = impl ToString>) -> &mut Self {
         self.0.push(cells.into_iter().map(|cell| cell.to_string()).collect());
         self
     }
@@ -35,7 +35,7 @@ impl Display for Table {
 }
 
 /// Three significant digits, and whole numbers in full.
-pub fn figure(value: f64) -> String {
+pub(crate) fn figure(value: f64) -> String {
     let decimals = if value.fract() == 0.0 { 0.0 } else { 2.0 - value.abs().log10().floor() };
     format!("{value:.*}", decimals.clamp(0.0, 4.0) as usize)
 }

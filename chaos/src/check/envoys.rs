@@ -35,7 +35,7 @@ fn fleets(history: &History) -> BTreeMap<&str, BTreeSet<&str>> {
     fleets
 }
 
-pub fn own_fleet(history: &History, verdict: &mut Verdict) {
+pub(super) fn own_fleet(history: &History, verdict: &mut Verdict) {
     let fleets = fleets(history);
     for (at, holding) in holdings(history) {
         let is_foreign = |resource: &&String| {
@@ -50,7 +50,7 @@ pub fn own_fleet(history: &History, verdict: &mut Verdict) {
     }
 }
 
-pub fn all_owned(history: &History, verdict: &mut Verdict) {
+pub(super) fn all_owned(history: &History, verdict: &mut Verdict) {
     for (at, holding) in holdings(history) {
         let stray =
             holding.resources.keys().find(|resource| *resource != READINESS && owner(resource).is_none());
@@ -80,14 +80,14 @@ fn residents(
     }
 }
 
-pub fn nothing_withdrawn(history: &History, verdict: &mut Verdict) {
+pub(super) fn nothing_withdrawn(history: &History, verdict: &mut Verdict) {
     residents(history, |at, envoy, before, now| {
         let missing = before.keys().find(|name| !now.contains_key(*name));
         verdict.observe(at, missing.is_none(), || format!("{envoy} has lost {missing:?}"));
     });
 }
 
-pub fn bystanders_unchanged(history: &History, verdict: &mut Verdict) {
+pub(super) fn bystanders_unchanged(history: &History, verdict: &mut Verdict) {
     residents(history, |at, envoy, before, now| {
         let changed =
             now.iter().find(|(name, digest)| before.get(*name) != Some(digest)).map(|(name, _)| name);
@@ -97,7 +97,7 @@ pub fn bystanders_unchanged(history: &History, verdict: &mut Verdict) {
     });
 }
 
-pub fn nothing_resent(history: &History, verdict: &mut Verdict) {
+pub(super) fn nothing_resent(history: &History, verdict: &mut Verdict) {
     let mut last = BTreeMap::new();
     for (at, holding) in holdings(history) {
         let Some((since, before)) = last.insert((&holding.envoy, holding.pid), (at, holding)) else {

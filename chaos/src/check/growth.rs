@@ -19,7 +19,7 @@ const MEASURES: [(&str, Read, u64); 4] = [
 ];
 
 /// Compares the median of the last quarter of a life with that of the second.
-pub fn stays_level(history: &History, verdict: &mut Verdict) {
+pub(super) fn stays_level(history: &History, verdict: &mut Verdict) {
     let mut lives = BTreeMap::<_, Vec<_>>::new();
     for (at, event) in history.entries() {
         if let Event::Usage(usage) = event {

@@ -4,7 +4,7 @@
 mod envoys;
 mod growth;
 mod places;
-pub mod recovery;
+pub(crate) mod recovery;
 mod run;
 #[cfg(test)]
 mod tests;
@@ -16,7 +16,7 @@ use crate::history::History;
 const EXAMPLES_KEPT: usize = 10;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Verdict {
+pub(crate) struct Verdict {
     pub promise: String,
     /// How many observations bore on the promise. With none, it was not judged.
     pub observations: u64,
@@ -50,7 +50,7 @@ const CHECKERS: [(&str, &[Check]); 10] = [
     ("no growth", &[growth::stays_level]),
 ];
 
-pub fn judge(history: &History) -> Vec<Verdict> {
+pub(crate) fn judge(history: &History) -> Vec<Verdict> {
     let verdict = |(promise, checks): &(&str, &[Check])| {
         let mut verdict = Verdict { promise: (*promise).to_owned(), ..Verdict::default() };
         checks.iter().for_each(|check| check(history, &mut verdict));

@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// Records and Services come through two watches, so each is compared with its own kind alone.
-pub fn never_shared(history: &History, verdict: &mut Verdict) {
+pub(super) fn never_shared(history: &History, verdict: &mut Verdict) {
     let mut holders = BTreeMap::<(&str, &str), &[(u16, Place)]>::new();
     for (at, event) in history.entries() {
         let (holder, places) = match event {
@@ -34,7 +34,7 @@ pub fn never_shared(history: &History, verdict: &mut Verdict) {
 }
 
 /// A granted port stays for as long as its listener is declared, even across a wiped status or a restore.
-pub fn ports_stay(history: &History, verdict: &mut Verdict) {
+pub(super) fn ports_stay(history: &History, verdict: &mut Verdict) {
     let mut known = BTreeMap::<&str, (&Gateway, BTreeMap<u16, &Place>)>::new();
     for (at, event) in history.entries() {
         let Event::Gateway(gateway) = event else { continue };
@@ -61,7 +61,7 @@ pub fn ports_stay(history: &History, verdict: &mut Verdict) {
 
 /// A steady tenant's address and targets stay. If a restore brings the Gateway back before its Service, Berth makes
 /// a new Service, and Kubernetes gives that another address.
-pub fn services_stay(history: &History, verdict: &mut Verdict) {
+pub(super) fn services_stay(history: &History, verdict: &mut Verdict) {
     let (mut addresses, mut targets) = (BTreeMap::new(), BTreeMap::new());
     for (at, event) in history.entries() {
         match event {
@@ -89,7 +89,7 @@ pub fn services_stay(history: &History, verdict: &mut Verdict) {
 }
 
 /// A steady tenant's Service is never deleted or closed, but once by a restore.
-pub fn nothing_deleted(history: &History, verdict: &mut Verdict) {
+pub(super) fn nothing_deleted(history: &History, verdict: &mut Verdict) {
     let mut lost = BTreeSet::new();
     for (at, event) in history.entries() {
         match event {

@@ -21,13 +21,13 @@ const TARGETS: [(&str, &[Fault], Until, f64); 4] = [
     ("the leader killed or frozen", &[KillLeader, FreezeLeader], Until::Port, 6.0),
 ];
 
-pub fn has_target(fault: Fault) -> bool {
+pub(crate) fn has_target(fault: Fault) -> bool {
     TARGETS.iter().any(|(_, faults, ..)| faults.contains(&fault))
 }
 
 /// Times are in seconds.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Timing {
+pub(crate) struct Timing {
     pub fault: String,
     pub until: String,
     pub target: f64,
@@ -38,13 +38,13 @@ pub struct Timing {
     pub worst: Option<f64>,
 }
 
-pub fn median_and_worst(times: impl Iterator<Item = Option<f64>>) -> [Option<f64>; 2] {
+pub(crate) fn median_and_worst(times: impl Iterator<Item = Option<f64>>) -> [Option<f64>; 2] {
     let mut times: Vec<f64> = times.map(|time| time.unwrap_or(f64::INFINITY)).collect();
     times.sort_by(f64::total_cmp);
     [times.get(times.len() / 2), times.last()].map(|time| time.copied().filter(|time| time.is_finite()))
 }
 
-pub fn timings(spans: &[&Span]) -> Vec<Timing> {
+pub(crate) fn timings(spans: &[&Span]) -> Vec<Timing> {
     let timing = |(fault, faults, until, target): (&str, &[Fault], Until, f64)| {
         let times = spans.iter().filter(|span| faults.contains(&span.fault)).filter_map(|span| match until {
             // A replica that served no Envoy had nothing to fail over.

@@ -11,7 +11,7 @@ use crate::{
 /// A replica's watch may fail up to this long after the fault that doomed it, and its leadership ends with that.
 const AFTERMATH: f64 = 15.0;
 
-pub fn own_backends(history: &History, verdict: &mut Verdict) {
+pub(super) fn own_backends(history: &History, verdict: &mut Verdict) {
     for (at, event) in history.entries() {
         if let Event::Answers { tenant, owner, count } = event {
             verdict.observations += count.saturating_sub(1);
@@ -23,7 +23,7 @@ pub fn own_backends(history: &History, verdict: &mut Verdict) {
 }
 
 /// Only an Envoy's own SIGKILL, or the loss of the tenant's own objects, excuses a failure.
-pub fn no_failure(history: &History, verdict: &mut Verdict) {
+pub(super) fn no_failure(history: &History, verdict: &mut Verdict) {
     for (at, event) in history.entries() {
         match event {
             Event::Answers { tenant, count, .. } if history.is_steady(tenant) => {
@@ -53,11 +53,11 @@ fn served(history: &History, verdict: &mut Verdict, wanted: bool) {
     }
 }
 
-pub fn fails_closed(history: &History, verdict: &mut Verdict) {
+pub(super) fn fails_closed(history: &History, verdict: &mut Verdict) {
     served(history, verdict, true);
 }
 
-pub fn programmed_listens(history: &History, verdict: &mut Verdict) {
+pub(super) fn programmed_listens(history: &History, verdict: &mut Verdict) {
     for (at, event) in history.entries() {
         if let Event::Programmed { gateway, generation, unserved } = event {
             verdict.observe(at, unserved.is_empty(), || {
@@ -67,7 +67,7 @@ pub fn programmed_listens(history: &History, verdict: &mut Verdict) {
     }
 }
 
-pub fn nothing_written(history: &History, verdict: &mut Verdict) {
+pub(super) fn nothing_written(history: &History, verdict: &mut Verdict) {
     for (at, event) in history.entries() {
         match event {
             Event::Write { replica, request } => {
@@ -88,7 +88,7 @@ pub fn nothing_written(history: &History, verdict: &mut Verdict) {
     }
 }
 
-pub fn converges(history: &History, verdict: &mut Verdict) {
+pub(super) fn converges(history: &History, verdict: &mut Verdict) {
     served(history, verdict, false);
     for (at, event) in history.entries() {
         match event {
@@ -107,7 +107,7 @@ pub fn converges(history: &History, verdict: &mut Verdict) {
     }
 }
 
-pub fn leader_stays(history: &History, verdict: &mut Verdict) {
+pub(super) fn leader_stays(history: &History, verdict: &mut Verdict) {
     let mut leader = None;
     for (at, event) in history.entries() {
         let Event::Leader { holder: Some(holder) } = event else { continue };

@@ -29,7 +29,7 @@ use crate::{
 };
 
 #[derive(clap::Args)]
-pub struct Settings {
+pub(crate) struct Settings {
     /// Play on the cluster of this context, and not in the test bed. The current context is never assumed
     #[arg(long, value_name = "NAME")]
     pub context: Option<String>,
@@ -56,7 +56,7 @@ impl Settings {
     }
 }
 
-pub async fn run(args: &Args, context: &str, runs: &[Run]) -> Result<Vec<Report>> {
+pub(crate) async fn run(args: &Args, context: &str, runs: &[Run]) -> Result<Vec<Report>> {
     let config = args.game_day.config().await.with_context(|| format!("cannot use the context {context}"))?;
     println!("The context {context} is the cluster at {}", config.cluster_url);
     let site = Site::survey(config.try_into()?, &args.game_day).await?;

@@ -88,7 +88,7 @@ impl Site<'_> {
         self.pods("app.kubernetes.io/name=berth").await
     }
 
-    pub async fn envoys(&self) -> Result<Vec<String>> {
+    pub(super) async fn envoys(&self) -> Result<Vec<String>> {
         self.pods(&format!("gateway.networking.k8s.io/gateway-class-name={}", self.name)).await
     }
 

@@ -12,7 +12,7 @@ use crate::{
     workload::{PATIENCE, Workload},
 };
 
-pub struct Site<'a> {
+pub(super) struct Site<'a> {
     pub settings: &'a Settings,
     pub client: kube::Client,
     pub workload: Workload,
@@ -27,7 +27,7 @@ pub struct Site<'a> {
 
 impl<'a> Site<'a> {
     /// Only reads.
-    pub async fn survey(client: kube::Client, settings: &'a Settings) -> Result<Self> {
+    pub(super) async fn survey(client: kube::Client, settings: &'a Settings) -> Result<Self> {
         let (objects, deployment) =
             (Objects::new(client.clone()), format!("{}/berth", settings.berth_namespace));
         let found = objects.try_get("Deployment", &deployment).await;
@@ -60,7 +60,7 @@ impl<'a> Site<'a> {
         })
     }
 
-    pub fn plan(&self) -> String {
+    pub(super) fn plan(&self) -> String {
         let Self { name, deployment, replicas, .. } = self;
         let tenants = self.workload.tenants().count();
         format!(
@@ -74,7 +74,7 @@ impl<'a> Site<'a> {
         format!("{}/{}", self.settings.berth_namespace, self.name)
     }
 
-    pub async fn build(&self) -> Result<()> {
+    pub(super) async fn build(&self) -> Result<()> {
         let Self { name, settings, workload, .. } = self;
         let (namespace, small) = (&settings.berth_namespace, json!({"requests": {"cpu": "10m"}}));
         let kubernetes = json!({"envoyService": {"type": "ClusterIP"}, "envoyDeployment": {"container": {"resources": small}}});
@@ -120,7 +120,7 @@ impl<'a> Site<'a> {
         })
     }
 
-    pub async fn scale(&self, replicas: u64) -> Result<()> {
+    pub(super) async fn scale(&self, replicas: u64) -> Result<()> {
         self.is_scaled.set(true);
         let patch = json!({"spec": {"replicas": replicas}});
         self.workload.objects.try_patch("Deployment", &self.deployment, patch).await?;
@@ -129,7 +129,7 @@ impl<'a> Site<'a> {
     }
 
     /// Whatever was built, however far that got. The terminal may be gone.
-    pub async fn clear(&self) -> Result<()> {
+    pub(super) async fn clear(&self) -> Result<()> {
         let _ = writeln!(std::io::stdout(), "\nRemoving {}", self.name);
         let (objects, parameters) = (&self.workload.objects, self.parameters());
         let cleared = within(2 * PATIENCE, "the clean-up", async || {

@@ -19,7 +19,7 @@ use crate::{
 const PAUSE: Duration = Duration::from_millis(250);
 const DEADLINE: Duration = Duration::from_secs(20);
 
-pub struct Answer {
+pub(super) struct Answer {
     status: u16,
     pub mark: Option<u32>,
     /// The tenant whose backend answered.
@@ -27,7 +27,7 @@ pub struct Answer {
 }
 
 /// `GET /` to a port of one of the `services` or `pods`.
-pub async fn get(client: &kube::Client, plural: &str, key: &str, port: u16) -> Result<Answer> {
+pub(super) async fn get(client: &kube::Client, plural: &str, key: &str, port: u16) -> Result<Answer> {
     let (namespace, name) = key.split_once('/').context("no namespace")?;
     let path = format!("/api/v1/namespaces/{namespace}/{plural}/{name}:{port}/proxy/");
     let exchange = async {
@@ -46,7 +46,7 @@ async fn ask(client: &kube::Client, observer: &Observer, tenant: &str) -> Result
     get(client, "services", &observer.service(tenant).context("it has no Service")?.key, HTTP).await
 }
 
-pub fn start(site: &Site<'_>, observer: &Observer, tally: &Tally, tasks: &mut JoinSet<()>) {
+pub(super) fn start(site: &Site<'_>, observer: &Observer, tally: &Tally, tasks: &mut JoinSet<()>) {
     for &Tenant { name, role, .. } in site.workload.tenants() {
         let (client, observer, tally) = (site.client.clone(), observer.clone(), tally.clone());
         tasks.spawn(async move {
@@ -67,7 +67,7 @@ pub fn start(site: &Site<'_>, observer: &Observer, tally: &Tally, tasks: &mut Jo
 
 impl Site<'_> {
     /// Every one of the fleet's Envoys, as its last wish asks.
-    pub async fn await_served(&self, tenant: &Tenant, observer: &Observer) -> Result<()> {
+    pub(super) async fn await_served(&self, tenant: &Tenant, observer: &Observer) -> Result<()> {
         let wish = self.workload.wish(tenant.name).await.0;
         within(2 * PATIENCE, &format!("{} to be served", tenant.name), async || {
             if wish.no_gateway {
@@ -93,7 +93,7 @@ impl Site<'_> {
         .await
     }
 
-    pub async fn ask_each_envoy(&self, observer: &Observer, tenant: &str) -> Result<Vec<Answer>> {
+    pub(super) async fn ask_each_envoy(&self, observer: &Observer, tenant: &str) -> Result<Vec<Answer>> {
         let service = observer.service(tenant).context("it has no Service")?;
         let (port, pods) = (service.target(HTTP).context("it has no port")?.port, self.envoys().await?);
         ensure!(!pods.is_empty(), "no Envoy is ready");

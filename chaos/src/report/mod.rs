@@ -16,7 +16,7 @@ use crate::{
 };
 
 #[derive(Serialize, Deserialize)]
-pub struct Report {
+pub(crate) struct Report {
     pub scenario: String,
     pub seed: u64,
     /// The command that plays the same schedule again.
@@ -26,36 +26,36 @@ pub struct Report {
     pub history: History,
 }
 
-pub fn seconds(time: Option<f64>) -> String {
+pub(crate) fn seconds(time: Option<f64>) -> String {
     time.map_or("never".to_owned(), |time| format!("{time:.2} s"))
 }
 
 /// Prints rows whose cells are separated by tabs.
-pub fn table(rows: impl IntoIterator<Item = String>) {
+pub(crate) fn table(rows: impl IntoIterator<Item = String>) {
     let mut table = tabwriter::TabWriter::new(std::io::stdout());
     // Nobody is left to tell of a closed pipe.
     let _ = rows.into_iter().try_for_each(|row| writeln!(table, "  {row}")).and_then(|()| table.flush());
 }
 
 impl Report {
-    pub fn new(scenario: &str, seed: u64, replay: String, history: History) -> Self {
+    pub(crate) fn new(scenario: &str, seed: u64, replay: String, history: History) -> Self {
         let (verdicts, timings) =
             (check::judge(&history), recovery::timings(&Vec::from_iter(&history.faults)));
         Self { scenario: scenario.to_owned(), seed, replay, verdicts, timings, history }
     }
 
     /// Judges a saved history anew.
-    pub fn read(file: &Path) -> Result<Self> {
+    pub(crate) fn read(file: &Path) -> Result<Self> {
         let read = || anyhow::Ok(serde_json::from_slice::<Self>(&fs::read(file)?)?);
         let saved = read().with_context(|| format!("cannot read the report {}", file.display()))?;
         Ok(Self::new(&saved.scenario, saved.seed, saved.replay, saved.history))
     }
 
-    pub fn is_broken(&self) -> bool {
+    pub(crate) fn is_broken(&self) -> bool {
         self.verdicts.iter().any(|verdict| verdict.violations > 0)
     }
 
-    pub fn publish(&self, directory: &Path) -> Result<()> {
+    pub(crate) fn publish(&self, directory: &Path) -> Result<()> {
         let file = directory.join(format!("{}-{}", self.scenario, self.seed));
         let write = || {
             fs::create_dir_all(directory)?;
@@ -94,7 +94,7 @@ fn print_verdicts(reports: &[&Report]) {
 }
 
 /// Prints what all the runs come to. Returns whether a promise broke, and whether a target was missed.
-pub fn summarise(reports: &[Report]) -> (bool, bool) {
+pub(crate) fn summarise(reports: &[Report]) -> (bool, bool) {
     let spans: Vec<&Span> = reports.iter().flat_map(|report| &report.history.faults).collect();
     if reports.len() > 1 {
         println!("\nAll {} runs, with {} faults", reports.len(), spans.len());

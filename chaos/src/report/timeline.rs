@@ -5,7 +5,7 @@ use serde_json::json;
 use super::Report;
 use crate::history::Event;
 
-pub fn page(report: &Report) -> String {
+pub(super) fn page(report: &Report) -> String {
     let Report { scenario, seed, replay, verdicts, timings, history } = report;
     let is_drawn = |event: &Event| {
         matches!(

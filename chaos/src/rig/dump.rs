@@ -36,7 +36,7 @@ fn canonical(mut resource: Value) -> String {
 }
 
 /// Each as JSON text, by `TYPE NAME`. Envoy has redacted the private keys.
-pub async fn resources(envoy: &Envoy) -> Result<BTreeMap<String, String>> {
+pub(super) async fn resources(envoy: &Envoy) -> Result<BTreeMap<String, String>> {
     let dump = envoy.try_admin("GET", "/config_dump?include_eds").await?.ok()?;
     let dump: Value = serde_json::from_slice(&dump.body)?;
     let mut resources = BTreeMap::new();
@@ -56,7 +56,7 @@ pub async fn resources(envoy: &Envoy) -> Result<BTreeMap<String, String>> {
     Ok(resources)
 }
 
-pub fn digest(text: &str) -> String {
+pub(super) fn digest(text: &str) -> String {
     let mut hasher = DefaultHasher::new();
     text.hash(&mut hasher);
     format!("{:016x}", hasher.finish())

@@ -40,11 +40,11 @@ const MOST_NAMES: usize = 60;
 
 /// No timer of failover is changed. These two are shortened so that ports are reused, and clusters removed, within
 /// a run.
-pub fn options() -> Options {
+pub(crate) fn options() -> Options {
     Bed::options().flag("--quarantine=30s").flag("--cluster-grace=2s")
 }
 
-pub struct Rig<'a> {
+pub(crate) struct Rig<'a> {
     bed: &'a Bed,
     proxy: Proxy,
     workload: Workload,
@@ -56,7 +56,11 @@ pub struct Rig<'a> {
 
 impl<'a> Rig<'a> {
     /// `upgrade` is the build for the pods that the first three are upgraded to.
-    pub async fn new(bed: &'a Bed, scenario: &'static Scenario, upgrade: Option<&Path>) -> Result<Self> {
+    pub(crate) async fn new(
+        bed: &'a Bed,
+        scenario: &'static Scenario,
+        upgrade: Option<&Path>,
+    ) -> Result<Self> {
         let replicas: Vec<Replica> = (0..MOST_REPLICAS).map(|_| bed.add_replica()).collect();
         if let Some(program) = upgrade {
             for replica in &replicas[REPLICAS..] {
@@ -125,7 +129,7 @@ impl<'a> Rig<'a> {
     }
 
     /// Each run ends with a build from scratch, so the next begins with new processes and empty caches.
-    pub async fn run(
+    pub(crate) async fn run(
         &mut self,
         scenario: &'static Scenario,
         seed: u64,

@@ -11,23 +11,23 @@ const READINESS_PORT: u16 = 19003;
 /// A short drain, so that a listener that is wrongly replaced breaks its WebSockets within the run.
 const FLAGS: [&str; 4] = ["--concurrency", "1", "--drain-time-s", "2"];
 
-pub struct Node {
+pub(super) struct Node {
     pub envoy: Envoy,
     pub fleet: String,
     ready: AtomicBool,
 }
 
 impl Node {
-    pub fn new(envoy: Envoy, fleet: &str) -> Self {
+    pub(super) fn new(envoy: Envoy, fleet: &str) -> Self {
         Self { envoy, fleet: fleet.to_owned(), ready: AtomicBool::new(false) }
     }
 
     /// Its process, while that is ready.
-    pub fn pid(&self) -> Option<u32> {
+    pub(super) fn pid(&self) -> Option<u32> {
         self.envoy.try_pid().filter(|_| self.ready.load(Ordering::SeqCst))
     }
 
-    pub fn kill(&self) {
+    pub(super) fn kill(&self) {
         if self.envoy.try_pid().is_some() {
             self.envoy.kill();
         }
@@ -35,7 +35,7 @@ impl Node {
     }
 
     /// A new process, which knows the addresses of the first so many replicas.
-    pub async fn start(&self, bed: &Bed, addresses: usize) -> Result<()> {
+    pub(super) async fn start(&self, bed: &Bed, addresses: usize) -> Result<()> {
         self.kill();
         let bootstrap = bed.bootstrap_among(&self.envoy, &self.fleet, &bed.replicas()[..addresses]).await;
         self.envoy.start(&bootstrap, &FLAGS).await;
@@ -47,7 +47,7 @@ impl Node {
     }
 
     /// The replica to which it believes that it has a stream, even if that is frozen.
-    pub async fn server<'a>(&self, replicas: &'a [Replica]) -> Option<&'a Replica> {
+    pub(super) async fn server<'a>(&self, replicas: &'a [Replica]) -> Option<&'a Replica> {
         let hosts = self.envoy.try_admin("GET", "/clusters").await.ok()?.text();
         replicas
             .iter()

@@ -38,7 +38,7 @@ const PORT: u16 = 6443;
 
 type Body = UnsyncBoxBody<Bytes, kube::Error>;
 
-pub struct Proxy {
+pub(super) struct Proxy {
     pub host: Host,
     shared: Arc<Shared>,
 }
@@ -52,7 +52,7 @@ struct Shared {
     news: broadcast::Sender<Arc<Rule>>,
 }
 
-pub enum Interference {
+pub(super) enum Interference {
     /// Answers this share of all calls with an error.
     Refuse {
         code: u16,
@@ -83,20 +83,20 @@ impl Rule {
 }
 
 /// The rule holds until this is dropped.
-pub struct Imposed {
+pub(super) struct Imposed {
     rule: Arc<Rule>,
     _lift: DropGuard,
 }
 
 impl Imposed {
     /// How many calls or watches it has affected.
-    pub fn hits(&self) -> usize {
+    pub(super) fn hits(&self) -> usize {
         self.rule.hits.load(Ordering::Relaxed)
     }
 }
 
 impl Proxy {
-    pub fn start(bed: &Bed, replicas: &[Replica]) -> Result<Self> {
+    pub(super) fn start(bed: &Bed, replicas: &[Replica]) -> Result<Self> {
         let host = bed.add_host();
         let listener = host.enter(|| std::net::TcpListener::bind((host.ip, PORT)))?;
         listener.set_nonblocking(true)?;
@@ -122,16 +122,16 @@ impl Proxy {
         Ok(Self { host, shared })
     }
 
-    pub fn record_to(&self, recorder: Option<Recorder>) {
+    pub(super) fn record_to(&self, recorder: Option<Recorder>) {
         *self.shared.recorder.lock() = recorder;
     }
 
     /// How many there have been, to anything but Leases.
-    pub fn writes(&self) -> u64 {
+    pub(super) fn writes(&self) -> u64 {
         self.shared.writes.load(Ordering::Relaxed)
     }
 
-    pub fn impose(&self, interference: Interference) -> Imposed {
+    pub(super) fn impose(&self, interference: Interference) -> Imposed {
         let rule =
             Arc::new(Rule { interference, hits: AtomicUsize::new(0), lifted: CancellationToken::new() });
         *self.shared.rule.lock() = Some(rule.clone());

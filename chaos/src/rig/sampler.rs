@@ -23,7 +23,7 @@ const STREAMS_EVERY: Duration = Duration::from_millis(400);
 const HOLDING_EVERY: Duration = Duration::from_secs(1);
 const USAGE_EVERY: Duration = Duration::from_secs(5);
 
-pub async fn start(rig: &Rig<'_>, play: &Play<'_>, tasks: &mut JoinSet<()>) -> Result<()> {
+pub(super) async fn start(rig: &Rig<'_>, play: &Play<'_>, tasks: &mut JoinSet<()>) -> Result<()> {
     record_holdings(rig, &play.recorder).await?;
     let (nodes, recorder) = (rig.nodes.clone(), play.recorder.clone());
     tasks.spawn(streams(nodes.clone(), rig.bed.replicas(), recorder.clone()));
@@ -39,7 +39,7 @@ pub async fn start(rig: &Rig<'_>, play: &Play<'_>, tasks: &mut JoinSet<()>) -> R
     Ok(())
 }
 
-pub async fn record_holdings(rig: &Rig<'_>, recorder: &Recorder) -> Result<()> {
+pub(super) async fn record_holdings(rig: &Rig<'_>, recorder: &Recorder) -> Result<()> {
     for node in rig.nodes.iter() {
         recorder.record(Event::Holding(holding(node).await?));
     }

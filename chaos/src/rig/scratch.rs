@@ -17,7 +17,7 @@ const KINDS: [&str; 3] = ["GatewayClass", "Gateway", "HTTPRoute"];
 const BUILDING: Duration = Duration::from_secs(40);
 
 /// Every status, and every Envoy's resources, as text.
-pub type Snapshot = BTreeMap<String, String>;
+pub(super) type Snapshot = BTreeMap<String, String>;
 
 impl Rig<'_> {
     pub(super) async fn snapshot(&self) -> Result<Snapshot> {

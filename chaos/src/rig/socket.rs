@@ -30,7 +30,7 @@ const PAUSE: Duration = Duration::from_secs(1);
 const DEADLINE: Duration = Duration::from_secs(20);
 
 /// A backend called `TENANT/NUMBER`, for HTTP and for WebSockets.
-pub async fn start_pod(bed: &Bed, tenant: &str, number: usize) -> Result<Ipv4Addr> {
+pub(super) async fn start_pod(bed: &Bed, tenant: &str, number: usize) -> Result<Ipv4Addr> {
     let backend = bed.start_backend(&format!("{tenant}/{number}")).await;
     let listener = TcpListener::bind((backend.ip, SOCKET_PORT)).await?;
     tokio::spawn(async move {
@@ -49,7 +49,7 @@ async fn answer(stream: TcpStream, name: Arc<str>) -> Result<()> {
     Ok(())
 }
 
-pub fn start(rig: &Rig<'_>, observer: &Observer, tally: &Tally, tasks: &mut JoinSet<()>) {
+pub(super) fn start(rig: &Rig<'_>, observer: &Observer, tally: &Tally, tasks: &mut JoinSet<()>) {
     // An editor is left out, since it retires the clusters that its sockets would be on.
     for tenant in rig.workload.tenants().filter(|tenant| matches!(tenant.role, Role::Resident | Role::Canary))
     {

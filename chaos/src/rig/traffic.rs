@@ -24,12 +24,12 @@ const CHURNER_PAUSE: Duration = Duration::from_millis(200);
 /// Then all connections are made anew, so that a closed port is noticed as well as a closed connection.
 const REQUESTS_PER_ROUND: usize = 30;
 
-pub fn request(node: &Node, listener: u16, target: u16, authority: &str) -> Request {
+pub(super) fn request(node: &Node, listener: u16, target: u16, authority: &str) -> Request {
     let request = node.envoy.request(target);
     if listener == HTTPS { request.tls(HOST, authority) } else { request.host(HOST) }
 }
 
-pub fn start(rig: &Rig<'_>, observer: &Observer, tally: &Tally, tasks: &mut JoinSet<()>) {
+pub(super) fn start(rig: &Rig<'_>, observer: &Observer, tally: &Tally, tasks: &mut JoinSet<()>) {
     for tenant in rig.workload.tenants().cloned() {
         let (nodes, authority) = (rig.nodes.clone(), rig.workload.authority.pem());
         tasks.spawn(client(tenant, nodes, authority, observer.clone(), tally.clone()));

@@ -6,12 +6,12 @@ use super::rules::exactly_for;
 use crate::api::policy::Duration;
 
 /// Envoy builds the table again, on its main thread, whenever an endpoint changes.
-pub const LARGEST_TABLE: i64 = 131_071;
+pub(crate) const LARGEST_TABLE: i64 = 131_071;
 
 words!(LoadBalancerType { RoundRobin, LeastRequest, Random, ConsistentHash });
 words!(ConsistentHashType { SourceIP, Header, Headers, Cookie, QueryParams });
 
-pub fn is_prime(number: i64) -> bool {
+pub(crate) fn is_prime(number: i64) -> bool {
     number > 1 && (2..=number.isqrt()).all(|divisor| number % divisor != 0)
 }
 

@@ -14,16 +14,16 @@ mod retry;
 mod rules;
 mod timeout;
 
-pub use balancer::*;
-pub use circuit_breaker::*;
-pub use compressor::*;
-pub use connection::*;
-pub use fault::*;
-pub use health_check::*;
-pub use rate_limit::*;
-pub use response_override::*;
-pub use retry::*;
-pub use timeout::*;
+pub(crate) use balancer::*;
+pub(crate) use circuit_breaker::*;
+pub(crate) use compressor::*;
+pub(crate) use connection::*;
+pub(crate) use fault::*;
+pub(crate) use health_check::*;
+pub(crate) use rate_limit::*;
+pub(crate) use response_override::*;
+pub(crate) use retry::*;
+pub(crate) use timeout::*;
 
 use super::policy::{Http2Settings, TcpKeepalive};
 

@@ -9,7 +9,7 @@ words!(ValueMatchType { Exact, RegularExpression, Distinct });
 words!(PathMatchType { Exact, PathPrefix, RegularExpression });
 words!(SourceMatchType { Exact, Distinct });
 
-pub const METHODS: [&str; 9] =
+pub(crate) const METHODS: [&str; 9] =
     ["GET", "HEAD", "POST", "PUT", "DELETE", "CONNECT", "OPTIONS", "TRACE", "PATCH"];
 
 fn value_rules() -> Value {

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::api::policy::StringMatch;
 
 /// In bytes. Envoy holds a copy for each match that the policy covers.
-pub const LARGEST_BODY: usize = 64 << 10;
+pub(crate) const LARGEST_BODY: usize = 64 << 10;
 
 words!(ResponseSource { All, Local, Backend });
 words!(StatusMatchType { Value, Range });

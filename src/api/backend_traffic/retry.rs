@@ -2,10 +2,10 @@
 
 use crate::api::policy::Duration;
 
-pub const MOST_RETRIES: i64 = 100;
+pub(crate) const MOST_RETRIES: i64 = 100;
 
 /// Spelt as Envoy spells them.
-pub const TRIGGERS: [&str; 13] = [
+pub(crate) const TRIGGERS: [&str; 13] = [
     "5xx",
     "gateway-error",
     "reset",

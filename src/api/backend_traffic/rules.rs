@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 /// The field is required with that `type`, and refused with any other.
-pub fn exactly_for(r#type: &str, field: &str) -> Value {
+pub(super) fn exactly_for(r#type: &str, field: &str) -> Value {
     json!({
         "rule": format!("(self.type == '{type}') == has(self.{field})"),
         "message": format!("{field} must be set if type is {type}, and only then"),
@@ -11,7 +11,7 @@ pub fn exactly_for(r#type: &str, field: &str) -> Value {
 }
 
 /// The field is refused with any other `type`.
-pub fn only_for(r#type: &str, field: &str) -> Value {
+pub(crate) fn only_for(r#type: &str, field: &str) -> Value {
     json!({
         "rule": format!("self.type == '{type}' || !has(self.{field})"),
         "message": format!("{field} is only for type {type}"),

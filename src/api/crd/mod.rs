@@ -10,7 +10,7 @@ use super::{
     envoy_proxy::EnvoyProxySpec, security::SecuritySpec,
 };
 
-pub fn definitions() -> Vec<Value> {
+pub(crate) fn definitions() -> Vec<Value> {
     vec![
         definition::<EnvoyProxySpec>(
             Kind::EnvoyProxy,

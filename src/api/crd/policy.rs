@@ -9,7 +9,7 @@ use crate::api::{
     policy::{Head, target_kinds},
 };
 
-pub fn policy_definition<Spec: JsonSchema>(kind: Kind, short_name: &str) -> Value {
+pub(super) fn policy_definition<Spec: JsonSchema>(kind: Kind, short_name: &str) -> Value {
     let column = |field| format!(".status.ancestors[0].conditions[?(@.type==\"Accepted\")].{field}");
     let columns = [("Accepted", &*column("status")), ("Reason", &*column("reason"))];
     let mut definition = definition::<Spec>(kind, short_name, &columns);

@@ -72,4 +72,4 @@ section! {
     }
 }
 
-pub type Attributes = BTreeMap<String, String>;
+pub(crate) type Attributes = BTreeMap<String, String>;

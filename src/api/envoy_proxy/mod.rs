@@ -11,13 +11,13 @@ mod tracing;
 
 use std::{collections::BTreeMap, sync::Arc};
 
-pub use collector::*;
+pub(crate) use collector::*;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
-pub use kubernetes::*;
+pub(crate) use kubernetes::*;
 use serde_json::Value;
-pub use telemetry::*;
+pub(crate) use telemetry::*;
 
-pub use self::tracing::*;
+pub(crate) use self::tracing::*;
 use super::{DecodeError, Spec, field, schema::DURATION};
 
 /// The spec is shared with the parameters of every Gateway that uses it unchanged.

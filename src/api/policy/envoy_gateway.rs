@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::{Policy, head, namespace};
 use crate::api::{Body, DecodeError, Kind, Meta, ObjectRef, Spec, field, route};
 
-pub const GROUP: &str = "gateway.envoyproxy.io";
+pub(crate) const GROUP: &str = "gateway.envoyproxy.io";
 pub const KINDS: [Kind; 2] = [Kind::EnvoyGatewaySecurityPolicy, Kind::EnvoyGatewayClientTrafficPolicy];
 
 /// The guards that Berth's SecurityPolicy has under the same names.

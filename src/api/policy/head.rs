@@ -90,14 +90,14 @@ section! {
 
 impl Head {
     /// Those of its fields that a kind of policy has.
-    pub fn fields(policy: Kind) -> impl Iterator<Item = &'static str> {
+    pub(crate) fn fields(policy: Kind) -> impl Iterator<Item = &'static str> {
         let common = ["targetRef", "targetRefs", "targetSelectors", "mergeType"];
         common.into_iter().chain((policy == Kind::SecurityPolicy).then_some("enforced"))
     }
 }
 
 /// What a kind of policy can be attached to.
-pub fn target_kinds(policy: Kind) -> &'static [Kind] {
+pub(crate) fn target_kinds(policy: Kind) -> &'static [Kind] {
     use Kind::*;
     match policy {
         ClientTrafficPolicy => &[Gateway, ListenerSet],

@@ -9,7 +9,7 @@ mod values;
 
 use std::fmt;
 
-pub use head::{Head, MergeType, TargetRef, TargetSelector, target_kinds};
+pub(crate) use head::{Head, MergeType, target_kinds};
 use kube::core::Selector;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value, json};
@@ -20,7 +20,7 @@ use crate::base::key::ObjectKey;
 
 pub const KINDS: [Kind; 3] = [Kind::BackendTrafficPolicy, Kind::ClientTrafficPolicy, Kind::SecurityPolicy];
 /// With Envoy Gateway's.
-pub const ALL_KINDS: [Kind; 5] =
+pub(crate) const ALL_KINDS: [Kind; 5] =
     [KINDS[0], KINDS[1], KINDS[2], envoy_gateway::KINDS[0], envoy_gateway::KINDS[1]];
 
 #[derive(Clone, Default, PartialEq)]
@@ -92,7 +92,7 @@ pub fn namespace(object: &ObjectKey) -> ObjectRef {
 }
 
 /// Decodes a spec, and refuses a field that the type would drop, at any depth.
-pub fn strictly<T: DeserializeOwned + Serialize + Default>(spec: &Value) -> Result<T, DecodeError> {
+pub(crate) fn strictly<T: DeserializeOwned + Serialize + Default>(spec: &Value) -> Result<T, DecodeError> {
     let decoded: T = field(&json!({"spec": spec}), "spec")?;
     let known = serde_json::to_value(&decoded).expect("every map in a spec has text keys");
     match dropped(spec, &known) {

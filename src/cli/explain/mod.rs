@@ -31,7 +31,7 @@ const NEAR_MISSES: usize = 5;
   berth explain team-a/web http://shop.example.com/cart
   berth explain web https://shop.example.com/api -X POST -H 'x-canary: 1' -f manifests/
   berth explain team-a/db tls://db.example.com:5432")]
-pub struct Args {
+pub(super) struct Args {
     /// The Gateway
     #[arg(value_name = "[NAMESPACE/]GATEWAY")]
     gateway: ObjectKey,
@@ -65,7 +65,7 @@ struct Translated {
     notes: Vec<String>,
 }
 
-pub async fn run(args: Args) -> anyhow::Result<Outcome> {
+pub(super) async fn run(args: Args) -> anyhow::Result<Outcome> {
     let request = Request::new(&args.url, &args.method, &args.headers)?;
     let Translated { gateway, translator, notes } = match args.sources.paths.is_empty() {
         true => {

@@ -34,7 +34,7 @@ struct Snapshot {
     hidden_objects: Vec<String>,
 }
 
-pub async fn take(
+pub(super) async fn take(
     client: kube::Client,
     settings: Settings,
     gateway: ObjectKey,

@@ -45,7 +45,7 @@ const PAUSE: Duration = Duration::from_millis(500);
 /// How long a review holds, and so how long a token can outlive its expiry or its account.
 const TRUSTED_FOR: Duration = Duration::from_secs(10);
 
-pub struct Guard {
+pub(crate) struct Guard {
     reviews: Api<TokenReview>,
     user: String,
     tls: TlsAcceptor,
@@ -61,12 +61,12 @@ struct Lane {
 type ErrorResponse = (StatusCode, String);
 
 impl Guard {
-    pub fn new(client: kube::Client, namespace: &str) -> Arc<Self> {
+    pub(crate) fn new(client: kube::Client, namespace: &str) -> Arc<Self> {
         let user = format!("system:serviceaccount:{namespace}:{INSPECTOR}");
         Arc::new(Self { reviews: Api::all(client), user, tls: self_signed(), trusted: Mutex::default() })
     }
 
-    pub async fn serve(self: Arc<Self>, listener: TcpListener, router: Router) {
+    pub(crate) async fn serve(self: Arc<Self>, listener: TcpListener, router: Router) {
         let lanes: [Arc<Lane>; LANES] = std::array::from_fn(|_| {
             let connections = Arc::new(Semaphore::new(CONNECTIONS_PER_LANE));
             Arc::new(Lane { connections, next_review: Instant::now().into() })

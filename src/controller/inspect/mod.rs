@@ -5,4 +5,4 @@ mod guard;
 pub mod wire;
 
 pub use endpoint::Endpoint;
-pub use guard::Guard;
+pub(crate) use guard::Guard;

@@ -17,7 +17,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
 /// The independent things that the leader writes for an object.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Aspect {
+pub(super) enum Aspect {
     Ports,
     Status,
     Finalizer,
@@ -25,7 +25,7 @@ pub enum Aspect {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Gate {
+pub(super) enum Gate {
     Open,
     /// The object has changed since it was last seen, so any other write to it would fail too.
     AwaitWatch(Instant),
@@ -41,15 +41,15 @@ struct Attempt {
 }
 
 /// Whether the object is now newer than it was last seen, through this write or another.
-pub fn changed_object(result: &Result<Outcome, WriteError>) -> bool {
+pub(super) fn changed_object(result: &Result<Outcome, WriteError>) -> bool {
     result.as_ref().map_or_else(WriteError::is_outdated, |outcome| *outcome == Outcome::Done)
 }
 
 #[derive(Default)]
-pub struct Attempts(HashMap<(ObjectRef, Aspect), Attempt>);
+pub(super) struct Attempts(HashMap<(ObjectRef, Aspect), Attempt>);
 
 impl Attempts {
-    pub fn gate(&self, target: &ObjectRef, aspect: Aspect, basis: u64) -> Gate {
+    pub(super) fn gate(&self, target: &ObjectRef, aspect: Aspect, basis: u64) -> Gate {
         match self
             .0
             .get(&(target.clone(), aspect))
@@ -62,7 +62,7 @@ impl Attempts {
     }
 
     /// Returns how many times in a row this write has now been made.
-    pub fn finish(
+    pub(super) fn finish(
         &mut self,
         target: &ObjectRef,
         aspect: Aspect,
@@ -80,7 +80,7 @@ impl Attempts {
         earlier + 1
     }
 
-    pub fn clear(&mut self, target: &ObjectRef, aspect: Aspect) {
+    pub(super) fn clear(&mut self, target: &ObjectRef, aspect: Aspect) {
         self.0.remove(&(target.clone(), aspect));
     }
 }

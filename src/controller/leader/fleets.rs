@@ -32,7 +32,7 @@ struct Wanted {
     gateway: Option<(Box<str>, Infrastructure)>,
 }
 
-pub struct Fleets {
+pub(super) struct Fleets {
     pub states: mpsc::UnboundedReceiver<(FleetId, FleetState)>,
     orders: mpsc::UnboundedSender<Order>,
     known: HashMap<FleetId, FleetState>,
@@ -44,7 +44,7 @@ pub struct Fleets {
 }
 
 impl Fleets {
-    pub fn start(context: &Context, term: Term, state: &State) -> Self {
+    pub(super) fn start(context: &Context, term: Term, state: &State) -> Self {
         let ((orders, ordered), (report, states)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
         let context = fleets::Context {
             client: context.collections.client.clone(),
@@ -69,15 +69,15 @@ impl Fleets {
         }
     }
 
-    pub fn review(&mut self, fleets: impl IntoIterator<Item = FleetId>) {
+    pub(super) fn review(&mut self, fleets: impl IntoIterator<Item = FleetId>) {
         self.due.extend(fleets);
     }
 
-    pub fn state(&self, fleet: &FleetId) -> Option<&FleetState> {
+    pub(super) fn state(&self, fleet: &FleetId) -> Option<&FleetState> {
         self.known.get(fleet)
     }
 
-    pub fn set_state(&mut self, fleet: FleetId, state: FleetState) {
+    pub(super) fn set_state(&mut self, fleet: FleetId, state: FleetState) {
         if self.wanted.contains_key(&fleet) {
             self.known.insert(fleet, state);
         }
@@ -88,7 +88,7 @@ impl Fleets {
         let _ = self.orders.send(order);
     }
 
-    pub fn send_orders(&mut self, state: &State, tally: &Tally) {
+    pub(super) fn send_orders(&mut self, state: &State, tally: &Tally) {
         for fleet in std::mem::take(&mut self.due) {
             let Some(wanted) = wanted(&fleet, state) else {
                 if self.wanted.remove(&fleet).is_some() {

@@ -31,7 +31,7 @@ use crate::{
 };
 
 /// What the leader remembers of Gateways between looks. None of it is needed to be safe.
-pub struct Gateways {
+pub(super) struct Gateways {
     context: Arc<Context>,
     refused: HashSet<ObjectKey>,
     orphaned_since: HashMap<ObjectKey, Instant>,
@@ -40,14 +40,14 @@ pub struct Gateways {
     shortages: HashMap<ObjectKey, Shortage>,
 }
 
-pub struct Review {
+pub(super) struct Review {
     pub write: Option<Write>,
     /// When a grace period ends.
     pub again: Option<Instant>,
 }
 
 impl Gateways {
-    pub fn new(context: Arc<Context>) -> Self {
+    pub(super) fn new(context: Arc<Context>) -> Self {
         let (orphaned_since, doubted_since) = (HashMap::new(), HashMap::new());
         Self {
             shortages: HashMap::new(),
@@ -60,16 +60,16 @@ impl Gateways {
     }
 
     /// The Gateways that wait for a port or a seat.
-    pub fn refused(&self) -> impl Iterator<Item = &ObjectKey> {
+    pub(super) fn refused(&self) -> impl Iterator<Item = &ObjectKey> {
         self.refused.iter()
     }
 
     /// Those whose Services wait for room in their namespace's limits.
-    pub fn over_quota(&self) -> impl Iterator<Item = &ObjectKey> {
+    pub(super) fn over_quota(&self) -> impl Iterator<Item = &ObjectKey> {
         self.shortages.keys()
     }
 
-    pub fn finish(&mut self, key: &ObjectKey, result: &Result<Outcome, WriteError>) {
+    pub(super) fn finish(&mut self, key: &ObjectKey, result: &Result<Outcome, WriteError>) {
         match result {
             Ok(Outcome::Done) => drop(self.service_faults.remove(key)),
             Err(error) if !error.is_outdated() => {
@@ -81,7 +81,7 @@ impl Gateways {
         }
     }
 
-    pub fn review(
+    pub(super) fn review(
         &mut self,
         key: &ObjectKey,
         state: &mut State,

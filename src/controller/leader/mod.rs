@@ -64,21 +64,21 @@ struct Write {
     send: BoxFuture<'static, Result<Outcome, WriteError>>,
 }
 
-pub struct Finished {
+pub(super) struct Finished {
     target: ObjectRef,
     aspect: Aspect,
     basis: u64,
     result: Result<Outcome, WriteError>,
 }
 
-pub enum Wake {
+pub(super) enum Wake {
     Finished(Finished),
     Fleet(FleetId, FleetState),
     Alarm,
 }
 
 /// Dropping it ends the term's tasks.
-pub struct Leader {
+pub(super) struct Leader {
     context: Arc<Context>,
     term: Term,
     writer: Writer,
@@ -101,7 +101,7 @@ pub struct Leader {
 }
 
 impl Leader {
-    pub fn new(context: Arc<Context>, term: Term, state: &State) -> Self {
+    pub(super) fn new(context: Arc<Context>, term: Term, state: &State) -> Self {
         let mut leader = Self {
             writer: Writer::new(&context),
             fleets: Fleets::start(&context, term.clone(), state),
@@ -134,7 +134,7 @@ impl Leader {
         targets.into_iter().for_each(|target| self.queue.push(target.key.namespace.clone(), target));
     }
 
-    pub fn note(&mut self, changes: Changes, affected: Affected, state: &State) {
+    pub(super) fn note(&mut self, changes: Changes, affected: Affected, state: &State) {
         self.freed |= changes.freed;
         self.room.extend(changes.room);
         self.enqueue(changes.objects);
@@ -146,7 +146,7 @@ impl Leader {
     }
 
     /// Refused Gateways try again at most once a second, however many ports come free.
-    pub fn tick(&mut self) {
+    pub(crate) fn tick(&mut self) {
         let held = self.pace.tick();
         self.enqueue(held);
         let room = std::mem::take(&mut self.room);
@@ -157,13 +157,13 @@ impl Leader {
         }
     }
 
-    pub fn has_work(&self) -> bool {
+    pub(super) fn has_work(&self) -> bool {
         !self.paused
             && self.writing.len() < WRITES_AT_ONCE
             && !(self.first.is_empty() && self.queue.is_empty())
     }
 
-    pub async fn wait(&mut self) -> Wake {
+    pub(super) async fn wait(&mut self) -> Wake {
         let alarm = self.alarms.first().map(|(at, _)| *at);
         tokio::select! {
             Some(finished) = self.writes.join_next() => {
@@ -174,7 +174,7 @@ impl Leader {
         }
     }
 
-    pub fn wake(&mut self, wake: Wake, state: &mut State) {
+    pub(crate) fn wake(&mut self, wake: Wake, state: &mut State) {
         match wake {
             Wake::Finished(finished) => self.finish(finished, state),
             Wake::Fleet(fleet, fleet_state) => {
@@ -225,7 +225,7 @@ impl Leader {
         self.enqueue([target]);
     }
 
-    pub fn work(&mut self, state: &mut State, tally: &Tally, until: Instant) {
+    pub(crate) fn work(&mut self, state: &mut State, tally: &Tally, until: Instant) {
         self.paused = !self.term.holds() || state.freshness() != Freshness::Fresh;
         while self.has_work() && Instant::now() < until {
             // One that is being written comes back to the queue when that ends.

@@ -2,7 +2,7 @@
 
 use crate::{api::condition::Condition, replica::report::AckSummary, translate::status::OVERLOADED};
 
-pub fn condition(acks: &AckSummary) -> Option<Condition> {
+pub(super) fn condition(acks: &AckSummary) -> Option<Condition> {
     let (reason, message) = match acks {
         AckSummary { is_refusing: true, .. } => (
             "NamespaceBudgetUsed",

@@ -19,7 +19,7 @@ struct Activity {
 }
 
 #[derive(Default)]
-pub struct Pace {
+pub(super) struct Pace {
     namespaces: HashMap<Arc<str>, Activity>,
     /// The basis of each write that waits. Asking for the same one again is no new demand.
     held: HashMap<ObjectRef, u64>,
@@ -27,7 +27,7 @@ pub struct Pace {
 
 impl Pace {
     /// Whether the object's status may be written now. If not, [`Self::tick`] hands the object back.
-    pub fn admit(&mut self, target: &ObjectRef, basis: u64) -> bool {
+    pub(crate) fn admit(&mut self, target: &ObjectRef, basis: u64) -> bool {
         let activity = self.namespaces.entry(target.key.namespace.clone()).or_default();
         activity.demand += u32::from(self.held.remove(target) != Some(basis));
         let churning = activity.churned_last_tick || activity.demand > CALM_DEMAND;
@@ -40,12 +40,12 @@ impl Pace {
     }
 
     /// The object needs no write any more.
-    pub fn forget(&mut self, target: &ObjectRef) {
+    pub(crate) fn forget(&mut self, target: &ObjectRef) {
         self.held.remove(target);
     }
 
     /// Starts a new count, and gives the objects that wait: of a churning namespace, as many as it may write.
-    pub fn tick(&mut self) -> Vec<ObjectRef> {
+    pub(crate) fn tick(&mut self) -> Vec<ObjectRef> {
         self.namespaces.retain(|_, activity| {
             *activity = Activity { churned_last_tick: activity.demand > CALM_DEMAND, ..Activity::default() };
             activity.churned_last_tick

@@ -12,13 +12,13 @@ use crate::{
     xds::report::Rejection,
 };
 
-pub const PROGRAMMED: &str = "Programmed";
+pub(crate) const PROGRAMMED: &str = "Programmed";
 const REJECTED: &str = "Rejected";
 /// More than a message has room for, and more than an owner can act on at once.
 const REJECTIONS_SHOWN: usize = 8;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Verdict {
+pub(super) enum Verdict {
     Programmed,
     Refused(&'static str, String),
     /// Also what Envoys look like for a moment when they reconnect or take a change. So it replaces what
@@ -29,7 +29,7 @@ pub enum Verdict {
 }
 
 impl Verdict {
-    pub fn condition(&self) -> Option<Condition> {
+    pub(super) fn condition(&self) -> Option<Condition> {
         match self {
             Self::Programmed => {
                 Some(Condition::new(PROGRAMMED, true, PROGRAMMED, "Envoy has accepted the configuration"))
@@ -43,25 +43,25 @@ impl Verdict {
 }
 
 /// Whether a `Programmed` condition, as it is stored, is something that Envoys said.
-pub fn is_from_envoys(condition: &Value) -> bool {
+pub(super) fn is_from_envoys(condition: &Value) -> bool {
     condition["status"] == "True" || condition["reason"] == REJECTED
 }
 
-pub fn describe(rejections: &[Rejection]) -> String {
+pub(crate) fn describe(rejections: &[Rejection]) -> String {
     let describe =
         |Rejection { kind, name, cause }: &Rejection| format!("Envoy rejected {kind:?} {name}: {cause}");
     rejections.iter().take(REJECTIONS_SHOWN).map(describe).collect::<Vec<_>>().join("; ")
 }
 
 /// Why a Gateway's Service could not be written.
-pub struct ServiceFault {
+pub(super) struct ServiceFault {
     pub cause: String,
     /// Otherwise it may pass by itself.
     pub is_refusal: bool,
 }
 
 /// The facts about a Gateway that holds ports.
-pub struct Facts<'a> {
+pub(super) struct Facts<'a> {
     pub fleet: &'a crate::base::fleet::FleetId,
     /// Why the fleet's pods could not be created.
     pub fleet_problem: Option<&'a str>,
@@ -76,7 +76,7 @@ pub struct Facts<'a> {
     pub pointed: bool,
 }
 
-pub fn judge(facts: Facts<'_>) -> Verdict {
+pub(crate) fn judge(facts: Facts<'_>) -> Verdict {
     let fleet = facts.fleet;
     if let Some(acks) = facts.acks.filter(|acks| !acks.rejections.is_empty()) {
         return Verdict::Refused(REJECTED, describe(&acks.rejections));
@@ -111,7 +111,7 @@ pub fn judge(facts: Facts<'_>) -> Verdict {
 }
 
 /// The Event to go with a status patch that tells of a new rejection.
-pub fn rejection_event(object: &Object, patch: &Value) -> Option<Warning> {
+pub(super) fn rejection_event(object: &Object, patch: &Value) -> Option<Warning> {
     let next = condition::find(&patch["status"]["conditions"], PROGRAMMED)?;
     let is_new = || {
         condition::find(&object.status()["conditions"], PROGRAMMED)

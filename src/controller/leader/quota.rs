@@ -30,7 +30,7 @@ const HANDOVER: Duration = Duration::from_secs(2);
 type Sending = BoxFuture<'static, Result<Outcome, WriteError>>;
 
 /// A Gateway that waits for its turn holds none of the leader's few concurrent writes, which others need.
-pub struct QuotaGate {
+pub(super) struct QuotaGate {
     collections: Collections,
     term: Term,
     opens: Instant,
@@ -40,18 +40,18 @@ pub struct QuotaGate {
 }
 
 impl QuotaGate {
-    pub fn new(collections: Collections, term: Term) -> Self {
+    pub(super) fn new(collections: Collections, term: Term) -> Self {
         let opens = Instant::now() + HANDOVER;
         Self { collections, term, opens, turns: HashMap::new(), waiting: BTreeSet::new() }
     }
 
     /// When the first Service of this term may grow, if that is yet to come.
-    pub fn closed_until(&self) -> Option<Instant> {
+    pub(super) fn closed_until(&self) -> Option<Instant> {
         Some(self.opens).filter(|opens| *opens > Instant::now())
     }
 
     /// `send`, if a live read shows that it fits. `None` if the Gateway has to wait for [`Self::next`] to name it.
-    pub fn admit(&mut self, growth: Growth, send: Sending) -> Option<Sending> {
+    pub(crate) fn admit(&mut self, growth: Growth, send: Sending) -> Option<Sending> {
         let gateway = growth.account.gateway.clone();
         if self.turns.contains_key(&gateway.namespace) {
             self.waiting.insert(gateway);
@@ -67,14 +67,14 @@ impl QuotaGate {
     }
 
     /// Ends the Gateway's turn, if it had one.
-    pub fn finish(&mut self, gateway: &ObjectKey) {
+    pub(super) fn finish(&mut self, gateway: &ObjectKey) {
         if self.turns.get(&gateway.namespace) == Some(gateway) {
             self.turns.remove(&gateway.namespace);
         }
     }
 
     /// The Gateway to look at next, if it is nobody's turn in the namespace of one that was just looked at.
-    pub fn next(&mut self, after: &ObjectKey) -> Option<ObjectKey> {
+    pub(super) fn next(&mut self, after: &ObjectKey) -> Option<ObjectKey> {
         let first = self.waiting.range(ObjectKey::new(after.namespace.clone(), "")..).next()?.clone();
         let is_due = first.namespace == after.namespace && !self.turns.contains_key(&after.namespace);
         is_due.then(|| self.waiting.take(&first)).flatten()

@@ -25,7 +25,7 @@ use crate::{
 const NO_SUCH_VERSION: &str = "1";
 
 /// A Gateway as it was when its step was planned.
-pub struct Planned {
+pub(super) struct Planned {
     pub meta: Meta,
     pub status: Value,
     /// The rest of its status, if that differs, to go in the same write as the record.
@@ -34,7 +34,7 @@ pub struct Planned {
     pub template: Option<Template>,
 }
 
-pub struct ApiStore {
+pub(super) struct ApiStore {
     pub writer: Writer,
     pub controller: std::sync::Arc<str>,
     pub key: ObjectKey,
@@ -42,7 +42,7 @@ pub struct ApiStore {
     pub planned: Option<Planned>,
 }
 
-pub fn record_condition(record: &Record) -> Condition {
+pub(super) fn record_condition(record: &Record) -> Condition {
     let (status, reason) = match (record.has(ClaimState::Pending), record.has(ClaimState::Granted)) {
         (true, _) => (false, "Pending"),
         (false, true) => (true, "Assigned"),

@@ -39,7 +39,7 @@ use crate::{
 /// A larger Gateway joins a fleet that has this much left, or each of a namespace's could start a fleet of its own.
 const MOST_MEMORY_SOUGHT: u64 = 64 << 20;
 
-pub struct Subject<'a> {
+pub(super) struct Subject<'a> {
     pub key: &'a ObjectKey,
     pub state: &'a State,
     pub gateway: Option<View<'a, Gateway>>,
@@ -52,7 +52,7 @@ pub struct Subject<'a> {
 }
 
 impl<'a> Subject<'a> {
-    pub fn new(key: &'a ObjectKey, state: &'a State, tally: &Tally, fleets: &'a Fleets) -> Self {
+    pub(super) fn new(key: &'a ObjectKey, state: &'a State, tally: &Tally, fleets: &'a Fleets) -> Self {
         let resolved = state.translator.resolved(key);
         let parameters = resolved.and_then(|resolved| resolved.parameters.in_force.as_ref());
         let placement = state.ledger.placement(key);
@@ -82,7 +82,7 @@ impl<'a> Subject<'a> {
         }
     }
 
-    pub fn plan(&self, grace_over: bool) -> Plan {
+    pub(super) fn plan(&self, grace_over: bool) -> Plan {
         let (index, settings) = (self.state.translator.index(), &self.state.settings);
         let meta = index.object(Kind::Gateway, self.key).map(|gateway| &gateway.meta);
         let class = self.gateway.and_then(|gateway| index.get::<GatewayClass>(&gateway.class()));
@@ -130,13 +130,13 @@ impl<'a> Subject<'a> {
         self.state.translator.index().get(&service.key)
     }
 
-    pub fn template(&self) -> Option<Template> {
+    pub(super) fn template(&self) -> Option<Template> {
         let grant = &self.resolved?.parameters.service;
         Some(Template::new(&self.state.settings.controller_name, self.gateway?, self.parameters?, grant))
     }
 
     /// Cuts the Service down to what its namespace has room for. Returns its content, if it needs a write.
-    pub fn admit_service(
+    pub(super) fn admit_service(
         &mut self,
         exposure: &mut Exposure,
         template: &mut Template,
@@ -184,7 +184,7 @@ impl<'a> Subject<'a> {
         has_pods && (is_direct || self.service().is_some_and(|service| service.is_node_port))
     }
 
-    pub fn addresses(&self, status: &Value) -> Vec<String> {
+    pub(super) fn addresses(&self, status: &Value) -> Vec<String> {
         let published = status["addresses"].as_array().into_iter().flatten();
         let published: Vec<String> =
             published.filter_map(|it| it["value"].as_str().map(str::to_owned)).collect();
@@ -219,7 +219,7 @@ impl<'a> Subject<'a> {
         self.resolved.and(self.gateway).and_then(|gateway| addresses::unsupported(&gateway.addresses))
     }
 
-    pub fn refusal(&self, plan: &Plan) -> Option<Condition> {
+    pub(super) fn refusal(&self, plan: &Plan) -> Option<Condition> {
         let over_limit =
             plan.unplaced.as_ref().filter(|refusal| matches!(refusal, PlacementError::NamespaceFull(_)));
         let over_limit =
@@ -227,11 +227,16 @@ impl<'a> Subject<'a> {
         self.unsupported_address().or(over_limit)
     }
 
-    pub fn overload(&self) -> Option<Condition> {
+    pub(crate) fn overload(&self) -> Option<Condition> {
         super::overload::condition(self.acks.as_ref()?)
     }
 
-    pub fn verdict(&self, plan: &Plan, held: &[String], service_fault: Option<&ServiceFault>) -> Verdict {
+    pub(super) fn verdict(
+        &self,
+        plan: &Plan,
+        held: &[String],
+        service_fault: Option<&ServiceFault>,
+    ) -> Verdict {
         let (Some(gateway), Some(resolved)) = (self.gateway, self.resolved) else { return Verdict::Unknown };
         let refused = |reason, message: &str| Verdict::Refused(reason, message.to_owned());
         let Some(placement) = self.placement.as_ref().filter(|placement| !placement.ports.is_empty()) else {
@@ -277,7 +282,7 @@ impl<'a> Subject<'a> {
         }
     }
 
-    pub fn port_states(&self, plan: &Plan, verdict: &Verdict) -> BTreeMap<ListenerPort, PortState> {
+    pub(super) fn port_states(&self, plan: &Plan, verdict: &Verdict) -> BTreeMap<ListenerPort, PortState> {
         let state = |listener: &ListenerPort| {
             let refusal = plan.unavailable.get(listener).map(PlacementError::to_string);
             if let Some(refusal) = refusal.as_ref().or(self.shortage.ports.get(listener)) {

@@ -25,7 +25,7 @@ use crate::{
 };
 
 #[derive(Debug, thiserror::Error)]
-pub enum WriteError {
+pub(super) enum WriteError {
     #[error("{}", describe(.0))]
     Call(#[from] kube::Error),
     #[error(transparent)]
@@ -37,7 +37,7 @@ pub enum WriteError {
 }
 
 impl WriteError {
-    pub fn fault(&self) -> WriteFault {
+    pub(super) fn fault(&self) -> WriteFault {
         match self {
             Self::Call(error) => WriteFault::of(error),
             Self::Occupied(_) => WriteFault::Refused,
@@ -45,12 +45,12 @@ impl WriteError {
         }
     }
 
-    pub fn is_outdated(&self) -> bool {
+    pub(super) fn is_outdated(&self) -> bool {
         self.fault() == WriteFault::Outdated
     }
 
     /// What to tell the Gateway's owner.
-    pub fn explanation(&self) -> String {
+    pub(super) fn explanation(&self) -> String {
         match self {
             Self::Call(kube::Error::Api(status))
                 if status.message.contains("failed to allocate a nodePort") =>
@@ -68,7 +68,7 @@ impl WriteError {
 }
 
 /// A warning for an object's owner, as a Kubernetes Event.
-pub struct Warning {
+pub(super) struct Warning {
     pub uid: Box<str>,
     pub reason: &'static str,
     pub note: String,
@@ -78,7 +78,7 @@ pub struct Warning {
 const NOTE_LENGTH: usize = 1024;
 
 #[derive(Clone)]
-pub struct Writer {
+pub(super) struct Writer {
     pub collections: Collections,
     recorder: Arc<Recorder>,
 }
@@ -86,7 +86,7 @@ pub struct Writer {
 type Built = Result<http::Request<Vec<u8>>, kube::core::request::Error>;
 
 impl Writer {
-    pub fn new(context: &Context) -> Self {
+    pub(super) fn new(context: &Context) -> Self {
         let controller = context.translate.controller_name.to_string();
         let reporter = Reporter { controller, instance: Some(context.identity.chars().take(128).collect()) };
         let recorder = Arc::new(Recorder::new(context.collections.client.clone(), reporter));
@@ -107,29 +107,29 @@ impl Writer {
         PatchParams { field_manager: Some(names::FIELD_MANAGER.to_owned()), ..PatchParams::default() }
     }
 
-    pub async fn patch(&self, target: &ObjectRef, patch: &Value) -> Result<(), WriteError> {
+    pub(super) async fn patch(&self, target: &ObjectRef, patch: &Value) -> Result<(), WriteError> {
         self.send::<IgnoredAny>(target, |all, name| all.patch(name, &Self::as_berth(), &Patch::Merge(patch)))
             .await
             .map(drop)
     }
 
-    pub async fn patch_status(&self, target: &ObjectRef, patch: &Value) -> Result<(), WriteError> {
+    pub(super) async fn patch_status(&self, target: &ObjectRef, patch: &Value) -> Result<(), WriteError> {
         let build = |all: Request, name: &str| {
             all.patch_subresource("status", name, &Self::as_berth(), &Patch::Merge(patch))
         };
         self.send::<IgnoredAny>(target, build).await.map(drop)
     }
 
-    pub async fn apply(&self, target: &ObjectRef, object: &Value) -> Result<Value, WriteError> {
+    pub(super) async fn apply(&self, target: &ObjectRef, object: &Value) -> Result<Value, WriteError> {
         self.send(target, |all, name| all.patch(name, &Self::as_berth().force(), &Patch::Apply(object))).await
     }
 
-    pub async fn replace(&self, target: &ObjectRef, object: &Value) -> Result<Value, WriteError> {
+    pub(super) async fn replace(&self, target: &ObjectRef, object: &Value) -> Result<Value, WriteError> {
         let parameters = PostParams { field_manager: Some(names::FIELD_MANAGER.to_owned()), dry_run: false };
         self.send(target, |all, name| all.replace(name, &parameters, object.to_string().into_bytes())).await
     }
 
-    pub async fn delete(
+    pub(super) async fn delete(
         &self,
         target: &ObjectRef,
         preconditions: Option<Preconditions>,
@@ -140,7 +140,7 @@ impl Writer {
         .await
     }
 
-    pub async fn status(
+    pub(super) async fn status(
         self,
         target: ObjectRef,
         patch: Value,
@@ -179,7 +179,7 @@ impl Writer {
         Ok(self.recorder.publish(&event, &regarding).await?)
     }
 
-    pub async fn keep(self, keep: Keep) -> Result<Outcome, WriteError> {
+    pub(crate) async fn keep(self, keep: Keep) -> Result<Outcome, WriteError> {
         match keep {
             Keep::Apply(kept) => {
                 let text = |field: &Option<String>| field.clone().unwrap_or_default();
@@ -193,13 +193,13 @@ impl Writer {
 }
 
 /// A merge patch that adds or removes a finalizer, and fails if the object has changed.
-pub fn metadata_patch(meta: &Meta, finalizer: &str, present: bool) -> Value {
+pub(super) fn metadata_patch(meta: &Meta, finalizer: &str, present: bool) -> Value {
     let others = meta.finalizers.iter().map(String::as_str).filter(|held| *held != finalizer);
     let finalizers: Vec<&str> = others.chain(present.then_some(finalizer)).collect();
     json!({"metadata": {"resourceVersion": meta.resource_version, "finalizers": finalizers}})
 }
 
 /// The time as a condition carries it.
-pub fn now() -> String {
+pub(super) fn now() -> String {
     Timestamp::now().strftime("%Y-%m-%dT%H:%M:%SZ").to_string()
 }

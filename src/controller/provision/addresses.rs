@@ -17,7 +17,7 @@ fn is_hostname(address: &Address) -> bool {
 }
 
 /// The `Accepted=False` of a Gateway that asks for a kind of address that no Service can be given.
-pub fn unsupported(requested: &[Address]) -> Option<Condition> {
+pub(crate) fn unsupported(requested: &[Address]) -> Option<Condition> {
     let is_supported = |address: &Address| is_ip(address) || is_hostname(address) && address.value.is_empty();
     let (index, address) = requested.iter().enumerate().find(|(_, address)| !is_supported(address))?;
     let kind = address.r#type.as_deref().unwrap_or_default();
@@ -27,7 +27,7 @@ pub fn unsupported(requested: &[Address]) -> Option<Condition> {
 }
 
 /// The reason and message of a `Programmed=False`, if `held` lacks an address that was requested.
-pub fn shortfall(requested: &[Address], held: &[String]) -> Option<(&'static str, String)> {
+pub(crate) fn shortfall(requested: &[Address], held: &[String]) -> Option<(&'static str, String)> {
     let held_ips: Vec<IpAddr> = held.iter().filter_map(|text| text.parse().ok()).collect();
     let mut families = Vec::new();
     requested.iter().enumerate().find_map(|(index, address)| {
@@ -54,7 +54,7 @@ pub fn shortfall(requested: &[Address], held: &[String]) -> Option<(&'static str
 }
 
 /// At most 16 of `available`, sorted. Those already `published` stay, so that DNS records do not churn.
-pub fn stable_choice(available: &[String], published: &[String]) -> Vec<String> {
+pub(crate) fn stable_choice(available: &[String], published: &[String]) -> Vec<String> {
     let mut chosen: Vec<&String> = available.iter().collect();
     chosen.sort_by_key(|address| (!published.contains(address), *address));
     chosen.dedup();

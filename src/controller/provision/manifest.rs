@@ -46,7 +46,7 @@ impl Manifest {
 
     /// Whether applying this would change nothing. Only `metadata`'s labels, annotations and owners, and
     /// the manifest's other top-level fields, are read from `live`.
-    pub fn is_carried_by(&self, live: &Value) -> bool {
+    pub(crate) fn is_carried_by(&self, live: &Value) -> bool {
         let metadata = ["labels", "annotations", "ownerReferences"];
         let mut rest = self.0.as_object().into_iter().flatten();
         metadata.iter().all(|name| carries(name, &live["metadata"][name], &self.0["metadata"][name]))
@@ -58,7 +58,7 @@ impl Manifest {
 }
 
 /// The same for equal values, whatever the order of their keys.
-pub fn digest_of(value: &Value) -> u64 {
+pub(super) fn digest_of(value: &Value) -> u64 {
     let mut sorted = value.clone();
     sorted.sort_all_objects();
     digest([sorted.to_string()])

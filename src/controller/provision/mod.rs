@@ -3,5 +3,5 @@
 pub mod addresses;
 pub mod fleets;
 pub mod manifest;
-pub mod quota;
+pub(crate) mod quota;
 pub mod service;

@@ -75,7 +75,7 @@ impl Limit {
 
 /// The limits that a change of one Service comes under, and what the namespace's other Services take.
 #[derive(Debug, Clone)]
-pub struct Allowance {
+pub(crate) struct Allowance {
     limits: Vec<Limit>,
     /// By the Service as it is.
     held: ServiceUsage,
@@ -97,7 +97,7 @@ impl Allowance {
 
 /// A write that takes more of something that is limited.
 #[derive(Debug, Clone)]
-pub struct Growth {
+pub(crate) struct Growth {
     pub account: Account,
     allowance: Allowance,
     wanted: ServiceUsage,
@@ -105,21 +105,21 @@ pub struct Growth {
 
 impl Growth {
     /// Whether it still fits, if this is what the namespace's other Gateways take.
-    pub fn fits_beside(self, gateways: ServiceUsage) -> bool {
+    pub(crate) fn fits_beside(self, gateways: ServiceUsage) -> bool {
         Allowance { gateways, ..self.allowance }.objection(self.wanted).is_none()
     }
 }
 
 /// What a Gateway asks for and does not get, and why.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Shortage {
+pub(crate) struct Shortage {
     /// Why its Service cannot be created, or cannot change as its parameters say.
     pub service: Option<String>,
     pub ports: BTreeMap<ListenerPort, String>,
 }
 
 /// The namespace in which more may fit after this change of an object, if there is one.
-pub fn makes_room(before: Option<&Object>, after: Option<&Object>) -> Option<Arc<str>> {
+pub(crate) fn makes_room(before: Option<&Object>, after: Option<&Object>) -> Option<Arc<str>> {
     let before = before?;
     let usage = |object: &Object| match &object.body {
         Body::Service(service) => Some((object.meta.key.namespace.clone(), service.usage)),
@@ -134,7 +134,7 @@ pub fn makes_room(before: Option<&Object>, after: Option<&Object>) -> Option<Arc
 
 /// One Gateway's Service, among those of its namespace.
 #[derive(Debug, Clone)]
-pub struct Account {
+pub(crate) struct Account {
     pub gateway: ObjectKey,
     pub service: ObjectKey,
     pub settings: Settings,
@@ -146,7 +146,7 @@ impl Account {
     }
 
     /// What the namespace's other Gateways take, of these Services.
-    pub fn other_gateways<'a>(
+    pub(crate) fn other_gateways<'a>(
         &self,
         services: impl Iterator<Item = View<'a, GatewayService>>,
     ) -> ServiceUsage {
@@ -183,7 +183,7 @@ impl Account {
     }
 
     /// Takes out of `exposure` and `template` what does not fit. New ports are admitted in the order of `declared`.
-    pub fn fit(
+    pub(crate) fn fit(
         self,
         index: &Index,
         node_ports: u32,

@@ -134,7 +134,7 @@ fn port(listener: ListenerPort, target: Option<u16>) -> Value {
 
 /// The ports of a live Service with the unlisted ones removed, and any other target closed. An apply cannot
 /// do this: it removes only what Berth owns, and of a restored Service it owns nothing.
-pub fn confined_ports(live: &Value, targets: &Targets) -> Value {
+pub(crate) fn confined_ports(live: &Value, targets: &Targets) -> Value {
     let confine = |held: &Value| {
         let target = targets.get(&listener_port(held)?)?;
         let mut held = held.clone();
@@ -155,20 +155,20 @@ pub fn confined_ports(live: &Value, targets: &Targets) -> Value {
 }
 
 /// A live Service, confined, and sure to differ from what is stored so that its resource version moves.
-pub fn fenced(mut live: Value, targets: &Targets) -> Value {
+pub(crate) fn fenced(mut live: Value, targets: &Targets) -> Value {
     live["spec"]["ports"] = confined_ports(&live, targets);
     live["metadata"]["annotations"][FENCE_ANNOTATION] = live["metadata"]["resourceVersion"].clone();
     live
 }
 
 /// Whether a live Service needs no write.
-pub fn is_current(live: &Value, manifest: &Manifest, targets: &Targets) -> bool {
+pub(crate) fn is_current(live: &Value, manifest: &Manifest, targets: &Targets) -> bool {
     manifest.is_carried_by(live) && confined_ports(live, targets) == live["spec"]["ports"]
 }
 
 /// A live Service as a `ClusterIP`, the only state from which its balancer class can change. The API server
 /// clears the other fields that the type forbids.
-pub fn without_balancer(mut live: Value) -> Value {
+pub(crate) fn without_balancer(mut live: Value) -> Value {
     live["spec"]["type"] = "ClusterIP".into();
     for field in ["loadBalancerSourceRanges", "loadBalancerIP"] {
         live["spec"][field] = Value::Null;

@@ -27,7 +27,7 @@ const REASONS: [&str; 8] = [
     "Other",
 ];
 
-pub struct StateMetrics {
+pub(super) struct StateMetrics {
     events: Counter<u64>,
     panics: Counter<u64>,
     undecodable: Counter<u64>,
@@ -46,7 +46,7 @@ pub struct StateMetrics {
     changed: HashSet<ObjectKey>,
 }
 
-pub struct Facts<'a> {
+pub(super) struct Facts<'a> {
     pub synced: bool,
     pub behind: &'a BTreeMap<Kind, String>,
     pub queued: usize,
@@ -56,7 +56,7 @@ pub struct Facts<'a> {
 }
 
 impl StateMetrics {
-    pub fn new() -> Self {
+    pub(super) fn new() -> Self {
         let panics = catalog::TRANSLATION_PANICS.counter();
         ["resolve", "build"].into_iter().for_each(|stage| panics.add(0, &[KeyValue::new("stage", stage)]));
         Self {
@@ -77,7 +77,7 @@ impl StateMetrics {
         }
     }
 
-    pub fn add(&self, Counts { panics, undecodable }: Counts) {
+    pub(super) fn add(&self, Counts { panics, undecodable }: Counts) {
         panics
             .into_iter()
             .for_each(|(stage, count)| self.panics.add(count, &[KeyValue::new("stage", stage)]));
@@ -86,16 +86,16 @@ impl StateMetrics {
         }
     }
 
-    pub fn saw(&mut self, kind: Kind) {
+    pub(super) fn saw(&mut self, kind: Kind) {
         self.events.add(1, &[KeyValue::new("kind", kind.name())]);
     }
 
     /// Its status may have changed, or whether it is this controller's.
-    pub fn review(&mut self, gateway: &ObjectKey) {
+    pub(super) fn review(&mut self, gateway: &ObjectKey) {
         self.changed.insert(gateway.clone());
     }
 
-    pub fn take(&mut self, facts: Facts) {
+    pub(super) fn take(&mut self, facts: Facts) {
         self.synced.record(facts.synced.into(), &[]);
         // Two rows of the table may watch one kind of object.
         let is_behind = |name| facts.behind.keys().any(|kind| kind.name() == name);

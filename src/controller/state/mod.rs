@@ -34,7 +34,7 @@ use crate::{
 
 /// What `serving` has yet to act on.
 #[derive(Default)]
-pub struct Unpublished {
+pub(super) struct Unpublished {
     pub resolved: BTreeSet<ObjectKey>,
     /// Their placement may differ.
     pub moved: BTreeSet<ObjectKey>,
@@ -43,7 +43,7 @@ pub struct Unpublished {
 
 /// What the leader has yet to act on.
 #[derive(Default)]
-pub struct Changes {
+pub(super) struct Changes {
     /// Objects that may need a write.
     pub objects: BTreeSet<ObjectRef>,
     pub fleets: BTreeSet<FleetId>,
@@ -53,7 +53,7 @@ pub struct Changes {
     pub room: BTreeSet<Arc<str>>,
 }
 
-pub struct State {
+pub(super) struct State {
     pub settings: translate::Settings,
     pub translator: Translator,
     pub ledger: Ledger,
@@ -78,7 +78,7 @@ pub struct State {
 }
 
 impl State {
-    pub fn new(settings: translate::Settings, (cache, cached): (Cache, Vec<Memo>)) -> Self {
+    pub(super) fn new(settings: translate::Settings, (cache, cached): (Cache, Vec<Memo>)) -> Self {
         Self {
             translator: Translator::new(settings.clone()),
             ledger: Ledger::new(settings.controller_name.clone(), cached, unix_time()),
@@ -99,7 +99,7 @@ impl State {
         }
     }
 
-    pub fn apply(&mut self, event: Event) {
+    pub(super) fn apply(&mut self, event: Event) {
         match event {
             Event::Changed(change) => self.change(change),
             Event::Listed(kind, objects) => {
@@ -197,7 +197,7 @@ impl State {
         self.absorb(effects);
     }
 
-    pub fn absorb(&mut self, effects: Effects) {
+    pub(crate) fn absorb(&mut self, effects: Effects) {
         self.metrics.add(self.translator.take_counts());
         effects.gateways.into_iter().for_each(|key| self.unresolved.push(key.namespace.clone(), key));
         self.unpublished.endpoints.extend(effects.endpoints);
@@ -228,7 +228,7 @@ impl State {
     }
 
     /// Resolves the Gateway whose turn it is. Returns whether there was one.
-    pub fn resolve_next(&mut self) -> bool {
+    pub(super) fn resolve_next(&mut self) -> bool {
         self.absorb_ledger();
         while let Some(key) = self.throttle.release(tokio::time::Instant::now()) {
             self.unresolved.push(key.namespace.clone(), key);
@@ -242,7 +242,7 @@ impl State {
     }
 
     /// Resolves a Gateway now, if it was due, so that what is done with it rests on all that has been seen.
-    pub fn settle(&mut self, key: &ObjectKey) {
+    pub(super) fn settle(&mut self, key: &ObjectKey) {
         if self.unresolved.take(key) {
             self.resolve(key);
         }
@@ -268,44 +268,44 @@ impl State {
     }
 
     /// Whether the Gateway's translation reflects all that has been seen, and lacks nothing.
-    pub fn is_settled(&self, key: &ObjectKey) -> bool {
+    pub(crate) fn is_settled(&self, key: &ObjectKey) -> bool {
         !self.unresolved.contains(key) && !self.waiting.contains(key)
     }
 
     /// Whether its translation lacks an object that its Envoys may have from another replica, and must keep.
-    pub fn is_incomplete(&self, key: &ObjectKey) -> bool {
+    pub(super) fn is_incomplete(&self, key: &ObjectKey) -> bool {
         self.never_read.iter().any(|object| self.translator.depends_on(key, object))
     }
 
     /// What led to a Gateway's present translation, unless more is to come of it.
-    pub fn take_change_trace(&mut self, key: &ObjectKey) -> Option<ChangeTrace> {
+    pub(super) fn take_change_trace(&mut self, key: &ObjectKey) -> Option<ChangeTrace> {
         (self.is_settled(key) && !self.throttle.holds(key)).then(|| self.change_traces.take(key)).flatten()
     }
 
     /// When there will be work even without an event.
-    pub fn next_release(&self) -> Option<tokio::time::Instant> {
+    pub(super) fn next_release(&self) -> Option<tokio::time::Instant> {
         self.throttle.next_release()
     }
 
-    pub fn has_work(&self) -> bool {
+    pub(super) fn has_work(&self) -> bool {
         let published = self.unpublished.resolved.is_empty() && self.unpublished.moved.is_empty();
         self.listed && !(self.unresolved.is_empty() && published && self.changes.objects.is_empty())
     }
 
-    pub fn take_changes(&mut self) -> Changes {
+    pub(super) fn take_changes(&mut self) -> Changes {
         mem::take(&mut self.changes)
     }
 
-    pub fn take_interests(&mut self) -> Vec<(ObjectRef, bool)> {
+    pub(super) fn take_interests(&mut self) -> Vec<(ObjectRef, bool)> {
         mem::take(&mut self.interests)
     }
 
-    pub fn expire(&mut self, quarantine: Duration) {
+    pub(crate) fn expire(&mut self, quarantine: Duration) {
         self.throttle.sweep(tokio::time::Instant::now());
         self.ledger.expire(unix_time().saturating_sub(quarantine.as_secs() + 1));
     }
 
-    pub fn record_metrics(&mut self) {
+    pub(super) fn record_metrics(&mut self) {
         // Building has no effects that would carry its counts.
         self.metrics.add(self.translator.take_counts());
         self.metrics.take(Facts {
@@ -317,18 +317,18 @@ impl State {
         });
     }
 
-    pub fn forget_term(&mut self) {
+    pub(super) fn forget_term(&mut self) {
         self.translator.forget_deliveries();
         for key in self.ledger.gateways().cloned().collect::<Vec<_>>() {
             self.ledger.intend(&key, None);
         }
     }
 
-    pub fn is_synced(&self) -> bool {
+    pub(super) fn is_synced(&self) -> bool {
         self.synced
     }
 
-    pub fn freshness(&self) -> Freshness {
+    pub(crate) fn freshness(&self) -> Freshness {
         match (self.synced, self.behind.is_empty()) {
             (false, _) => Freshness::Unsynced,
             (true, true) => Freshness::Fresh,
@@ -337,7 +337,7 @@ impl State {
     }
 
     /// What the first sync still waits for.
-    pub fn unsynced(&self) -> Option<String> {
+    pub(crate) fn unsynced(&self) -> Option<String> {
         let mut causes: Vec<String> =
             self.behind.iter().map(|(kind, why)| format!("{}: {why}", kind.plural())).collect();
         if causes.is_empty() {

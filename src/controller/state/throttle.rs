@@ -20,14 +20,14 @@ struct Account {
 }
 
 #[derive(Default)]
-pub struct Throttle {
+pub(super) struct Throttle {
     accounts: HashMap<ObjectKey, Account>,
     releases: BTreeSet<(Instant, ObjectKey)>,
 }
 
 impl Throttle {
     /// Whether the Gateway may be translated now. If not, [`Self::release`] gives it within an interval.
-    pub fn admit(&mut self, gateway: &ObjectKey, now: Instant) -> bool {
+    pub(crate) fn admit(&mut self, gateway: &ObjectKey, now: Instant) -> bool {
         let account = self.accounts.entry(gateway.clone()).or_insert(Account { paid_at: now, held: false });
         if !account.held {
             account.paid_at = account.paid_at.max(now) + INTERVAL;
@@ -38,22 +38,22 @@ impl Throttle {
         !account.held
     }
 
-    pub fn holds(&self, gateway: &ObjectKey) -> bool {
+    pub(super) fn holds(&self, gateway: &ObjectKey) -> bool {
         self.accounts.get(gateway).is_some_and(|account| account.held)
     }
 
-    pub fn next_release(&self) -> Option<Instant> {
+    pub(crate) fn next_release(&self) -> Option<Instant> {
         self.releases.first().map(|(at, _)| *at)
     }
 
-    pub fn release(&mut self, now: Instant) -> Option<ObjectKey> {
+    pub(super) fn release(&mut self, now: Instant) -> Option<ObjectKey> {
         self.next_release().filter(|at| *at <= now)?;
         let (_, gateway) = self.releases.pop_first()?;
         self.accounts.get_mut(&gateway)?.held = false;
         Some(gateway)
     }
 
-    pub fn sweep(&mut self, now: Instant) {
+    pub(crate) fn sweep(&mut self, now: Instant) {
         self.accounts.retain(|_, account| account.held || account.paid_at > now);
     }
 }

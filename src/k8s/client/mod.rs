@@ -12,7 +12,7 @@ use std::{sync::Arc, time::Duration};
 pub(crate) use discovery::is_installed;
 pub(crate) use follow::{Objects, follow};
 pub(crate) use updates::{RawObject, Relist, Update, log_errors, updates};
-pub use write_fault::WriteFault;
+pub(crate) use write_fault::WriteFault;
 
 use crate::base::retry_log::UNREACHABLE;
 
@@ -43,7 +43,7 @@ pub(crate) fn with_deadline(
 }
 
 /// An error with its causes on one line, since kube's own text often stops short of the useful one.
-pub fn describe(error: &(dyn std::error::Error + 'static)) -> String {
+pub(crate) fn describe(error: &(dyn std::error::Error + 'static)) -> String {
     let chain = || std::iter::successors(Some(error), |cause| cause.source());
     match chain().find_map(|cause| cause.downcast_ref()) {
         Some(kube::Error::Api(status)) => format!("{} ({})", status.message, status.code),
@@ -59,7 +59,7 @@ pub fn describe(error: &(dyn std::error::Error + 'static)) -> String {
 }
 
 /// Whether the API server answered with this HTTP status.
-pub fn has_code(error: &kube::Error, code: u16) -> bool {
+pub(crate) fn has_code(error: &kube::Error, code: u16) -> bool {
     matches!(error, kube::Error::Api(status) if status.code == code)
 }
 

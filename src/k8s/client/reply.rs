@@ -49,11 +49,11 @@ pub(super) struct Replies {
 }
 
 impl Replies {
-    pub fn new(inner: kube::Client, deadline: Duration) -> Self {
+    pub(super) fn new(inner: kube::Client, deadline: Duration) -> Self {
         Self { inner, deadline, page_sizes: Mutex::default() }
     }
 
-    pub async fn to(&self, request: Request<Body>) -> Result<Reply, BoxError> {
+    pub(super) async fn to(&self, request: Request<Body>) -> Result<Reply, BoxError> {
         let limit = parameters(request.uri()).find_map(|pair| pair.strip_prefix("limit=")?.parse().ok());
         match limit.filter(|limit| *limit > 1 && request.method() == Method::GET) {
             Some(limit) => self.page(request, limit).await,

@@ -31,7 +31,7 @@ pub(crate) struct Relist {
 
 impl Relist {
     /// For objects that may rightly stay unchanged for ever.
-    pub const fn after_error(after_error: Duration) -> Self {
+    pub(crate) const fn after_error(after_error: Duration) -> Self {
         Self { after_error, after_silence: Duration::MAX }
     }
 }
@@ -104,7 +104,7 @@ pub(crate) struct RawObject {
 }
 
 impl RawObject {
-    pub fn json(&self) -> Value {
+    pub(crate) fn json(&self) -> Value {
         serde_json::from_str(&self.text).expect("it was written from a value that had been parsed")
     }
 }

@@ -5,7 +5,7 @@
 const VERDICTS: [&str; 2] = ["typed patch object", "failed to allocate"];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum WriteFault {
+pub(crate) enum WriteFault {
     /// The object changed or went away after it was last seen, so the watch has more to tell.
     Outdated,
     /// Trying again will not help by itself.
@@ -15,7 +15,7 @@ pub enum WriteFault {
 }
 
 impl WriteFault {
-    pub fn of(error: &kube::Error) -> Self {
+    pub(crate) fn of(error: &kube::Error) -> Self {
         let kube::Error::Api(status) = error else { return Self::Unavailable };
         match status.code {
             404 if status.details.as_ref().is_some_and(|it| it.kind == "namespaces") => Self::Refused,

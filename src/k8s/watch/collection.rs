@@ -133,7 +133,11 @@ impl Collections {
     }
 
     /// The same in one namespace or, if that is empty, in all.
-    pub async fn list_in(&self, kind: Kind, namespace: &str) -> Result<(Vec<Object>, String), WatchError> {
+    pub(crate) async fn list_in(
+        &self,
+        kind: Kind,
+        namespace: &str,
+    ) -> Result<(Vec<Object>, String), WatchError> {
         for version in kind.versions() {
             match self.list_at(kind, version, namespace).await {
                 Err(WatchError::Call(error)) if has_code(&error, 404) => {}
@@ -236,7 +240,7 @@ pub(super) struct Watch {
 }
 
 impl Watch {
-    pub fn new(
+    pub(super) fn new(
         collections: Collections,
         kind: Kind,
         settings: Settings,
@@ -245,13 +249,13 @@ impl Watch {
         Self { collections, kind, settings, events }
     }
 
-    pub async fn send(&self, event: Event) {
+    pub(super) async fn send(&self, event: Event) {
         // The receiver goes only together with this task.
         let _ = self.events.send(event).await;
     }
 
     /// Sends every object of the kind, and returns the list's resource version.
-    pub async fn list(&self) -> Result<String, WatchError> {
+    pub(super) async fn list(&self) -> Result<String, WatchError> {
         if self.kind != Kind::Pod {
             let (objects, version) = self.collections.list(self.kind).await?;
             self.send(Event::Listed(self.kind, objects)).await;
@@ -275,7 +279,7 @@ impl Watch {
 
     /// Passes on every change after `version`, until the watch cannot go on without a new list. One broken
     /// connection is resumed at once; the second in a row is a failure.
-    pub async fn follow<F: Future<Output = ()>>(
+    pub(super) async fn follow<F: Future<Output = ()>>(
         &self,
         mut version: String,
         seen: impl Fn(WatchedObject) -> F,
@@ -339,7 +343,7 @@ pub(super) struct Retry {
 }
 
 impl Retry {
-    pub fn new(kind: Kind) -> Self {
+    pub(super) fn new(kind: Kind) -> Self {
         Self {
             trouble: RetryLog::new(format!("watch {}", kind.plural())),
             failures: 0,
@@ -347,13 +351,13 @@ impl Retry {
         }
     }
 
-    pub fn listed(&mut self) {
+    pub(super) fn listed(&mut self) {
         self.trouble.succeeded();
         self.listed = Instant::now();
     }
 
     /// An expired version is routine, and the new list that it calls for leaves the replica current.
-    pub async fn after(&mut self, watch: &Watch, error: WatchError) {
+    pub(super) async fn after(&mut self, watch: &Watch, error: WatchError) {
         if !matches!(error, WatchError::Expired) {
             self.trouble.failed(&error);
             watch.send(Event::Behind(watch.kind, error.to_string())).await;

@@ -20,7 +20,7 @@ pub(super) struct FetchQueue {
 }
 
 impl FetchQueue {
-    pub fn push(&mut self, key: ObjectKey) {
+    pub(super) fn push(&mut self, key: ObjectKey) {
         if self.queued.insert(key.clone()) {
             let waiting = self.waiting.entry(key.namespace.clone()).or_default();
             self.turns.extend(waiting.is_empty().then(|| key.namespace.clone()));
@@ -31,7 +31,7 @@ impl FetchQueue {
     /// The next to fetch, which counts as under way until [`FetchQueue::finish`].
     ///
     /// An object has one fetch at a time, or an older answer could overtake a newer one.
-    pub fn start(&mut self) -> Option<ObjectKey> {
+    pub(super) fn start(&mut self) -> Option<ObjectKey> {
         if self.fetching.len() >= AT_ONCE {
             return None;
         }
@@ -53,7 +53,7 @@ impl FetchQueue {
         Some(key)
     }
 
-    pub fn finish(&mut self, key: &ObjectKey) {
+    pub(super) fn finish(&mut self, key: &ObjectKey) {
         self.fetching.retain(|fetching| fetching != key);
     }
 }

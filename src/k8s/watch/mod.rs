@@ -12,7 +12,7 @@ mod quota;
 
 use std::{collections::BTreeMap, time::Duration};
 
-pub use collection::{Collections, WatchError};
+pub(crate) use collection::{Collections, WatchError};
 use tokio::{sync::mpsc, task::JoinSet};
 
 use crate::{

@@ -47,7 +47,7 @@ pub(super) fn size(object: &Value) -> usize {
 
 impl Quota {
     /// Notes an object's present size. What is held is never refused in favour of another.
-    pub fn set(&mut self, key: &ObjectKey, size: usize) -> Result<(), Exceeded> {
+    pub(super) fn set(&mut self, key: &ObjectKey, size: usize) -> Result<(), Exceeded> {
         self.release(key);
         if size <= LARGE {
             return Ok(());
@@ -61,7 +61,7 @@ impl Quota {
         Ok(())
     }
 
-    pub fn release(&mut self, key: &ObjectKey) {
+    pub(super) fn release(&mut self, key: &ObjectKey) {
         let Some(usage) = self.0.get_mut(&key.namespace) else { return };
         usage.held.remove(key);
         usage.refused.remove(key);
@@ -71,7 +71,7 @@ impl Quota {
     }
 
     /// An object that was refused, and for which there is room now.
-    pub fn fitting(&self, namespace: &str) -> Option<ObjectKey> {
+    pub(crate) fn fitting(&self, namespace: &str) -> Option<ObjectKey> {
         let usage = self.0.get(namespace)?;
         let room = usage.room();
         usage.refused.iter().find(|(_, size)| **size <= room).map(|(key, _)| key.clone())

@@ -12,7 +12,7 @@ use crate::{
 };
 
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct Gateway {
+pub(super) struct Gateway {
     pub version: u64,
     pub uid: u64,
     pub class: String,
@@ -24,7 +24,7 @@ pub struct Gateway {
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub struct Service {
+pub(super) struct Service {
     pub version: u64,
     pub uid: u64,
     pub gateway: ObjectKey,
@@ -34,21 +34,21 @@ pub struct Service {
 }
 
 impl Service {
-    pub fn targets(&self) -> PortMap {
+    pub(super) fn targets(&self) -> PortMap {
         self.ports.iter().filter_map(|(listener, target)| Some((*listener, (*target)?))).collect()
     }
 }
 
 /// A safeguard left out, to show that the test would notice.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Flaw {
+pub(super) enum Flaw {
     NoFence,
     CreatesPointed,
     NoLiveRead,
 }
 
 #[derive(Default)]
-pub struct Api {
+pub(super) struct Api {
     revision: u64,
     pub gateways: BTreeMap<ObjectKey, Gateway>,
     pub services: BTreeMap<ObjectKey, Service>,
@@ -59,7 +59,7 @@ pub struct Api {
 
 impl Api {
     /// Creates or edits. A Gateway that is being deleted goes once it has no finalizer.
-    pub fn edit(&mut self, key: &ObjectKey, edit: impl FnOnce(&mut Gateway)) {
+    pub(super) fn edit(&mut self, key: &ObjectKey, edit: impl FnOnce(&mut Gateway)) {
         self.revision += 1;
         let new = Gateway { uid: self.revision, class: "shared".into(), ..Gateway::default() };
         let mut gateway = self.gateways.remove(key).unwrap_or(new);
@@ -71,7 +71,7 @@ impl Api {
     }
 
     /// Like the API server, it keeps the version of a Service that did not change.
-    pub fn put_service(&mut self, key: &ObjectKey, mut service: Service, touch: bool) {
+    pub(super) fn put_service(&mut self, key: &ObjectKey, mut service: Service, touch: bool) {
         if touch || self.services.get(key) != Some(&service) {
             self.revision += 1;
             service.version = self.revision;
@@ -81,17 +81,17 @@ impl Api {
         }
     }
 
-    pub fn delete_service(&mut self, key: &ObjectKey) {
+    pub(crate) fn delete_service(&mut self, key: &ObjectKey) {
         let service = self.services.remove(key).unwrap();
         self.service_log.push((service.gateway, key.clone(), None));
     }
 }
 
 #[derive(Debug)]
-pub struct Conflict;
+pub(super) struct Conflict;
 
 /// One step's view of the API.
-pub struct Calls {
+pub(super) struct Calls {
     pub api: Rc<RefCell<Api>>,
     pub key: ObjectKey,
     pub planned: Option<Gateway>,

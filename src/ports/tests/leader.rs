@@ -18,10 +18,10 @@ use crate::{
     translate::parameters::Parameters,
 };
 
-pub const CONTROLLER: &str = "ours";
-pub const NAMESPACE: &str = "berth-system";
+pub(super) const CONTROLLER: &str = "ours";
+pub(super) const NAMESPACE: &str = "berth-system";
 
-pub fn policy() -> Policy {
+pub(super) fn policy() -> Policy {
     Policy {
         dedicated: false,
         max_gateways: 250,
@@ -33,16 +33,16 @@ pub fn policy() -> Policy {
     }
 }
 
-pub struct Running(Pin<Box<dyn Future<Output = ()>>>);
+pub(super) struct Running(Pin<Box<dyn Future<Output = ()>>>);
 
 impl Running {
     /// Lets one call take effect. Returns whether the step has ended.
-    pub fn advance(&mut self) -> bool {
+    pub(crate) fn advance(&mut self) -> bool {
         self.0.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_ready()
     }
 }
 
-pub struct Leader {
+pub(super) struct Leader {
     pub api: Rc<RefCell<Api>>,
     pub ledger: Ledger,
     /// That of class `shared`. Class `dedicated` differs in its mode, and any other is another controller's.
@@ -57,7 +57,7 @@ pub struct Leader {
 
 impl Leader {
     /// Starts from full lists, with no cache.
-    pub fn new(api: &Rc<RefCell<Api>>, policy: Policy) -> Self {
+    pub(super) fn new(api: &Rc<RefCell<Api>>, policy: Policy) -> Self {
         let (gateways, services) = (api.borrow().gateways.clone(), api.borrow().services.clone());
         let mut leader = Self {
             api: api.clone(),
@@ -99,21 +99,21 @@ impl Leader {
         self.services.extend(service.map(|service| (key.clone(), service)));
     }
 
-    pub fn watch_gateways(&mut self, events: usize) {
+    pub(super) fn watch_gateways(&mut self, events: usize) {
         let next: Vec<_> =
             self.api.borrow().gateway_log[self.cursors.0..].iter().take(events).cloned().collect();
         self.cursors.0 += next.len();
         next.into_iter().for_each(|(key, gateway)| self.see_gateway(&key, gateway));
     }
 
-    pub fn watch_services(&mut self, events: usize) {
+    pub(super) fn watch_services(&mut self, events: usize) {
         let next: Vec<_> =
             self.api.borrow().service_log[self.cursors.1..].iter().take(events).cloned().collect();
         self.cursors.1 += next.len();
         next.into_iter().for_each(|(gateway, key, service)| self.see_service(&gateway, &key, service));
     }
 
-    pub fn plan(&self, key: &ObjectKey) -> Plan {
+    pub(super) fn plan(&self, key: &ObjectKey) -> Plan {
         let gateway = self.gateways.get(key);
         let policy =
             Policy { dedicated: gateway.is_some_and(|it| it.class == "dedicated"), ..self.policy.clone() };
@@ -144,7 +144,7 @@ impl Leader {
         plan(&self.ledger, &request)
     }
 
-    pub fn begin(&self, key: &ObjectKey) -> Option<Running> {
+    pub(crate) fn begin(&self, key: &ObjectKey) -> Option<Running> {
         let step = self.plan(key).step?;
         if let Step::Expose(exposure) = &step
             && let Some(service) = self.services.get(&exposure.service)
@@ -159,13 +159,13 @@ impl Leader {
         Some(Running(Box::pin(async move { drop(perform(&step, &calls).await) })))
     }
 
-    pub fn catch_up(&mut self) {
+    pub(super) fn catch_up(&mut self) {
         self.watch_gateways(usize::MAX);
         self.watch_services(usize::MAX);
     }
 
     /// Works alone until nothing is left to do.
-    pub fn settle(&mut self) {
+    pub(super) fn settle(&mut self) {
         for _ in 0..100 {
             self.catch_up();
             let keys: Vec<ObjectKey> = self.ledger.gateways().cloned().collect();

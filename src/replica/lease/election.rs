@@ -48,7 +48,7 @@ impl Observed {
 }
 
 impl Election {
-    pub async fn run(mut self) {
+    pub(super) async fn run(mut self) {
         let leadership = self.tenure.subscribe();
         catalog::LEADER.observe(move || leadership.borrow().as_ref().is_some_and(Term::holds).into());
         // What the watch last showed. It may lag behind `observed`, which calls feed too.

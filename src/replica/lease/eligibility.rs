@@ -28,7 +28,7 @@ pub(super) struct Eligibility {
 }
 
 impl Eligibility {
-    pub async fn run(mut self) {
+    pub(super) async fn run(mut self) {
         let mut isolation = Isolation::new(Instant::now());
         loop {
             let leads = self.leadership.borrow_and_update().is_some();

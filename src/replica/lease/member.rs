@@ -11,7 +11,7 @@ use kube::{ResourceExt, api::ObjectMeta};
 use crate::base::names::object_name;
 
 /// Its value is the version of the format.
-pub const MEMBER_LABEL: &str = "berth.dev/member";
+pub(crate) const MEMBER_LABEL: &str = "berth.dev/member";
 const FORMAT: &str = "v1";
 const POD: &str = "berth.dev/pod";
 const ADDRESS: &str = "berth.dev/address";
@@ -88,7 +88,7 @@ impl Member {
     }
 
     /// Where a replica of release 0.1 is inspected, without TLS.
-    pub fn plain_inspection_port(lease: &Lease) -> Option<u16> {
+    pub(crate) fn plain_inspection_port(lease: &Lease) -> Option<u16> {
         lease.annotations().get(PLAIN_INSPECTION_PORT)?.parse().ok()
     }
 

@@ -38,7 +38,7 @@ pub(super) struct Membership {
 type Sent = RefCell<VecDeque<(i64, Instant)>>;
 
 impl Membership {
-    pub async fn run(self, namespace: &str) {
+    pub(super) async fn run(self, namespace: &str) {
         let (sent, liveness) =
             (Sent::default(), RefCell::new(Liveness::new(self.settings.lease_term, Instant::now())));
         let lapses = async {

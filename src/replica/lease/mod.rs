@@ -16,9 +16,9 @@ use std::{sync::Arc, time::Duration};
 
 use kube::Api;
 pub use lock::{Claim, LEADER_LEASE, LeaseVersion, Lock};
-pub use member::{MEMBER_LABEL, Member, Standing};
-pub use roster::Roster;
-pub use term::Term;
+pub(crate) use member::{MEMBER_LABEL, Member, Standing};
+pub(crate) use roster::Roster;
+pub(crate) use term::Term;
 use tokio::sync::{oneshot, watch};
 use tokio_util::sync::CancellationToken;
 

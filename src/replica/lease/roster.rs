@@ -39,7 +39,7 @@ impl Roster {
     }
 
     /// The members whose reports the leader waits for.
-    pub fn reporting(&self) -> BTreeSet<Arc<str>> {
+    pub(crate) fn reporting(&self) -> BTreeSet<Arc<str>> {
         let reports = |member: &Member| !matches!(member.standing, Standing::Starting | Standing::CutOff);
         self.members
             .iter()
@@ -65,11 +65,11 @@ pub(super) struct Liveness {
 }
 
 impl Liveness {
-    pub fn new(default_term: Duration, now: Instant) -> Self {
+    pub(super) fn new(default_term: Duration, now: Instant) -> Self {
         Self { default_term, entries: BTreeMap::new(), current_to: now }
     }
 
-    pub fn observe(&mut self, leases: &BTreeMap<String, Arc<Lease>>, now: Instant) {
+    pub(crate) fn observe(&mut self, leases: &BTreeMap<String, Arc<Lease>>, now: Instant) {
         let mut before = std::mem::take(&mut self.entries);
         for (name, lease) in leases {
             let (lease_version, member) = (LeaseVersion::of(lease), Member::of(lease));
@@ -85,12 +85,12 @@ impl Liveness {
     }
 
     /// The watch has shown the observer's own renewal that was sent at `sent`.
-    pub fn echoed(&mut self, sent: Instant) {
+    pub(super) fn echoed(&mut self, sent: Instant) {
         self.current_to = self.current_to.max(sent);
     }
 
     /// The observer could not renew for a while, so perhaps nobody could: the living get a whole term anew.
-    pub fn excuse(&mut self, now: Instant) {
+    pub(super) fn excuse(&mut self, now: Instant) {
         let (current_to, default_term) = (self.current_to, self.default_term);
         for entry in self.entries.values_mut().filter(|entry| !entry.silent_for(1, default_term, current_to))
         {
@@ -98,7 +98,7 @@ impl Liveness {
         }
     }
 
-    pub fn roster(&self) -> Roster {
+    pub(super) fn roster(&self) -> Roster {
         let mut roster = Roster::default();
         for entry in self.entries.values() {
             if entry.silent_for(1, self.default_term, self.current_to) || self.has_successor(entry) {
@@ -124,7 +124,7 @@ impl Liveness {
     }
 
     /// The names and versions of the members' Leases to delete.
-    pub fn abandoned(&self) -> Vec<(String, Option<String>)> {
+    pub(crate) fn abandoned(&self) -> Vec<(String, Option<String>)> {
         let dead = |entry: &Entry| {
             entry.member.is_some() && entry.silent_for(TERMS_KEPT, self.default_term, self.current_to)
         };

@@ -49,21 +49,21 @@ impl Eq for Term {}
 pub(super) struct Tenure(watch::Sender<Option<Term>>);
 
 impl Tenure {
-    pub fn new() -> (Self, watch::Receiver<Option<Term>>) {
+    pub(super) fn new() -> (Self, watch::Receiver<Option<Term>>) {
         let (sender, receiver) = watch::channel(None);
         (Self(sender), receiver)
     }
 
-    pub fn subscribe(&self) -> watch::Receiver<Option<Term>> {
+    pub(super) fn subscribe(&self) -> watch::Receiver<Option<Term>> {
         self.0.subscribe()
     }
 
-    pub fn holds(&self) -> bool {
+    pub(super) fn holds(&self) -> bool {
         self.0.borrow().as_ref().is_some_and(Term::holds)
     }
 
     /// `deadline` is counted from before the request that renewed. Returns whether a new term began.
-    pub fn renewed(&self, deadline: Instant) -> bool {
+    pub(super) fn renewed(&self, deadline: Instant) -> bool {
         self.0.send_if_modified(|term| {
             let begins =
                 !term.as_ref().is_some_and(|term| term.extend(deadline)) && Instant::now() < deadline;
@@ -75,7 +75,7 @@ impl Tenure {
     }
 
     /// Returns whether there was a term to end.
-    pub fn end(&self) -> bool {
+    pub(super) fn end(&self) -> bool {
         self.0.send_if_modified(|term| {
             term.take()
                 .inspect(|term| {
@@ -86,7 +86,7 @@ impl Tenure {
     }
 
     /// Waits until a term has run out, through any number of renewals.
-    pub async fn lapsed(&self) {
+    pub(super) async fn lapsed(&self) {
         let mut terms = self.subscribe();
         loop {
             let deadline = terms.borrow_and_update().as_ref().and_then(Term::deadline);

@@ -39,7 +39,7 @@ impl Authority {
 
     /// `None` while `held` is still right. Ask whenever the authority changes, and as time passes.
     /// `held` may be anything that a tenant wrote.
-    pub fn renew(
+    pub(crate) fn renew(
         &self,
         fleet: &FleetId,
         held: Option<&Credentials>,
@@ -49,7 +49,7 @@ impl Authority {
     }
 
     /// How often to ask [`Self::renew`], so that no certificate comes near its end.
-    pub fn renewal_interval(&self) -> Duration {
+    pub(crate) fn renewal_interval(&self) -> Duration {
         (self.lifetime / 10).min(Duration::from_mins(10))
     }
 

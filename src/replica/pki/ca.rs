@@ -28,7 +28,7 @@ pub(super) struct Ca {
 pub(super) type Fields = [&'static str; 2];
 
 impl Ca {
-    pub fn generate(now: SystemTime, lifetime: Duration) -> Result<Self, Error> {
+    pub(super) fn generate(now: SystemTime, lifetime: Duration) -> Result<Self, Error> {
         let key = new_key()?;
         let name = format!("Berth CA {:016x}", digest([key.public_key_raw()]));
         let mut params = template(&name, now, now + lifetime);
@@ -38,11 +38,11 @@ impl Ca {
         Self::parse(certificate.as_bytes(), key.serialize_pem().as_bytes(), ["certificate", "key"])
     }
 
-    pub fn read(data: &Data, fields: Fields) -> Result<Self, Error> {
+    pub(super) fn read(data: &Data, fields: Fields) -> Result<Self, Error> {
         Self::parse(required(data, fields[0])?, required(data, fields[1])?, fields)
     }
 
-    pub fn write(&self, data: &mut Data, [certificate, key]: Fields) {
+    pub(super) fn write(&self, data: &mut Data, [certificate, key]: Fields) {
         data.insert(certificate.into(), k8s_openapi::ByteString(self.certificate.pem().into()));
         data.insert(key.into(), k8s_openapi::ByteString(self.key_pem.clone()));
     }
@@ -75,7 +75,7 @@ impl Ca {
         Ok(Self { certificate, key_pem: key_pem.to_vec(), issuer: Arc::new(issuer) })
     }
 
-    pub fn sign(&self, params: &CertificateParams, key: &KeyPair) -> Result<String, Error> {
+    pub(super) fn sign(&self, params: &CertificateParams, key: &KeyPair) -> Result<String, Error> {
         Ok(params.signed_by(key, &self.issuer)?.pem())
     }
 }

@@ -20,41 +20,41 @@ pub(super) struct Certificate(CertificateDer<'static>);
 
 impl Certificate {
     /// The first certificate in `pem`.
-    pub fn parse(pem: &[u8]) -> Option<Self> {
+    pub(super) fn parse(pem: &[u8]) -> Option<Self> {
         let der = CertificateDer::from_pem_slice(pem).ok()?;
         X509Certificate::from_der(&der).is_ok().then_some(Self(der))
     }
 
-    pub fn der(&self) -> &CertificateDer<'static> {
+    pub(super) fn der(&self) -> &CertificateDer<'static> {
         &self.0
     }
 
-    pub fn pem(&self) -> String {
+    pub(super) fn pem(&self) -> String {
         let lines: String = self.0.chunks(48).map(|line| BASE64_STANDARD.encode(line) + "\n").collect();
         format!("-----BEGIN CERTIFICATE-----\n{lines}-----END CERTIFICATE-----\n")
     }
 
-    pub fn x509(&self) -> X509Certificate<'_> {
+    pub(crate) fn x509(&self) -> X509Certificate<'_> {
         X509Certificate::from_der(&self.0).expect("it was parsed when it was read").1
     }
 
-    pub fn expiry(&self) -> SystemTime {
+    pub(super) fn expiry(&self) -> SystemTime {
         self.x509().validity().not_after.to_datetime().into()
     }
 
-    pub fn left(&self, now: SystemTime) -> Duration {
+    pub(super) fn left(&self, now: SystemTime) -> Duration {
         self.expiry().duration_since(now).unwrap_or_default()
     }
 
     /// A renewed CA may keep its key and change its name, so both count.
-    pub fn is_signed_by(&self, ca: &Self) -> bool {
+    pub(super) fn is_signed_by(&self, ca: &Self) -> bool {
         let (leaf, ca) = (self.x509(), ca.x509());
         leaf.issuer().as_raw() == ca.subject().as_raw()
             && leaf.verify_signature(Some(ca.public_key())).is_ok()
     }
 
     /// The key in `pem` (PKCS #8, PKCS #1 or SEC 1), if it is this certificate's.
-    pub fn matching_key(&self, pem: &[u8]) -> Option<Arc<dyn SigningKey>> {
+    pub(super) fn matching_key(&self, pem: &[u8]) -> Option<Arc<dyn SigningKey>> {
         let der = PrivateKeyDer::from_pem_slice(pem).ok()?;
         let key = rustls::crypto::ring::sign::any_supported_type(&der).ok()?;
         let matches = key.public_key()?.as_ref() == self.x509().public_key().raw;

@@ -20,15 +20,15 @@ pub struct Credentials {
 impl Credentials {
     pub const CERTIFICATE: &str = "tls.crt";
     pub const KEY: &str = "tls.key";
-    pub const TRUST: &str = "ca.crt";
+    pub(crate) const TRUST: &str = "ca.crt";
 
     /// `None` if a part is missing or is not text.
-    pub fn from_data(data: &Data) -> Option<Self> {
+    pub(crate) fn from_data(data: &Data) -> Option<Self> {
         let text = |field: &str| String::from_utf8(data.get(field)?.0.clone()).ok();
         Some(Self { certificate: text(Self::CERTIFICATE)?, key: text(Self::KEY)?, trust: text(Self::TRUST)? })
     }
 
-    pub fn to_data(&self) -> Data {
+    pub(crate) fn to_data(&self) -> Data {
         [(Self::CERTIFICATE, &self.certificate), (Self::KEY, &self.key), (Self::TRUST, &self.trust)]
             .map(|(field, pem)| (field.to_owned(), ByteString(pem.clone().into())))
             .into()

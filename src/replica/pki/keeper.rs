@@ -34,14 +34,14 @@ use crate::{
     telemetry::catalog,
 };
 
-pub const SCRAPER_SECRET_NAME: &str = "berth-scraper";
+pub(crate) const SCRAPER_SECRET_NAME: &str = "berth-scraper";
 
 /// A Secret that never changes gives no sign that its watch is alive, so it is listed this often.
 const RELIST: Duration = Duration::from_mins(1);
 const TICK: Duration = Duration::from_secs(1);
 static NO_DATA: Data = Data::new();
 
-pub struct Keeper {
+pub(crate) struct Keeper {
     pub settings: Settings,
     pub client: kube::Client,
     pub namespace: Arc<str>,
@@ -99,7 +99,7 @@ impl Followed {
 }
 
 impl Keeper {
-    pub async fn run(self) {
+    pub(crate) async fn run(self) {
         let api = Api::<Secret>::namespaced(self.client.clone(), &self.namespace);
         let mut own = Followed::new(&api, &self.namespace, SECRET_NAME);
         let given = self.settings.ca_secret.as_deref().filter(|name| !name.is_empty());
@@ -272,6 +272,6 @@ impl Leaf {
 }
 
 /// The authority in a Secret that the replicas keep, set to issue certificates that last for `lifetime`.
-pub fn read_authority(secret: &Secret, lifetime: Duration) -> Result<Authority, Error> {
+pub(crate) fn read_authority(secret: &Secret, lifetime: Duration) -> Result<Authority, Error> {
     Ok(Keyring::read(secret.data.as_ref().unwrap_or(&NO_DATA))?.authority(lifetime))
 }

@@ -17,10 +17,11 @@ use std::time::Duration;
 
 pub use authority::Authority;
 pub use credentials::Credentials;
-pub use keeper::{Keeper, SCRAPER_SECRET_NAME, read_authority};
+pub(crate) use keeper::{Keeper, SCRAPER_SECRET_NAME, read_authority};
 pub use keyring::{ROTATE_ANNOTATION, SECRET_NAME};
-pub use peer::Peer;
-pub use tls::{Tls, client_config};
+pub(crate) use peer::Peer;
+pub(crate) use tls::Tls;
+pub use tls::client_config;
 
 pub use crate::translate::envoy::bootstrap::SERVER_NAME;
 
@@ -51,7 +52,7 @@ impl Settings {
 }
 
 /// A duration that certificates' dates can express.
-pub fn parse_period(text: &str) -> Result<Duration, String> {
+pub(crate) fn parse_period(text: &str) -> Result<Duration, String> {
     const CENTURY: Duration = Duration::from_hours(100 * 8766);
     let period = humantime::parse_duration(text).map_err(|error| error.to_string())?;
     let fits = (Duration::from_secs(1)..=CENTURY).contains(&period);

@@ -14,7 +14,7 @@ use crate::{
 const REPLICA_PREFIX: &str = "urn:berth:replica:";
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Peer {
+pub(crate) enum Peer {
     Fleet(FleetId),
     /// With its identity.
     Replica(Arc<str>),
@@ -24,7 +24,7 @@ pub enum Peer {
 
 impl Peer {
     /// Reads a certificate that has been verified. It must have exactly one URI.
-    pub fn of(der: &[u8]) -> Option<Self> {
+    pub(crate) fn of(der: &[u8]) -> Option<Self> {
         let (_, certificate) = X509Certificate::from_der(der).ok()?;
         let names = certificate.subject_alternative_name().ok()??;
         let mut uris = names.value.general_names.iter().filter_map(|name| match name {

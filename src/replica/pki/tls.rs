@@ -15,7 +15,7 @@ use crate::base::crypto::provider;
 const HTTP2: &[u8] = b"h2";
 
 /// A replica's roles, as of one step of rotation.
-pub struct Tls {
+pub(crate) struct Tls {
     pub server: Arc<ServerConfig>,
     pub client: Arc<ClientConfig>,
     /// For connecting to a shared Envoy.
@@ -50,7 +50,7 @@ impl Tls {
     }
 
     /// Whether a client that connected at `then` has a certificate from a CA that is trusted now.
-    pub fn still_trusts(&self, client: &CertificateDer<'_>, then: UnixTime) -> bool {
+    pub(crate) fn still_trusts(&self, client: &CertificateDer<'_>, then: UnixTime) -> bool {
         self.verifier.verify_client_cert(client, &[], then).is_ok()
     }
 }
@@ -89,7 +89,7 @@ pub(super) mod tests {
     use crate::replica::pki::{Authority, Peer, SERVER_NAME};
 
     /// Whom the server takes the client for, if each accepts the other.
-    pub async fn handshake(client: &Credentials, server: &Credentials) -> Option<Peer> {
+    pub(crate) async fn handshake(client: &Credentials, server: &Credentials) -> Option<Peer> {
         let (near, far) = tokio::io::duplex(1 << 16);
         let connector = TlsConnector::from(Arc::new(client_config(client).unwrap()));
         let acceptor = TlsAcceptor::from(Tls::new(server).unwrap().server);

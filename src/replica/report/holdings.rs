@@ -37,15 +37,15 @@ impl Holdings {
         self.0.binary_search_by(|held| held.0.cmp(gateway))
     }
 
-    pub fn get(&self, gateway: &ObjectKey) -> Option<&Acceptance> {
+    pub(super) fn get(&self, gateway: &ObjectKey) -> Option<&Acceptance> {
         self.position(gateway).ok().map(|at| &self.0[at].1)
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (&ObjectKey, &Acceptance)> {
+    pub(super) fn iter(&self) -> impl Iterator<Item = (&ObjectKey, &Acceptance)> {
         self.0.iter().map(|held| (&held.0, &held.1))
     }
 
-    pub fn set(&mut self, gateway: ObjectKey, acceptance: Option<Acceptance>, pool: &mut Pool) {
+    pub(super) fn set(&mut self, gateway: ObjectKey, acceptance: Option<Acceptance>, pool: &mut Pool) {
         let place = self.position(&gateway).map_or_else(|at| at..at, |at| at..at + 1);
         self.0.splice(place, acceptance.map(|acceptance| pool.share((gateway, acceptance))));
     }

@@ -42,14 +42,14 @@ struct Tray {
 }
 
 impl Inbox {
-    pub fn new(leadership: watch::Receiver<Option<Term>>) -> (Self, mpsc::UnboundedReceiver<Arrival>) {
+    pub(crate) fn new(leadership: watch::Receiver<Option<Term>>) -> (Self, mpsc::UnboundedReceiver<Arrival>) {
         let (arrivals, receiver) = mpsc::unbounded_channel();
         (Self { leadership, arrivals, streams: Arc::default() }, receiver)
     }
 
     /// `member` comes from the client's certificate. The response begins once the stream is accepted, and has
     /// no messages.
-    pub async fn serve(
+    pub(crate) async fn serve(
         self,
         member: Arc<str>,
         request: http::Request<hyper::body::Incoming>,

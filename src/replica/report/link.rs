@@ -48,7 +48,7 @@ enum Leader {
 }
 
 impl Link {
-    pub async fn run(self) {
+    pub(crate) async fn run(self) {
         let (mut leadership, mut roster) = (self.leadership.clone(), self.roster.clone());
         loop {
             let leader = self.leader();

@@ -8,9 +8,10 @@ mod store;
 mod tally;
 mod wire;
 
-pub use arrival::Arrival;
+pub(crate) use arrival::Arrival;
 pub(crate) use inbox::Inbox;
 pub(crate) use link::Link;
-pub use store::{Envoy, ReportStore};
-pub use tally::{AckSummary, Affected, Readiness, Tally};
+pub use store::Envoy;
+pub(crate) use store::ReportStore;
+pub(crate) use tally::{AckSummary, Affected, Readiness, Tally};
 pub(crate) use wire::METHOD;

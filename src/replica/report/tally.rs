@@ -30,7 +30,7 @@ struct Envoy {
 type Fleet = BTreeMap<(Arc<str>, Arc<str>), Envoy>;
 
 #[derive(Debug, Default)]
-pub struct Tally {
+pub(crate) struct Tally {
     fleets: HashMap<FleetId, Fleet>,
     pool: Pool,
     members: BTreeSet<Arc<str>>,
@@ -40,7 +40,7 @@ pub struct Tally {
 
 /// What may have a different standing now.
 #[derive(Debug, Default)]
-pub struct Affected {
+pub(crate) struct Affected {
     pub everything: bool,
     pub fleets: BTreeSet<FleetId>,
     pub gateways: BTreeSet<ObjectKey>,
@@ -48,7 +48,7 @@ pub struct Affected {
 
 /// Which Envoys of a fleet receive traffic.
 #[derive(Debug, Clone, Copy)]
-pub enum Readiness<'a> {
+pub(crate) enum Readiness<'a> {
     /// Those that are connected and have accepted their readiness listener.
     Reported,
     /// These pods, connected or not.
@@ -56,7 +56,7 @@ pub enum Readiness<'a> {
 }
 
 #[derive(Debug, Default, PartialEq, Eq)]
-pub struct AckSummary {
+pub(crate) struct AckSummary {
     /// Some Envoy that receives traffic may be missing from the reports.
     pub partial: bool,
     pub any_ready: bool,
@@ -72,12 +72,12 @@ pub struct AckSummary {
 }
 
 impl Tally {
-    pub fn set_members(&mut self, members: BTreeSet<Arc<str>>, affected: &mut Affected) {
+    pub(crate) fn set_members(&mut self, members: BTreeSet<Arc<str>>, affected: &mut Affected) {
         affected.everything |= self.members != members;
         self.members = members;
     }
 
-    pub fn apply(&mut self, arrival: Arrival, affected: &mut Affected) {
+    pub(crate) fn apply(&mut self, arrival: Arrival, affected: &mut Affected) {
         let (member, reports) = match arrival {
             Arrival::Changes { member, reports } => (member, reports),
             Arrival::Snapshot { member, reports } => {
@@ -160,11 +160,11 @@ impl Tally {
     }
 
     /// The pods that have a stream, if every member has said.
-    pub fn seen(&self, fleet: &FleetId) -> Option<BTreeSet<Arc<str>>> {
+    pub(crate) fn seen(&self, fleet: &FleetId) -> Option<BTreeSet<Arc<str>>> {
         self.is_complete().then(|| self.envoys(fleet).into_keys().cloned().collect())
     }
 
-    pub fn acks(
+    pub(crate) fn acks(
         &self,
         fleet: &FleetId,
         gateway: &ObjectKey,

@@ -29,7 +29,7 @@ pub(super) struct Frame {
 }
 
 impl Frame {
-    pub fn of(reports: &[Report]) -> Self {
+    pub(super) fn of(reports: &[Report]) -> Self {
         let (overloads, reports) =
             reports.iter().partition(|report| matches!(report, Report::Overload { .. }));
         let [reports, overloads] = [reports, overloads].map(|reports: Vec<&Report>| {
@@ -39,13 +39,13 @@ impl Frame {
     }
 
     /// Encodes each frame only as it is taken.
-    pub fn snapshot(reports: Vec<Report>) -> impl Iterator<Item = Self> {
+    pub(crate) fn snapshot(reports: Vec<Report>) -> impl Iterator<Item = Self> {
         let starts = (0..reports.len()).step_by(BATCH);
         let parts = starts.map(move |start| Self::of(&reports[start..reports.len().min(start + BATCH)]));
         parts.chain([Self { completes_snapshot: true, ..Self::of(&[]) }])
     }
 
-    pub fn reports(&self) -> serde_json::Result<Vec<Report>> {
+    pub(super) fn reports(&self) -> serde_json::Result<Vec<Report>> {
         let mut reports: Vec<Report> = serde_json::from_slice(&self.reports)?;
         if !self.overloads.is_empty() {
             reports.extend(serde_json::from_slice::<Vec<Report>>(&self.overloads)?);
@@ -63,7 +63,7 @@ pub(super) struct Snapshot {
 }
 
 impl Snapshot {
-    pub fn extend(&mut self, reports: Vec<Report>) {
+    pub(super) fn extend(&mut self, reports: Vec<Report>) {
         for mut report in reports {
             if let Report::Gateway { node, gateway, .. } = &mut report {
                 share(node, &mut self.nodes);

@@ -34,18 +34,18 @@ fn key(node: &NodeId) -> (u64, u64) {
 }
 
 impl Refusals {
-    pub fn new(memory: Duration, most_per_fleet: usize) -> Self {
+    pub(super) fn new(memory: Duration, most_per_fleet: usize) -> Self {
         Self { memory, most_per_fleet, fleets: HashMap::new(), count: 0, swept: None }
     }
 
-    pub fn get(&self, node: &NodeId, now: Instant) -> Option<Entry> {
+    pub(super) fn get(&self, node: &NodeId, now: Instant) -> Option<Entry> {
         let (fleet, pod) = key(node);
         let (entry, at) = self.fleets.get(&fleet)?.get(&pod)?;
         (now < *at + self.memory).then_some(*entry)
     }
 
     /// Returns false if there is no room.
-    pub fn remember(&mut self, node: &NodeId, entry: Entry, now: Instant) -> bool {
+    pub(super) fn remember(&mut self, node: &NodeId, entry: Entry, now: Instant) -> bool {
         self.sweep(now);
         let (fleet, pod) = key(node);
         let pods = self.fleets.entry(fleet).or_default();

@@ -17,7 +17,7 @@ use super::variables::{Export, Tls};
 
 const NO_AUTHORITIES: &str = "no CA certificate to trust: set OTEL_EXPORTER_OTLP_CERTIFICATE to a PEM file";
 
-pub fn grpc<Builder: WithTonicConfig>(builder: Builder, export: &Export) -> Result<Builder> {
+pub(super) fn grpc<Builder: WithTonicConfig>(builder: Builder, export: &Export) -> Result<Builder> {
     let Some(tls) = &export.tls else { return Ok(builder) };
     // Tonic would take a file with no certificate in it, and then trust nobody.
     client_config(Some(tls))?;
@@ -31,7 +31,7 @@ pub fn grpc<Builder: WithTonicConfig>(builder: Builder, export: &Export) -> Resu
     Ok(builder.with_tls_config(config))
 }
 
-pub fn http(export: &Export) -> Result<HyperClient<HttpsConnector<HttpConnector>>> {
+pub(super) fn http(export: &Export) -> Result<HyperClient<HttpsConnector<HttpConnector>>> {
     let connector = HttpsConnectorBuilder::new().with_tls_config(client_config(export.tls.as_ref())?);
     Ok(HyperClient::new(connector.https_or_http().enable_http1().build(), export.timeout, None))
 }

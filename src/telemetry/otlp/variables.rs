@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Debug, PartialEq)]
-pub struct Export {
+pub(super) struct Export {
     pub grpc: bool,
     pub timeout: Duration,
     /// `None` for plain text.
@@ -18,7 +18,7 @@ pub struct Export {
 
 /// In PEM.
 #[derive(Default, PartialEq)]
-pub struct Tls {
+pub(super) struct Tls {
     /// `None` for the system's.
     pub authorities: Option<Vec<u8>>,
     /// A certificate and its key.
@@ -33,7 +33,7 @@ impl std::fmt::Debug for Tls {
 }
 
 /// `None` if the signal, `traces` or `metrics`, is not exported. An empty variable counts as unset.
-pub fn export(signal: &str, environment: impl Fn(&str) -> Option<String>) -> Result<Option<Export>> {
+pub(super) fn export(signal: &str, environment: impl Fn(&str) -> Option<String>) -> Result<Option<Export>> {
     let signal = signal.to_uppercase();
     let variable =
         |name: String| environment(&name).filter(|value| !value.is_empty()).map(|value| (name, value));

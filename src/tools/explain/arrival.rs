@@ -20,12 +20,12 @@ pub(super) struct Arrived {
 }
 
 impl Arrived {
-    pub fn target(&self) -> String {
+    pub(super) fn target(&self) -> String {
         format!("{}{}", self.path, self.query)
     }
 
     /// Its values, any of which may match. Envoy joins those of a well-known header into one as they arrive.
-    pub fn header(&self, name: &str) -> Vec<String> {
+    pub(super) fn header(&self, name: &str) -> Vec<String> {
         const JOINED: [&str; 8] = [
             "accept",
             "accept-encoding",
@@ -43,7 +43,7 @@ impl Arrived {
     }
 
     /// The first value, which is not decoded.
-    pub fn parameter(&self, name: &str) -> Option<&str> {
+    pub(crate) fn parameter(&self, name: &str) -> Option<&str> {
         let pairs = self.query.get(1..)?.split('&').map(|pair| pair.split_once('=').unwrap_or((pair, "")));
         pairs.filter(|(held, _)| *held == name).map(|(_, value)| value).next()
     }

@@ -23,7 +23,7 @@ impl Declared<'_> {
         self.spec.hostname.as_deref().filter(|_| named).and_then(Hostname::parse).unwrap_or_default()
     }
 
-    pub fn chosen(&self) -> ListenerChosen {
+    pub(crate) fn chosen(&self) -> ListenerChosen {
         ListenerChosen {
             owner: self.owner.to_string(),
             name: self.spec.name.clone(),

@@ -16,8 +16,9 @@ mod report;
 mod request;
 mod text;
 
-pub use report::{Answer, Explanation, ListenerChosen, Miss, PolicyUse, RuleChosen, Share};
-pub use request::{Request, RequestError};
+pub use report::{Answer, Explanation};
+pub(crate) use report::{ListenerChosen, Miss, PolicyUse, RuleChosen, Share};
+pub use request::Request;
 
 use self::{arrival::Arrived, listeners::Declared};
 use crate::{

@@ -118,7 +118,7 @@ impl Explanation {
     }
 
     /// Whether all such requests get an answer that is no error.
-    pub fn is_served(&self) -> bool {
+    pub(crate) fn is_served(&self) -> bool {
         match &self.answer {
             Answer::Split => self.backends.iter().all(|share| share.answer.is_served()),
             answer => answer.is_served(),

@@ -20,7 +20,7 @@ use crate::{
 /// The API server's limit on a request.
 const MAX_OBJECT_BYTES: usize = 3 << 20;
 /// Every namespace has this label, with its own name.
-pub const NAME_LABEL: &str = "kubernetes.io/metadata.name";
+pub(super) const NAME_LABEL: &str = "kubernetes.io/metadata.name";
 /// What the API server sets, and ignores in a new object.
 const SERVER_METADATA: [&str; 5] =
     ["uid", "resourceVersion", "generation", "deletionTimestamp", "managedFields"];
@@ -43,14 +43,14 @@ impl Manifest {
 }
 
 #[derive(Default)]
-pub struct Admitted {
+pub(super) struct Admitted {
     pub manifests: Vec<Manifest>,
     pub problems: Vec<Problem>,
     pub ignored: usize,
     pub originals: envoy_gateway::Originals,
 }
 
-pub fn admit(documents: Vec<Document>, namespace: &str, controller: &str) -> Admitted {
+pub(crate) fn admit(documents: Vec<Document>, namespace: &str, controller: &str) -> Admitted {
     let mut schemas = Schemas::new(documents.iter().map(|document| &document.value));
     let (mut admitted, mut positions) = (Admitted::default(), HashMap::new());
     for Document { value, origin } in documents {
@@ -104,11 +104,11 @@ pub fn admit(documents: Vec<Document>, namespace: &str, controller: &str) -> Adm
     admitted
 }
 
-pub fn is_namespace(text: &str) -> bool {
+pub(super) fn is_namespace(text: &str) -> bool {
     text.len() <= 63 && !text.contains('.') && is_name(text)
 }
 
-pub fn is_name(text: &str) -> bool {
+pub(crate) fn is_name(text: &str) -> bool {
     let is_label = |label: &str| !label.is_empty() && !label.starts_with('-') && !label.ends_with('-');
     is_object_name(text) && text.split('.').all(is_label)
 }

@@ -27,7 +27,7 @@ use crate::{
 const FIRST_CREATION: u64 = 4_102_444_800;
 
 /// The port that Envoy binds for each of a Gateway's, or why there is none.
-pub type Ports = BTreeMap<ListenerPort, Result<u16, String>>;
+pub(crate) type Ports = BTreeMap<ListenerPort, Result<u16, String>>;
 
 pub struct Cluster {
     pub translator: Translator,

@@ -19,7 +19,7 @@ use super::{
 use crate::base::json;
 
 /// Of one file.
-pub const MAX_BYTES: usize = 32 << 20;
+pub(super) const MAX_BYTES: usize = 32 << 20;
 const MAX_DEPTH: usize = CUT_DEPTH + 4;
 const MAX_NODES: usize = 2_000_000;
 /// How many values a file's aliases may stand for together.

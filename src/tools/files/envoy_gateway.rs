@@ -25,7 +25,7 @@ const FIELDS: [(&str, &str); 5] = [
 
 /// What [`convert`] has hidden.
 #[derive(Default)]
-pub struct Originals {
+pub(super) struct Originals {
     /// The policies that Berth reads in a cluster, as they were written.
     pub policies: Vec<Manifest>,
     /// The classes and policies that are Berth's only by conversion.
@@ -34,7 +34,7 @@ pub struct Originals {
 
 impl Originals {
     /// To be called before [`convert`]. Returns whether the object is Envoy Gateway's.
-    pub fn note(&mut self, manifest: &Manifest) -> bool {
+    pub(super) fn note(&mut self, manifest: &Manifest) -> bool {
         let ObjectRef { kind, key } = &manifest.reference;
         let is_theirs = manifest.object["apiVersion"].as_str().is_some_and(|it| it.starts_with(GROUP));
         if let Some(kind) = Kind::named(GROUP, kind.name()).filter(|_| is_theirs) {
@@ -44,15 +44,15 @@ impl Originals {
     }
 }
 
-pub fn group_in_berth(group: &str) -> &str {
+pub(super) fn group_in_berth(group: &str) -> &str {
     if group == GROUP { Kind::EnvoyProxy.group() } else { group }
 }
 
-pub fn lacking_kind(group: &str, kind: &str) -> Option<String> {
+pub(super) fn lacking_kind(group: &str, kind: &str) -> Option<String> {
     (group == GROUP).then(|| lacking("kind", &KINDS, kind))
 }
 
-pub fn lacking_field(field: &str) -> String {
+pub(super) fn lacking_field(field: &str) -> String {
     lacking("field", &FIELDS, field)
 }
 
@@ -62,7 +62,7 @@ fn lacking(what: &str, remedies: &[(&str, &str)], name: &str) -> String {
 }
 
 /// Makes the edits that a migration needs, and notes each. Returns whether the kind itself is Envoy Gateway's.
-pub fn convert(manifest: &mut Manifest, controller: &str, notes: &mut Vec<Problem>) -> bool {
+pub(crate) fn convert(manifest: &mut Manifest, controller: &str, notes: &mut Vec<Problem>) -> bool {
     let kind = manifest.reference.kind;
     let mut replace = |field: &str, theirs: &str, ours: &str| {
         let value = manifest.object.pointer_mut(&format!("/{}", field.replace('.', "/")));

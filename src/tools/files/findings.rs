@@ -20,7 +20,7 @@ use crate::{
 };
 
 /// Leaves out what only repeats one of the errors that are `known`.
-pub fn of(
+pub(super) fn of(
     cluster: &Cluster,
     manifests: &[Manifest],
     assumed: &Assumed,

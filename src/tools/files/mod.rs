@@ -21,13 +21,16 @@ mod stubs;
 
 use std::{net::IpAddr, sync::Arc};
 
-pub use admission::Manifest;
-pub use cluster::{Cluster, Ports};
-pub use documents::{Document, parse};
-pub use problem::{Problem, Severity};
-pub use sources::{Sources, Unreadable};
-pub use stamps::Stamps;
-pub use stubs::{Assume, opaque};
+pub(crate) use admission::Manifest;
+pub use cluster::Cluster;
+pub(crate) use cluster::Ports;
+pub(crate) use documents::Document;
+pub use documents::parse;
+pub(crate) use problem::Problem;
+pub(crate) use sources::{Sources, Unreadable};
+pub(crate) use stamps::Stamps;
+pub use stubs::Assume;
+pub(crate) use stubs::opaque;
 
 use crate::{
     api::Kind,
@@ -112,12 +115,12 @@ impl Loaded {
         Self { cluster, manifests, problems, refused, ignored, originals }
     }
 
-    pub fn errors(&self) -> impl Iterator<Item = &Problem> {
+    pub(crate) fn errors(&self) -> impl Iterator<Item = &Problem> {
         self.problems.iter().filter(|problem| problem.is_error())
     }
 
     /// A note for each. Where no cluster makes EndpointSlices from a selector, requests for it get a 503.
-    pub fn services_without_endpoints(&self) -> impl Iterator<Item = Problem> {
+    pub(crate) fn services_without_endpoints(&self) -> impl Iterator<Item = Problem> {
         let index = self.cluster.translator.index();
         let is_empty = move |it: &&Manifest| {
             it.reference.kind == Kind::Service

@@ -35,7 +35,7 @@ pub struct Problem {
 
 impl Problem {
     /// An error that belongs to no object.
-    pub fn in_file(file: &Arc<str>, line: Option<u32>, message: impl Into<String>) -> Self {
+    pub(super) fn in_file(file: &Arc<str>, line: Option<u32>, message: impl Into<String>) -> Self {
         Self {
             file: file.clone(),
             line,
@@ -47,11 +47,11 @@ impl Problem {
         }
     }
 
-    pub fn into_note(self) -> Self {
+    pub(super) fn into_note(self) -> Self {
         Self { severity: Severity::Note, ..self }
     }
 
-    pub fn is_error(&self) -> bool {
+    pub(crate) fn is_error(&self) -> bool {
         self.severity == Severity::Error
     }
 }

@@ -19,7 +19,7 @@ const OWN_CLASSES: [&str; 2] = ["berth", "berth-dedicated"];
 
 impl Loaded {
     /// An error for each route and listener of Berth's that is closed because only Envoy Gateway's policy guards it.
-    pub fn closed_by_envoy_gateway(&self, settings: Settings) -> Vec<Problem> {
+    pub(crate) fn closed_by_envoy_gateway(&self, settings: Settings) -> Vec<Problem> {
         if self.originals.policies.is_empty() {
             return Vec::new();
         }

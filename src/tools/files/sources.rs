@@ -20,7 +20,7 @@ const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
 
 #[derive(Debug, Clone, Default, clap::Args)]
 #[group(id = "sources")]
-pub struct Sources {
+pub(crate) struct Sources {
     /// A file of YAML or JSON, a folder of them, or - for standard input. It may be repeated
     #[arg(long = "filename", short = 'f', value_name = "PATH")]
     pub paths: Vec<PathBuf>,
@@ -39,7 +39,7 @@ fn parse_namespace(text: &str) -> Result<String, &'static str> {
 
 /// Each input that could not be read.
 #[derive(Debug, thiserror::Error)]
-pub struct Unreadable {
+pub(crate) struct Unreadable {
     pub problems: Vec<Problem>,
     /// Some path could not be opened or had no objects. Otherwise the fault is in what the files say.
     pub is_missing: bool,
@@ -53,21 +53,21 @@ impl fmt::Display for Unreadable {
 }
 
 impl Sources {
-    pub fn namespace(&self) -> &str {
+    pub(crate) fn namespace(&self) -> &str {
         self.namespace.as_deref().unwrap_or("default")
     }
 
-    pub fn load(&self, settings: Settings, assume: Assume) -> Result<Loaded, Unreadable> {
+    pub(crate) fn load(&self, settings: Settings, assume: Assume) -> Result<Loaded, Unreadable> {
         Ok(Loaded::new(self.read()?, self.namespace(), settings, assume))
     }
 
     /// There is at least one. A file that is named twice is read once.
-    pub fn read(&self) -> Result<Vec<Document>, Unreadable> {
+    pub(crate) fn read(&self) -> Result<Vec<Document>, Unreadable> {
         self.read_stamped().0
     }
 
     /// Also what will tell that reading again could give something else.
-    pub fn read_stamped(&self) -> (Result<Vec<Document>, Unreadable>, Stamps) {
+    pub(crate) fn read_stamped(&self) -> (Result<Vec<Document>, Unreadable>, Stamps) {
         let mut reading = Reading { recursive: self.recursive, ..Reading::default() };
         self.paths.iter().for_each(|path| reading.path(path));
         let Reading { documents, mut problems, skipped_folders, mut is_missing, stamps, .. } = reading;
@@ -81,7 +81,7 @@ impl Sources {
         (if is_whole { Ok(documents) } else { Err(Unreadable { problems, is_missing }) }, stamps)
     }
 
-    pub fn has_standard_input(&self) -> bool {
+    pub(crate) fn has_standard_input(&self) -> bool {
         self.paths.iter().any(|path| is_standard_input(path))
     }
 }

@@ -12,7 +12,7 @@ use std::{
 type Stamp = Option<(u64, u64, i64, i64)>;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Stamps(Vec<(PathBuf, Stamp)>);
+pub(crate) struct Stamps(Vec<(PathBuf, Stamp)>);
 
 impl Stamps {
     /// Before it is read, so that no edit falls between.
@@ -22,7 +22,7 @@ impl Stamps {
     }
 
     /// Of the same paths, now.
-    pub fn again(&self) -> Self {
+    pub(crate) fn again(&self) -> Self {
         let mut now = Self::default();
         self.0.iter().for_each(|(path, _)| now.add(path));
         now

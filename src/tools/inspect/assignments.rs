@@ -14,7 +14,7 @@ use crate::{
 };
 
 #[derive(Debug, Default, Serialize)]
-pub struct Assignments {
+pub(crate) struct Assignments {
     pub problems: Vec<Problem>,
     pub notes: Vec<String>,
     /// By fleet, then by container port.
@@ -23,7 +23,7 @@ pub struct Assignments {
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Assignment {
+pub(crate) struct Assignment {
     pub fleet: FleetId,
     pub container_port: u16,
     pub gateway: ObjectKey,

@@ -8,14 +8,14 @@ use super::{
 use crate::{controller::inspect::wire::Account, replica::lease::Standing};
 
 /// The account whose ring and leader are shown: the leader's if it answered, else that of one in step.
-pub fn authority(roll: &Roll) -> Option<&Account> {
+pub(super) fn authority(roll: &Roll) -> Option<&Account> {
     let answers = roll.iter().filter_map(|(replica, account)| Some((replica, account.as_ref().ok()?)));
     let best =
         answers.max_by_key(|(replica, _)| (replica.member.standing == Standing::Serving, replica.leads));
     best.map(|(_, account)| account)
 }
 
-pub fn describe(scope: &Scope, roll: &Roll, overview: &mut Overview) {
+pub(crate) fn describe(scope: &Scope, roll: &Roll, overview: &mut Overview) {
     let authority = authority(roll);
     for (replica, account) in roll {
         let (name, standing) = (&replica.member.pod, replica.member.standing);

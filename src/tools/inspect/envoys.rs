@@ -34,7 +34,7 @@ struct KnownEnvoy<'a> {
 }
 
 /// The Gateways in `overview` decide which fleets are shown, unless the scope is the whole cluster.
-pub fn describe(scope: &Scope, items: &Items, roll: &Roll, overview: &mut Overview) {
+pub(crate) fn describe(scope: &Scope, items: &Items, roll: &Roll, overview: &mut Overview) {
     let mut members = BTreeMap::<FleetId, Vec<ObjectKey>>::new();
     for gateway in &overview.gateways {
         if let Some(fleet) = &gateway.fleet {

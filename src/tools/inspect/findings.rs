@@ -10,13 +10,13 @@ use crate::{
 };
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Finding {
+pub(super) struct Finding {
     pub reason: String,
     pub message: String,
 }
 
 impl Finding {
-    pub fn new(reason: &str, message: impl Into<String>) -> Self {
+    pub(super) fn new(reason: &str, message: impl Into<String>) -> Self {
         Self { reason: reason.to_owned(), message: message.into() }
     }
 }
@@ -51,12 +51,12 @@ fn of_part(conditions: &Value) -> Vec<Finding> {
     found
 }
 
-pub fn of_entry(conditions: &Value, generation: i64) -> Vec<Finding> {
+pub(crate) fn of_entry(conditions: &Value, generation: i64) -> Vec<Finding> {
     of_part(conditions).into_iter().chain(outdated(conditions, generation)).collect()
 }
 
 /// Of a Gateway or a ListenerSet. A condition that only sums up those of the listeners is left out.
-pub fn of_listeners_owner(status: &Value, generation: i64) -> Vec<Finding> {
+pub(super) fn of_listeners_owner(status: &Value, generation: i64) -> Vec<Finding> {
     let conditions = &status["conditions"];
     let unprogrammed = finding(conditions, "Programmed", "True");
     let mut of_listeners = Vec::new();

@@ -18,7 +18,7 @@ use crate::{
     xds::report::Rejection,
 };
 
-pub type Gateways<'a> = BTreeMap<&'a ObjectKey, &'a objects::Gateway>;
+pub(super) type Gateways<'a> = BTreeMap<&'a ObjectKey, &'a objects::Gateway>;
 
 fn get<'a>(items: &'a Items, kind: Kind, key: &ObjectKey) -> Option<&'a Item> {
     items.get(&(Some(kind), key.clone())).map(|item| &**item)
@@ -29,7 +29,7 @@ fn hides_classes(forbidden: &[Source]) -> bool {
 }
 
 /// Those that are this controller's, or may be meant for it: their class is missing, or cannot be read.
-pub fn gateways<'a>(scope: &Scope, items: &'a Items, forbidden: &[Source]) -> Gateways<'a> {
+pub(super) fn gateways<'a>(scope: &Scope, items: &'a Items, forbidden: &[Source]) -> Gateways<'a> {
     let is_ours = |gateway: &objects::Gateway| {
         let class = get(items, Kind::GatewayClass, &ObjectKey::cluster_scoped(gateway.class.clone()));
         match (&gateway.record, class) {
@@ -46,7 +46,7 @@ pub fn gateways<'a>(scope: &Scope, items: &'a Items, forbidden: &[Source]) -> Ga
     all.filter(|(_, gateway)| is_ours(gateway)).collect()
 }
 
-pub fn overview(
+pub(super) fn overview(
     scope: &Scope,
     items: &Items,
     forbidden: &[Source],

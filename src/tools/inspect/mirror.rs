@@ -27,7 +27,7 @@ const RETRY: Duration = Duration::from_secs(2);
 const RARE_RETRY: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Source {
+pub(super) struct Source {
     /// `None` for the fleets' pods.
     pub kind: Option<Kind>,
     /// `None` for all of them.
@@ -35,7 +35,7 @@ pub struct Source {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum State {
+pub(super) enum State {
     Listing,
     Current,
     NotInstalled,
@@ -43,23 +43,23 @@ pub enum State {
     Failed(String),
 }
 
-pub struct Held {
+pub(super) struct Held {
     pub state: State,
     pub items: BTreeMap<ObjectKey, Arc<Item>>,
 }
 
-pub struct Mirror {
+pub(super) struct Mirror {
     pub source: Source,
     pub held: watch::Receiver<Held>,
     _task: AbortOnDropHandle<()>,
 }
 
 impl Source {
-    pub fn plural(&self) -> &'static str {
+    pub(super) fn plural(&self) -> &'static str {
         self.kind.map_or("pods", Kind::plural)
     }
 
-    pub fn place(&self) -> String {
+    pub(super) fn place(&self) -> String {
         self.namespace.as_ref().map_or("across the cluster".to_owned(), |name| format!("in namespace {name}"))
     }
 
@@ -78,7 +78,7 @@ fn resource(kind: Kind, version: &str) -> ApiResource {
 }
 
 /// Whether the user is forbidden to list the Gateways of the whole cluster.
-pub async fn is_confined(client: &kube::Client) -> bool {
+pub(crate) async fn is_confined(client: &kube::Client) -> bool {
     let gateways =
         Api::<DynamicObject>::all_with(client.clone(), &resource(Kind::Gateway, Kind::Gateway.versions()[0]));
     gateways.list_metadata(&ListParams::default().limit(1)).await.is_err_and(|error| has_code(&error, 403))
@@ -86,14 +86,14 @@ pub async fn is_confined(client: &kube::Client) -> bool {
 
 impl Mirror {
     /// Unless it is to `follow` changes, it lists once.
-    pub fn start(client: kube::Client, scope: Arc<Scope>, source: Source, follow: bool) -> Self {
+    pub(super) fn start(client: kube::Client, scope: Arc<Scope>, source: Source, follow: bool) -> Self {
         let (sender, held) = watch::channel(Held { state: State::Listing, items: BTreeMap::new() });
         let task = Task { client, scope, source: source.clone(), follow, held: sender };
         let task = finite(format!("watches {}", source.plural()), task.run());
         Self { source, held, _task: AbortOnDropHandle::new(tokio::spawn(task)) }
     }
 
-    pub async fn listed(&mut self) {
+    pub(super) async fn listed(&mut self) {
         // The task ends only after it has set another state.
         let _ = self.held.wait_for(|held| held.state != State::Listing).await;
     }

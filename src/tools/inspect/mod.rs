@@ -24,7 +24,8 @@ pub mod overview;
 mod replicas;
 mod survey;
 
-pub use assignments::{Assignment, Assignments};
-pub use mirror::is_confined;
-pub use replicas::Replicas;
-pub use survey::{Depth, Scope, Survey};
+pub(crate) use assignments::Assignments;
+pub(crate) use mirror::is_confined;
+pub(crate) use replicas::Replicas;
+pub use survey::Scope;
+pub(crate) use survey::{Depth, Survey};

@@ -16,7 +16,7 @@ use crate::{
     ports::Record,
 };
 
-pub enum Item {
+pub(super) enum Item {
     /// With whether it is this controller's.
     Class(bool),
     Gateway(Gateway),
@@ -24,7 +24,7 @@ pub enum Item {
     Pod(FleetId, Pod),
 }
 
-pub struct Gateway {
+pub(super) struct Gateway {
     pub class: Arc<str>,
     /// Of whichever controller wrote it.
     pub record: Option<Record>,
@@ -38,7 +38,7 @@ pub struct Gateway {
 }
 
 /// A ListenerSet, a route or a policy.
-pub struct Dependent {
+pub(super) struct Dependent {
     pub kind: Kind,
     /// What this controller found, under each parent or ancestor.
     pub findings: Vec<(ObjectRef, Finding)>,
@@ -46,10 +46,10 @@ pub struct Dependent {
     pub unanswered: BTreeSet<ObjectRef>,
 }
 
-pub const PROGRAMMED: &str = "Programmed";
+pub(crate) const PROGRAMMED: &str = "Programmed";
 
 impl Item {
-    pub fn read(kind: Kind, key: &ObjectKey, object: &Value, controller: &str) -> Self {
+    pub(super) fn read(kind: Kind, key: &ObjectKey, object: &Value, controller: &str) -> Self {
         let generation = object["metadata"]["generation"].as_i64().unwrap_or_default();
         match kind {
             Kind::GatewayClass => Self::Class(object["spec"]["controllerName"] == controller),

@@ -52,12 +52,12 @@ impl Problem {
         }
     }
 
-    pub fn of_gateway(gateway: &ObjectKey, reason: &str, message: impl Into<String>) -> Self {
+    pub(crate) fn of_gateway(gateway: &ObjectKey, reason: &str, message: impl Into<String>) -> Self {
         Self { gateway: Some(gateway.clone()), ..Self::new("Gateway", gateway, reason, message) }
     }
 
     /// Whether it lies with the replicas or the Envoys, rather than in what a tenant wrote.
-    pub fn is_of_serving(&self) -> bool {
+    pub(crate) fn is_of_serving(&self) -> bool {
         ["Berth", "Replica", "Fleet", "Envoy"].contains(&self.kind) || self.reason == REJECTED
     }
 }
@@ -116,12 +116,12 @@ pub struct Envoy {
 }
 
 impl Envoy {
-    pub fn rejections_of<'a>(&'a self, gateway: &'a ObjectKey) -> impl Iterator<Item = &'a Rejection> {
+    pub(crate) fn rejections_of<'a>(&'a self, gateway: &'a ObjectKey) -> impl Iterator<Item = &'a Rejection> {
         self.rejections.iter().filter(move |rejection| owner_of(&rejection.name).as_ref() == Some(gateway))
     }
 
     /// `None` if it has no stream.
-    pub fn has_accepted(&self, gateway: &ObjectKey) -> Option<bool> {
+    pub(crate) fn has_accepted(&self, gateway: &ObjectKey) -> Option<bool> {
         self.server.as_ref().map(|_| self.behind.binary_search(gateway).is_err())
     }
 }

@@ -31,7 +31,7 @@ const PATIENCE: Duration = Duration::from_secs(8);
 const LAPSED: SignedDuration = SignedDuration::from_mins(1);
 
 #[derive(Debug, Clone, thiserror::Error)]
-pub enum Unanswered {
+pub(super) enum Unanswered {
     /// Says which right the user lacks.
     #[error("you may not {0}")]
     Forbidden(String),
@@ -44,7 +44,7 @@ pub enum Unanswered {
 
 /// A replica, as its Lease shows it.
 #[derive(Debug, Clone)]
-pub struct Listed {
+pub(super) struct Listed {
     pub identity: Arc<str>,
     pub member: Member,
     pub leads: bool,
@@ -54,7 +54,7 @@ pub struct Listed {
 }
 
 /// Each replica with its account.
-pub type Roll = Vec<(Listed, Result<Account, Unanswered>)>;
+pub(super) type Roll = Vec<(Listed, Result<Account, Unanswered>)>;
 
 pub struct Replicas {
     client: kube::Client,

@@ -46,7 +46,7 @@ pub enum Depth {
 }
 
 /// The objects of every mirror at one moment. One that two mirrors hold is here once.
-pub type Items = BTreeMap<(Option<Kind>, ObjectKey), Arc<Item>>;
+pub(super) type Items = BTreeMap<(Option<Kind>, ObjectKey), Arc<Item>>;
 
 pub struct Survey {
     client: kube::Client,
@@ -128,7 +128,7 @@ impl Survey {
         Ok(join::overview(&self.scope, &items, &forbidden, roll))
     }
 
-    pub async fn assignments(&mut self) -> anyhow::Result<Assignments> {
+    pub(crate) async fn assignments(&mut self) -> anyhow::Result<Assignments> {
         self.listed().await;
         let (items, forbidden) = self.items()?;
         let gateways = join::gateways(&self.scope, &items, &forbidden);

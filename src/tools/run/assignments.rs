@@ -46,7 +46,7 @@ impl PortAssignments {
     }
 
     /// `wanted` is all that there is, in order of precedence. `now` is in seconds since the Unix epoch.
-    pub fn assign(
+    pub(super) fn assign(
         &mut self,
         wanted: &[(ObjectKey, Vec<ListenerPort>)],
         now: u64,

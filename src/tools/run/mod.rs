@@ -10,10 +10,11 @@ mod process;
 mod server;
 mod site;
 
-pub use assignments::PortAssignments;
-pub use process::{Envoy, tether};
+pub(crate) use assignments::PortAssignments;
+pub use process::Envoy;
+pub(crate) use process::tether;
 pub use server::Server;
-pub use site::{Listening, Site};
+pub use site::Site;
 
 use crate::base::fleet::{FleetId, NodeId};
 

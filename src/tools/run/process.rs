@@ -76,7 +76,7 @@ fn version(line: &str) -> Option<(u32, u32)> {
 /// Becomes `program`, which on Linux then ends when `parent` does, even by SIGKILL. It returns only an error.
 ///
 /// Doing this between fork and exec would take unsafe code, so it is a subcommand.
-pub fn tether(parent: i32, program: &Path, arguments: &[OsString]) -> io::Error {
+pub(crate) fn tether(parent: i32, program: &Path, arguments: &[OsString]) -> io::Error {
     #[cfg(target_os = "linux")]
     if let Err(error) = rustix::process::set_parent_process_death_signal(Some(Signal::TERM)) {
         return error.into();

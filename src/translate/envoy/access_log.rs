@@ -40,7 +40,7 @@ const COMMON: Fields = &[
 ];
 
 /// The query is left out, since it often holds credentials and the log is shared between tenants.
-pub const HTTP: Fields = &[
+pub(super) const HTTP: Fields = &[
     ("route_name", "%ROUTE_NAME%"),
     ("method", "%REQ(:METHOD)%"),
     ("authority", "%REQ(:AUTHORITY)%"),
@@ -54,7 +54,7 @@ pub const HTTP: Fields = &[
 ];
 
 /// `own` are the proxy's fields in the default format. Every format but text in a file names the Gateway.
-pub fn access_logs(scope: Scope, port: ListenerPort, own: Fields) -> Vec<AccessLog> {
+pub(crate) fn access_logs(scope: Scope, port: ListenerPort, own: Fields) -> Vec<AccessLog> {
     let port = port.to_string();
     let logs = scope.options.telemetry.access_logs.iter().map(|log| {
         let (text, mut fields): (_, BTreeMap<&str, &str>) = match &log.format {

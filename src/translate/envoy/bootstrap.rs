@@ -22,9 +22,9 @@ pub const NODE_HEADER: &str = "x-berth-node";
 /// The DNS name in every replica's certificate.
 pub const SERVER_NAME: &str = "xds.berth.dev";
 /// The URI in the certificate with which every fleet's metrics can be read.
-pub const SCRAPER_URI: &str = "urn:berth:scraper";
+pub(crate) const SCRAPER_URI: &str = "urn:berth:scraper";
 /// Followed by its ID, the URI in a fleet's certificate.
-pub const FLEET_URI: &str = "urn:berth:fleet:";
+pub(crate) const FLEET_URI: &str = "urn:berth:fleet:";
 
 pub const READY_PORT: u16 = 19003;
 pub const READY_PATH: &str = "/ready";
@@ -32,9 +32,9 @@ pub const STATS_PORT: u16 = 19001;
 pub const STATS_PATH: &str = "/stats/prometheus";
 
 /// The key of the node's metadata that asks for a readiness listener on IPv6 too.
-pub(crate) const DUAL_STACK_KEY: &str = "berth.dev/dual-stack";
+pub(super) const DUAL_STACK_KEY: &str = "berth.dev/dual-stack";
 /// The key that says that the Envoy is on the user's own machine.
-pub(crate) const LOCAL_KEY: &str = "berth.dev/local";
+pub(super) const LOCAL_KEY: &str = "berth.dev/local";
 
 pub(super) const XDS_CLUSTER: &str = "berth_xds";
 pub(super) const ADMIN_CLUSTER: &str = "berth_admin";
@@ -93,7 +93,7 @@ impl Default for Timers {
 }
 
 /// The heap of an Envoy that has this much memory. The rest is for stacks, code and the allocator's slack.
-pub fn max_heap(memory: u64) -> u64 {
+pub(crate) fn max_heap(memory: u64) -> u64 {
     memory - memory / 5
 }
 

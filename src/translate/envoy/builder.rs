@@ -17,7 +17,7 @@ use crate::{
 /// What is kept of a Gateway between builds. Its owner must pass on every change of EndpointSlices for the
 /// Services that it [uses](Builder::services).
 #[derive(Debug, Default)]
-pub struct Builder {
+pub(crate) struct Builder {
     options: Option<Options>,
     routes: EncodedRoutes,
     tables: Vec<(ListenerPort, RouteTables)>,
@@ -27,7 +27,7 @@ pub struct Builder {
 impl Builder {
     /// Ports that `ports` lacks are left out. The resources are sorted by kind and name, and the stamp is the
     /// caller's to set.
-    pub fn build(
+    pub(crate) fn build(
         &mut self,
         gateway: &ObjectKey,
         model: &model::Gateway,
@@ -84,24 +84,24 @@ impl Builder {
     }
 
     /// Forgets all that was encoded.
-    pub fn start_over(&mut self) {
+    pub(crate) fn start_over(&mut self) {
         self.clusters.clear();
         *self = Self { clusters: mem::take(&mut self.clusters), ..Self::default() };
     }
 
     /// The endpoints that differ now that the Service's slices have changed.
-    pub fn refresh(&mut self, service: &ObjectKey, index: &Index) -> Vec<Resource> {
+    pub(crate) fn refresh(&mut self, service: &ObjectKey, index: &Index) -> Vec<Resource> {
         let local = self.options.as_ref().is_some_and(|options| options.local.is_some());
         self.clusters.refresh(service, index, local)
     }
 
     /// The Services whose endpoints it has.
-    pub fn services(&self) -> impl Iterator<Item = &ObjectKey> {
+    pub(crate) fn services(&self) -> impl Iterator<Item = &ObjectKey> {
         self.clusters.services()
     }
 
     /// The Services that may have joined or left those since the last call, each with whether it is one now.
-    pub fn take_service_changes(&mut self) -> Vec<(ObjectKey, bool)> {
+    pub(crate) fn take_service_changes(&mut self) -> Vec<(ObjectKey, bool)> {
         self.clusters.take_service_changes()
     }
 }

@@ -20,7 +20,7 @@ struct Layout {
 /// Sorted by name. The build script derives it from Envoy's descriptors.
 static LAYOUTS: &[Layout] = include!(concat!(env!("OUT_DIR"), "/envoy-maps.rs"));
 
-pub fn encode<M: Message + Name>(message: &M) -> Vec<u8> {
+pub(super) fn encode<M: Message + Name>(message: &M) -> Vec<u8> {
     let mut bytes = message.encode_to_vec();
     let name = M::full_name();
     if let Ok(at) = LAYOUTS.binary_search_by(|layout| layout.name.cmp(&name)) {
@@ -31,12 +31,12 @@ pub fn encode<M: Message + Name>(message: &M) -> Vec<u8> {
     bytes
 }
 
-pub fn pack<M: Message + Name>(message: &M) -> Any {
+pub(super) fn pack<M: Message + Name>(message: &M) -> Any {
     Any { type_url: M::type_url(), value: encode(message) }
 }
 
 /// Appends an encoded message to another, as one more item of its repeated field `number`.
-pub fn append(message: &mut Vec<u8>, number: u32, item: &[u8]) {
+pub(crate) fn append(message: &mut Vec<u8>, number: u32, item: &[u8]) {
     prost::encoding::encode_key(number, WireType::LengthDelimited, message);
     prost::encoding::encode_varint(item.len() as u64, message);
     message.extend_from_slice(item);

@@ -35,7 +35,7 @@ use crate::translate::model::{Backend, BackendProtocol, Target};
 /// Envoy's own default of three would leave most requests unretried just when a backend fails.
 const CONCURRENT_RETRIES: u32 = 1024;
 
-pub fn cluster(scope: Scope, backend: &Backend) -> Resource {
+pub(super) fn cluster(scope: Scope, backend: &Backend) -> Resource {
     let name = scope.cluster(Some(backend));
     let stats = stat_name(&name);
     let limit = proto::count(scope.options.max_connections);
@@ -108,7 +108,7 @@ fn discover(cluster: &mut Cluster, backend: &Backend, ipv6: bool) {
     }
 }
 
-pub fn resolver_without_search() -> TypedExtensionConfig {
+pub(super) fn resolver_without_search() -> TypedExtensionConfig {
     let options = DnsResolverOptions { no_default_search_domain: true, ..Default::default() };
     let resolver = CaresDnsResolverConfig { dns_resolver_options: Some(options), ..Default::default() };
     TypedExtensionConfig {

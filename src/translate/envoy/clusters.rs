@@ -14,7 +14,7 @@ use crate::{
 };
 
 #[derive(Debug, Default)]
-pub struct Clusters {
+pub(super) struct Clusters {
     /// By address, which the `Arc` keeps taken.
     routes: Memo<usize, Arc<Route>>,
     /// The backends of the last build that are no route's.
@@ -41,7 +41,13 @@ struct Cluster {
 
 impl Clusters {
     /// Leaves exactly the clusters that these need.
-    pub fn update(&mut self, scope: Scope, index: &Index, routes: &[&Arc<Route>], others: Vec<Arc<Backend>>) {
+    pub(super) fn update(
+        &mut self,
+        scope: Scope,
+        index: &Index,
+        routes: &[&Arc<Route>],
+        others: Vec<Arc<Backend>>,
+    ) {
         let counted = &mut self.counted;
         for route in routes {
             self.routes.get(Arc::as_ptr(route).addr(), || {
@@ -54,25 +60,25 @@ impl Clusters {
         mem::replace(&mut self.others, others).iter().for_each(|backend| counted.release(backend));
     }
 
-    pub fn backends(&self) -> impl Iterator<Item = &Backend> {
+    pub(super) fn backends(&self) -> impl Iterator<Item = &Backend> {
         self.counted.by_name.values().map(|held| &*held.backend)
     }
 
     /// The clusters by name, and then their endpoints.
-    pub fn resources(&self) -> impl Iterator<Item = &Resource> {
+    pub(super) fn resources(&self) -> impl Iterator<Item = &Resource> {
         let all = || self.counted.by_name.values();
         all().map(|held| &held.cluster).chain(all().filter_map(|held| held.endpoints.as_ref()))
     }
 
     /// Forgets all but which Services it no longer uses.
-    pub fn clear(&mut self) {
+    pub(super) fn clear(&mut self) {
         let Counted { feeds, mut touched, .. } = mem::take(self).counted;
         touched.extend(feeds.keys().cloned());
         self.counted.touched = touched;
     }
 
     /// The endpoints that differ now that the Service's slices have changed.
-    pub fn refresh(&mut self, service: &ObjectKey, index: &Index, local: bool) -> Vec<Resource> {
+    pub(super) fn refresh(&mut self, service: &ObjectKey, index: &Index, local: bool) -> Vec<Resource> {
         let mut changed = Vec::new();
         for name in self.counted.feeds.get(service) {
             let Some(held) = self.counted.by_name.get_mut(name) else { continue };
@@ -85,12 +91,12 @@ impl Clusters {
         changed
     }
 
-    pub fn services(&self) -> impl Iterator<Item = &ObjectKey> {
+    pub(super) fn services(&self) -> impl Iterator<Item = &ObjectKey> {
         self.counted.feeds.keys()
     }
 
     /// The Services that may have joined or left those since the last call, each with whether it is one now.
-    pub fn take_service_changes(&mut self) -> Vec<(ObjectKey, bool)> {
+    pub(crate) fn take_service_changes(&mut self) -> Vec<(ObjectKey, bool)> {
         let touched = mem::take(&mut self.counted.touched).into_iter();
         touched.map(|service| (service.clone(), !self.counted.feeds.get(&service).is_empty())).collect()
     }

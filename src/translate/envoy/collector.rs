@@ -9,17 +9,17 @@ use crate::translate::{
 };
 
 /// In seconds. It bounds what Envoy holds for a collector that has stopped reading.
-pub const EXPORT_TIMEOUT: i64 = 10;
+pub(super) const EXPORT_TIMEOUT: i64 = 10;
 
-pub fn cluster(scope: Scope, collector: &Collector, is_grpc: bool) -> String {
+pub(super) fn cluster(scope: Scope, collector: &Collector, is_grpc: bool) -> String {
     scope.name(model::collector_name(collector, is_grpc))
 }
 
-pub fn service_name(scope: Scope) -> String {
+pub(super) fn service_name(scope: Scope) -> String {
     format!("{}.{}", scope.gateway.name, scope.gateway.namespace)
 }
 
-pub fn grpc_service(scope: Scope, otlp: &Otlp) -> GrpcService {
+pub(super) fn grpc_service(scope: Scope, otlp: &Otlp) -> GrpcService {
     let header = |(name, value): &(String, String)| HeaderValue {
         key: name.clone(),
         value: proto::literal_format(value),

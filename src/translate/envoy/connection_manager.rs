@@ -28,9 +28,9 @@ use crate::{
     translate::model::{ClientValidation, Listener, aliases::OF_ENVOYS_HEADERS},
 };
 
-pub const CORS_FILTER: &str = "envoy.filters.http.cors";
+pub(super) const CORS_FILTER: &str = "envoy.filters.http.cors";
 
-pub fn connection_manager(
+pub(super) fn connection_manager(
     scope: Scope,
     port: ListenerPort,
     routes: String,
@@ -89,7 +89,7 @@ pub fn connection_manager(
     canonical::pack(&manager)
 }
 
-pub fn filter(name: &str, config: Any) -> HttpFilter {
+pub(super) fn filter(name: &str, config: Any) -> HttpFilter {
     HttpFilter {
         name: name.into(),
         config_type: Some(http_filter::ConfigType::TypedConfig(config)),

@@ -24,7 +24,12 @@ use crate::{
 };
 
 /// `None` for a cluster that finds its own endpoints. Only a `local` Envoy is given any on loopback.
-pub fn endpoints(cluster: &Arc<str>, backend: &Backend, index: &Index, local: bool) -> Option<Resource> {
+pub(crate) fn endpoints(
+    cluster: &Arc<str>,
+    backend: &Backend,
+    index: &Index,
+    local: bool,
+) -> Option<Resource> {
     let mut localities = match &backend.target {
         Target::Dns { .. } => return None,
         Target::Service(port) => vec![locality(index, port, backend, local)],
@@ -64,7 +69,7 @@ fn pool(
     shares.into_iter().map(weighted).collect()
 }
 
-pub fn by_name(cluster: &str, host: &str, port: u16, probe: Option<u16>) -> ClusterLoadAssignment {
+pub(crate) fn by_name(cluster: &str, host: &str, port: u16, probe: Option<u16>) -> ClusterLoadAssignment {
     let locality =
         LocalityLbEndpoints { lb_endpoints: vec![endpoint(host.into(), port, probe)], ..Default::default() };
     ClusterLoadAssignment { cluster_name: cluster.into(), endpoints: vec![locality], ..Default::default() }
@@ -92,7 +97,7 @@ fn granted(index: &Index, port: &ServicePort, protocol: BackendProtocol) -> impl
 
 /// The best of the endpoints that the Service may have, sorted. Terminating ones count only if none is ready, and of a dual
 /// stack's two families only one, so that a pod is not counted twice.
-pub fn addresses(
+pub(crate) fn addresses(
     index: &Index,
     port: &ServicePort,
     protocol: BackendProtocol,

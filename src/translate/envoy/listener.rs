@@ -34,7 +34,12 @@ use crate::{
 
 const HTTP: &str = "envoy.filters.network.http_connection_manager";
 
-pub fn listener(scope: Scope, port: ListenerPort, container_port: u16, listeners: &[Listener]) -> Resource {
+pub(super) fn listener(
+    scope: Scope,
+    port: ListenerPort,
+    container_port: u16,
+    listeners: &[Listener],
+) -> Resource {
     let name = scope.listener(port);
     let mut listener = pb::Listener {
         name: name.clone(),
@@ -189,7 +194,7 @@ fn dotted_names(chains: &[FilterChain]) -> Option<FilterChain> {
     })
 }
 
-pub fn listener_filter(name: &str, config: Any) -> ListenerFilter {
+pub(super) fn listener_filter(name: &str, config: Any) -> ListenerFilter {
     let config_type = Some(listener_filter::ConfigType::TypedConfig(config));
     ListenerFilter { name: name.into(), config_type, ..Default::default() }
 }

@@ -5,7 +5,7 @@ use std::hash::Hash;
 use ahash::HashMap;
 
 #[derive(Debug)]
-pub struct Memo<K, V> {
+pub(super) struct Memo<K, V> {
     /// With whether the build under way has asked for it.
     held: HashMap<K, (V, bool)>,
 }
@@ -17,19 +17,19 @@ impl<K, V> Default for Memo<K, V> {
 }
 
 impl<K: Hash + Eq, V> Memo<K, V> {
-    pub fn get(&mut self, key: K, make: impl FnOnce() -> V) -> &V {
+    pub(super) fn get(&mut self, key: K, make: impl FnOnce() -> V) -> &V {
         let (value, used) = self.held.entry(key).or_insert_with(|| (make(), true));
         *used = true;
         value
     }
 
     /// Does not count as asking for it.
-    pub fn held(&self, key: &K) -> Option<&V> {
+    pub(super) fn held(&self, key: &K) -> Option<&V> {
         self.held.get(key).map(|(value, _)| value)
     }
 
     /// Ends a build, and gives up what it did not ask for.
-    pub fn sweep(&mut self, mut dropped: impl FnMut(&V)) {
+    pub(crate) fn sweep(&mut self, mut dropped: impl FnMut(&V)) {
         self.held.retain(|_, (value, used)| {
             if !*used {
                 dropped(value);

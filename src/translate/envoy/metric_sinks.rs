@@ -14,7 +14,7 @@ use super::{
 use crate::translate::parameters::MetricSink;
 
 /// Leaves the bootstrap as it is if there are none.
-pub fn add(bootstrap: &mut Value, settings: &Bootstrap) {
+pub(super) fn add(bootstrap: &mut Value, settings: &Bootstrap) {
     for (index, sink) in settings.metric_sinks.iter().enumerate() {
         let name = format!("berth_metrics_{index}");
         append(&mut bootstrap["static_resources"]["clusters"], cluster(&name, sink, settings.dual_stack));

@@ -1,7 +1,7 @@
 //! A Gateway's model in, encoded Envoy resources out.
 
 mod access_log;
-pub mod allowance;
+pub(crate) mod allowance;
 pub mod bootstrap;
 mod builder;
 mod canonical;
@@ -24,7 +24,7 @@ mod route;
 mod route_table;
 mod scope;
 mod security;
-pub mod standalone;
+pub(crate) mod standalone;
 mod stream;
 mod tls;
 mod tracing;
@@ -32,4 +32,5 @@ mod traffic;
 mod virtual_hosts;
 
 pub(crate) use builder::Builder;
-pub use resource::{GatewayConfig, Resource, ResourceKind, Version, owner_of};
+pub(crate) use resource::Version;
+pub use resource::{GatewayConfig, Resource, ResourceKind, owner_of};

@@ -10,7 +10,7 @@ use super::bootstrap::typed;
 const HEAP: &str = "envoy.resource_monitors.fixed_heap";
 
 /// The share of the heap at which shedding begins. A fleet's configuration alone stays below it.
-pub const SHEDDING_FROM: f64 = 0.8;
+pub(super) const SHEDDING_FROM: f64 = 0.8;
 
 /// Streams that buffer less than two to this power, in bytes, are never reset.
 const LIGHTEST_RESET: u32 = 15;

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::Resource;
 
 /// What stands in place of a private key or a credential.
-pub const REDACTED: &str = "(redacted)";
+pub(crate) const REDACTED: &str = "(redacted)";
 
 /// These may hold shared secrets, though Envoy does not mark them as sensitive.
 const UNMARKED: [&str; 2] = [
@@ -39,11 +39,11 @@ pub fn redacted(resource: &Resource) -> Value {
 }
 
 /// The same, without any value of a header or a query parameter. It is for someone other than their author.
-pub fn without_header_values(resource: &Resource) -> Value {
+pub(crate) fn without_header_values(resource: &Resource) -> Value {
     hiding(resource, |name| !name.starts_with(':'))
 }
 
-pub fn is_named_like_a_credential(name: &str) -> bool {
+pub(crate) fn is_named_like_a_credential(name: &str) -> bool {
     const WORDS: [&str; 10] =
         ["auth", "cookie", "credential", "jwt", "key", "pass", "secret", "session", "signature", "token"];
     let name = name.to_ascii_lowercase();

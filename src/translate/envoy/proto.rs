@@ -17,10 +17,10 @@ use envoy_types::pb::{
 use crate::translate::model::http::Text;
 
 /// What Envoy buffers for each connection, either side.
-pub const CONNECTION_BUFFER: u32 = 32 << 10;
+pub(super) const CONNECTION_BUFFER: u32 = 32 << 10;
 
 /// These bytes must never change: a listener whose source differs from its predecessor's stays warming.
-pub fn from_ads() -> Option<ConfigSource> {
+pub(super) fn from_ads() -> Option<ConfigSource> {
     Some(ConfigSource {
         initial_fetch_timeout: seconds(0),
         resource_api_version: ApiVersion::V3.into(),
@@ -29,34 +29,34 @@ pub fn from_ads() -> Option<ConfigSource> {
     })
 }
 
-pub fn flag(value: bool) -> Option<BoolValue> {
+pub(super) fn flag(value: bool) -> Option<BoolValue> {
     Some(BoolValue { value })
 }
 
-pub fn count(value: u32) -> Option<UInt32Value> {
+pub(super) fn count(value: u32) -> Option<UInt32Value> {
     Some(UInt32Value { value })
 }
 
-pub fn seconds(seconds: i64) -> Option<Duration> {
+pub(super) fn seconds(seconds: i64) -> Option<Duration> {
     Some(Duration { seconds, nanos: 0 })
 }
 
-pub fn duration(duration: std::time::Duration) -> Duration {
+pub(super) fn duration(duration: std::time::Duration) -> Duration {
     Duration { seconds: duration.as_secs().cast_signed(), nanos: duration.subsec_nanos().cast_signed() }
 }
 
-pub fn millionths(numerator: u32) -> Option<RuntimeFractionalPercent> {
+pub(super) fn millionths(numerator: u32) -> Option<RuntimeFractionalPercent> {
     let fraction = FractionalPercent { numerator, denominator: DenominatorType::Million.into() };
     Some(RuntimeFractionalPercent { default_value: Some(fraction), ..Default::default() })
 }
 
-pub fn inline(text: &str) -> DataSource {
+pub(super) fn inline(text: &str) -> DataSource {
     DataSource { specifier: Some(data_source::Specifier::InlineString(text.into())), ..Default::default() }
 }
 
 /// A header's value as a format that gives exactly that text, and at most twice as long. Left as it is, a
 /// tenant's `%ENVIRONMENT(..)%` would give away Envoy's environment.
-pub fn literal_format(text: &str) -> String {
+pub(super) fn literal_format(text: &str) -> String {
     // Envoy rewrites these old operators before it reads any escape, and decodes JSON in their arguments. A
     // trailer, which is always empty while headers are written, keeps it from seeing them.
     const OLD_OPERATORS: [&str; 3] = ["%PER_REQUEST_STATE", "%DYNAMIC_METADATA", "%UPSTREAM_METADATA"];
@@ -65,24 +65,24 @@ pub fn literal_format(text: &str) -> String {
     })
 }
 
-pub fn socket(host: String, port: u16) -> SocketAddress {
+pub(super) fn socket(host: String, port: u16) -> SocketAddress {
     let port_specifier = Some(socket_address::PortSpecifier::PortValue(port.into()));
     SocketAddress { address: host, port_specifier, ..Default::default() }
 }
 
-pub fn address(socket: SocketAddress) -> Option<Address> {
+pub(super) fn address(socket: SocketAddress) -> Option<Address> {
     Some(Address { address: Some(address::Address::SocketAddress(socket)) })
 }
 
-pub fn regex(pattern: &str) -> RegexMatcher {
+pub(super) fn regex(pattern: &str) -> RegexMatcher {
     RegexMatcher { regex: pattern.into(), ..Default::default() }
 }
 
-pub fn pattern(pattern: MatchPattern) -> StringMatcher {
+pub(super) fn pattern(pattern: MatchPattern) -> StringMatcher {
     StringMatcher { match_pattern: Some(pattern), ignore_case: false }
 }
 
-pub fn text(text: &Text) -> StringMatcher {
+pub(super) fn text(text: &Text) -> StringMatcher {
     pattern(match text {
         Text::Exact(value) => MatchPattern::Exact(value.clone()),
         Text::Regex(value) => MatchPattern::SafeRegex(regex(&value.pattern)),
@@ -90,7 +90,7 @@ pub fn text(text: &Text) -> StringMatcher {
 }
 
 /// Windows far below Envoy's own, since they bound what one connection makes a shared Envoy buffer.
-pub fn http2() -> Http2ProtocolOptions {
+pub(super) fn http2() -> Http2ProtocolOptions {
     Http2ProtocolOptions {
         max_concurrent_streams: count(100),
         initial_stream_window_size: count(64 << 10),

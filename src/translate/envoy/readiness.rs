@@ -29,10 +29,10 @@ use super::{
 };
 
 /// It has no slash, so it is no Gateway's.
-pub const NAME: &str = "berth_ready";
+pub(crate) const NAME: &str = "berth_ready";
 
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Options {
+pub(crate) struct Options {
     pub host_network: bool,
     dual_stack: bool,
     /// On the user's own machine nothing probes it, so it takes no port that another Envoy would want.
@@ -41,7 +41,7 @@ pub struct Options {
 
 impl Options {
     /// Takes what the Envoy's bootstrap says of it.
-    pub fn learn_from(&mut self, node: &Node) {
+    pub(crate) fn learn_from(&mut self, node: &Node) {
         let says = |key: &str| {
             let value = node.metadata.as_ref().and_then(|metadata| metadata.fields.get(key)?.kind.as_ref());
             value == Some(&Kind::BoolValue(true))
@@ -50,7 +50,7 @@ impl Options {
     }
 }
 
-pub fn listener(options: Options) -> Resource {
+pub(crate) fn listener(options: Options) -> Resource {
     let path =
         StringMatcher { match_pattern: Some(MatchPattern::Exact(READY_PATH.into())), ..Default::default() };
     let health_check = HealthCheck {

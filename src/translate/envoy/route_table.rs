@@ -24,7 +24,7 @@ use crate::{
 
 /// What is kept of a port's configurations between builds.
 #[derive(Debug, Default)]
-pub struct RouteTables {
+pub(super) struct RouteTables {
     /// The listeners that they were made for.
     listeners: Vec<(Hostname, Discriminant<Protocol>)>,
     /// For each of those.
@@ -33,7 +33,7 @@ pub struct RouteTables {
 }
 
 impl RouteTables {
-    pub fn update(
+    pub(super) fn update(
         &mut self,
         scope: Scope,
         port: ListenerPort,

@@ -6,58 +6,58 @@ use crate::{
 };
 
 /// Envoy splits the name of a statistic at its dots. No object's name has a `_`, so none is confused.
-pub fn stat_name(name: &str) -> String {
+pub(super) fn stat_name(name: &str) -> String {
     name.replace('.', "_")
 }
 
 /// What every encoder needs to know of the Gateway.
 #[derive(Clone, Copy)]
-pub struct Scope<'a> {
+pub(super) struct Scope<'a> {
     pub gateway: &'a ObjectKey,
     pub options: &'a Options,
 }
 
 impl Scope<'_> {
-    pub fn name(&self, rest: impl std::fmt::Display) -> String {
+    pub(super) fn name(&self, rest: impl std::fmt::Display) -> String {
         format!("{}/{rest}", self.gateway)
     }
 
     /// How a log line or a span names the Gateway.
-    pub fn identity(&self) -> [(&'static str, &str); 2] {
+    pub(crate) fn identity(&self) -> [(&'static str, &str); 2] {
         [("gateway_namespace", &self.gateway.namespace), ("gateway_name", &self.gateway.name)]
     }
 
-    pub fn listener(&self, port: ListenerPort) -> String {
+    pub(super) fn listener(&self, port: ListenerPort) -> String {
         self.name(format_args!("{}/{}", port.transport.as_str().to_ascii_lowercase(), port.number))
     }
 
     /// What the statistics of a port's listener and filters start with.
-    pub fn stats(&self, port: ListenerPort) -> String {
+    pub(super) fn stats(&self, port: ListenerPort) -> String {
         stat_name(&self.listener(port))
     }
 
     /// HTTP listeners share their port's routes. Each HTTPS listener has its own.
-    pub fn routes(&self, port: ListenerPort, https: Option<&Hostname>) -> String {
+    pub(super) fn routes(&self, port: ListenerPort, https: Option<&Hostname>) -> String {
         match https {
             None => self.name(format_args!("http/{}", port.number)),
             Some(hostname) => self.name(format_args!("https/{}/{hostname}", port.number)),
         }
     }
 
-    pub fn virtual_host(&self, port: ListenerPort, label: impl std::fmt::Display) -> String {
+    pub(super) fn virtual_host(&self, port: ListenerPort, label: impl std::fmt::Display) -> String {
         stat_name(&self.name(format_args!("{}/{label}", port.number)))
     }
 
     /// An invalid backend gets the name of a cluster that does not exist, so Envoy refuses its share.
-    pub fn cluster(&self, backend: Option<&Backend>) -> String {
+    pub(super) fn cluster(&self, backend: Option<&Backend>) -> String {
         self.name(backend.map_or("invalid", |backend| &backend.name))
     }
 
-    pub fn certificate(&self, certificate: &Certificate) -> String {
+    pub(super) fn certificate(&self, certificate: &Certificate) -> String {
         self.name(format_args!("certificate/{}", certificate.secret))
     }
 
-    pub fn trust(&self, trust: &Trust) -> String {
+    pub(super) fn trust(&self, trust: &Trust) -> String {
         self.name(&trust.name)
     }
 }

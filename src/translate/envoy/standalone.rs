@@ -21,7 +21,7 @@ fn bare(node: &NodeId, directory: &Path) -> Value {
 }
 
 /// Its admin socket is beside `socket`, and the rights of their folder are all that guards either.
-pub fn served_from(socket: &Path, node: &NodeId) -> Value {
+pub(crate) fn served_from(socket: &Path, node: &NodeId) -> Value {
     let mut rendered = bare(node, socket.parent().unwrap_or(socket));
     rendered["static_resources"]["clusters"] = json!([{
         "name": XDS_CLUSTER,
@@ -33,7 +33,11 @@ pub fn served_from(socket: &Path, node: &NodeId) -> Value {
 }
 
 /// With each resource that would be discovered in the place that refers to it, and no admin interface.
-pub fn holding<'a>(resources: impl Iterator<Item = &'a Resource>, node: &NodeId, reveal_keys: bool) -> Value {
+pub(crate) fn holding<'a>(
+    resources: impl Iterator<Item = &'a Resource>,
+    node: &NodeId,
+    reveal_keys: bool,
+) -> Value {
     let show = if reveal_keys { print::revealed } else { print::redacted };
     let shown: Vec<_> = resources.map(|resource| (resource, show(resource))).collect();
     let known =

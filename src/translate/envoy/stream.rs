@@ -18,7 +18,7 @@ use crate::{
     translate::model::{Backend, BackendProtocol, Listener, Route, Target, Weighted},
 };
 
-pub fn tcp_proxy(scope: Scope, port: ListenerPort, listener: &Listener, route: &Route) -> Any {
+pub(super) fn tcp_proxy(scope: Scope, port: ListenerPort, listener: &Listener, route: &Route) -> Any {
     let cluster = |share: &Weighted| scope.cluster(share.backend.as_deref());
     let specifier = match route.shares() {
         [] => tcp_proxy::ClusterSpecifier::Cluster(scope.cluster(None)),
@@ -47,7 +47,7 @@ pub fn tcp_proxy(scope: Scope, port: ListenerPort, listener: &Listener, route: &
 }
 
 /// Envoy's UDP proxy takes one cluster, so a port has its own, and its oldest route decides the endpoints.
-pub fn udp_pool(port: ListenerPort, listener: &Listener) -> Backend {
+pub(super) fn udp_pool(port: ListenerPort, listener: &Listener) -> Backend {
     let shares = listener.routes.first().map_or(&[][..], |route| route.shares());
     let member = |share: &Weighted| match share.backend.as_ref().map(|backend| &backend.target) {
         Some(Target::Service(service)) => (share.weight, Some(service.clone())),
@@ -63,7 +63,7 @@ pub fn udp_pool(port: ListenerPort, listener: &Listener) -> Backend {
     }
 }
 
-pub fn udp_proxy(scope: Scope, port: ListenerPort, listener: &Listener) -> Any {
+pub(super) fn udp_proxy(scope: Scope, port: ListenerPort, listener: &Listener) -> Any {
     let pool = &udp_pool(port, listener);
     let route = canonical::pack(&udp::Route { cluster: scope.cluster(Some(pool)) });
     let action = matcher::on_match::OnMatch::Action(TypedExtensionConfig {

@@ -25,7 +25,7 @@ use crate::translate::model::{AltName, BackendTls, Certificate, Termination, Tru
 const SYSTEM_AUTHORITIES: &str = "/etc/ssl/certs/ca-certificates.crt";
 
 /// `protocols` is what ALPN offers unless a policy's `settings` say otherwise.
-pub fn downstream(
+pub(super) fn downstream(
     scope: Scope,
     termination: &Termination,
     settings: Option<&Tls>,
@@ -45,7 +45,7 @@ pub fn downstream(
     }))
 }
 
-pub fn upstream(scope: Scope, tls: &BackendTls) -> TransportSocket {
+pub(crate) fn upstream(scope: Scope, tls: &BackendTls) -> TransportSocket {
     let rules = CertificateValidationContext {
         match_typed_subject_alt_names: tls.alt_names.iter().map(alt_name).collect(),
         ..Default::default()
@@ -66,7 +66,7 @@ pub fn upstream(scope: Scope, tls: &BackendTls) -> TransportSocket {
 }
 
 /// For a cluster that takes the server's name from each request. The Gateway's own certificate is not shown.
-pub fn public(scope: Scope) -> TransportSocket {
+pub(super) fn public(scope: Scope) -> TransportSocket {
     let common_tls_context = Some(common(scope, &[], Some(trusting_the_system(Default::default()))));
     socket(canonical::pack(&UpstreamTlsContext { common_tls_context, ..Default::default() }))
 }
@@ -131,7 +131,7 @@ fn socket(context: Any) -> TransportSocket {
     }
 }
 
-pub fn certificate_secret(name: &str, certificate: &Certificate) -> Resource {
+pub(super) fn certificate_secret(name: &str, certificate: &Certificate) -> Resource {
     let pair = TlsCertificate {
         certificate_chain: Some(proto::inline(&certificate.pair.chain)),
         private_key: Some(proto::inline(&certificate.pair.key)),
@@ -140,7 +140,7 @@ pub fn certificate_secret(name: &str, certificate: &Certificate) -> Resource {
     resource(name, secret::Type::TlsCertificate(pair))
 }
 
-pub fn trust_secret(name: &str, trust: &Trust) -> Resource {
+pub(super) fn trust_secret(name: &str, trust: &Trust) -> Resource {
     let context =
         CertificateValidationContext { trusted_ca: Some(proto::inline(&trust.pem)), ..Default::default() };
     resource(name, secret::Type::ValidationContext(context))

@@ -26,7 +26,7 @@ use envoy_types::pb::{
 use super::{canonical, collector, proto, scope::Scope};
 use crate::translate::parameters::{Sampler, Tag, Tracer, Tracing};
 
-pub fn tracing(scope: Scope, settings: &Tracing) -> manager::Tracing {
+pub(crate) fn tracing(scope: Scope, settings: &Tracing) -> manager::Tracing {
     let percent = |millionths: u32| Some(Percent { value: f64::from(millionths) / 10_000.0 });
     let mut tags = settings.tags.clone();
     tags.extend(scope.identity().map(|(key, value)| (key.to_owned(), Tag::Literal(value.to_owned()))));

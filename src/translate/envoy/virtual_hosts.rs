@@ -22,7 +22,7 @@ use crate::{
 };
 
 /// The numbers of the fields `RouteConfiguration.virtual_hosts`, and `VirtualHost.name`, `domains` and `routes`.
-pub const VIRTUAL_HOSTS: u32 = 2;
+pub(super) const VIRTUAL_HOSTS: u32 = 2;
 const NAME: u32 = 1;
 const DOMAINS: u32 = 2;
 const ROUTES: u32 = 3;
@@ -31,11 +31,11 @@ const ROUTES: u32 = 3;
 const MOST_STALE: usize = 16;
 
 /// The encoded Envoy routes of each entry of a route, by the route's address, which the `Arc` keeps taken.
-pub type EncodedRoutes = Memo<(usize, Origin), (Arc<Route>, Entries)>;
+pub(super) type EncodedRoutes = Memo<(usize, Origin), (Arc<Route>, Entries)>;
 type Entries = Arc<[Vec<u8>]>;
 
 /// What a listener's hosts are made with.
-pub struct Context<'a> {
+pub(super) struct Context<'a> {
     pub scope: Scope<'a>,
     pub origin: Origin,
     pub owners: &'a Owners<'a>,
@@ -51,7 +51,7 @@ impl Context<'_> {
 
 /// Holds only while the hostnames of the port's listeners stay the same.
 #[derive(Debug, Default)]
-pub struct VirtualHosts {
+pub(super) struct VirtualHosts {
     /// The addresses of the routes that the hosts were made of. The memo keeps them taken until the next build ends.
     routes: Vec<usize>,
     /// Sorted, each with where it is in the last configuration.
@@ -60,7 +60,7 @@ pub struct VirtualHosts {
 
 impl VirtualHosts {
     /// Takes note of the listener's routes. Returns hostnames that cover every host that has to be made again.
-    pub fn stale(&mut self, listener: &Listener, context: &mut Context) -> Vec<Hostname> {
+    pub(super) fn stale(&mut self, listener: &Listener, context: &mut Context) -> Vec<Hostname> {
         for route in &listener.routes {
             context.entries(route);
         }
@@ -81,7 +81,7 @@ impl VirtualHosts {
     }
 
     /// Appends the hosts to `table`. `last` is the configuration to which they were last appended.
-    pub fn append(
+    pub(crate) fn append(
         &mut self,
         listener: &Listener,
         stale: &[Hostname],

@@ -8,7 +8,7 @@ use super::Lookup;
 use crate::api::ObjectRef;
 
 #[derive(Debug, Default)]
-pub struct Dependents {
+pub(crate) struct Dependents {
     /// A lookup's hash is a sixth of its size. A hit here is checked against `by_dependent`, so a collision is
     /// harmless. `None` is never stored: it is where the range of a hash begins.
     by_hash: BTreeSet<(u64, Option<Arc<ObjectRef>>)>,
@@ -18,7 +18,7 @@ pub struct Dependents {
 
 impl Dependents {
     /// Replaces the lookups of `dependent` with a sorted list. Returns those that nobody makes any more.
-    pub fn set(&mut self, dependent: &ObjectRef, lookups: Vec<Lookup>) -> Vec<Lookup> {
+    pub(crate) fn set(&mut self, dependent: &ObjectRef, lookups: Vec<Lookup>) -> Vec<Lookup> {
         if self.lookups_of(dependent) == lookups {
             return Vec::new();
         }
@@ -37,7 +37,7 @@ impl Dependents {
         previous.into_iter().filter(|lookup| dropped(lookup) && self.of(lookup).next().is_none()).collect()
     }
 
-    pub fn of(&self, lookup: &Lookup) -> impl Iterator<Item = &ObjectRef> + use<'_> {
+    pub(crate) fn of(&self, lookup: &Lookup) -> impl Iterator<Item = &ObjectRef> + use<'_> {
         let (hash, lookup) = (self.hasher.hash_one(lookup), lookup.clone());
         let hits = self.by_hash.range((hash, None)..).take_while(move |(other, _)| *other == hash);
         hits.filter_map(|(_, dependent)| dependent.as_deref())

@@ -16,14 +16,14 @@ use crate::{
 
 /// What the addresses of one slice have in common.
 #[derive(Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Listing {
+pub(super) struct Listing {
     pub service: ObjectKey,
     pub ports: Box<[SlicePort]>,
 }
 
 /// With the number of slices that say so.
 #[derive(Debug, Default)]
-pub struct Listings(BTreeMap<(IpAddr, Arc<Listing>), u32>);
+pub(super) struct Listings(BTreeMap<(IpAddr, Arc<Listing>), u32>);
 
 /// With its addresses, sorted.
 fn listing_of(object: Option<&Object>) -> Option<(Arc<Listing>, Vec<IpAddr>)> {
@@ -37,7 +37,7 @@ fn listing_of(object: Option<&Object>) -> Option<(Arc<Listing>, Vec<IpAddr>)> {
 
 impl Listings {
     /// Replaces one slice. Returns each address that a Service now lists otherwise.
-    pub fn replace(
+    pub(super) fn replace(
         &mut self,
         before: Option<&Object>,
         after: Option<&Object>,
@@ -61,13 +61,13 @@ impl Listings {
     }
 
     /// Those of an address, in the order of their Services, from `first` on.
-    pub fn from(&self, address: IpAddr, first: ObjectKey) -> impl Iterator<Item = &Listing> {
+    pub(super) fn from(&self, address: IpAddr, first: ObjectKey) -> impl Iterator<Item = &Listing> {
         let start = (address, Arc::new(Listing { service: first, ports: Box::default() }));
         let all = self.0.range(start..).map(|(key, _)| key);
         all.take_while(move |(other, _)| *other == address).map(|(_, listing)| &**listing)
     }
 
-    pub fn by(&self, address: IpAddr, service: &ObjectKey) -> impl Iterator<Item = &Listing> {
+    pub(super) fn by(&self, address: IpAddr, service: &ObjectKey) -> impl Iterator<Item = &Listing> {
         self.from(address, service.clone()).take_while(move |listing| listing.service == *service)
     }
 }

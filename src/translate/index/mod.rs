@@ -12,9 +12,9 @@ mod reader;
 use std::{collections::BTreeMap, net::IpAddr};
 
 use ahash::{HashMap, HashSet};
-pub use dependents::Dependents;
-pub use reach::{AddressDenial, LEFT_OUT, Referrer};
-pub use reader::Reader;
+pub(crate) use dependents::Dependents;
+pub(crate) use reach::{AddressDenial, LEFT_OUT, Referrer};
+pub(crate) use reader::Reader;
 
 use crate::{
     api::{
@@ -91,7 +91,7 @@ impl Index {
     }
 
     /// At least as many as a Service has endpoints. It is a power of two, so that few changes of endpoints change it.
-    pub fn endpoint_bound(&self, service: &ObjectKey) -> usize {
+    pub(super) fn endpoint_bound(&self, service: &ObjectKey) -> usize {
         const LEAST: usize = 4;
         let slices = self.linked::<EndpointSlice>(&ObjectRef::new(Kind::Service, service.clone()));
         slices.map(|slice| slice.endpoints.len()).sum::<usize>().max(LEAST).next_power_of_two()
@@ -133,7 +133,7 @@ impl Index {
 
     /// Drops all knowledge of an object, as when nothing refers to an on-demand one any more. Returns the
     /// reverse lookups that listed it.
-    pub fn forget(&mut self, reference: &ObjectRef) -> Vec<Lookup> {
+    pub(crate) fn forget(&mut self, reference: &ObjectRef) -> Vec<Lookup> {
         self.absent.remove(reference);
         let Some(object) = self.objects.get_mut(&reference.kind).and_then(|all| all.remove(&reference.key))
         else {
@@ -161,14 +161,14 @@ impl Index {
     }
 
     /// The objects of kind `T` that link to `target`, by key.
-    pub fn linked<'a, T: Typed + 'a>(
+    pub(crate) fn linked<'a, T: Typed + 'a>(
         &'a self,
         target: &ObjectRef,
     ) -> impl Iterator<Item = View<'a, T>> + use<'a, T> {
         self.linked_objects(T::KIND, target).filter_map(Object::view)
     }
 
-    pub fn linked_objects<'a>(
+    pub(crate) fn linked_objects<'a>(
         &'a self,
         kind: Kind,
         target: &ObjectRef,
@@ -184,13 +184,13 @@ impl Index {
     }
 
     /// Whether it is known if the object exists. An on-demand one is unknown until it has been fetched.
-    pub fn knows(&self, reference: &ObjectRef) -> bool {
+    pub(crate) fn knows(&self, reference: &ObjectRef) -> bool {
         reference.kind.presence() != Presence::OnDemand
             || self.absent.contains(reference)
             || self.object(reference.kind, &reference.key).is_some()
     }
 
-    pub fn reader(&self) -> Reader<'_> {
+    pub(crate) fn reader(&self) -> Reader<'_> {
         Reader::new(self)
     }
 }

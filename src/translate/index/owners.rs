@@ -23,13 +23,13 @@ use crate::{
 };
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub struct PodOwner {
+pub(super) struct PodOwner {
     pub terminating: bool,
     pub is_berths: bool,
 }
 
 #[derive(Debug, PartialEq)]
-pub struct ServiceOwner {
+pub(super) struct ServiceOwner {
     pub key: ObjectKey,
     pub is_berths: bool,
 }
@@ -38,7 +38,7 @@ pub struct ServiceOwner {
 type Entry = (IpAddr, Arc<str>, u64);
 
 #[derive(Debug, Default)]
-pub struct Owners {
+pub(super) struct Owners {
     pods: BTreeMap<Entry, PodOwner>,
     /// From the pods that are on their nodes' network.
     nodes: BTreeMap<Entry, ()>,
@@ -50,7 +50,7 @@ pub struct Owners {
 
 impl Owners {
     /// Notes a Pod or a Service, or that it is gone. Returns the addresses whose owners differ.
-    pub fn set(&mut self, reference: &ObjectRef, object: Option<&Object>) -> Vec<IpAddr> {
+    pub(super) fn set(&mut self, reference: &ObjectRef, object: Option<&Object>) -> Vec<IpAddr> {
         let (pod, service) = (object.and_then(Object::view::<Pod>), object.and_then(Object::view::<Service>));
         let new: &[IpAddr] = match (pod, service) {
             (Some(pod), _) => &pod.spec.addresses,
@@ -92,21 +92,21 @@ impl Owners {
     }
 
     /// The pods that have an address, each with its namespace and the digest of its name.
-    pub fn pods(&self, address: IpAddr) -> impl Iterator<Item = (&Arc<str>, u64, PodOwner)> {
+    pub(super) fn pods(&self, address: IpAddr) -> impl Iterator<Item = (&Arc<str>, u64, PodOwner)> {
         let all = self.pods.range(entries(address, address));
         all.map(|((_, namespace, name), pod)| (namespace, *name, *pod))
     }
 
-    pub fn service(&self, address: IpAddr) -> Option<&ServiceOwner> {
+    pub(super) fn service(&self, address: IpAddr) -> Option<&ServiceOwner> {
         self.services.range(entries(address, address)).map(|(_, service)| service).next()
     }
 
-    pub fn of_namespace(&self, namespace: &str) -> impl Iterator<Item = IpAddr> {
+    pub(crate) fn of_namespace(&self, namespace: &str) -> impl Iterator<Item = IpAddr> {
         self.by_namespace.get(namespace).into_iter().flatten().map(|(_, address)| *address)
     }
 
     /// The pods that it holds and a full list lacks.
-    pub fn pods_missing_from(&self, listed: &PodSet) -> Vec<ObjectRef> {
+    pub(super) fn pods_missing_from(&self, listed: &PodSet) -> Vec<ObjectRef> {
         let held = self.pods.keys().chain(self.nodes.keys()).map(|(_, namespace, name)| (namespace, *name));
         let key = |(namespace, name): (&Arc<str>, u64)| {
             ObjectKey::new(namespace.clone(), format!("{DIGEST_MARK}{name}"))
@@ -118,12 +118,12 @@ impl Owners {
 
     /// Every pod and Service is in one of these, but for those that share their range with a node. Such a range is
     /// of a network that other machines are on too.
-    pub fn ranges(&self) -> Vec<IpNet> {
+    pub(crate) fn ranges(&self) -> Vec<IpNet> {
         IpNet::aggregate(&self.ranges.values().copied().collect())
     }
 
     /// To be called for an address whose owners have changed. Returns whether a range has.
-    pub fn update_ranges(&mut self, address: IpAddr) -> bool {
+    pub(super) fn update_ranges(&mut self, address: IpAddr) -> bool {
         // A cluster's Services have one block of at most the second size, so the few who hold them cannot stretch it.
         let (pods, services) = if address.is_ipv4() { (16, 12) } else { (48, 64) };
         let block = |length| IpNet::new_assert(address, length).trunc();

@@ -20,7 +20,7 @@ use crate::{
 };
 
 /// How a status says that an endpoint is refused.
-pub const LEFT_OUT: &str = "is left out";
+pub(crate) const LEFT_OUT: &str = "is left out";
 
 /// Why an address is refused. It does not say whose the address is, which is not the tenant's to know.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -102,12 +102,12 @@ impl Index {
 
     /// Those of a Service's endpoints that [`Index::refusal`] could refuse. A change of them, or of what it says of
     /// them, counts as a change of the Service and of its slices.
-    pub fn foreign_endpoints(&self, service: &ObjectKey) -> Option<&BTreeSet<IpAddr>> {
+    pub(crate) fn foreign_endpoints(&self, service: &ObjectKey) -> Option<&BTreeSet<IpAddr>> {
         self.addresses.foreign.get(service)
     }
 
     /// The endpoints of a Service's port that are refused to these kinds, in order.
-    pub fn refused_endpoints<'a>(
+    pub(crate) fn refused_endpoints<'a>(
         &'a self,
         service: &'a ObjectKey,
         port_name: &'a str,

@@ -10,7 +10,7 @@ use crate::{
     base::key::ObjectKey,
 };
 
-pub struct Reader<'a> {
+pub(crate) struct Reader<'a> {
     index: &'a Index,
     lookups: RefCell<Vec<Lookup>>,
 }
@@ -21,17 +21,17 @@ impl<'a> Reader<'a> {
     }
 
     /// The object, even if it could not be decoded.
-    pub fn object(&self, kind: Kind, key: &ObjectKey) -> Option<&'a Object> {
+    pub(crate) fn object(&self, kind: Kind, key: &ObjectKey) -> Option<&'a Object> {
         self.lookups.borrow_mut().push(Lookup::Object(ObjectRef::new(kind, key.clone())));
         self.index.object(kind, key)
     }
 
-    pub fn get<T: Typed>(&self, key: &ObjectKey) -> Option<View<'a, T>> {
+    pub(crate) fn get<T: Typed>(&self, key: &ObjectKey) -> Option<View<'a, T>> {
         self.object(T::KIND, key)?.view()
     }
 
     /// The objects of kind `T` that link to `target`, by key. A change to any of them counts.
-    pub fn linked<T: Typed + 'a>(
+    pub(crate) fn linked<T: Typed + 'a>(
         &self,
         target: &ObjectRef,
     ) -> impl Iterator<Item = View<'a, T>> + use<'a, T> {
@@ -40,7 +40,7 @@ impl<'a> Reader<'a> {
     }
 
     /// The same, for a kind that is known only when running.
-    pub fn linked_objects(
+    pub(crate) fn linked_objects(
         &self,
         kind: Kind,
         target: &ObjectRef,
@@ -64,32 +64,37 @@ impl<'a> Reader<'a> {
     }
 
     /// Berth's own policies, of any kind, that name `target`.
-    pub fn policies(&self, target: &ObjectRef) -> impl Iterator<Item = &'a Object> + use<'a> {
+    pub(crate) fn policies(&self, target: &ObjectRef) -> impl Iterator<Item = &'a Object> + use<'a> {
         self.lookups.borrow_mut().push(Lookup::Object(target.clone()));
         self.index.policies(target)
     }
 
     /// Those that select by label in the namespace of `object`.
-    pub fn selectors(&self, object: &ObjectKey) -> impl Iterator<Item = &'a Object> + use<'a> {
+    pub(crate) fn selectors(&self, object: &ObjectKey) -> impl Iterator<Item = &'a Object> + use<'a> {
         let namespace = policy::namespace(object);
         self.lookups.borrow_mut().push(Lookup::Selectors(namespace.clone()));
         self.index.policies(&namespace)
     }
 
     /// See [`Index::endpoint_bound`].
-    pub fn endpoint_bound(&self, service: &ObjectKey) -> usize {
+    pub(crate) fn endpoint_bound(&self, service: &ObjectKey) -> usize {
         self.lookups.borrow_mut().push(Lookup::EndpointBound(service.clone()));
         self.index.endpoint_bound(service)
     }
 
     /// See [`Index::refusal`].
-    pub fn refusal(&self, referrer: Referrer, address: IpAddr, port: Option<u16>) -> Option<AddressDenial> {
+    pub(crate) fn refusal(
+        &self,
+        referrer: Referrer,
+        address: IpAddr,
+        port: Option<u16>,
+    ) -> Option<AddressDenial> {
         self.lookups.borrow_mut().push(Lookup::Address(address));
         self.index.refusal(referrer, address, port)
     }
 
     /// The first `count` of [`Index::refused_endpoints`].
-    pub fn refused_endpoints(
+    pub(crate) fn refused_endpoints(
         &self,
         service: &ObjectKey,
         port_name: &str,
@@ -101,7 +106,7 @@ impl<'a> Reader<'a> {
     }
 
     /// The ranges that the cluster's pods and Services are in, as far as no node is there too.
-    pub fn cluster_ranges(&self) -> Vec<IpNet> {
+    pub(crate) fn cluster_ranges(&self) -> Vec<IpNet> {
         self.lookups.borrow_mut().push(Lookup::ClusterRanges);
         self.index.addresses.owners.ranges()
     }
@@ -112,23 +117,23 @@ impl<'a> Reader<'a> {
     }
 
     /// Takes over the lookups of a fork.
-    pub fn join(&self, fork: Self) {
+    pub(crate) fn join(&self, fork: Self) {
         self.lookups.borrow_mut().extend(fork.lookups.into_inner());
     }
 
     /// A reader of the same index whose lookups are noted apart.
-    pub fn fork(&self) -> Self {
+    pub(crate) fn fork(&self) -> Self {
         Self::new(self.index)
     }
 
     /// Whether an on-demand object was asked for that has not been fetched, and so only seemed absent.
-    pub fn is_waiting(&self) -> bool {
+    pub(crate) fn is_waiting(&self) -> bool {
         let unknown = |lookup: &Lookup| matches!(lookup, Lookup::Object(object) if !self.index.knows(object));
         self.lookups.borrow().iter().any(unknown)
     }
 
     /// What was asked, sorted and without repeats.
-    pub fn into_lookups(self) -> Vec<Lookup> {
+    pub(crate) fn into_lookups(self) -> Vec<Lookup> {
         let mut lookups = self.lookups.into_inner();
         lookups.sort_unstable();
         lookups.dedup();

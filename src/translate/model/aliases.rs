@@ -13,7 +13,7 @@ use super::{
 
 /// For every request: `x-request-id`, `x-forwarded-*` and `x-envoy-*` with any punctuation but hyphens. Every
 /// connection manager compiles it, and to name each header that Envoy sets or removes would take six times the memory.
-pub const OF_ENVOYS_HEADERS: &str = concat!(
+pub(crate) const OF_ENVOYS_HEADERS: &str = concat!(
     "x[!-,.^-`|~](?:(?:envoy|forwarded)[!-.^-`|~].*|request[!-.^-`|~]id)|",
     "x-(?:(?:envoy|forwarded)(?:-.*)?[!-,.^-`|~].*|request[!-,.^-`|~]id)"
 );
@@ -35,7 +35,7 @@ pub struct Aliases<'a> {
 
 impl<'a> Aliases<'a> {
     /// For a request as it arrives at a listener that has a ClientTrafficPolicy.
-    pub fn of_listener(http: &'a Http) -> Self {
+    pub(crate) fn of_listener(http: &'a Http) -> Self {
         let address = match &http.address {
             Some(ClientAddress::Header { name, .. }) => Some(name.as_str()),
             _ => None,
@@ -44,7 +44,7 @@ impl<'a> Aliases<'a> {
     }
 
     /// For a request as it leaves for a backend, before `filters` apply.
-    pub fn of_rule(rule: &'a Rule, filters: &'a Filters) -> Self {
+    pub(crate) fn of_rule(rule: &'a Rule, filters: &'a Filters) -> Self {
         let layers = || rule.policies.security.iter().map(|layer| &layer.value);
         let named = || layers().flat_map(Security::trusted_headers);
         // A gRPC service does not say which headers it sets. But a policy that itself names an unconventional

@@ -20,7 +20,7 @@ pub struct Backend {
 
 impl Backend {
     /// Where its health checks go, if not where its traffic does.
-    pub fn probe_port(&self) -> Option<u16> {
+    pub(crate) fn probe_port(&self) -> Option<u16> {
         self.traffic.as_ref()?.upstream.active.as_ref()?.port
     }
 }
@@ -36,7 +36,7 @@ pub enum BackendProtocol {
 impl BackendProtocol {
     /// A ReferenceGrant from any of these kinds opens its addresses to a backend of this protocol. Routes of two kinds
     /// can share a cluster, so it cannot go by the route.
-    pub fn grantees(self) -> &'static [Kind] {
+    pub(crate) fn grantees(self) -> &'static [Kind] {
         match self {
             Self::Http1 => &[Kind::EndpointSlice, Kind::HttpRoute],
             Self::Http2 => &[Kind::EndpointSlice, Kind::HttpRoute, Kind::GrpcRoute],
@@ -104,13 +104,13 @@ pub struct Weighted {
 }
 
 /// It depends on nothing that is looked up, so no listener changes with the collector's Service.
-pub fn collector_name(collector: &Collector, is_grpc: bool) -> String {
+pub(crate) fn collector_name(collector: &Collector, is_grpc: bool) -> String {
     format!("{}/{collector}", if is_grpc { "otlp" } else { "zipkin" })
 }
 
 /// Whether a tenant may have Envoy connect to the address. Those that lead to Envoy's own host, or to a
 /// cloud's metadata service on its link, are no tenant's.
-pub fn is_routable(address: IpAddr) -> bool {
+pub(crate) fn is_routable(address: IpAddr) -> bool {
     let address = address.to_canonical();
     let local = match address {
         IpAddr::V4(v4) => v4.is_link_local() || v4.is_broadcast() || v4.octets()[0] == 0,

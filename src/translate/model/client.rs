@@ -9,7 +9,7 @@ use super::{
     http::HeaderEdit,
     policy::{Http2, Keepalive, TextMatch},
 };
-pub use crate::api::client_traffic::{
+pub(crate) use crate::api::client_traffic::{
     CertDetail, EscapedSlashes, ForwardMode, RequestId, TlsVersion, Underscores,
 };
 

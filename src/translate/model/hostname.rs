@@ -19,7 +19,7 @@ impl Hostname {
     }
 
     /// A name as a client sent it, which need not be a valid one.
-    pub fn requested(text: &str) -> Self {
+    pub(crate) fn requested(text: &str) -> Self {
         Self(text.to_ascii_lowercase().into())
     }
 
@@ -28,26 +28,26 @@ impl Hostname {
         &self.0
     }
 
-    pub fn is_any(&self) -> bool {
+    pub(crate) fn is_any(&self) -> bool {
         self.0.is_empty()
     }
 
-    pub fn is_precise(&self) -> bool {
+    pub(crate) fn is_precise(&self) -> bool {
         !self.is_any() && !self.0.starts_with('.')
     }
 
     /// Whether every name that matches `other` matches this.
-    pub fn covers(&self, other: &Self) -> bool {
+    pub(crate) fn covers(&self, other: &Self) -> bool {
         self.is_any() || self == other || (self.0.starts_with('.') && other.0.ends_with(&*self.0))
     }
 
     /// The narrower of the two, if either covers the other.
-    pub fn intersect<'a>(&'a self, other: &'a Self) -> Option<&'a Self> {
+    pub(crate) fn intersect<'a>(&'a self, other: &'a Self) -> Option<&'a Self> {
         if self.covers(other) { Some(other) } else { other.covers(self).then_some(self) }
     }
 
     /// The keys of all the patterns that cover this one, from itself to the one that covers all.
-    pub fn lineage(&self) -> impl Iterator<Item = &str> {
+    pub(crate) fn lineage(&self) -> impl Iterator<Item = &str> {
         let wildcards = self.0.match_indices('.').filter(|(at, _)| *at > 0).map(|(at, _)| &self.0[at..]);
         iter::once(self.key()).chain(wildcards).chain((!self.is_any()).then_some(""))
     }

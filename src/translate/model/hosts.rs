@@ -13,7 +13,7 @@ use super::{
 
 /// Past this many HTTPS listeners on a port, each answers 421 for every name but its own. Listing the
 /// others' names, to answer 404 for the rest, would grow with the square of their number.
-pub const LISTED_LISTENERS: usize = 64;
+pub(crate) const LISTED_LISTENERS: usize = 64;
 
 /// The hostnames of a port's listeners. A name belongs to the most specific one that covers it.
 pub struct Owners<'a>(HashSet<&'a str>);
@@ -120,7 +120,7 @@ fn yield_to_neighbours(listener: &Listener, positions: &mut Vec<Position>) {
 }
 
 /// For each hostname of a TLS listener, the oldest of the routes that name it most specifically.
-pub fn stream_routes<'a>(
+pub(crate) fn stream_routes<'a>(
     owners: &Owners,
     listener: &'a Listener,
 ) -> Vec<(&'a Hostname, Option<&'a Arc<Route>>)> {

@@ -8,10 +8,10 @@ use std::{
 use super::{Backend, Weighted, policy::Policies};
 
 /// Envoy rejects a regex whose RE2 program is larger.
-pub const RE2_MAX_PROGRAM_SIZE: u32 = 32_768;
+pub(crate) const RE2_MAX_PROGRAM_SIZE: u32 = 32_768;
 
 /// Fractions are in millionths.
-pub const WHOLE: u32 = 1_000_000;
+pub(crate) const WHOLE: u32 = 1_000_000;
 
 /// One match, and the rule that it leads to.
 #[derive(Debug, Clone, PartialEq)]
@@ -69,7 +69,7 @@ pub enum Text {
 }
 
 impl Match {
-    pub fn regexes(&self) -> impl Iterator<Item = &Regex> {
+    pub(crate) fn regexes(&self) -> impl Iterator<Item = &Regex> {
         let path = if let Path::Regex(pattern) = &self.path { Some(pattern) } else { None };
         path.into_iter().chain(self.headers.iter().chain(&self.query).filter_map(|(_, text)| text.regex()))
     }
@@ -210,7 +210,7 @@ impl Scheme {
         }
     }
 
-    pub fn default_port(self) -> u16 {
+    pub(crate) fn default_port(self) -> u16 {
         match self {
             Self::Http => 80,
             Self::Https => 443,

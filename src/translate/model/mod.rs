@@ -11,19 +11,22 @@ pub mod hosts;
 pub mod http;
 mod listener;
 pub mod policy;
-pub mod respellings;
+pub(crate) mod respellings;
 mod route;
 pub mod security;
 pub mod traffic;
 
 use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
 
-pub use backend::{
-    AltName, Backend, BackendProtocol, BackendTls, ServicePort, Target, Weighted, collector_name, is_routable,
+pub(crate) use backend::{
+    AltName, BackendProtocol, BackendTls, ServicePort, Weighted, collector_name, is_routable,
 };
+pub use backend::{Backend, Target};
 pub use hostname::Hostname;
-pub use listener::{Certificate, ClientValidation, Listener, NameKind, Protocol, Termination, Trust};
-pub use route::{Route, Rules};
+pub use listener::{Certificate, Listener, Protocol};
+pub(crate) use listener::{ClientValidation, NameKind, Termination, Trust};
+pub use route::Route;
+pub(crate) use route::Rules;
 
 use super::parameters::Telemetry;
 use crate::base::key::ListenerPort;

@@ -10,18 +10,18 @@ use super::http::{Entry, Path, Rule};
 
 /// A path, with any query, in which a segment is `..`, `.` or empty once its parameters are dropped, so that it can
 /// lead to any other. Envoy leaves the first of `/%2e%2e;`. A last empty one, as in `/;jsessionid=1`, is harmless.
-pub const AMBIGUOUS_PATH: &str = r"[^?]*/(?:\.\.?;|;[^/?]*/).*";
+pub(crate) const AMBIGUOUS_PATH: &str = r"[^?]*/(?:\.\.?;|;[^/?]*/).*";
 
 /// A `Host` that matches no hostname, but of which a backend may make one: it has two ports or a user, or still
 /// ends in a dot.
-pub const AMBIGUOUS_HOST: &str = r"[^\[].*:.*:.*|.*@.*|[^:]*\.(?::.*)?";
+pub(crate) const AMBIGUOUS_HOST: &str = r"[^\[].*:.*:.*|.*@.*|[^:]*\.(?::.*)?";
 
 /// How much of a path is spelt out, which bounds the expression.
 const LONGEST: usize = 256;
 
 impl Rule {
     /// Whether a policy guards it, or it answers with an error, as one does that cannot be applied.
-    pub fn may_refuse(&self) -> bool {
+    pub(crate) fn may_refuse(&self) -> bool {
         self.policies.security.iter().any(|layer| layer.guards())
             || self.destinations.is_empty() && self.filters.redirect.is_none() && !self.closed_for_another
     }
@@ -29,7 +29,7 @@ impl Rule {
 
 /// Parameters on any segment that the path starts with are enough. So the first expression that reads a long
 /// parameter matches, and a request cannot have each of a host's guarded rules read it.
-pub struct Respellings {
+pub(crate) struct Respellings {
     /// A regular expression of RE2 for a whole path. It may match the proper spelling too.
     pub pattern: String,
     /// If the match cannot be spelt out: the start of the paths that `pattern` searches to their end.
@@ -38,12 +38,12 @@ pub struct Respellings {
 
 impl Respellings {
     /// For a rule that a policy guards or that fails closed.
-    pub fn of_entry(entry: &Entry) -> Option<Self> {
+    pub(crate) fn of_entry(entry: &Entry) -> Option<Self> {
         entry.rule.may_refuse().then(|| Self::of(&entry.matcher.path))?
     }
 
     /// `None` if it matches every path.
-    pub fn of(path: &Path) -> Option<Self> {
+    pub(crate) fn of(path: &Path) -> Option<Self> {
         let whole = |text, rest| Self { pattern: segments(text, rest), searched: None };
         Some(match path {
             Path::Prefix(prefix) if prefix.is_empty() => return None,

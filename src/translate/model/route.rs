@@ -35,7 +35,7 @@ impl Route {
             .with_backends(backends)
     }
 
-    pub fn with_backends(mut self, more: Vec<Arc<Backend>>) -> Self {
+    pub(crate) fn with_backends(mut self, more: Vec<Arc<Backend>>) -> Self {
         self.backends.extend(more);
         self.backends.sort_by(|a, b| a.name.cmp(&b.name));
         self.backends.dedup_by(|a, b| a.name == b.name);

@@ -26,12 +26,12 @@ impl Security {
         self.authenticates() || self.authorization.is_some()
     }
 
-    pub fn authenticates(&self) -> bool {
+    pub(crate) fn authenticates(&self) -> bool {
         self.jwt.is_some() || self.api_keys.is_some() || self.basic.is_some() || self.external.is_some()
     }
 
     /// The headers in which the steps before `external` tell a backend who the client is.
-    pub fn identity_headers(&self) -> impl Iterator<Item = &String> {
+    pub(crate) fn identity_headers(&self) -> impl Iterator<Item = &String> {
         let claims = self.jwt.iter().flat_map(Jwt::claim_headers);
         claims
             .chain(self.api_keys.iter().flat_map(|keys| &keys.client_header))
@@ -39,7 +39,7 @@ impl Security {
     }
 
     /// The headers that it sets or judges, and that a backend may therefore believe.
-    pub fn trusted_headers(&self) -> impl Iterator<Item = &str> {
+    pub(super) fn trusted_headers(&self) -> impl Iterator<Item = &str> {
         let granted = self.external.iter().flat_map(ExtAuth::backend_headers);
         let rules = self.authorization.iter().flat_map(|authorization| &authorization.rules);
         let judged = rules.flat_map(|rule| &rule.conditions).filter_map(|condition| match condition {
@@ -60,7 +60,7 @@ pub struct Jwt {
 }
 
 impl Jwt {
-    pub fn claim_headers(&self) -> impl Iterator<Item = &String> {
+    pub(crate) fn claim_headers(&self) -> impl Iterator<Item = &String> {
         self.providers.iter().flat_map(|provider| &provider.claim_headers).map(|(_, header)| header)
     }
 }
@@ -144,7 +144,7 @@ pub struct ExtAuth {
 
 impl ExtAuth {
     /// The headers that the service is known to set.
-    pub fn backend_headers(&self) -> &[String] {
+    pub(crate) fn backend_headers(&self) -> &[String] {
         match &self.protocol {
             AuthProtocol::Http { backend_headers, .. } => backend_headers,
             AuthProtocol::Grpc { .. } => &[],
@@ -205,7 +205,7 @@ pub enum Condition {
 
 impl Authorization {
     /// Whether it tells some clients from others by their addresses. A block of all addresses does not.
-    pub fn judges_addresses(&self) -> bool {
+    pub(crate) fn judges_addresses(&self) -> bool {
         self.rules.iter().flat_map(|rule| &rule.conditions).any(|condition| match condition {
             Condition::Client(blocks) => blocks.iter().any(|block| block.prefix_len() > 0),
             _ => false,
@@ -215,7 +215,7 @@ impl Authorization {
 
 impl AccessRule {
     /// Its blocks of addresses, if it asks for nothing else.
-    pub fn only_clients(&self) -> Option<&[IpNet]> {
+    pub(crate) fn only_clients(&self) -> Option<&[IpNet]> {
         match &self.conditions[..] {
             [Condition::Client(blocks)] => Some(blocks),
             _ => None,

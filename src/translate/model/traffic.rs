@@ -8,7 +8,7 @@ use super::{
     http::{HeaderEdit, Text},
     policy::{Http2, Keepalive, TextMatch},
 };
-pub use crate::api::backend_traffic::{Encoding, ProxyProtocolVersion};
+pub(crate) use crate::api::backend_traffic::{Encoding, ProxyProtocolVersion};
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Traffic {
@@ -203,11 +203,11 @@ pub struct Override {
 }
 
 /// A body up to this size is of the order of any connection's buffers.
-pub const SMALL_BODY: u32 = 60_000;
+pub(crate) const SMALL_BODY: u32 = 60_000;
 
 impl super::policy::Policies {
     /// The most that they read of one request's body, if that is not small.
-    pub fn large_body(&self) -> Option<u32> {
+    pub(crate) fn large_body(&self) -> Option<u32> {
         let checked = self.security.iter().filter_map(|layer| layer.external.as_ref()?.max_body);
         let buffered = self.traffic.as_ref().and_then(|traffic| traffic.request_buffer);
         checked.chain(buffered).max().filter(|bytes| *bytes > SMALL_BODY)

@@ -64,12 +64,12 @@ impl Parameters {
     }
 
     /// The client connections that one shared Envoy holds, over all of its listeners.
-    pub fn fleet_connections(&self) -> Option<u32> {
+    pub(crate) fn fleet_connections(&self) -> Option<u32> {
         (self.mode == FleetMode::Shared).then_some(self.limits.descriptors_per_envoy / 3)
     }
 
     /// `None` for a dedicated fleet, and for Envoys whose memory is not known.
-    pub fn traffic_budget(&self) -> Option<TrafficBudget> {
+    pub(crate) fn traffic_budget(&self) -> Option<TrafficBudget> {
         Some(TrafficBudget {
             bytes: self.envoy_memory()? / 100 * TRAFFIC_PERCENT,
             connections: self.fleet_connections()? / SHARES as u32,

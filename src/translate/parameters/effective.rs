@@ -154,12 +154,12 @@ impl Parameters {
     }
 
     /// Each Envoy's memory limit, in bytes: its container's, or the default of a shared fleet that Berth runs.
-    pub fn envoy_memory(&self) -> Option<u64> {
+    pub(crate) fn envoy_memory(&self) -> Option<u64> {
         self.resources.memory
     }
 
     /// Each Envoy's worker threads. `None` is one for each core of its node.
-    pub fn workers(&self) -> Option<u32> {
+    pub(crate) fn workers(&self) -> Option<u32> {
         self.resources.workers
     }
 
@@ -171,11 +171,11 @@ impl Parameters {
         self.kubernetes()?.envoy_service.as_ref()
     }
 
-    pub fn has_service(&self) -> bool {
+    pub(crate) fn has_service(&self) -> bool {
         self.written_service().and_then(|service| service.disable) != Some(true)
     }
 
-    pub fn service_type(&self) -> ServiceType {
+    pub(super) fn service_type(&self) -> ServiceType {
         self.written_service().and_then(|service| service.r#type).unwrap_or(ServiceType::LoadBalancer)
     }
 

@@ -18,7 +18,7 @@ use crate::{
 };
 
 #[derive(Debug, Clone, PartialEq)]
-pub enum Keep {
+pub(crate) enum Keep {
     Apply(Box<ConfigMap>),
     Delete(ObjectKey),
 }
@@ -32,7 +32,7 @@ fn key(own_namespace: &str, controller: &str, subject: &ObjectKey) -> ObjectKey 
 }
 
 /// The class or Gateway whose parameters a ConfigMap keeps, for finding those whose subject is gone.
-pub fn subject_of(kept: &KeptParameters) -> ObjectRef {
+pub(crate) fn subject_of(kept: &KeptParameters) -> ObjectRef {
     match &kept.gateway {
         Some(gateway) => ObjectRef::new(Kind::Gateway, gateway.clone()),
         None => ObjectRef::new(Kind::GatewayClass, ObjectKey::cluster_scoped(kept.class.as_str())),
@@ -52,7 +52,12 @@ pub(super) fn read(
 }
 
 /// The write that the ConfigMap of `subject`, a class or a Gateway that may be gone, needs.
-pub fn to_keep(index: &Index, own_namespace: &str, controller: &str, subject: &ObjectRef) -> Option<Keep> {
+pub(crate) fn to_keep(
+    index: &Index,
+    own_namespace: &str,
+    controller: &str,
+    subject: &ObjectRef,
+) -> Option<Keep> {
     let key = key(own_namespace, controller, &subject.key);
     let held = index.object(Kind::KeptParameters, &key);
     let delete = || held.map(|_| Keep::Delete(key.clone()));

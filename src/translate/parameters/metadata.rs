@@ -99,7 +99,7 @@ pub(super) fn well_formed(infrastructure: &Infrastructure) -> Infrastructure {
 impl Parameters {
     /// The part of a Gateway's `infrastructure` that may go on its dedicated fleet's pods and other objects. A
     /// Gateway that asks for more is not accepted, but keeps running.
-    pub fn permitted(&self, infrastructure: &Infrastructure) -> Infrastructure {
+    pub(crate) fn permitted(&self, infrastructure: &Infrastructure) -> Infrastructure {
         let mut permitted = well_formed(infrastructure);
         let tenants = self.tenants();
         for (entries, patterns) in [

@@ -24,20 +24,21 @@ mod validate;
 
 use std::sync::Arc;
 
-pub use access_log::{AccessLog, LogFormat, LogSink};
-pub use capacity::{PortBudget, TrafficBudget};
-pub use collector::{Collector, Otlp};
-pub use effective::{Limits, Parameters, Workload};
-pub use kept::{Keep, subject_of, to_keep};
-pub use resources::quantity;
-pub use service_grant::ServiceGrant;
-pub use service_settings::{Setting, draft_service};
-pub use telemetry::{MetricSink, Telemetry};
+pub(crate) use access_log::{AccessLog, LogFormat, LogSink};
+pub(crate) use capacity::{PortBudget, TrafficBudget};
+pub(crate) use collector::{Collector, Otlp};
+pub use effective::Parameters;
+pub(crate) use effective::Workload;
+pub(crate) use kept::{Keep, subject_of, to_keep};
+pub(crate) use resources::quantity;
+pub(crate) use service_grant::ServiceGrant;
+pub(crate) use service_settings::{Setting, draft_service};
+pub(crate) use telemetry::{MetricSink, Telemetry};
 
 use self::service_grant::ServiceJudge;
-pub use self::tracing::{Sampler, Tag, Tracer, Tracing};
+pub(crate) use self::tracing::{Sampler, Tag, Tracer, Tracing};
 use super::index::Reader;
-pub use crate::api::envoy_proxy::FleetMode;
+pub(crate) use crate::api::envoy_proxy::FleetMode;
 use crate::{
     api::{
         Body, DecodeError, Kind, View,
@@ -87,7 +88,7 @@ struct Valid {
     parameters: Arc<Parameters>,
 }
 
-pub fn of_class(reader: &Reader, own_namespace: &str, class: View<GatewayClass>) -> Outcome {
+pub(crate) fn of_class(reader: &Reader, own_namespace: &str, class: View<GatewayClass>) -> Outcome {
     match current_of_class(reader, class) {
         Ok(valid) => Outcome { in_force: Some(valid.parameters), ..Outcome::default() },
         Err(problem) => {
@@ -98,7 +99,7 @@ pub fn of_class(reader: &Reader, own_namespace: &str, class: View<GatewayClass>)
     }
 }
 
-pub fn of_gateway(
+pub(crate) fn of_gateway(
     reader: &Reader,
     own_namespace: &str,
     class: View<GatewayClass>,

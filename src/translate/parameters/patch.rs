@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 use crate::api::envoy_proxy::{Patch, PatchType};
 
 /// The field that identifies an item of the list called `list`, if Kubernetes merges that list by key.
-pub fn merge_key(list: &str, item: &Value) -> Option<&'static str> {
+pub(crate) fn merge_key(list: &str, item: &Value) -> Option<&'static str> {
     match list {
         "containers" | "initContainers" | "env" | "volumes" | "imagePullSecrets" | "schedulingGates"
         | "resourceClaims" => Some("name"),
@@ -24,7 +24,7 @@ pub fn merge_key(list: &str, item: &Value) -> Option<&'static str> {
 }
 
 /// Whether `held` is the item that `named` names. TCP and UDP can share a port's number.
-pub fn is_same_item(key: &str, held: &Value, named: &Value) -> bool {
+pub(crate) fn is_same_item(key: &str, held: &Value, named: &Value) -> bool {
     let protocol = |item: &Value| item["protocol"].as_str().unwrap_or("TCP").to_owned();
     held[key] == named[key] && (named.get("protocol").is_none() || protocol(held) == protocol(named))
 }
@@ -42,7 +42,7 @@ pub fn apply(object: &mut Value, patch: &Patch) {
 
 /// Patches a Gateway's Service, but never where its traffic goes: the selector and the set of ports with
 /// their targets stay Berth's. A port that is not the Gateway's could lead to another's listener.
-pub fn apply_to_service(service: &mut Value, patch: &Patch) {
+pub(crate) fn apply_to_service(service: &mut Value, patch: &Patch) {
     let before = service.clone();
     apply_keeping_identity(service, patch);
     if !service["spec"].is_object() {
@@ -63,7 +63,7 @@ pub fn apply_to_service(service: &mut Value, patch: &Patch) {
 }
 
 /// Patches an object, but not its kind, name, owners, nor the labels and annotations that are Berth's.
-pub fn apply_keeping_identity(object: &mut Value, patch: &Patch) {
+pub(crate) fn apply_keeping_identity(object: &mut Value, patch: &Patch) {
     let before = object.clone();
     apply(object, patch);
     restore(object, "apiVersion", &before["apiVersion"]);
@@ -73,7 +73,7 @@ pub fn apply_keeping_identity(object: &mut Value, patch: &Patch) {
 }
 
 /// Undoes whatever was done to the parts of `object.metadata` that Berth relies on.
-pub fn restore_metadata(object: &mut Value, before: &Value) {
+pub(crate) fn restore_metadata(object: &mut Value, before: &Value) {
     let mut metadata = Value::Object(object["metadata"].as_object().cloned().unwrap_or_default());
     for field in ["name", "namespace", "ownerReferences", "finalizers", "resourceVersion", "uid"] {
         restore(&mut metadata, field, &before["metadata"][field]);

@@ -17,7 +17,7 @@ pub(super) struct Resources {
 
 impl Resources {
     /// `has_defaults` is for the Envoys that Berth runs for many namespaces.
-    pub fn of(spec: &EnvoyProxySpec, has_defaults: bool) -> Self {
+    pub(super) fn of(spec: &EnvoyProxySpec, has_defaults: bool) -> Self {
         let written = patched(Workload::of(spec));
         let amount = |kind: &str, resource: &str| {
             let value = &written[kind][resource];
@@ -48,7 +48,7 @@ fn patched(workload: Workload) -> Value {
 }
 
 /// The value of a Kubernetes quantity, such as `100m` or `1.5Gi`.
-pub fn quantity(text: &str) -> Option<f64> {
+pub(crate) fn quantity(text: &str) -> Option<f64> {
     let binary =
         ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"].into_iter().zip(1..).map(|(unit, n)| (unit, 1024_f64.powi(n)));
     let decimal = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"].into_iter().zip(-3..);

@@ -49,12 +49,12 @@ pub struct ServiceGrant {
 }
 
 impl ServiceGrant {
-    pub fn refuses(&self, address: IpAddr) -> bool {
+    pub(crate) fn refuses(&self, address: IpAddr) -> bool {
         self.refused_addresses.iter().any(|(_, refused)| *refused == address)
     }
 
     /// The reason and message of a `Programmed=False`.
-    pub fn address_refusal(&self) -> Option<(&'static str, String)> {
+    pub(crate) fn address_refusal(&self) -> Option<(&'static str, String)> {
         let (index, address) = self.refused_addresses.first()?;
         Some((
             "AddressNotUsable",
@@ -115,7 +115,7 @@ pub(super) struct ServiceJudge<'a> {
 }
 
 impl<'a> ServiceJudge<'a> {
-    pub fn new(
+    pub(super) fn new(
         reader: &'a Reader<'a>,
         own_namespace: &'a str,
         (class, inherited): (View<'a, GatewayClass>, &'a Parameters),
@@ -142,7 +142,7 @@ impl<'a> ServiceJudge<'a> {
     }
 
     /// `parameters` are the Gateway's own, merged over its class's.
-    pub fn judge(&self, parameters: &Parameters) -> Judgement {
+    pub(crate) fn judge(&self, parameters: &Parameters) -> Judgement {
         let mut judgement = Judgement { proxy_fault: self.check_disable(parameters), ..Judgement::default() };
         let infrastructure = &self.gateway.spec.infrastructure;
         let asks = !Arc::ptr_eq(&parameters.spec, &self.inherited.spec)

@@ -58,7 +58,7 @@ impl Setting {
 pub(super) struct Settings(BTreeMap<Setting, Value>);
 
 impl Settings {
-    pub fn read(service: &Value) -> Self {
+    pub(super) fn read(service: &Value) -> Self {
         let entries = |name: &str, setting: fn(String) -> Setting| {
             let entries = service["metadata"][name].as_object().into_iter().flatten();
             entries.map(move |(key, value)| (setting(key.clone()), value.clone()))
@@ -70,7 +70,7 @@ impl Settings {
     }
 
     /// Those that a Service would have, after the patches.
-    pub fn asked(parameters: &Parameters, infrastructure: &Infrastructure) -> Self {
+    pub(super) fn asked(parameters: &Parameters, infrastructure: &Infrastructure) -> Self {
         let mut service = draft_service(parameters, infrastructure);
         if let Some(patch) = &parameters.service().patch {
             patch::apply_to_service(&mut service, patch);
@@ -78,16 +78,16 @@ impl Settings {
         Self::read(&service)
     }
 
-    pub fn get(&self, setting: &Setting) -> &Value {
+    pub(super) fn get(&self, setting: &Setting) -> &Value {
         self.0.get(setting).unwrap_or(&Value::Null)
     }
 
-    pub fn keys(&self) -> impl Iterator<Item = &Setting> {
+    pub(super) fn keys(&self) -> impl Iterator<Item = &Setting> {
         self.0.keys()
     }
 
     /// Adds what the API server would, so that to name a default is no change.
-    pub fn with_defaults(mut self) -> Self {
+    pub(super) fn with_defaults(mut self) -> Self {
         let kind = self.0.entry(TYPE).or_insert("ClusterIP".into()).clone();
         let has_one_family = self.get(&FAMILIES).as_array().is_none_or(|families| families.len() == 1);
         for (name, applies, value) in [
@@ -104,7 +104,7 @@ impl Settings {
 }
 
 /// A Service's metadata and spec, without what is Berth's own and before any patch.
-pub fn draft_service(parameters: &Parameters, infrastructure: &Infrastructure) -> Value {
+pub(crate) fn draft_service(parameters: &Parameters, infrastructure: &Infrastructure) -> Value {
     let options = parameters.service();
     let written = json!(options);
     let fields = FIELDS.iter().filter_map(|(name, _)| Some((*name, written.get(name)?)));

@@ -34,7 +34,7 @@ pub struct MetricSink {
 
 impl Telemetry {
     /// Those of logs and spans, each with whether it is spoken to in gRPC.
-    pub fn collectors(&self) -> BTreeSet<(&Collector, bool)> {
+    pub(crate) fn collectors(&self) -> BTreeSet<(&Collector, bool)> {
         let logs = self.access_logs.iter().filter_map(|log| match &log.sink {
             LogSink::File(_) => None,
             LogSink::OpenTelemetry(otlp) => Some((&otlp.collector, true)),

@@ -26,12 +26,12 @@ use crate::{
 
 /// A listener, by position.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Place {
+pub(super) struct Place {
     pub member: usize,
     pub listener: usize,
 }
 
-pub struct Attached {
+pub(super) struct Attached {
     pub routes: HashMap<ObjectRef, RouteVerdict>,
     pub policies: BTreeMap<ObjectRef, PolicyVerdict>,
     /// A route that is served needs an on-demand object that is not known yet.
@@ -42,11 +42,11 @@ pub struct Attached {
 }
 
 /// The older first, and then by `NAMESPACE/NAME` as text.
-pub fn by_age(a: &Meta, b: &Meta) -> Ordering {
+pub(super) fn by_age(a: &Meta, b: &Meta) -> Ordering {
     a.created.cmp(&b.created).then_with(|| by_name(&a.key, &b.key))
 }
 
-pub fn by_name(a: &ObjectKey, b: &ObjectKey) -> Ordering {
+pub(crate) fn by_name(a: &ObjectKey, b: &ObjectKey) -> Ordering {
     if a.namespace == b.namespace {
         return a.name.cmp(&b.name);
     }
@@ -55,7 +55,7 @@ pub fn by_name(a: &ObjectKey, b: &ObjectKey) -> Ordering {
 
 /// Each route adds to `bids`, and is left out if `budgets` has refused it so far. With the `last` seating, only its
 /// unsettled routes are looked at.
-pub fn attach(
+pub(super) fn attach(
     mut engine: Engine,
     members: &mut [Member],
     budgets: &Budgets,

@@ -19,7 +19,7 @@ use crate::{
 const FEWEST_ROUTES: usize = 8;
 
 #[derive(Debug, Default)]
-pub struct AttachmentCache {
+pub(super) struct AttachmentCache {
     /// Oldest first.
     attachments: Vec<CachedAttachment>,
     /// The routes to look at next time.
@@ -29,7 +29,7 @@ pub struct AttachmentCache {
 }
 
 #[derive(Debug)]
-pub struct CachedAttachment {
+pub(super) struct CachedAttachment {
     reference: ObjectRef,
     created: Box<str>,
     usable: bool,
@@ -38,7 +38,7 @@ pub struct CachedAttachment {
 }
 
 impl CachedAttachment {
-    pub fn new(route: &Object, usable: bool, models: Box<[(Place, Arc<Route>)]>) -> Self {
+    pub(super) fn new(route: &Object, usable: bool, models: Box<[(Place, Arc<Route>)]>) -> Self {
         Self { reference: route.reference(), created: route.meta.created.clone(), usable, models }
     }
 
@@ -52,17 +52,17 @@ impl CachedAttachment {
 }
 
 impl AttachmentCache {
-    pub fn is_worth_keeping(&self) -> bool {
+    pub(super) fn is_worth_keeping(&self) -> bool {
         self.attachments.len() >= FEWEST_ROUTES && !self.is_entangled
     }
 
     /// Frees the seats of the unsettled routes, and returns those.
-    pub fn vacate(&mut self) -> BTreeSet<ObjectRef> {
+    pub(super) fn vacate(&mut self) -> BTreeSet<ObjectRef> {
         self.attachments.retain(|cached| !self.unsettled.contains(&cached.reference));
         std::mem::take(&mut self.unsettled)
     }
 
-    pub fn cached(&mut self, cached: CachedAttachment) {
+    pub(crate) fn cached(&mut self, cached: CachedAttachment) {
         let at = match self.attachments.last() {
             Some(last) if last.by_age(&cached).is_gt() => {
                 self.attachments.partition_point(|other| other.by_age(&cached).is_lt())
@@ -74,7 +74,7 @@ impl AttachmentCache {
 
     /// Gives the listeners their routes. One with no valid rule is not counted, but its matches still answer with
     /// an error.
-    pub fn fill(&self, members: &mut [Member]) {
+    pub(super) fn fill(&self, members: &mut [Member]) {
         for cached in &self.attachments {
             for (place, model) in &cached.models {
                 let listener = &mut members[place.member].listeners[place.listener];

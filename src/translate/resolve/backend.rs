@@ -30,7 +30,7 @@ const SERVICE: Expected =
 const SHOWN: usize = 3;
 
 /// Follows the references of one route.
-pub struct Backends<'r, 'a> {
+pub(super) struct Backends<'r, 'a> {
     reader: &'r Reader<'a>,
     settings: &'r Settings,
     route: &'r ObjectRef,
@@ -43,7 +43,7 @@ pub struct Backends<'r, 'a> {
 }
 
 impl<'r, 'a> Backends<'r, 'a> {
-    pub fn new(
+    pub(super) fn new(
         reader: &'r Reader<'a>,
         settings: &'r Settings,
         route: &'r ObjectRef,
@@ -53,19 +53,19 @@ impl<'r, 'a> Backends<'r, 'a> {
         Self { reader, settings, route, protocol, secures, unresolved: Vec::new(), policies: BTreeMap::new() }
     }
 
-    pub fn is_grpc(&self) -> bool {
+    pub(crate) fn is_grpc(&self) -> bool {
         self.route.kind == Kind::GrpcRoute
     }
 
     /// `None` for a weight of zero.
-    pub fn share(&mut self, reference: &BackendRef, field: &str) -> Result<Option<Weighted>, Fault> {
+    pub(super) fn share(&mut self, reference: &BackendRef, field: &str) -> Result<Option<Weighted>, Fault> {
         let backend = self.get(&reference.target, field);
         let weight = values::number(reference.weight.unwrap_or(1), 0..=1_000_000).at("weight")?;
         Ok((weight > 0).then_some(Weighted { weight, backend }))
     }
 
     /// `None` for an invalid reference, whose fault is noted under `field`.
-    pub fn get(&mut self, reference: &Reference, field: &str) -> Option<Arc<Backend>> {
+    pub(super) fn get(&mut self, reference: &Reference, field: &str) -> Option<Arc<Backend>> {
         let earlier = self.unresolved.len();
         let backend = self.resolve(reference).map_err(|fault| self.unresolved.push(fault));
         let own = self.unresolved.split_off(earlier);
@@ -74,7 +74,7 @@ impl<'r, 'a> Backends<'r, 'a> {
     }
 
     /// A refused endpoint is noted in `unresolved`, without a field, and the backend keeps its others.
-    pub fn resolve(&mut self, reference: &Reference) -> Result<Backend, Fault> {
+    pub(super) fn resolve(&mut self, reference: &Reference) -> Result<Backend, Fault> {
         let object = follow(self.reader, self.route, reference, &SERVICE)?;
         let service: View<Service> = object.view().expect("only a Service was expected");
         let number = (reference.port.ok_or_else(|| Fault::unsupported("is required for a Service")))
@@ -189,7 +189,7 @@ impl<'r, 'a> Backends<'r, 'a> {
 }
 
 /// Resolvers read a name that ends in a number as an address, in forms such as `127.1` too.
-pub fn leads_home(host: &str) -> bool {
+pub(super) fn leads_home(host: &str) -> bool {
     let last = host.rsplit('.').next().unwrap_or(host);
     match host.parse() {
         Ok(address) => !is_routable(address),

@@ -23,7 +23,7 @@ use crate::{
 
 /// A policy for the port's name comes before one for the whole Service. If the one that holds is invalid,
 /// so is the backend: it is never reached in plain text instead.
-pub fn of(
+pub(super) fn of(
     reader: &Reader,
     service: View<Service>,
     port_name: Option<&str>,

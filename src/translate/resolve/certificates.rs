@@ -16,7 +16,7 @@ use crate::{
     },
 };
 
-pub fn certificate(
+pub(super) fn certificate(
     reader: &Reader,
     from: &ObjectRef,
     reference: &Reference,
@@ -30,7 +30,7 @@ pub fn certificate(
 }
 
 /// The authorities of the references that are valid, if any is, and the faults of the others.
-pub fn trust(
+pub(super) fn trust(
     reader: &Reader,
     from: &ObjectRef,
     references: &[Reference],

@@ -17,7 +17,7 @@ use crate::{
 
 const FIELD: &str = "its EnvoyProxy's spec.telemetry";
 
-pub fn backends(
+pub(super) fn backends(
     reader: &Reader,
     settings: &Settings,
     telemetry: &Telemetry,

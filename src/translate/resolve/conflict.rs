@@ -55,7 +55,7 @@ fn conflict(ports: &Ports, listener: &Listener, itself: usize, rival: &str) -> O
 }
 
 /// `members` are in order of precedence. A listener in conflict loses its claim.
-pub fn refuse_conflicts(members: &mut [Member]) {
+pub(super) fn refuse_conflicts(members: &mut [Member]) {
     let mut earlier = Ports::new();
     for member in members.iter_mut() {
         for listener in &mut member.listeners {
@@ -84,7 +84,7 @@ fn lose(listener: &mut Listener, fault: Fault) {
 
 /// Gives a closed claim back to each listener that has none, if a broader listener would answer for its hostname. A
 /// namespace that has too many of these has its own broader listeners closed instead.
-pub fn reserve_hostnames(members: &mut [Member]) {
+pub(super) fn reserve_hostnames(members: &mut [Member]) {
     let is_unclaimed = |listener: &Listener| listener.claim.is_none() && !listener.hostname.is_any();
     if !members.iter().flat_map(|member| &member.listeners).any(is_unclaimed) {
         return;
@@ -125,7 +125,7 @@ pub fn reserve_hostnames(members: &mut [Member]) {
 }
 
 /// Marks the listeners that end TLS for some of the same names on one port.
-pub fn mark_overlaps(members: &mut [Member]) {
+pub(super) fn mark_overlaps(members: &mut [Member]) {
     let name = |listener: &Listener| {
         matches!(listener.protocol, Protocol::Https(_) | Protocol::TlsTerminate(_))
             .then(|| (listener.verdict.port, listener.hostname.clone()))

@@ -85,7 +85,7 @@ impl Fault {
     }
 
     /// The condition of a type that this makes false.
-    pub fn denies(&self, r#type: &'static str) -> Condition {
+    pub(crate) fn denies(&self, r#type: &'static str) -> Condition {
         Condition::new(r#type, false, self.reason.as_str(), self.to_string())
     }
 
@@ -97,7 +97,7 @@ impl Fault {
     }
 
     /// `ResolvedRefs`, with the first fault's reason and all the messages.
-    pub fn resolved_refs(faults: &[Self]) -> Condition {
+    pub(crate) fn resolved_refs(faults: &[Self]) -> Condition {
         match faults.first() {
             Some(first) => Condition::new("ResolvedRefs", false, first.reason.as_str(), Self::list(faults)),
             None => Condition::new("ResolvedRefs", true, "ResolvedRefs", "All references are resolved"),

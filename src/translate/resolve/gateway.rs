@@ -46,7 +46,7 @@ fn ours<'a>(
     }
 }
 
-pub fn gateway(
+pub(crate) fn gateway(
     reader: &Reader,
     request: &Request,
     memo: &mut RouteMemo,
@@ -153,7 +153,7 @@ pub fn gateway(
 
 /// What stands for a Gateway whose resolution panicked: the last result if there is one, so that it is
 /// still served and keeps its ports, with a verdict that says so.
-pub fn failed(reader: &Reader, request: &Request, last: Option<&Resolved>) -> Option<Resolved> {
+pub(crate) fn failed(reader: &Reader, request: &Request, last: Option<&Resolved>) -> Option<Resolved> {
     let (gateway, _) = ours(reader, request)?;
     let verdict = GatewayVerdict {
         uid: gateway.meta.uid.clone(),
@@ -188,7 +188,7 @@ pub fn failed(reader: &Reader, request: &Request, last: Option<&Resolved>) -> Op
     })
 }
 
-pub fn internal_error() -> Condition {
+pub(crate) fn internal_error() -> Condition {
     let message = "Berth failed to translate this Gateway, which is a bug in Berth; its log has the details";
     Condition::new("Accepted", false, "InternalError", message)
 }

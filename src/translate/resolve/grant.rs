@@ -8,7 +8,7 @@ use crate::{
 };
 
 /// What a field may refer to, and the reasons that it gives when it does not.
-pub struct Expected {
+pub(super) struct Expected {
     /// The first is the default.
     pub kinds: &'static [Kind],
     pub wrong_kind: Reason,
@@ -16,7 +16,7 @@ pub struct Expected {
 }
 
 /// The grant is checked first, so that neither a status nor a fetch tells of another namespace's objects.
-pub fn follow<'a>(
+pub(super) fn follow<'a>(
     reader: &Reader<'a>,
     from: &ObjectRef,
     reference: &Reference,
@@ -57,7 +57,7 @@ fn wrong_kind(reference: &Reference, expected: &Expected) -> Fault {
     Fault::new(expected.wrong_kind, cause)
 }
 
-pub fn permits(reader: &Reader, from: &ObjectRef, to: &ObjectRef) -> bool {
+pub(crate) fn permits(reader: &Reader, from: &ObjectRef, to: &ObjectRef) -> bool {
     if from.key.namespace == to.key.namespace {
         return true;
     }

@@ -15,14 +15,14 @@ use crate::{
     translate::index::{Reader, Referrer},
 };
 
-pub enum Host {
+pub(super) enum Host {
     /// One that the tenant may use.
     Address,
     Service(Reference),
     Outside,
 }
 
-pub struct Named<'a> {
+pub(super) struct Named<'a> {
     /// An IP address without brackets, or a DNS name in lower case.
     pub host: &'a str,
     /// `None` if every port may be used.
@@ -31,7 +31,7 @@ pub struct Named<'a> {
     pub is_public: bool,
 }
 
-pub fn classify(
+pub(crate) fn classify(
     reader: &Reader,
     settings: &Settings,
     referrer: Referrer,

@@ -27,14 +27,14 @@ use crate::{
 
 /// Listeners of one family can share a port.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Family {
+pub(super) enum Family {
     Http,
     Tls,
     Tcp,
     Udp,
 }
 
-pub struct Listener {
+pub(super) struct Listener {
     /// What it holds its port and hostname for. `None` if it is not understood, or lost a conflict.
     pub claim: Option<Family>,
     pub hostname: Hostname,
@@ -50,7 +50,7 @@ pub struct Listener {
 }
 
 impl Listener {
-    pub fn refuse(&mut self, fault: Fault) {
+    pub(crate) fn refuse(&mut self, fault: Fault) {
         self.verdict.refusal.get_or_insert(fault.at(&self.field));
         self.protocol = Protocol::Closed;
         self.verdict.served = false;
@@ -62,7 +62,7 @@ impl Listener {
 }
 
 /// Checks the listeners of one Gateway and of its ListenerSets.
-pub struct Checker<'r, 'a> {
+pub(super) struct Checker<'r, 'a> {
     reader: &'r Reader<'a>,
     gateway: View<'a, Gateway>,
     clients: HashMap<u16, Clients>,
@@ -72,11 +72,16 @@ pub struct Checker<'r, 'a> {
 type Clients = (Result<Option<ClientValidation>, Fault>, Vec<Fault>);
 
 impl<'r, 'a> Checker<'r, 'a> {
-    pub fn new(reader: &'r Reader<'a>, gateway: View<'a, Gateway>) -> Self {
+    pub(super) fn new(reader: &'r Reader<'a>, gateway: View<'a, Gateway>) -> Self {
         Self { reader, gateway, clients: HashMap::new() }
     }
 
-    pub fn check(&mut self, owner: &ObjectRef, position: usize, spec: &listener::Listener) -> Listener {
+    pub(super) fn check(
+        &mut self,
+        owner: &ObjectRef,
+        position: usize,
+        spec: &listener::Listener,
+    ) -> Listener {
         let mut listener = Listener {
             claim: None,
             hostname: Hostname::default(),
@@ -174,7 +179,7 @@ impl<'r, 'a> Checker<'r, 'a> {
 }
 
 /// A listener of an unknown protocol keeps a TCP port, so that a slip in its spelling moves nothing.
-pub fn port_of(spec: &listener::Listener) -> ListenerPort {
+pub(super) fn port_of(spec: &listener::Listener) -> ListenerPort {
     if spec.protocol == "UDP" { ListenerPort::udp(spec.port) } else { ListenerPort::tcp(spec.port) }
 }
 

@@ -11,7 +11,7 @@ use crate::{
 
 const METHODS: [&str; 9] = ["GET", "HEAD", "POST", "PUT", "DELETE", "CONNECT", "OPTIONS", "TRACE", "PATCH"];
 
-pub fn http(written: &route::Match) -> Result<(Match, Rank), Fault> {
+pub(super) fn http(written: &route::Match) -> Result<(Match, Rank), Fault> {
     values::no_unknown_field(written.unknown.as_deref())?;
     let value = written.path.value.as_deref().unwrap_or("/");
     let (path, path_rank) = match written.path.r#type.as_deref().unwrap_or("PathPrefix") {
@@ -38,7 +38,7 @@ pub fn http(written: &route::Match) -> Result<(Match, Rank), Fault> {
     Ok((Match { path, method, headers, query }, rank))
 }
 
-pub fn grpc(written: &route::Match) -> Result<(Match, Rank), Fault> {
+pub(super) fn grpc(written: &route::Match) -> Result<(Match, Rank), Fault> {
     values::no_unknown_field(written.unknown.as_deref())?;
     let any = GrpcMethod::default();
     let method = match &written.method {

@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// An object that routes can name as their parent.
-pub struct Member {
+pub(super) struct Member {
     pub reference: ObjectRef,
     pub generation: i64,
     pub allowed: bool,
@@ -19,7 +19,11 @@ pub struct Member {
 }
 
 /// The Gateway comes first, and then its ListenerSets, oldest first.
-pub fn members<'a>(reader: &Reader<'a>, gateway: View<'a, Gateway>, admission: &Admission) -> Vec<Member> {
+pub(super) fn members<'a>(
+    reader: &Reader<'a>,
+    gateway: View<'a, Gateway>,
+    admission: &Admission,
+) -> Vec<Member> {
     let mut checker = Checker::new(reader, gateway);
     let mut member = |kind, meta: &Meta, specs: &[listener::Listener], allowed| {
         let reference = ObjectRef::new(kind, meta.key.clone());

@@ -38,14 +38,14 @@ mod verdict;
 
 use std::{net::IpAddr, sync::Arc};
 
-pub(crate) use budget::Budgets;
-pub use budget::{Excess, Reservation};
-pub use fault::{Fault, Reason};
+pub(crate) use budget::{Budgets, Excess, Reservation};
+pub use fault::Fault;
+pub(crate) use fault::Reason;
 pub(crate) use gateway::{failed, gateway, internal_error};
 pub(crate) use policy::missing_targets;
 pub(crate) use regex::respell;
-pub use route::{ResolvedRoute, RouteMemo};
-pub use verdict::{
+pub(crate) use route::{ResolvedRoute, RouteMemo};
+pub(crate) use verdict::{
     Attachment, GatewayVerdict, ListenerSetVerdict, ListenerVerdict, PolicyVerdict, Resolved, RouteVerdict,
 };
 

@@ -11,7 +11,7 @@ use crate::{
     translate::index::Reader,
 };
 
-pub enum Admission {
+pub(super) enum Admission {
     None,
     Only(Arc<str>),
     Selected(Selector),
@@ -20,7 +20,7 @@ pub enum Admission {
 
 impl Admission {
     /// `own` is the namespace of the object that says so.
-    pub fn new(namespaces: &Namespaces, default: &str, own: &Arc<str>) -> Result<Self, Fault> {
+    pub(super) fn new(namespaces: &Namespaces, default: &str, own: &Arc<str>) -> Result<Self, Fault> {
         match (namespaces.from.as_deref().unwrap_or(default), &namespaces.selector) {
             ("None", _) | ("Selector", None) => Ok(Self::None),
             ("Same", _) => Ok(Self::Only(own.clone())),
@@ -32,7 +32,7 @@ impl Admission {
         }
     }
 
-    pub fn admits(&self, reader: &Reader, namespace: &Arc<str>) -> bool {
+    pub(super) fn admits(&self, reader: &Reader, namespace: &Arc<str>) -> bool {
         match self {
             Self::None => false,
             Self::Only(own) => own == namespace,

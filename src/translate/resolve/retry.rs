@@ -12,12 +12,12 @@ const MOST_ATTEMPTS: i64 = 1000;
 const LONGEST_BACKOFF: Duration = Duration::from_secs(3600);
 
 /// Zero turns a timeout off.
-pub fn timeout(text: Option<&str>) -> Result<Option<Duration>, Fault> {
+pub(super) fn timeout(text: Option<&str>) -> Result<Option<Duration>, Fault> {
     Ok(text.map(values::duration).transpose()?.filter(|duration| !duration.is_zero()))
 }
 
 /// Zero attempts turn retries off.
-pub fn retry(retry: &route::Retry) -> Result<Option<Retry>, Fault> {
+pub(super) fn retry(retry: &route::Retry) -> Result<Option<Retry>, Fault> {
     let attempts = values::number(retry.attempts.unwrap_or(1), 0..=MOST_ATTEMPTS).at("attempts")?;
     let mut codes = each("codes", &retry.codes, |code| values::number(*code, 400..=599))?;
     codes.sort_unstable();

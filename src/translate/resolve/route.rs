@@ -54,7 +54,7 @@ pub struct ResolvedRoute {
 
 /// The routes and policies that have been resolved, until their owner forgets them.
 #[derive(Debug, Default)]
-pub struct RouteMemo {
+pub(crate) struct RouteMemo {
     held: HashMap<ObjectRef, Arc<ResolvedRoute>>,
     fresh: Vec<(ObjectRef, Vec<Lookup>)>,
     route_variants: HashMap<ObjectRef, RouteVariants>,
@@ -67,7 +67,7 @@ pub struct RouteMemo {
 
 impl RouteMemo {
     /// Must be called when the answer to one of the object's lookups changes.
-    pub fn forget(&mut self, object: &ObjectRef) {
+    pub(crate) fn forget(&mut self, object: &ObjectRef) {
         self.held.remove(object);
         self.route_variants.remove(object);
         self.policies.forget(object);
@@ -84,7 +84,7 @@ impl RouteMemo {
     }
 
     /// Those resolved since the last call, with their lookups.
-    pub fn take_fresh(&mut self) -> Vec<(ObjectRef, Vec<Lookup>)> {
+    pub(crate) fn take_fresh(&mut self) -> Vec<(ObjectRef, Vec<Lookup>)> {
         self.fresh.append(&mut self.policies.fresh);
         std::mem::take(&mut self.fresh)
     }

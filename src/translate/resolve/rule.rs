@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// Adds one fault to `invalid` for each rule that has any.
-pub fn entries(rules: &[Rule], backends: &mut Backends, invalid: &mut Vec<Fault>) -> Vec<Entry> {
+pub(super) fn entries(rules: &[Rule], backends: &mut Backends, invalid: &mut Vec<Fault>) -> Vec<Entry> {
     let grpc = backends.is_grpc();
     let every_request = [Match::default()];
     let mut entries = Vec::new();

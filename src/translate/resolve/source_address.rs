@@ -25,7 +25,7 @@ use crate::{
 const ANNOTATION: &str = "berth.dev/needs-client-address";
 const LOCAL: &str = "Local";
 
-pub struct SourceAddress<'r, 'a> {
+pub(super) struct SourceAddress<'r, 'a> {
     reader: &'r Reader<'a>,
     settings: &'r Settings,
     gateway: View<'a, Gateway>,
@@ -52,7 +52,7 @@ struct Live {
 }
 
 impl<'r, 'a> SourceAddress<'r, 'a> {
-    pub fn new(
+    pub(super) fn new(
         reader: &'r Reader<'a>,
         settings: &'r Settings,
         gateway: View<'a, Gateway>,
@@ -64,7 +64,7 @@ impl<'r, 'a> SourceAddress<'r, 'a> {
 
     /// Notes an address rule that policies of these namespaces wrote, on a listener that has only the connection's
     /// source to go by. Returns why it cannot be applied.
-    pub fn require<'n>(&self, mut authors: impl Iterator<Item = &'n str>) -> Option<Fault> {
+    pub(crate) fn require<'n>(&self, mut authors: impl Iterator<Item = &'n str>) -> Option<Fault> {
         let is_own = authors.any(|namespace| *namespace == *self.gateway.meta.key.namespace);
         let cause = match *self.intended.get_or_init(|| self.intend()) {
             Intended::Direct => return None,
@@ -88,7 +88,7 @@ impl<'r, 'a> SourceAddress<'r, 'a> {
     }
 
     /// What the Service gets, for the rules that have been noted.
-    pub fn grant(&self) -> ServiceGrant {
+    pub(super) fn grant(&self) -> ServiceGrant {
         let mut grant = self.parameters.service.clone();
         if self.is_needed.get() {
             grant.corrections.insert(Setting::Field("externalTrafficPolicy"), LOCAL.into());
@@ -150,7 +150,7 @@ fn hides_clients(spec: &ServiceSpec) -> bool {
 }
 
 /// Whether something in front of Envoy tells the listener who the client is.
-pub fn is_told(listener: &Listener) -> bool {
+pub(super) fn is_told(listener: &Listener) -> bool {
     let detection = listener.client.as_ref().and_then(|client| client.http.address.as_ref());
     let detects = !matches!(detection, None | Some(ClientAddress::Hops { count: 0, .. }));
     let is_http = matches!(listener.protocol, Protocol::Http | Protocol::Https(_));

@@ -10,26 +10,26 @@ const TEXT_LENGTH: usize = 8192;
 const NAME_LENGTH: usize = 256;
 
 /// Refuses what has a field of a newer Gateway API, given the path to that field.
-pub fn no_unknown_field(field: Option<&str>) -> Result<(), Fault> {
+pub(super) fn no_unknown_field(field: Option<&str>) -> Result<(), Fault> {
     field.map_or(Ok(()), |field| Err(Fault::unsupported("is a field that Berth does not know").at(field)))
 }
 
-pub fn number<T: TryFrom<i64>>(value: i64, range: RangeInclusive<i64>) -> Result<T, Fault> {
+pub(super) fn number<T: TryFrom<i64>>(value: i64, range: RangeInclusive<i64>) -> Result<T, Fault> {
     range.contains(&value).then(|| T::try_from(value).ok()).flatten().ok_or_else(|| {
         Fault::unsupported(format!("{value} is not between {} and {}", range.start(), range.end()))
     })
 }
 
-pub fn port(value: i64) -> Result<u16, Fault> {
+pub(super) fn port(value: i64) -> Result<u16, Fault> {
     number(value, 1..=65535)
 }
 
-pub fn hostname(text: &str) -> Result<Hostname, Fault> {
+pub(super) fn hostname(text: &str) -> Result<Hostname, Fault> {
     Hostname::parse(text).ok_or_else(|| Fault::unsupported(format!("{} is not a hostname", quoted(text))))
 }
 
 /// A hostname that is not a wildcard.
-pub fn precise_hostname(text: &str) -> Result<String, Fault> {
+pub(super) fn precise_hostname(text: &str) -> Result<String, Fault> {
     if is_dns_name(text) {
         Ok(text.to_owned())
     } else {
@@ -38,7 +38,7 @@ pub fn precise_hostname(text: &str) -> Result<String, Fault> {
 }
 
 /// The name of a header, a query parameter or a method.
-pub fn token(text: &str) -> Result<&str, Fault> {
+pub(super) fn token(text: &str) -> Result<&str, Fault> {
     let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte);
     if (1..=NAME_LENGTH).contains(&text.len()) && text.bytes().all(allowed) {
         Ok(text)
@@ -48,7 +48,7 @@ pub fn token(text: &str) -> Result<&str, Fault> {
 }
 
 /// The value of a header or a query parameter.
-pub fn text(text: &str) -> Result<String, Fault> {
+pub(super) fn text(text: &str) -> Result<String, Fault> {
     if text.len() > TEXT_LENGTH {
         Err(Fault::unsupported(format!("is longer than {TEXT_LENGTH} bytes")))
     } else if text.chars().any(|c| c.is_ascii_control() && c != '\t') {
@@ -59,7 +59,7 @@ pub fn text(text: &str) -> Result<String, Fault> {
 }
 
 /// A path that may be followed by a query and a fragment.
-pub fn location(text: &str) -> Result<&str, Fault> {
+pub(super) fn location(text: &str) -> Result<&str, Fault> {
     let cause = if !text.starts_with('/') {
         "does not start with a slash"
     } else if !text.bytes().all(|byte| byte.is_ascii_graphic()) {
@@ -72,7 +72,7 @@ pub fn location(text: &str) -> Result<&str, Fault> {
     Err(Fault::unsupported(format!("{} {cause}", quoted(text))))
 }
 
-pub fn path(text: &str) -> Result<&str, Fault> {
+pub(super) fn path(text: &str) -> Result<&str, Fault> {
     if text.contains(['?', '#']) {
         return Err(Fault::unsupported(format!("{} has a query or a fragment", quoted(text))));
     }
@@ -80,7 +80,7 @@ pub fn path(text: &str) -> Result<&str, Fault> {
 }
 
 /// Gateway API's form: up to four parts, each of up to five digits and one of `h`, `m`, `s` and `ms`.
-pub fn duration(text: &str) -> Result<Duration, Fault> {
+pub(super) fn duration(text: &str) -> Result<Duration, Fault> {
     let parse = || {
         let (mut rest, mut total) = (text, Duration::ZERO);
         for _ in 0..4 {

@@ -115,7 +115,7 @@ pub enum Attachment {
 
 impl ResolvedRoute {
     /// The message for [`Attachment::OverLimit`].
-    pub fn over_limit(&self, excess: Excess) -> String {
+    pub(crate) fn over_limit(&self, excess: Excess) -> String {
         let pattern = self.size.costliest_pattern().filter(|_| matches!(excess, Excess::RegexWork { .. }));
         let hint = pattern.map(|pattern| format!(". The costliest in spec.rules is {}", quoted(pattern)));
         excess.message("route") + &hint.unwrap_or_default()

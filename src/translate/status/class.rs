@@ -65,7 +65,7 @@ const FEATURES: &[&str] = &[
 /// A shared fleet creates nothing in the Gateway's namespace, where this feature expects it.
 const DEDICATED_ONLY: &str = "GatewayInfrastructure";
 
-pub fn class(subject: &Subject, parameters: &Outcome) -> Value {
+pub(crate) fn class(subject: &Subject, parameters: &Outcome) -> Value {
     let mut conditions = subject.conditions(&subject.status["conditions"]);
     conditions.set(&match &parameters.problem {
         Some(problem) => Condition::new("Accepted", false, problem.reason, &problem.message),

@@ -7,7 +7,7 @@ use crate::api::condition::{Condition, find};
 /// What every schema of Gateway API allows.
 const MOST_CONDITIONS: usize = 8;
 
-pub struct Conditions<'a> {
+pub(super) struct Conditions<'a> {
     /// An array.
     list: Value,
     generation: i64,
@@ -15,16 +15,16 @@ pub struct Conditions<'a> {
 }
 
 impl<'a> Conditions<'a> {
-    pub fn new(held: &Value, generation: i64, now: &'a str) -> Self {
+    pub(super) fn new(held: &Value, generation: i64, now: &'a str) -> Self {
         Self { list: held.as_array().cloned().unwrap_or_default().into(), generation, now }
     }
 
-    pub fn get(&self, r#type: &str) -> Option<&Value> {
+    pub(super) fn get(&self, r#type: &str) -> Option<&Value> {
         find(&self.list, r#type)
     }
 
     /// A new type is left out of a full list, so the most important must be set first.
-    pub fn set(&mut self, condition: &Condition) {
+    pub(super) fn set(&mut self, condition: &Condition) {
         let written = condition.to_json(self.generation, &self.list, self.now);
         let Value::Array(list) = &mut self.list else { return };
         match list.iter().position(|held| held["type"] == condition.r#type) {
@@ -35,7 +35,7 @@ impl<'a> Conditions<'a> {
     }
 
     /// Sets the condition of a type, or removes it.
-    pub fn put(&mut self, r#type: &str, condition: Option<&Condition>) {
+    pub(super) fn put(&mut self, r#type: &str, condition: Option<&Condition>) {
         match (condition, &mut self.list) {
             (Some(condition), _) => self.set(condition),
             (None, Value::Array(list)) => list.retain(|held| held["type"] != r#type),
@@ -43,7 +43,7 @@ impl<'a> Conditions<'a> {
         }
     }
 
-    pub fn into_value(self) -> Value {
+    pub(super) fn into_value(self) -> Value {
         self.list
     }
 }

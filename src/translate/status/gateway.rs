@@ -25,7 +25,7 @@ fn ports(delivery: Option<&Delivery>, current: bool) -> Ports<'_> {
 }
 
 /// `failure` is an `Accepted=False` from building it.
-pub fn gateway(
+pub(crate) fn gateway(
     subject: &Subject,
     resolved: &Resolved,
     failure: Option<&Condition>,
@@ -71,7 +71,7 @@ pub fn gateway(
 }
 
 /// For a Gateway that cannot be decoded, or is no longer this controller's but still has its record.
-pub fn unresolved_gateway(subject: &Subject, delivery: Option<&Delivery>) -> Value {
+pub(crate) fn unresolved_gateway(subject: &Subject, delivery: Option<&Delivery>) -> Value {
     let held = &subject.status["conditions"];
     let mut conditions = subject.conditions(held);
     if let Some(delivery) = delivery {
@@ -89,7 +89,7 @@ pub fn unresolved_gateway(subject: &Subject, delivery: Option<&Delivery>) -> Val
     json!({"conditions": conditions.into_value()})
 }
 
-pub fn listener_set(
+pub(crate) fn listener_set(
     subject: &Subject,
     verdict: &ListenerSetVerdict,
     delivery: Option<&Delivery>,

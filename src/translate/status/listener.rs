@@ -13,14 +13,14 @@ use crate::{
 
 /// The state of each port of a Gateway.
 #[derive(Clone, Copy)]
-pub enum Ports<'a> {
+pub(super) enum Ports<'a> {
     Unknown,
     /// One that is not listed is pending.
     Known(&'a BTreeMap<ListenerPort, PortState>),
 }
 
 impl<'a> Ports<'a> {
-    pub fn of(self, port: ListenerPort) -> &'a PortState {
+    pub(super) fn of(self, port: ListenerPort) -> &'a PortState {
         match self {
             Self::Unknown => &PortState::Unknown,
             Self::Known(ports) => ports.get(&port).unwrap_or(&PortState::Pending),
@@ -28,16 +28,16 @@ impl<'a> Ports<'a> {
     }
 }
 
-pub fn listeners(subject: &Subject, verdicts: &[ListenerVerdict], ports: Ports) -> Value {
+pub(super) fn listeners(subject: &Subject, verdicts: &[ListenerVerdict], ports: Ports) -> Value {
     verdicts.iter().map(|verdict| listener(subject, verdict, ports.of(verdict.port))).collect()
 }
 
-pub fn pending() -> Condition {
+pub(super) fn pending() -> Condition {
     Condition::new("Programmed", false, "Pending", "Waiting for Envoy to accept the configuration")
 }
 
 /// `Programmed` for a valid listener on a port in this state, if that is known.
-pub fn programmed(state: &PortState) -> Option<Condition> {
+pub(super) fn programmed(state: &PortState) -> Option<Condition> {
     Some(match state {
         PortState::Programmed => {
             Condition::new("Programmed", true, "Programmed", "Envoy has accepted the configuration")

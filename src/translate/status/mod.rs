@@ -22,7 +22,7 @@ use crate::{
 };
 
 /// The type of a Gateway's condition that is there, and true, while its Envoys turn load away.
-pub const OVERLOADED: &str = "berth.dev/Overloaded";
+pub(crate) const OVERLOADED: &str = "berth.dev/Overloaded";
 
 /// What became of a Gateway after translation: its placement, and what its Envoys accepted.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -66,12 +66,12 @@ pub(crate) struct Subject<'a> {
 }
 
 impl<'a> Subject<'a> {
-    pub fn new(object: &'a Object, controller: &'a str, now: &'a str) -> Self {
+    pub(crate) fn new(object: &'a Object, controller: &'a str, now: &'a str) -> Self {
         Self { object, status: object.status(), controller, now }
     }
 
     /// The merge patch that sets `fields`, unless the status has them all already.
-    pub fn patch(&self, fields: Value) -> Option<Value> {
+    pub(crate) fn patch(&self, fields: Value) -> Option<Value> {
         let is_empty = |value: &Value| value.is_null() || value.as_array().is_some_and(Vec::is_empty);
         let differs = |(name, wanted): (&String, &Value)| {
             let held = &self.status[name];

@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// What is known of an object under one parent or ancestor.
-pub enum Resolution<T> {
+pub(crate) enum Resolution<T> {
     Known(T),
     /// Its Gateway has not been resolved as it is now, so its entry stays as it is.
     Unknown,
@@ -26,7 +26,10 @@ struct List {
 const PARENTS: List = List { field: "parents", reference: "parentRef", most: 32 };
 const ANCESTORS: List = List { field: "ancestors", reference: "ancestorRef", most: 16 };
 
-pub fn route(subject: &Subject, parents: Vec<(ParentRef, Resolution<(&RouteVerdict, Attachment)>)>) -> Value {
+pub(crate) fn route(
+    subject: &Subject,
+    parents: Vec<(ParentRef, Resolution<(&RouteVerdict, Attachment)>)>,
+) -> Value {
     merge(subject, &PARENTS, parents, |conditions, (verdict, attachment)| {
         let route = &verdict.route;
         let mut accepted = accepted(route, *attachment);
@@ -43,7 +46,7 @@ pub fn route(subject: &Subject, parents: Vec<(ParentRef, Resolution<(&RouteVerdi
     })
 }
 
-pub fn policy(subject: &Subject, ancestors: Vec<(ParentRef, Resolution<&PolicyVerdict>)>) -> Value {
+pub(crate) fn policy(subject: &Subject, ancestors: Vec<(ParentRef, Resolution<&PolicyVerdict>)>) -> Value {
     merge(subject, &ANCESTORS, ancestors, |conditions, verdict| {
         conditions.set(&match &verdict.refusal {
             Some(fault) if verdict.applies => {
@@ -69,7 +72,7 @@ fn overridden(verdict: &PolicyVerdict) -> Option<Condition> {
     (!all.is_empty()).then(|| Condition::new("Overridden", true, "Overridden", message))
 }
 
-pub fn accepted(route: &ResolvedRoute, attachment: Attachment) -> Condition {
+pub(crate) fn accepted(route: &ResolvedRoute, attachment: Attachment) -> Condition {
     if let Some(first) = route.invalid.first().filter(|_| !route.usable) {
         return Condition::new("Accepted", false, first.reason.as_str(), Fault::list(&route.invalid));
     }

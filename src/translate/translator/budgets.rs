@@ -30,7 +30,7 @@ impl Translator {
     }
 
     /// The bytes of each Envoy's memory that replaced listeners may take: those of a namespace, and those of all.
-    pub fn room_to_drain(&self, fleet: &FleetId, namespace: &str) -> Option<(u64, u64)> {
+    pub(crate) fn room_to_drain(&self, fleet: &FleetId, namespace: &str) -> Option<(u64, u64)> {
         self.budgets.room_to_drain(fleet, namespace)
     }
 

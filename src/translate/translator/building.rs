@@ -7,7 +7,7 @@ use crate::{
 };
 
 #[derive(Default)]
-pub struct Built {
+pub(super) struct Built {
     builder: Builder,
     /// The last result, which stays in service if a build panics. It shares its bytes with the caller's copy.
     last: GatewayConfig,
@@ -43,7 +43,7 @@ impl Translator {
 
     /// Adds a resource that depends on other Gateways to what [`build`](Self::build) last gave, until the next
     /// build. Returns the whole, if that changed it.
-    pub fn add_to_build(&mut self, gateway: &ObjectKey, resource: Resource) -> Option<GatewayConfig> {
+    pub(crate) fn add_to_build(&mut self, gateway: &ObjectKey, resource: Resource) -> Option<GatewayConfig> {
         let config = &mut self.built.get_mut(gateway)?.last;
         match config.resources.binary_search_by(|held| held.place().cmp(&resource.place())) {
             Ok(at) if config.resources[at] == resource => return None,
@@ -55,7 +55,7 @@ impl Translator {
 
     /// What [`build`](Self::build) last gave, if the Gateway is built. Otherwise what it would give, with
     /// nothing kept.
-    pub fn peek(&self, gateway: &ObjectKey, ports: &PortMap) -> Option<GatewayConfig> {
+    pub(crate) fn peek(&self, gateway: &ObjectKey, ports: &PortMap) -> Option<GatewayConfig> {
         if let Some(built) = self.built.get(gateway) {
             return Some(built.last.clone());
         }

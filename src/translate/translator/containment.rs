@@ -19,14 +19,14 @@ use crate::{
 
 /// What went wrong in translation, for the caller's metrics.
 #[derive(Debug, Default, PartialEq)]
-pub struct Counts {
+pub(crate) struct Counts {
     /// By stage.
     pub panics: BTreeMap<&'static str, u64>,
     pub undecodable: BTreeMap<Kind, u64>,
 }
 
 /// The two stages are fields so that a test can make them panic.
-pub struct Stages {
+pub(super) struct Stages {
     resolve: fn(&Reader, &Request, &mut RouteMemo, &mut Budgets) -> Option<Resolved>,
     build: fn(&mut Builder, &ObjectKey, &model::Gateway, &PortMap, &Index) -> GatewayConfig,
     pub counts: Counts,
@@ -39,7 +39,7 @@ impl Default for Stages {
 }
 
 impl Stages {
-    pub fn resolve(
+    pub(super) fn resolve(
         &mut self,
         reader: &Reader,
         request: &Request,
@@ -53,7 +53,7 @@ impl Stages {
     }
 
     /// `None` after a panic.
-    pub fn build(
+    pub(super) fn build(
         &mut self,
         builder: &mut Builder,
         gateway: &ObjectKey,
@@ -82,7 +82,7 @@ impl Stages {
         None
     }
 
-    pub fn report_undecodable(&mut self, object: &ObjectRef, error: &DecodeError) {
+    pub(super) fn report_undecodable(&mut self, object: &ObjectRef, error: &DecodeError) {
         tracing::warn!(%object, %error, "cannot decode the object");
         *self.counts.undecodable.entry(object.kind).or_default() += 1;
     }

@@ -12,7 +12,7 @@ mod statuses;
 use std::collections::BTreeSet;
 
 use ahash::{HashMap, HashMapExt, HashSet, HashSetExt};
-pub use containment::Counts;
+pub(crate) use containment::Counts;
 
 use super::{
     envoy::Resource,
@@ -86,7 +86,7 @@ impl Translator {
     }
 
     /// What has gone wrong since the last call.
-    pub fn take_counts(&mut self) -> Counts {
+    pub(crate) fn take_counts(&mut self) -> Counts {
         std::mem::take(&mut self.stages.counts)
     }
 

@@ -22,7 +22,7 @@ use crate::{
 };
 
 #[derive(PartialEq)]
-pub struct Delivered {
+pub(super) struct Delivered {
     delivery: Delivery,
     /// Of the Gateway, and of its verdict, at the time.
     uid: Box<str>,

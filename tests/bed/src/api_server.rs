@@ -55,7 +55,7 @@ pub(crate) struct ApiServer {
 
 impl ApiServer {
     /// Writes the credentials and lays out etcd's directory. Starts nothing.
-    pub async fn prepare(
+    pub(crate) async fn prepare(
         bed: &Path,
         crds: &Crds,
         etcd: Arc<Process>,
@@ -76,14 +76,14 @@ impl ApiServer {
     }
 
     /// Whether there was a saved copy to start from.
-    pub fn restore(&self) -> io::Result<bool> {
+    pub(crate) fn restore(&self) -> io::Result<bool> {
         if !self.image.exists() {
             return Ok(false);
         }
         copy_data(&self.image, &self.data).map(|()| true)
     }
 
-    pub fn save(&self) -> io::Result<()> {
+    pub(crate) fn save(&self) -> io::Result<()> {
         let images = self.image.parent().expect("an image is in a directory");
         fs::create_dir_all(images)?;
         for old in fs::read_dir(images)?.flatten() {
@@ -105,7 +105,7 @@ impl ApiServer {
     }
 
     /// Starts whichever of the two is not running, and waits until they serve.
-    pub async fn start(&self) {
+    pub(crate) async fn start(&self) {
         if !self.etcd.is_running() {
             let mut etcd = Command::new(tools::program("etcd"));
             // A lone member still waits out one election timeout.

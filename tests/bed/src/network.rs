@@ -46,7 +46,7 @@ pub(crate) struct Network {
 }
 
 impl Network {
-    pub fn create() -> io::Result<Self> {
+    pub(crate) fn create() -> io::Result<Self> {
         netlink::set_up(LOOPBACK)?;
         netlink::add_bridge(BRIDGE, "bed")?;
         add_addresses(BRIDGE, BRIDGE_IP)?;
@@ -54,12 +54,12 @@ impl Network {
     }
 
     /// A further address for a server in the test's own process.
-    pub fn add_address(&self) -> io::Result<Ipv4Addr> {
+    pub(crate) fn add_address(&self) -> io::Result<Ipv4Addr> {
         let ip = ipv4(self.next.fetch_add(1, Ordering::Relaxed));
         add_addresses(BRIDGE, ip).map(|()| ip)
     }
 
-    pub fn add_host(&self) -> io::Result<Host> {
+    pub(crate) fn add_host(&self) -> io::Result<Host> {
         let number = self.next.fetch_add(1, Ordering::Relaxed);
         let namespace = on_own_thread(|| {
             #[expect(deprecated, reason = "it is unsound only for the descriptor table, which stays shared")]

@@ -26,18 +26,18 @@ use super::{
 };
 
 /// One stream, under a paused clock.
-pub struct Wire {
+pub(super) struct Wire {
     requests: mpsc::UnboundedSender<Result<DeltaDiscoveryRequest, tonic::Status>>,
     pub responses: berth::xds::grpc::Responses,
 }
 
 impl Wire {
-    pub fn open(plane: &Plane, node: &str) -> Self {
+    pub(super) fn open(plane: &Plane, node: &str) -> Self {
         let (requests, receiver) = mpsc::unbounded();
         Self { requests, responses: plane.serve(node.parse().unwrap(), receiver.boxed()) }
     }
 
-    pub fn send(&self, kind: ResourceKind, request: DeltaDiscoveryRequest) {
+    pub(super) fn send(&self, kind: ResourceKind, request: DeltaDiscoveryRequest) {
         drop(
             self.requests
                 .unbounded_send(Ok(DeltaDiscoveryRequest { type_url: kind.type_url().into(), ..request })),
@@ -45,12 +45,12 @@ impl Wire {
     }
 
     /// `None` once the server has nothing left to do: only then does the clock move.
-    pub async fn next(&mut self) -> Option<DeltaDiscoveryResponse> {
+    pub(super) async fn next(&mut self) -> Option<DeltaDiscoveryResponse> {
         Some(tokio::time::timeout(Duration::from_millis(1), self.responses.next()).await.ok()??.unwrap())
     }
 }
 
-pub struct Model {
+pub(super) struct Model {
     node: String,
     wire: Wire,
     /// Versions, with `None` for a subscription that has had no answer.
@@ -68,7 +68,7 @@ pub struct Model {
 }
 
 impl Model {
-    pub fn start(plane: &Plane, node: &str) -> Self {
+    pub(super) fn start(plane: &Plane, node: &str) -> Self {
         let mut model = Self {
             node: node.into(),
             wire: Wire::open(plane, node),
@@ -86,7 +86,7 @@ impl Model {
     }
 
     /// Gives the old stream, which stays open for as long as it is kept.
-    pub fn reconnect(&mut self, plane: &Plane) -> Wire {
+    pub(super) fn reconnect(&mut self, plane: &Plane) -> Wire {
         let old = std::mem::replace(&mut self.wire, Wire::open(plane, &self.node));
         self.paused.clear();
         self.greeted.clear();
@@ -98,7 +98,7 @@ impl Model {
         old
     }
 
-    pub fn names(&self, kind: ResourceKind) -> impl Iterator<Item = &String> {
+    pub(super) fn names(&self, kind: ResourceKind) -> impl Iterator<Item = &String> {
         self.held.keys().filter(move |(of, _)| *of == kind).map(|(_, name)| name)
     }
 
@@ -117,7 +117,7 @@ impl Model {
     }
 
     /// Applies one response, if there is one.
-    pub async fn step(&mut self) -> bool {
+    pub(super) async fn step(&mut self) -> bool {
         let Some(response) = self.wire.next().await else { return false };
         let kind = kind_of(&response.type_url);
         let error = response.resources.iter().find_map(|each| self.rejects.get(&(kind, each.name.clone())));
@@ -144,7 +144,7 @@ impl Model {
         true
     }
 
-    pub async fn settle(&mut self) {
+    pub(super) async fn settle(&mut self) {
         for _ in 0..10_000 {
             if !self.step().await {
                 return;
@@ -154,7 +154,7 @@ impl Model {
     }
 
     /// Answers whatever comes in this time.
-    pub async fn run_for(&mut self, time: Duration) {
+    pub(super) async fn run_for(&mut self, time: Duration) {
         for _ in 0..20 {
             self.settle().await;
             tokio::time::sleep(time / 20).await;

@@ -32,14 +32,14 @@ use super::site::Site;
 const PORT: u16 = 18000;
 
 #[derive(Clone)]
-pub struct Plane {
+pub(super) struct Plane {
     settings: Settings,
     state: Arc<Mutex<State>>,
 }
 
 /// Everything but the sites is forgotten in a failover.
 #[derive(Default)]
-pub struct State {
+pub(super) struct State {
     pub sites: BTreeMap<ObjectKey, Site>,
     pub reports: Vec<Report>,
     pub requests: Vec<DeltaDiscoveryRequest>,
@@ -53,20 +53,20 @@ pub struct State {
     ended: CancellationToken,
 }
 
-pub fn kind_of(type_url: &str) -> ResourceKind {
+pub(super) fn kind_of(type_url: &str) -> ResourceKind {
     ResourceKind::ALL.into_iter().find(|kind| kind.type_url() == type_url).unwrap()
 }
 
 impl State {
-    pub fn requests_for(&self, kind: ResourceKind) -> impl Iterator<Item = &DeltaDiscoveryRequest> {
+    pub(super) fn requests_for(&self, kind: ResourceKind) -> impl Iterator<Item = &DeltaDiscoveryRequest> {
         self.requests.iter().filter(move |request| request.type_url == kind.type_url())
     }
 
-    pub fn nacks(&self) -> usize {
+    pub(super) fn nacks(&self) -> usize {
         self.requests.iter().filter(|request| request.error_detail.is_some()).count()
     }
 
-    pub fn acceptance(&self, pod: &str, site: &Site) -> Option<Acceptance> {
+    pub(super) fn acceptance(&self, pod: &str, site: &Site) -> Option<Acceptance> {
         self.reports.iter().rev().find_map(|report| match report {
             Report::Gateway { node, gateway, acceptance }
                 if *node.pod == *pod && *gateway == site.gateway =>
@@ -77,7 +77,7 @@ impl State {
         })?
     }
 
-    pub fn is_ready(&self, pod: &str) -> bool {
+    pub(super) fn is_ready(&self, pod: &str) -> bool {
         let says_so =
             |report: &Report| matches!(report, Report::Connected { node, ready: true } if *node.pod == *pod);
         self.reports.iter().any(says_so)
@@ -98,19 +98,19 @@ impl State {
 }
 
 impl Plane {
-    pub fn new(settings: Settings, sites: &[&Site]) -> Self {
+    pub(super) fn new(settings: Settings, sites: &[&Site]) -> Self {
         let plane = Self { settings, state: Arc::default() };
         sites.iter().for_each(|site| plane.publish(site));
         plane.fail_over();
         plane
     }
 
-    pub fn state(&self) -> MutexGuard<'_, State> {
+    pub(super) fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap()
     }
 
     /// Ends every stream, and goes on as a replica that has never met an Envoy.
-    pub fn fail_over(&self) {
+    pub(super) fn fail_over(&self) {
         let ((demand, mut demands), (report, mut reports)) =
             (mpsc::unbounded_channel(), mpsc::unbounded_channel());
         let ads = Some(Ads::new(self.settings.clone(), "replica".into(), demand, report));
@@ -141,22 +141,22 @@ impl Plane {
         state.sinks.iter().for_each(|sink| sink.publish(update()));
     }
 
-    pub fn publish(&self, site: &Site) {
+    pub(super) fn publish(&self, site: &Site) {
         let gateways = || vec![(site.gateway.clone(), Some(site.config()))];
         self.update(&site.gateway, Some(site), || Update { gateways: gateways(), ..Update::default() });
     }
 
-    pub fn publish_endpoints(&self, site: &Site) {
+    pub(super) fn publish_endpoints(&self, site: &Site) {
         let endpoints = || vec![(site.gateway.clone(), site.resource(ResourceKind::Endpoints).unwrap())];
         self.update(&site.gateway, Some(site), || Update { endpoints: endpoints(), ..Update::default() });
     }
 
-    pub fn withdraw(&self, site: &Site) {
+    pub(super) fn withdraw(&self, site: &Site) {
         let gateways = || vec![(site.gateway.clone(), None)];
         self.update(&site.gateway, None, || Update { gateways: gateways(), ..Update::default() });
     }
 
-    pub fn serve(&self, node: NodeId, requests: Requests) -> Responses {
+    pub(super) fn serve(&self, node: NodeId, requests: Requests) -> Responses {
         let (ads, ended) = {
             let state = self.state();
             (state.ads.clone().unwrap(), state.ended.clone())
@@ -180,7 +180,7 @@ impl Plane {
     }
 
     /// Serves the bed's Envoys, without TLS.
-    pub async fn listen(self, bed: &Bed) -> Self {
+    pub(super) async fn listen(self, bed: &Bed) -> Self {
         let socket = tokio::net::TcpListener::bind((bed.ip(), PORT)).await.unwrap();
         let incoming = tonic::transport::server::TcpIncoming::from(socket).with_nodelay(Some(true));
         let service = self.clone().into_service();
@@ -188,7 +188,7 @@ impl Plane {
         self
     }
 
-    pub async fn until(&self, what: &str, holds: impl Fn(&State) -> bool) {
+    pub(super) async fn until(&self, what: &str, holds: impl Fn(&State) -> bool) {
         eventually(what, async || {
             let state = self.state();
             ensure!(holds(&state), "sent {:?}, and reported {:#?}", state.sent, state.reports);
@@ -198,7 +198,7 @@ impl Plane {
     }
 
     /// Waits for the report that the site is accepted whole.
-    pub async fn accepted(&self, envoy: &Envoy, site: &Site) {
+    pub(super) async fn accepted(&self, envoy: &Envoy, site: &Site) {
         let whole =
             Acceptance { stamp: Some(site.stamp), ports: vec![(Tcp, site.port)], rejections: Vec::new() };
         let what = format!("{} to be accepted", site.gateway);
@@ -206,7 +206,7 @@ impl Plane {
     }
 
     /// Waits for the report that this resource alone is rejected, and gives the cause.
-    pub async fn rejected(&self, envoy: &Envoy, site: &Site, kind: ResourceKind) -> String {
+    pub(super) async fn rejected(&self, envoy: &Envoy, site: &Site, kind: ResourceKind) -> String {
         eventually(&format!("{}'s {kind:?} to be rejected", site.gateway), async || {
             let acceptance = self.state().acceptance(&envoy.name, site).context("no report")?;
             let [rejection] = &acceptance.rejections[..] else { berth_testbed::bail!("{acceptance:?}") };
@@ -218,7 +218,7 @@ impl Plane {
 }
 
 /// Starts an Envoy from Berth's own bootstrap, less its TLS.
-pub async fn start(bed: &Bed, envoy: &Envoy, adjust: impl FnOnce(&mut Bootstrap)) {
+pub(super) async fn start(bed: &Bed, envoy: &Envoy, adjust: impl FnOnce(&mut Bootstrap)) {
     let (pod, replicas) = (Some(envoy.name.as_str().into()), vec![(bed.ip().to_string(), PORT)]);
     let mut settings = Bootstrap::new("berth:0".parse().unwrap(), pod, replicas, envoy.directory());
     // A busy machine must not end a stream behind the test's back.
@@ -238,7 +238,7 @@ pub async fn start(bed: &Bed, envoy: &Envoy, adjust: impl FnOnce(&mut Bootstrap)
     envoy.start(&rendered, &[]).await;
 }
 
-pub async fn ready_envoy(bed: &Bed) -> Envoy {
+pub(super) async fn ready_envoy(bed: &Bed) -> Envoy {
     let envoy = bed.add_envoy();
     start(bed, &envoy, |_| {}).await;
     envoy.ready().await;

@@ -27,7 +27,7 @@ use envoy_types::pb::{
 use prost::{Message, Name};
 
 #[derive(Clone)]
-pub struct Site {
+pub(super) struct Site {
     pub gateway: ObjectKey,
     pub port: u16,
     pub stamp: u64,
@@ -73,7 +73,7 @@ fn address(ip: &str, port: u16) -> Option<core::Address> {
 }
 
 impl Site {
-    pub fn new(gateway: &str, port: u16, backend: SocketAddr) -> Self {
+    pub(super) fn new(gateway: &str, port: u16, backend: SocketAddr) -> Self {
         Self {
             gateway: gateway.parse().unwrap(),
             port,
@@ -91,11 +91,11 @@ impl Site {
     }
 
     /// For tests that send no traffic.
-    pub fn idle(gateway: &str, port: u16) -> Self {
+    pub(super) fn idle(gateway: &str, port: u16) -> Self {
         Self::new(gateway, port, ([127, 0, 0, 1], 1).into())
     }
 
-    pub fn name(&self, kind: ResourceKind) -> String {
+    pub(super) fn name(&self, kind: ResourceKind) -> String {
         let last = match kind {
             ResourceKind::Cluster | ResourceKind::Endpoints => &self.cluster,
             ResourceKind::Listener | ResourceKind::Routes | ResourceKind::Filter => "http",
@@ -104,7 +104,7 @@ impl Site {
         format!("{}/{last}", self.gateway)
     }
 
-    pub fn resource(&self, kind: ResourceKind) -> Option<Resource> {
+    pub(super) fn resource(&self, kind: ResourceKind) -> Option<Resource> {
         let body = match kind {
             ResourceKind::Cluster => self.cluster().encode_to_vec(),
             ResourceKind::Endpoints => self.endpoints().encode_to_vec(),
@@ -116,7 +116,7 @@ impl Site {
         (self.missing != Some(kind)).then(|| Resource::new(kind, self.name(kind), body))
     }
 
-    pub fn config(&self) -> GatewayConfig {
+    pub(super) fn config(&self) -> GatewayConfig {
         GatewayConfig {
             stamp: self.stamp,
             ports: [(self.name(ResourceKind::Listener).into(), (Tcp, self.port))].into(),

@@ -18,7 +18,7 @@ fn hash(by: Value) -> Value {
     json!({"loadBalancer": {"type": "ConsistentHash", "consistentHash": by}})
 }
 
-pub async fn each_algorithm_has_its_own_pattern(site: &Site<'_>) {
+pub(super) async fn each_algorithm_has_its_own_pattern(site: &Site<'_>) {
     let [a, b, idle, busy] = site.pods().await;
     let of = |name| json!({"loadBalancer": {"type": name}});
     let in_turn = site.route("in-turn", &[&a, &b], of("RoundRobin")).await;
@@ -48,7 +48,7 @@ pub async fn each_algorithm_has_its_own_pattern(site: &Site<'_>) {
     held.iter().for_each(|task| task.abort());
 }
 
-pub async fn a_new_endpoint_starts_slowly(site: &Site<'_>) {
+pub(super) async fn a_new_endpoint_starts_slowly(site: &Site<'_>) {
     let [old] = site.pods().await;
     let of = |name| json!({"loadBalancer": {"type": name, "slowStart": {"window": "10s"}}});
     let routes = [
@@ -70,7 +70,7 @@ pub async fn a_new_endpoint_starts_slowly(site: &Site<'_>) {
     }
 }
 
-pub async fn requests_with_one_key_stay_on_one_endpoint(site: &Site<'_>) {
+pub(super) async fn requests_with_one_key_stay_on_one_endpoint(site: &Site<'_>) {
     type Keyed = fn(Request, &str) -> Request;
     let pods: [Pod; 3] = site.pods().await;
     let pods = pods.each_ref();
@@ -111,7 +111,7 @@ pub async fn requests_with_one_key_stay_on_one_endpoint(site: &Site<'_>) {
     assert_eq!(small.shares(48, |n| small.get("/").header("a", &n.to_string())).await.len(), 2);
 }
 
-pub async fn a_client_without_the_cookie_is_given_one(site: &Site<'_>) {
+pub(super) async fn a_client_without_the_cookie_is_given_one(site: &Site<'_>) {
     let [a, b] = site.pods().await;
     let cookie = json!({"name": "id", "ttl": "1h", "attributes": {"SameSite": "Strict"}});
     let route = site.route("set-cookie", &[&a, &b], hash(json!({"type": "Cookie", "cookie": cookie}))).await;
@@ -126,7 +126,7 @@ pub async fn a_client_without_the_cookie_is_given_one(site: &Site<'_>) {
     }
 }
 
-pub async fn connections_and_datagrams_stay_with_their_source(site: &Site<'_>) {
+pub(super) async fn connections_and_datagrams_stay_with_their_source(site: &Site<'_>) {
     let mut addresses = Vec::new();
     for name in ["a", "b", "c"] {
         addresses.push(SocketAddr::from((site.bed.start_backend(name).await.ip, Backend::RAW_PORT)));

@@ -28,7 +28,7 @@ async fn opened_for(route: &Route<'_>, listener: &TcpListener) -> TcpStream {
     soon("a connection", async { Ok(listener.accept().await?.0) }).await
 }
 
-pub async fn a_backend_is_told_the_clients_address(site: &Site<'_>) {
+pub(super) async fn a_backend_is_told_the_clients_address(site: &Site<'_>) {
     let client = site.bed.ip();
     let signature = b"\r\n\r\n\0\r\nQUIT\n\x21\x11\0\x0c";
     let binary = [&signature[..], &client.octets()].concat();
@@ -74,7 +74,7 @@ pub async fn a_backend_is_told_the_clients_address(site: &Site<'_>) {
 }
 
 /// With the kernel's own value for any one of the three, this would take 30 seconds or more.
-pub async fn a_backend_that_vanishes_is_noticed(site: &Site<'_>) {
+pub(super) async fn a_backend_that_vanishes_is_noticed(site: &Site<'_>) {
     let host = site.bed.add_host();
     let listener =
         host.enter(|| std::net::TcpListener::bind((host.ip, 7000))).expect("the host's own address");
@@ -108,7 +108,7 @@ pub async fn a_backend_that_vanishes_is_noticed(site: &Site<'_>) {
     .await;
 }
 
-pub async fn connections_open_early_and_close_when_told(site: &Site<'_>) {
+pub(super) async fn connections_open_early_and_close_when_told(site: &Site<'_>) {
     let [plain, spare, idle, aged, once] = site.pods().await;
     let routes = [
         site.route("plain", &[&plain], json!({"connection": {"bufferLimit": "64Ki"}})).await,
@@ -145,7 +145,7 @@ async fn frame(stream: &mut TcpStream) -> Result<(u8, Vec<u8>)> {
     Ok((head[3], payload))
 }
 
-pub async fn http2_settings_reach_the_backend(site: &Site<'_>) {
+pub(super) async fn http2_settings_reach_the_backend(site: &Site<'_>) {
     let mut routes = Vec::new();
     for (name, action) in [("h2-strict", "TerminateConnection"), ("h2-lenient", "TerminateStream")] {
         let (listener, address) = listen(site.bed).await;
@@ -191,7 +191,7 @@ pub async fn http2_settings_reach_the_backend(site: &Site<'_>) {
     }
 }
 
-pub async fn the_backend_is_spoken_to_as_the_client_spoke(site: &Site<'_>) {
+pub(super) async fn the_backend_is_spoken_to_as_the_client_spoke(site: &Site<'_>) {
     use http::Version;
     let [same, fixed] = site.pods().await;
     let routes = [
@@ -211,7 +211,7 @@ pub async fn the_backend_is_spoken_to_as_the_client_spoke(site: &Site<'_>) {
 
 /// The kernel's buffers hide the difference from a client, so this reads Envoy's own gauge. Envoy stops reading
 /// at the limit, and does not start again until the kernel has taken half of that.
-pub async fn a_larger_buffer_holds_more_for_a_backend_that_does_not_read(site: &Site<'_>) {
+pub(super) async fn a_larger_buffer_holds_more_for_a_backend_that_does_not_read(site: &Site<'_>) {
     let (listener, address) = listen(site.bed).await;
     let spec = json!({"connection": {"bufferLimit": "4Mi"}});
     let route = site.route_with("buffer-limit", &[address], json!({}), json!({}), spec).await;

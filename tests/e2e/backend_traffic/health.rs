@@ -28,7 +28,7 @@ async fn stays_on(route: &Route<'_>, probed: &Pod, pods: usize) {
     assert_eq!(route.shares(8, |_| route.get("/")).await.len(), pods, "{}", route.name);
 }
 
-pub async fn http_probes_decide_which_endpoints_are_used(site: &Site<'_>) {
+pub(super) async fn http_probes_decide_which_endpoints_are_used(site: &Site<'_>) {
     let [a, b, plain, hung] = site.pods().await;
     [&a, &b].iter().for_each(|pod| pod.set_health(202, "fine"));
     let text = |text| json!({"type": "Text", "text": text});
@@ -63,7 +63,7 @@ pub async fn http_probes_decide_which_endpoints_are_used(site: &Site<'_>) {
     assert_eq!((&*probe.method, &*probe.host), ("GET", "probe-timeout.shop.svc"));
 }
 
-pub async fn thresholds_and_intervals_pace_the_verdict(site: &Site<'_>) {
+pub(super) async fn thresholds_and_intervals_pace_the_verdict(site: &Site<'_>) {
     let [good, pod, rare] = site.pods().await;
     let check =
         json!({"unhealthyThreshold": 1000, "healthyThreshold": 1000, "http": {"retriableStatuses": [503]}});
@@ -82,7 +82,7 @@ pub async fn thresholds_and_intervals_pace_the_verdict(site: &Site<'_>) {
     assert!(matches!(rare.state().probes.len(), 1 | 2));
 }
 
-pub async fn tcp_and_grpc_probes_do_too(site: &Site<'_>) {
+pub(super) async fn tcp_and_grpc_probes_do_too(site: &Site<'_>) {
     let [a, b, old] = site.pods().await;
     let grpc = active(json!({"type": "GRPC", "http": null, "grpc": {"service": "shop.Cart"}}));
     let h2c = json!({"appProtocol": "kubernetes.io/h2c"});
@@ -109,7 +109,7 @@ pub async fn tcp_and_grpc_probes_do_too(site: &Site<'_>) {
     right.get("/").reaches("echo").await;
 }
 
-pub async fn with_no_healthy_endpoint_the_panic_threshold_decides(site: &Site<'_>) {
+pub(super) async fn with_no_healthy_endpoint_the_panic_threshold_decides(site: &Site<'_>) {
     let [first, second] = site.pods().await;
     [&first, &second].iter().for_each(|pod| pod.set_health(500, ""));
     let mut usual = active(json!({}));
@@ -124,7 +124,7 @@ pub async fn with_no_healthy_endpoint_the_panic_threshold_decides(site: &Site<'_
     assert_eq!(usual.status("/").await, 200);
 }
 
-pub async fn endpoints_that_fail_requests_are_ejected(site: &Site<'_>) {
+pub(super) async fn endpoints_that_fail_requests_are_ejected(site: &Site<'_>) {
     const REFUSES: u16 = 1;
     // With the status of the bad endpoint, and whether it is ejected.
     let cases = [

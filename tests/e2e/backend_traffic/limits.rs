@@ -9,7 +9,7 @@ use tokio::{
 
 use super::{pod::Pod, site::Site};
 
-pub async fn circuit_breakers_refuse_what_exceeds_them(site: &Site<'_>) {
+pub(super) async fn circuit_breakers_refuse_what_exceeds_them(site: &Site<'_>) {
     // Each of Envoy's two workers may open one connection whatever the limit, and each may race past it once.
     let mut routes = Vec::new();
     for (name, breaker) in [
@@ -32,7 +32,7 @@ pub async fn circuit_breakers_refuse_what_exceeds_them(site: &Site<'_>) {
     }
 }
 
-pub async fn retries_have_limits_of_their_own(site: &Site<'_>) {
+pub(super) async fn retries_have_limits_of_their_own(site: &Site<'_>) {
     let budget = |numerator, least| json!({"retryBudget": {"percent": {"numerator": numerator, "denominator": 2}, "minRetryConcurrency": least}});
     let mut routes = Vec::new();
     for (name, breaker, status) in [
@@ -73,7 +73,7 @@ fn request(base: Request, line: &str) -> Request {
     headers.fold(base.method(words[0]).path(words[1]), |request, (name, value)| request.header(name, value))
 }
 
-pub async fn a_rate_limit_counts_the_requests_that_it_selects(site: &Site<'_>) {
+pub(super) async fn a_rate_limit_counts_the_requests_that_it_selects(site: &Site<'_>) {
     let (own, regex) = (format!("{}/32", site.bed.ip()), "RegularExpression");
     // With the requests that are selected, and those that are not.
     let cases: [(Value, &[&str], &[&str]); 13] = [
@@ -136,7 +136,7 @@ pub async fn a_rate_limit_counts_the_requests_that_it_selects(site: &Site<'_>) {
     }
 }
 
-pub async fn distinct_values_are_counted_apart(site: &Site<'_>) {
+pub(super) async fn distinct_values_are_counted_apart(site: &Site<'_>) {
     let [pod] = site.pods().await;
     let distinct = json!([{"name": "u", "type": "Distinct"}]);
     let rules = [rule(1, json!([{"headers": distinct}])), rule(1, json!([{"queryParams": distinct}]))];
@@ -173,7 +173,7 @@ pub async fn distinct_values_are_counted_apart(site: &Site<'_>) {
     assert_eq!(&status, b"HTTP/1.1 200");
 }
 
-pub async fn rules_combine_and_announce_themselves(site: &Site<'_>) {
+pub(super) async fn rules_combine_and_announce_themselves(site: &Site<'_>) {
     let [pod] = site.pods().await;
     let header = |name| json!([{"headers": [{"name": name, "value": "1"}]}]);
     let mut quiet = rule(1, header("quiet"));

@@ -31,13 +31,13 @@ use hyper_util::{
 use tokio::net::TcpListener;
 
 /// In place of a status.
-pub const HANG: u16 = 0;
+pub(super) const HANG: u16 = 0;
 const GRPC_CHECK: &str = "/grpc.health.v1.Health/Check";
 
 type Answer = http::Response<UnsyncBoxBody<Bytes, Infallible>>;
 
 #[derive(Debug, Clone)]
-pub struct Seen {
+pub(super) struct Seen {
     pub connection: usize,
     pub method: String,
     pub host: String,
@@ -47,7 +47,7 @@ pub struct Seen {
 }
 
 #[derive(Default)]
-pub struct State {
+pub(super) struct State {
     status: u16,
     health: (u16, &'static str),
     pub requests: Vec<Seen>,
@@ -57,19 +57,19 @@ pub struct State {
 }
 
 #[derive(Clone)]
-pub struct Pod {
+pub(super) struct Pod {
     pub address: SocketAddr,
     state: Arc<Mutex<State>>,
 }
 
-pub async fn listen(bed: &Bed) -> (TcpListener, SocketAddr) {
+pub(super) async fn listen(bed: &Bed) -> (TcpListener, SocketAddr) {
     let listener = TcpListener::bind((bed.ip(), 0)).await.expect("the bed's own address");
     let address = listener.local_addr().expect("it is bound");
     (listener, address)
 }
 
 impl Pod {
-    pub async fn start(bed: &Bed) -> Self {
+    pub(super) async fn start(bed: &Bed) -> Self {
         let (listener, address) = listen(bed).await;
         let state = State { status: 200, health: (200, "fine"), ..State::default() };
         let pod = Self { address, state: Arc::new(state.into()) };
@@ -90,19 +90,19 @@ impl Pod {
         pod
     }
 
-    pub fn state(&self) -> MutexGuard<'_, State> {
+    pub(super) fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().expect("nothing panics while holding it")
     }
 
-    pub fn set_status(&self, status: u16) {
+    pub(super) fn set_status(&self, status: u16) {
         self.state().status = status;
     }
 
-    pub fn set_health(&self, status: u16, body: &'static str) {
+    pub(super) fn set_health(&self, status: u16, body: &'static str) {
         self.state().health = (status, body);
     }
 
-    pub async fn until(&self, what: &str, wanted: impl Fn(&State) -> bool) {
+    pub(super) async fn until(&self, what: &str, wanted: impl Fn(&State) -> bool) {
         eventually(&format!("a pod {what}"), async || {
             ensure!(wanted(&self.state()), "not yet");
             Ok(())
@@ -110,7 +110,7 @@ impl Pod {
         .await;
     }
 
-    pub async fn probed_again(&self, times: usize) {
+    pub(super) async fn probed_again(&self, times: usize) {
         let before = self.state().probes.len();
         self.until("to be probed", |state| state.probes.len() >= before + times).await;
     }

@@ -6,7 +6,7 @@ use berth_testbed::json;
 
 use super::{pod::Pod, site::Site};
 
-pub async fn the_chosen_failures_are_retried(site: &Site<'_>) {
+pub(super) async fn the_chosen_failures_are_retried(site: &Site<'_>) {
     let within = |time, retry| json!({"retry": retry, "timeout": {"http": {"requestTimeout": time}}});
     let retry = |retry| json!({"retry": retry});
     let back_off = |time| json!({"numRetries": 100, "perRetry": {"backOff": {"baseInterval": time, "maxInterval": time}}});
@@ -47,7 +47,7 @@ pub async fn the_chosen_failures_are_retried(site: &Site<'_>) {
     }
 }
 
-pub async fn timeouts_end_what_takes_too_long(site: &Site<'_>) {
+pub(super) async fn timeouts_end_what_takes_too_long(site: &Site<'_>) {
     let [pod] = site.pods().await;
     let limit = |field: &str, time| json!({"timeout": {"http": {field: time}}});
     let request = site.route("request-timeout", &[&pod], limit("requestTimeout", "100ms")).await;
@@ -69,7 +69,7 @@ pub async fn timeouts_end_what_takes_too_long(site: &Site<'_>) {
     }
 }
 
-pub async fn faults_are_injected(site: &Site<'_>) {
+pub(super) async fn faults_are_injected(site: &Site<'_>) {
     let [pod] = site.pods().await;
     let fault = |fault| json!({"faultInjection": fault});
     let all = site.route("abort", &[&pod], fault(json!({"abort": {"httpStatus": 418}}))).await;
@@ -91,7 +91,7 @@ pub async fn faults_are_injected(site: &Site<'_>) {
     assert!(start.elapsed() >= Duration::from_millis(1990));
 }
 
-pub async fn a_buffered_request_has_a_limit(site: &Site<'_>) {
+pub(super) async fn a_buffered_request_has_a_limit(site: &Site<'_>) {
     let [pod] = site.pods().await;
     let route =
         site.route("buffered", &[&pod], json!({"requestBuffer": {"limit": "100Ki"}, "retry": {}})).await;

@@ -4,7 +4,7 @@ use berth_testbed::json;
 
 use super::site::{NAMESPACE, Site};
 
-pub async fn responses_are_compressed_as_the_client_allows(site: &Site<'_>) {
+pub(super) async fn responses_are_compressed_as_the_client_allows(site: &Site<'_>) {
     let [pod] = site.pods().await;
     let every =
         json!([{"type": "Gzip", "gzip": {}}, {"type": "Brotli", "brotli": {}}, {"type": "Zstd", "zstd": {}}]);
@@ -31,7 +31,7 @@ pub async fn responses_are_compressed_as_the_client_allows(site: &Site<'_>) {
     }
 }
 
-pub async fn matching_responses_are_replaced(site: &Site<'_>) {
+pub(super) async fn matching_responses_are_replaced(site: &Site<'_>) {
     const TEXT: &str = "100% %ENVIRONMENT(PATH)% %";
     let [pod] = site.pods().await;
     let data = json!({"a": "not this", "response.body": "<h1>Sorry</h1>"});

@@ -12,41 +12,41 @@ use tokio::sync::{Barrier, OnceCell};
 
 use super::pod::Pod;
 
-pub const NAMESPACE: &str = "shop";
-pub const POLICY: &str = "BackendTrafficPolicy";
+pub(super) const NAMESPACE: &str = "shop";
+pub(super) const POLICY: &str = "BackendTrafficPolicy";
 const GATEWAY: &str = "shop/web";
 const STREAMS: [(&str, &str, u16); 3] =
     [("hash", "TCP", 7001), ("keepalive", "TCP", 7002), ("datagram", "UDP", 7003)];
 
-pub struct Site<'a> {
+pub(super) struct Site<'a> {
     pub bed: &'a Bed,
     cases: Barrier,
     started: OnceCell<(Envoy, u16)>,
 }
 
-pub struct Route<'a> {
+pub(super) struct Route<'a> {
     site: &'a Site<'a>,
     pub name: String,
 }
 
-pub fn key(name: &str) -> String {
+pub(super) fn key(name: &str) -> String {
     format!("{NAMESPACE}/{name}")
 }
 
 /// A policy for the route of the same name.
-pub fn policy(name: &str, kind: &str, mut spec: Value) -> Value {
+pub(super) fn policy(name: &str, kind: &str, mut spec: Value) -> Value {
     spec["targetRefs"] = json!([{"group": "gateway.networking.k8s.io", "kind": kind, "name": name}]);
     let metadata = json!({"namespace": NAMESPACE, "name": name});
     json!({"apiVersion": "berth.dev/v1alpha1", "kind": POLICY, "metadata": metadata, "spec": spec})
 }
 
 /// The port of the pod that answered, or 0 if none did.
-pub fn pod_of(response: &Response) -> u16 {
+pub(super) fn pod_of(response: &Response) -> u16 {
     response.header("x-pod").and_then(|port| port.parse().ok()).unwrap_or_default()
 }
 
 impl<'a> Site<'a> {
-    pub async fn new(bed: &'a Bed, cases: usize) -> Self {
+    pub(super) async fn new(bed: &'a Bed, cases: usize) -> Self {
         bed.class("berth", json!({})).await;
         let mut gateway = gateway(GATEWAY, "berth", &[80]);
         let streams =
@@ -57,7 +57,7 @@ impl<'a> Site<'a> {
     }
 
     /// Each case calls this once, when it has made its routes.
-    pub async fn start(&self) -> &Envoy {
+    pub(super) async fn start(&self) -> &Envoy {
         self.cases.wait().await;
         let start = async || {
             self.bed.start_replicas(1).await;
@@ -68,7 +68,7 @@ impl<'a> Site<'a> {
     }
 
     /// In place of [`Site::start`], where Berth and an Envoy are running.
-    pub async fn serve_by(&self, envoy: &Envoy) {
+    pub(super) async fn serve_by(&self, envoy: &Envoy) {
         self.started.get_or_init(|| self.served_by(envoy.clone())).await;
     }
 
@@ -77,23 +77,23 @@ impl<'a> Site<'a> {
         (envoy, self.bed.target_port(GATEWAY, 80).await)
     }
 
-    pub fn envoy(&self) -> &Envoy {
+    pub(super) fn envoy(&self) -> &Envoy {
         &self.started.get().expect("the case has waited for the start").0
     }
 
-    pub async fn pods<const N: usize>(&self) -> [Pod; N] {
+    pub(super) async fn pods<const N: usize>(&self) -> [Pod; N] {
         let pods = futures::future::join_all((0..N).map(|_| Pod::start(self.bed))).await;
         pods.try_into().ok().expect("there are N")
     }
 
     /// A route for the host `NAME.test` to some pods, with a policy.
-    pub async fn route(&self, name: &str, pods: &[&Pod], spec: Value) -> Route<'_> {
+    pub(super) async fn route(&self, name: &str, pods: &[&Pod], spec: Value) -> Route<'_> {
         let addresses: Vec<_> = pods.iter().map(|pod| pod.address).collect();
         self.route_with(name, &addresses, json!({}), json!({}), spec).await
     }
 
     /// `port` and `rule` are further fields of the Service's port and of the route's rule.
-    pub async fn route_with(
+    pub(super) async fn route_with(
         &self,
         name: &str,
         to: &[SocketAddr],
@@ -112,7 +112,7 @@ impl<'a> Site<'a> {
     }
 
     /// A route on the TCP or UDP listener of that name, with a policy.
-    pub async fn stream(&self, name: &str, to: &[SocketAddr], spec: Value) {
+    pub(super) async fn stream(&self, name: &str, to: &[SocketAddr], spec: Value) {
         let (_, protocol, _) = STREAMS.into_iter().find(|each| each.0 == name).expect("a listener's name");
         self.service(name, json!({"protocol": protocol}), to).await;
         let mut route = http_route(&key(name), "web", name);
@@ -122,7 +122,7 @@ impl<'a> Site<'a> {
         self.bed.apply(policy(name, &format!("{protocol}Route"), spec)).await;
     }
 
-    pub async fn stream_address(&self, name: &str) -> SocketAddr {
+    pub(super) async fn stream_address(&self, name: &str) -> SocketAddr {
         self.envoy().address(
             match STREAMS.into_iter().find(|each| each.0 == name).expect("a listener's name") {
                 (_, "UDP", port) => self.bed.udp_target_port(GATEWAY, port).await,
@@ -144,7 +144,7 @@ impl<'a> Site<'a> {
     }
 
     /// Each endpoint has a slice to itself, since the pods differ only by port.
-    pub async fn endpoint(&self, service: &str, slice: usize, address: SocketAddr) {
+    pub(super) async fn endpoint(&self, service: &str, slice: usize, address: SocketAddr) {
         let labels = json!({"kubernetes.io/service-name": service});
         let slice = json!({
             "apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice", "addressType": "IPv4",
@@ -155,31 +155,31 @@ impl<'a> Site<'a> {
         self.bed.apply(slice).await;
     }
 
-    pub async fn assert_nothing_was_rejected(&self) {
+    pub(super) async fn assert_nothing_was_rejected(&self) {
         assert_eq!(self.bed.leader().await.metric("berth_xds_rejections_total").await, 0);
     }
 }
 
 impl Route<'_> {
-    pub fn address(&self) -> SocketAddr {
+    pub(super) fn address(&self) -> SocketAddr {
         let (envoy, port) = self.site.started.get().expect("the case has waited for the start");
         envoy.address(*port)
     }
 
-    pub fn get(&self, path: &str) -> Request {
+    pub(super) fn get(&self, path: &str) -> Request {
         Request::to(self.address()).host(&format!("{}.test", self.name)).path(path)
     }
 
-    pub async fn send(&self, request: Request) -> Response {
+    pub(super) async fn send(&self, request: Request) -> Response {
         request.send().await.unwrap_or_else(|error| panic!("{request}: {error:#}"))
     }
 
-    pub async fn status(&self, path: &str) -> u16 {
+    pub(super) async fn status(&self, path: &str) -> u16 {
         self.send(self.get(path)).await.status
     }
 
     /// Over one connection, and so through one of Envoy's workers, each of which balances by itself.
-    pub async fn series(&self, count: usize, request: impl Fn(usize) -> Request) -> Vec<Response> {
+    pub(super) async fn series(&self, count: usize, request: impl Fn(usize) -> Request) -> Vec<Response> {
         let mut connection = self.get("/").connect().await.expect("Envoy listens");
         let mut responses = Vec::new();
         for number in 0..count {
@@ -190,7 +190,11 @@ impl Route<'_> {
     }
 
     /// How many of some requests each pod answered.
-    pub async fn shares(&self, count: usize, request: impl Fn(usize) -> Request) -> BTreeMap<u16, usize> {
+    pub(super) async fn shares(
+        &self,
+        count: usize,
+        request: impl Fn(usize) -> Request,
+    ) -> BTreeMap<u16, usize> {
         let mut shares = BTreeMap::new();
         for response in self.series(count, request).await {
             *shares.entry(pod_of(&response)).or_default() += 1;
@@ -199,7 +203,7 @@ impl Route<'_> {
     }
 
     /// Waits until these addresses, and nothing else, answer a series of requests in turn.
-    pub async fn settles_on(&self, pods: &[&Pod]) {
+    pub(super) async fn settles_on(&self, pods: &[&Pod]) {
         let wanted: BTreeSet<_> = pods.iter().map(|pod| pod.address.port()).collect();
         eventually(&format!("{} to use only {wanted:?}", self.name), async || {
             let shares = self.shares(8, |_| self.get("/")).await;

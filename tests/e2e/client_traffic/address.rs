@@ -11,7 +11,7 @@ const PAGE: &str = "client-address.md";
 const PROXY: &str = "PROXY TCP4 192.0.2.7 192.0.2.1 5000 80\r\n";
 const CHAIN: &str = "192.0.2.1,192.0.2.2,198.51.100.3";
 
-pub async fn cases(fixture: &Fixture<'_>) {
+pub(super) async fn cases(fixture: &Fixture<'_>) {
     tokio::join!(proxy_protocol(fixture), detection(fixture));
 }
 

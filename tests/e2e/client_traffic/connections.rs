@@ -11,7 +11,7 @@ use super::{
     wire::{ECHOED, GET},
 };
 
-pub async fn cases(fixture: &Fixture<'_>) {
+pub(super) async fn cases(fixture: &Fixture<'_>) {
     tokio::join!(timeouts(fixture), limits(fixture), ages(fixture), buffer(fixture));
 }
 
@@ -115,7 +115,7 @@ async fn buffer(fixture: &Fixture<'_>) {
 }
 
 /// Cuts the Envoy off for a while, so nothing else may run beside it.
-pub async fn keepalive(fixture: &Fixture<'_>) {
+pub(super) async fn keepalive(fixture: &Fixture<'_>) {
     let (plain, probed) = tokio::join!(
         fixture.site("unprobed", Http, Value::Null),
         fixture.site("probed", Http, json!({"healthCheck": {"path": "/old"}}))

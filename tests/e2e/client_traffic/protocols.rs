@@ -17,7 +17,7 @@ const SETTINGS: u8 = 4;
 const PING: u8 = 6;
 const WINDOW_UPDATE: u8 = 8;
 
-pub async fn cases(fixture: &Fixture<'_>) {
+pub(super) async fn cases(fixture: &Fixture<'_>) {
     let (tuned, plain) = &tokio::join!(
         fixture.example("client-protocols.md", "protocols", Http),
         fixture.site("plain-protocols", Http, Value::Null),

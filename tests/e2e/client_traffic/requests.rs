@@ -6,7 +6,7 @@ use super::site::{Fixture, Protocol::*, Site};
 
 const PAGE: &str = "client-requests.md";
 
-pub async fn cases(fixture: &Fixture<'_>) {
+pub(super) async fn cases(fixture: &Fixture<'_>) {
     tokio::join!(paths(fixture), headers(fixture), edits(fixture), request_ids(fixture));
 }
 
@@ -145,7 +145,7 @@ async fn request_ids(fixture: &Fixture<'_>) {
 }
 
 /// Leaves the Envoy failing its health checks.
-pub async fn health_while_stopping(fixture: &Fixture<'_>) {
+pub(super) async fn health_while_stopping(fixture: &Fixture<'_>) {
     let site = &fixture.example("client-health-check.md", "health", Http).await;
     let check = &site.request().host("balancer").path("/healthz");
     answers(site, check, 200).await;

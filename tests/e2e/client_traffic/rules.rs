@@ -4,7 +4,7 @@ use berth_testbed::{Bed, Value, json};
 
 use super::site::policy;
 
-pub async fn refusals(bed: &Bed) {
+pub(super) async fn refusals(bed: &Bed) {
     let group = "gateway.networking.k8s.io";
     let web = json!({"group": group, "kind": "Gateway", "name": "web"});
     let selecting = |expression| json!([{"kind": "Gateway", "matchExpressions": [expression]}]);

@@ -8,9 +8,9 @@ use berth_testbed::{
 
 use super::wire::Wire;
 
-pub const HOST: &str = "example.com";
+pub(super) const HOST: &str = "example.com";
 
-pub struct Fixture<'a> {
+pub(super) struct Fixture<'a> {
     pub bed: &'a Bed,
     pub envoy: Envoy,
     pub authority: Authority,
@@ -20,21 +20,21 @@ pub struct Fixture<'a> {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Protocol {
+pub(super) enum Protocol {
     Http,
     Https,
     Tcp,
 }
 
 /// Gateway `web`, with one listener and one route, in the namespace `name`.
-pub struct Site<'a> {
+pub(super) struct Site<'a> {
     pub name: String,
     pub address: SocketAddr,
     fixture: &'a Fixture<'a>,
     protocol: Protocol,
 }
 
-pub fn policy(namespace: &str, mut spec: Value) -> Value {
+pub(super) fn policy(namespace: &str, mut spec: Value) -> Value {
     spec["targetRefs"] = json!([{"group": "gateway.networking.k8s.io", "kind": "Gateway", "name": "web"}]);
     json!({
         "apiVersion": "berth.dev/v1alpha1", "kind": "ClientTrafficPolicy",
@@ -43,7 +43,7 @@ pub fn policy(namespace: &str, mut spec: Value) -> Value {
 }
 
 impl<'a> Fixture<'a> {
-    pub async fn new(bed: &'a Bed) -> Self {
+    pub(super) async fn new(bed: &'a Bed) -> Self {
         let backend = bed.tenant("first/web", "berth").await;
         let authority = Authority::new("servers");
         let certificate = authority.issue(&[HOST]);
@@ -52,7 +52,7 @@ impl<'a> Fixture<'a> {
     }
 
     /// With a policy that has these settings, or none for null.
-    pub async fn site(&'a self, name: &str, protocol: Protocol, settings: Value) -> Site<'a> {
+    pub(super) async fn site(&'a self, name: &str, protocol: Protocol, settings: Value) -> Site<'a> {
         if !settings.is_null() {
             self.bed.apply(policy(name, settings)).await;
         }
@@ -81,19 +81,19 @@ impl<'a> Fixture<'a> {
     }
 
     /// With the example of that name from a page of the manual.
-    pub async fn example(&'a self, page: &str, name: &str, protocol: Protocol) -> Site<'a> {
+    pub(super) async fn example(&'a self, page: &str, name: &str, protocol: Protocol) -> Site<'a> {
         self.bed.apply(crate::manual::example(page, name, name)).await;
         self.site(name, protocol, Value::Null).await
     }
 
-    pub fn assert_all_passed(&self) {
+    pub(super) fn assert_all_passed(&self) {
         let failures = self.failures.borrow();
         assert!(failures.is_empty(), "{}", failures.join("\n"));
     }
 }
 
 impl Site<'_> {
-    pub fn request(&self) -> Request {
+    pub(super) fn request(&self) -> Request {
         let request = Request::to(self.address);
         if self.protocol == Protocol::Https {
             request.tls(HOST, &self.fixture.authority.pem())
@@ -103,19 +103,19 @@ impl Site<'_> {
     }
 
     /// Opens a connection and sends some bytes.
-    pub async fn wire(&self, bytes: impl AsRef<[u8]>) -> Result<Wire> {
+    pub(super) async fn wire(&self, bytes: impl AsRef<[u8]>) -> Result<Wire> {
         let mut wire = Wire::open(self.address).await?;
         wire.send(bytes).await?;
         Ok(wire)
     }
 
     /// Replaces the policy's settings. A case that follows must fail under the old ones.
-    pub async fn set(&self, settings: Value) {
+    pub(super) async fn set(&self, settings: Value) {
         self.fixture.bed.apply(policy(&self.name, settings)).await;
     }
 
     /// Waits for `check` to pass. A failure is kept, so that one run reports them all.
-    pub async fn shows(&self, what: &str, check: impl AsyncFnMut() -> Result<()>) {
+    pub(super) async fn shows(&self, what: &str, check: impl AsyncFnMut() -> Result<()>) {
         if let Err(error) = within(Duration::from_secs(60), &format!("{}: {what}", self.name), check).await {
             println!("{error:#}");
             self.fixture.failures.borrow_mut().push(format!("{error:#}"));

@@ -21,7 +21,7 @@ use super::site::{Fixture, HOST, Protocol::*, Site};
 
 const PAGE: &str = "client-tls.md";
 
-pub async fn cases(fixture: &Fixture<'_>) {
+pub(super) async fn cases(fixture: &Fixture<'_>) {
     tokio::join!(handshakes(fixture), validation(fixture), forwarding(fixture));
 }
 
@@ -36,7 +36,7 @@ fn config(fixture: &Fixture, versions: &[&'static SupportedProtocolVersion]) -> 
     Arc::new(config)
 }
 
-pub fn client_hello(fixture: &Fixture) -> Vec<u8> {
+pub(super) fn client_hello(fixture: &Fixture) -> Vec<u8> {
     let name = HOST.try_into().expect("a host name");
     let mut client =
         ClientConnection::new(config(fixture, rustls::ALL_VERSIONS), name).expect("a valid client");

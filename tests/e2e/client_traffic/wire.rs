@@ -12,25 +12,25 @@ use tokio::{
 /// Shorter than each of Envoy's default timeouts, so that none of them can pass for a policy's.
 const DEADLINE: Duration = Duration::from_secs(12);
 
-pub const GET: &str = "GET / HTTP/1.1\r\nhost: example.com\r\n\r\n";
+pub(super) const GET: &str = "GET / HTTP/1.1\r\nhost: example.com\r\n\r\n";
 /// What the body of a backend's answer ends with.
-pub const ECHOED: &str = "}\n";
+pub(super) const ECHOED: &str = "}\n";
 
-pub struct Wire {
+pub(super) struct Wire {
     stream: TcpStream,
     unread: Vec<u8>,
 }
 
 impl Wire {
-    pub fn new(stream: TcpStream) -> Self {
+    pub(super) fn new(stream: TcpStream) -> Self {
         Self { stream, unread: Vec::new() }
     }
 
-    pub async fn open(address: SocketAddr) -> Result<Self> {
+    pub(super) async fn open(address: SocketAddr) -> Result<Self> {
         Ok(Self::new(TcpStream::connect(address).await?))
     }
 
-    pub async fn send(&mut self, bytes: impl AsRef<[u8]>) -> Result<()> {
+    pub(super) async fn send(&mut self, bytes: impl AsRef<[u8]>) -> Result<()> {
         Ok(self.stream.write_all(bytes.as_ref()).await?)
     }
 
@@ -46,7 +46,7 @@ impl Wire {
         String::from_utf8_lossy(&self.unread).into_owned()
     }
 
-    pub async fn take(&mut self, count: usize) -> Result<Vec<u8>> {
+    pub(super) async fn take(&mut self, count: usize) -> Result<Vec<u8>> {
         while self.unread.len() < count {
             ensure!(self.fill().await?, "closed after {:?}", self.text());
         }
@@ -54,7 +54,7 @@ impl Wire {
     }
 
     /// All that arrives up to the end of `text`.
-    pub async fn until(&mut self, text: &str) -> Result<String> {
+    pub(super) async fn until(&mut self, text: &str) -> Result<String> {
         loop {
             if let Some(at) = self.unread.windows(text.len()).position(|window| window == text.as_bytes()) {
                 return Ok(String::from_utf8_lossy(&self.take(at + text.len()).await?).into_owned());
@@ -64,14 +64,14 @@ impl Wire {
     }
 
     /// The next response must have this status.
-    pub async fn answers(&mut self, status: u16) -> Result<()> {
+    pub(super) async fn answers(&mut self, status: u16) -> Result<()> {
         let line = self.until("\r\n").await?;
         ensure!(line.contains(&format!(" {status} ")), "{line}");
         Ok(())
     }
 
     /// All that arrives before the peer closes the connection.
-    pub async fn closed(&mut self) -> Result<String> {
+    pub(super) async fn closed(&mut self) -> Result<String> {
         while self.fill().await? {}
         Ok(self.text())
     }

@@ -10,7 +10,7 @@ use berth::{
 use berth_testbed::{Authority, Bed, Response, Value, json, repository};
 
 /// What the API server holds, resolved.
-pub async fn resolve(bed: &Bed) -> Cluster {
+pub(crate) async fn resolve(bed: &Bed) -> Cluster {
     let mut cluster = Cluster::new(Installation::default().settings(None), "2030-01-01T00:00:00Z".into());
     for kind in Kind::ALL.iter().filter(|kind| matches!(kind.scope(), Scope::Cluster | Scope::Namespaced)) {
         // The bed knows kinds by name alone.
@@ -25,13 +25,19 @@ pub async fn resolve(bed: &Bed) -> Cluster {
     cluster
 }
 
-pub fn ask(cluster: &Cluster, gateway: &str, method: &str, url: &str, headers: &[String]) -> Explanation {
+pub(crate) fn ask(
+    cluster: &Cluster,
+    gateway: &str,
+    method: &str,
+    url: &str,
+    headers: &[String],
+) -> Explanation {
     let (key, request) = (gateway.parse().unwrap(), explain::Request::new(url, method, headers).unwrap());
     explain::explain(cluster.translator.index(), &key, cluster.translator.resolved(&key).unwrap(), &request)
 }
 
 /// `response` is `None` if the connection failed.
-pub fn assert_foretold(explanation: &Explanation, response: Option<&Response>) {
+pub(crate) fn assert_foretold(explanation: &Explanation, response: Option<&Response>) {
     let agrees = |answer: &Answer, sent_as: Option<&(String, String)>| match (answer, response) {
         (Answer::Closed { .. }, None) => true,
         (Answer::Forwarded { .. }, Some(response)) => {

@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 use berth_testbed::Value;
 
 #[derive(Debug)]
-pub struct Probe {
+pub(super) struct Probe {
     /// As the client sends it, perhaps with a port and in upper case.
     pub host: String,
     pub method: &'static str,
@@ -17,7 +17,7 @@ pub struct Probe {
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Outcome {
+pub(super) enum Outcome {
     NotFound,
     /// `rule` is `ROUTE/POSITION`, and `path` has no query.
     Forwarded {
@@ -99,7 +99,7 @@ fn modify(modifier: &Value, matcher: &Value, path: &str) -> String {
 }
 
 /// The objects are as the API server stored them, with their defaults. All the listeners share a port.
-pub fn decide(gateway: &Value, routes: &[Value], probe: &Probe) -> Outcome {
+pub(super) fn decide(gateway: &Value, routes: &[Value], probe: &Probe) -> Outcome {
     let host = probe.host.split(':').next().unwrap().to_ascii_lowercase();
     let listeners = list(&gateway["spec"]["listeners"]).iter();
     let ranked =

@@ -3,5 +3,5 @@
 mod browser;
 mod commands;
 mod rights;
-pub mod site;
+pub(crate) mod site;
 mod webdriver;

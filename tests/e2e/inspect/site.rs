@@ -10,12 +10,12 @@ use tokio::{
 };
 
 /// A ServiceAccount that is among the chart's `rbac.operators`.
-pub const OPERATOR: &str = "ops/operator";
+pub(crate) const OPERATOR: &str = "ops/operator";
 /// Text that a terminal and a page would both act on.
-pub const HOSTILE: &str = "<img src=x onerror=alert(1)>\u{1b}[2J";
+pub(crate) const HOSTILE: &str = "<img src=x onerror=alert(1)>\u{1b}[2J";
 
 /// Starts replicas with the Pods through which the API server's proxy reaches them.
-pub async fn install(bed: &Bed, replicas: usize) -> Vec<Replica> {
+pub(crate) async fn install(bed: &Bed, replicas: usize) -> Vec<Replica> {
     let mut helm = Command::new(program("helm"));
     helm.args(["template", "berth", "charts/berth", "--namespace", NAMESPACE]).current_dir(repository());
     helm.args(["--show-only", "templates/inspect.yaml", "--set-json"]);
@@ -31,7 +31,7 @@ pub async fn install(bed: &Bed, replicas: usize) -> Vec<Replica> {
     replicas
 }
 
-pub async fn pod(bed: &Bed, metadata: Value, status: Value) {
+pub(crate) async fn pod(bed: &Bed, metadata: Value, status: Value) {
     let spec = json!({"containers": [{"name": "main", "image": "none"}]});
     bed.apply(json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})).await;
     let [namespace, name] = ["namespace", "name"].map(|field| metadata[field].as_str().unwrap());
@@ -39,7 +39,7 @@ pub async fn pod(bed: &Bed, metadata: Value, status: Value) {
 }
 
 /// Creates the ServiceAccount too. Without audiences, the token is for the API server.
-pub async fn token(bed: &Bed, account: &str, audiences: &[&str]) -> String {
+pub(crate) async fn token(bed: &Bed, account: &str, audiences: &[&str]) -> String {
     let (namespace, name) = account.split_once('/').unwrap();
     let metadata = json!({"namespace": namespace, "name": name});
     if !bed.exists("ServiceAccount", account).await {
@@ -51,13 +51,13 @@ pub async fn token(bed: &Bed, account: &str, audiences: &[&str]) -> String {
 }
 
 /// Someone with a kubeconfig of their own, whose context `own` is not the current one.
-pub struct User<'a> {
+pub(crate) struct User<'a> {
     bed: &'a Bed,
     kubeconfig: PathBuf,
 }
 
 #[derive(Debug)]
-pub struct Run {
+pub(crate) struct Run {
     pub code: i32,
     pub out: String,
     pub err: String,
@@ -65,7 +65,7 @@ pub struct Run {
 
 impl Run {
     /// The words of the first line of a table that starts with these.
-    pub fn row(&self, start: &str) -> Vec<&str> {
+    pub(crate) fn row(&self, start: &str) -> Vec<&str> {
         let start: Vec<_> = start.split(' ').collect();
         let mut rows = self.out.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
         rows.find(|row| row.starts_with(&start))
@@ -74,7 +74,7 @@ impl Run {
 }
 
 impl<'a> User<'a> {
-    pub async fn new(bed: &'a Bed, account: &str) -> Self {
+    pub(crate) async fn new(bed: &'a Bed, account: &str) -> Self {
         let mut config: Value = serde_json::from_slice(&std::fs::read(bed.kubeconfig()).unwrap()).unwrap();
         let (namespace, name) = account.split_once('/').unwrap();
         config["users"] = json!([{"name": name, "user": {"token": token(bed, account, &[]).await}}]);
@@ -92,14 +92,14 @@ impl<'a> User<'a> {
         command
     }
 
-    pub async fn run(&self, arguments: &str) -> Run {
+    pub(crate) async fn run(&self, arguments: &str) -> Run {
         let output = self.command(arguments).output().await.unwrap();
         let [out, err] = [output.stdout, output.stderr].map(|text| String::from_utf8(text).unwrap());
         Run { code: output.status.code().unwrap(), out, err }
     }
 
     /// The command's data, once its problems are exactly these, each written `REASON KIND NAME`.
-    pub async fn finds(&self, arguments: &str, wanted: &[&str]) -> Value {
+    pub(crate) async fn finds(&self, arguments: &str, wanted: &[&str]) -> Value {
         eventually(&format!("berth {arguments} to find {wanted:?}"), async || {
             let run = self.run(&format!("{arguments} -o json")).await;
             ensure!(run.code != 2, "{}", run.err);
@@ -115,13 +115,13 @@ impl<'a> User<'a> {
     }
 
     /// What it says when it cannot run.
-    pub async fn refused(&self, arguments: &str) -> String {
+    pub(crate) async fn refused(&self, arguments: &str) -> String {
         let run = self.run(arguments).await;
         assert!(run.code == 2 && run.out.is_empty(), "{arguments}: {run:?}");
         run.err
     }
 
-    pub async fn dashboard(&self) -> Dashboard {
+    pub(crate) async fn dashboard(&self) -> Dashboard {
         let mut process = self.command("dashboard").stdout(Stdio::piped()).spawn().unwrap();
         let url = BufReader::new(process.stdout.take().unwrap()).lines().next_line().await.unwrap();
         let url: http::Uri = url.expect("the dashboard's address").parse().unwrap();
@@ -129,14 +129,14 @@ impl<'a> User<'a> {
     }
 }
 
-pub struct Dashboard {
+pub(crate) struct Dashboard {
     pub url: http::Uri,
     pub address: SocketAddr,
     pub process: Child,
 }
 
 impl Dashboard {
-    pub fn request(&self, file: &str) -> Request {
+    pub(crate) fn request(&self, file: &str) -> Request {
         Request::to(self.address).host(&self.address.to_string()).path(&format!("{}{file}", self.url.path()))
     }
 }

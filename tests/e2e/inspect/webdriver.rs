@@ -7,11 +7,11 @@ use berth_testbed::{Bed, Request, Result, Value, ensure, eventually, json, repos
 use tokio::process::{Child, Command};
 
 const PORT: u16 = 9515;
-pub const TAB: &str = "\u{e004}";
-pub const ENTER: &str = "\u{e007}";
-pub const ESCAPE: &str = "\u{e00c}";
+pub(super) const TAB: &str = "\u{e004}";
+pub(super) const ENTER: &str = "\u{e007}";
+pub(super) const ESCAPE: &str = "\u{e00c}";
 
-pub struct Browser {
+pub(super) struct Browser {
     session: String,
     _driver: Child,
 }
@@ -22,7 +22,7 @@ async fn post(path: &str, body: &Value) -> Result<Value> {
 }
 
 impl Browser {
-    pub async fn start(bed: &Bed) -> Self {
+    pub(super) async fn start(bed: &Bed) -> Self {
         let mut driver = Command::new("chromedriver");
         driver.arg(format!("--port={PORT}")).env("HOME", bed.directory()).stdout(Stdio::null());
         let driver = driver.kill_on_drop(true).spawn().expect("chromedriver on PATH");
@@ -45,24 +45,24 @@ impl Browser {
         self.call("goog/cdp/execute", json!({"cmd": command, "params": parameters})).await
     }
 
-    pub async fn open(&self, url: &str) {
+    pub(super) async fn open(&self, url: &str) {
         self.call("url", json!({"url": url})).await;
     }
 
     /// `scheme` is the system's preference, `light` or `dark`.
-    pub async fn screen(&self, width: u32, height: u32, scheme: &str) {
+    pub(super) async fn screen(&self, width: u32, height: u32, scheme: &str) {
         let metrics = json!({"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false});
         self.devtools("Emulation.setDeviceMetricsOverride", metrics).await;
         let features = json!({"features": [{"name": "prefers-color-scheme", "value": scheme}]});
         self.devtools("Emulation.setEmulatedMedia", features).await;
     }
 
-    pub async fn evaluate(&self, expression: &str) -> Value {
+    pub(super) async fn evaluate(&self, expression: &str) -> Value {
         self.call("execute/sync", json!({"script": format!("return {expression}"), "args": []})).await
     }
 
     /// Waits until the first element that matches has this among its text.
-    pub async fn shows(&self, selector: &str, text: &str) {
+    pub(super) async fn shows(&self, selector: &str, text: &str) {
         eventually(&format!("{selector} to show {text:?}"), async || {
             let shown =
                 self.evaluate(&format!("document.querySelector({})?.innerText", json!(selector))).await;
@@ -72,7 +72,7 @@ impl Browser {
         .await;
     }
 
-    pub async fn press(&self, keys: &str) {
+    pub(super) async fn press(&self, keys: &str) {
         let strokes =
             keys.chars().flat_map(|key| ["keyDown", "keyUp"].map(|kind| json!({"type": kind, "value": key})));
         let keyboard = json!({"type": "key", "id": "keyboard", "actions": strokes.collect::<Vec<_>>()});
@@ -80,7 +80,7 @@ impl Browser {
     }
 
     /// Presses Tab until the focus is on an element whose text starts with this.
-    pub async fn tab_to(&self, text: &str) {
+    pub(super) async fn tab_to(&self, text: &str) {
         for _ in 0..200 {
             self.press(TAB).await;
             if self.focused().await.starts_with(text) {
@@ -90,16 +90,16 @@ impl Browser {
         panic!("Tab never leads to {text:?}");
     }
 
-    pub async fn focused(&self) -> String {
+    pub(super) async fn focused(&self) -> String {
         self.evaluate("document.activeElement.textContent").await.as_str().unwrap().to_owned()
     }
 
     /// What the page has put on the console, which is where a breach of its security policy goes too.
-    pub async fn console(&self) -> Value {
+    pub(super) async fn console(&self) -> Value {
         self.call("se/log", json!({"type": "browser"})).await
     }
 
-    pub async fn screenshot(&self, name: &str) {
+    pub(super) async fn screenshot(&self, name: &str) {
         let picture = self.devtools("Page.captureScreenshot", json!({})).await;
         let directory = repository().join("target/dashboard");
         std::fs::create_dir_all(&directory).unwrap();

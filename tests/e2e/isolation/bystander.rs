@@ -4,7 +4,7 @@ use berth_testbed::{Bed, Envoy, Load, Replica, Value, ensure, eventually, json};
 
 const KEY: &str = "bystander/web";
 
-pub struct Bystander<'a> {
+pub(crate) struct Bystander<'a> {
     bed: &'a Bed,
     pub replica: Replica,
     pub envoy: Envoy,
@@ -17,7 +17,7 @@ pub struct Bystander<'a> {
 
 impl<'a> Bystander<'a> {
     /// Also starts one replica, the class `berth` and an Envoy of its first fleet.
-    pub async fn start(bed: &'a Bed) -> Self {
+    pub(crate) async fn start(bed: &'a Bed) -> Self {
         bed.class("berth", json!({})).await;
         let replica = bed.start_replicas(1).await.remove(0);
         bed.tenant(KEY, "berth").await;
@@ -25,7 +25,7 @@ impl<'a> Bystander<'a> {
     }
 
     /// The same on a class `berth` that is installed, and whose pods Berth provisions.
-    pub async fn start_provisioned(bed: &'a Bed) -> Self {
+    pub(crate) async fn start_provisioned(bed: &'a Bed) -> Self {
         let replica = bed.add_replica();
         replica.flag(&format!("--envoy-xds-host={}", replica.host().ip)).start().await;
         bed.tenant(KEY, "berth").await;
@@ -41,7 +41,7 @@ impl<'a> Bystander<'a> {
     }
 
     /// Also shows that the replica has dealt with every route that was written before.
-    pub async fn edit_lands(&mut self) {
+    pub(crate) async fn edit_lands(&mut self) {
         self.edits += 1;
         let edit = self.edits.to_string();
         let filter = json!({"type": "RequestHeaderModifier", "requestHeaderModifier": {"set": [{"name": "edit", "value": edit}]}});
@@ -55,7 +55,7 @@ impl<'a> Bystander<'a> {
         .await;
     }
 
-    pub async fn fresh_envoy_serves(&mut self) {
+    pub(crate) async fn fresh_envoy_serves(&mut self) {
         if self.fresh.is_none() {
             let envoy = self.bed.add_envoy();
             let bootstrap = self.bed.bootstrap(&envoy, "berth:0").await;
@@ -68,7 +68,7 @@ impl<'a> Bystander<'a> {
         envoy.kill();
     }
 
-    pub async fn assert_no_rejection_or_panic(&self, during: &str) {
+    pub(crate) async fn assert_no_rejection_or_panic(&self, during: &str) {
         for metric in ["berth_xds_rejections_total", "berth_translation_panics_total"] {
             let log = || {
                 self.replica
@@ -84,7 +84,7 @@ impl<'a> Bystander<'a> {
     }
 
     /// Its resources as Envoy holds them, with the versions and times of their last update.
-    pub async fn resources(&self) -> Vec<Value> {
+    pub(crate) async fn resources(&self) -> Vec<Value> {
         let dump = self.envoy.config_dump().await;
         let lists = dump["configs"].as_array().unwrap().iter().flat_map(|config| config.as_object().unwrap());
         let resources = lists
@@ -98,13 +98,13 @@ impl<'a> Bystander<'a> {
         own
     }
 
-    pub async fn assert_unharmed(self) {
+    pub(crate) async fn assert_unharmed(self) {
         self.assert_no_rejection_or_panic("the test").await;
         self.assert_served().await;
     }
 
     /// None of its requests has failed.
-    pub async fn assert_served(self) {
+    pub(crate) async fn assert_served(self) {
         self.load.stop().await.assert_clean();
     }
 }

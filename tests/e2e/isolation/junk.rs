@@ -5,16 +5,16 @@ use berth_testbed::{Value, json};
 use fastrand::Rng;
 
 /// Just within the API server's limit of 10,000, which counts the levels around it too.
-pub const DEEPEST: usize = 9_980;
+pub(crate) const DEEPEST: usize = 9_980;
 /// Later than the last instant that `k8s-openapi` can hold.
 const LATE: [&str; 2] = ["9999-12-31T23:59:59Z", "9999-12-31T00:00:00+01:00"];
 
-pub fn nested(name: &str, depth: usize) -> String {
+pub(crate) fn nested(name: &str, depth: usize) -> String {
     format!("{}{{}}{}", format!("{{\"{name}\":").repeat(depth), "}".repeat(depth))
 }
 
 /// Values for a field whose schema takes anything.
-pub fn values() -> Vec<String> {
+pub(crate) fn values() -> Vec<String> {
     vec![
         nested("a", 130),
         nested("a", DEEPEST),
@@ -28,7 +28,7 @@ pub fn values() -> Vec<String> {
 }
 
 /// Any object can be given these, by whoever may edit it.
-pub fn managed_fields(api_version: &str, depth: usize, time: &str) -> String {
+pub(crate) fn managed_fields(api_version: &str, depth: usize, time: &str) -> String {
     let fields = nested("f:a", depth);
     format!(
         r#"{{"metadata": {{"managedFields": [{{"manager": "junk", "operation": "Update", "apiVersion": "{api_version}",
@@ -36,11 +36,11 @@ pub fn managed_fields(api_version: &str, depth: usize, time: &str) -> String {
     )
 }
 
-pub fn worst_managed_fields(api_version: &str) -> String {
+pub(crate) fn worst_managed_fields(api_version: &str) -> String {
     managed_fields(api_version, 1_000, LATE[0])
 }
 
-pub fn metadata(random: &mut Rng, api_version: &str) -> String {
+pub(crate) fn metadata(random: &mut Rng, api_version: &str) -> String {
     let metadata = match random.u8(..6) {
         0 | 1 => {
             let depth = random.choice([1, 70, 130, 1_000]).unwrap();
@@ -60,7 +60,7 @@ pub fn metadata(random: &mut Rng, api_version: &str) -> String {
 }
 
 /// A status for any kind, which keeps only the fields that it has. It is as full as the schemas allow.
-pub fn status(random: &mut Rng) -> String {
+pub(crate) fn status(random: &mut Rng) -> String {
     let (time, controller) = (
         random.choice([LATE[0], "0001-01-01T00:00:00Z"]).unwrap(),
         random.choice([berth_testbed::CONTROLLER, "example.invalid/other"]).unwrap(),

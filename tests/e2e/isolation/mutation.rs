@@ -117,18 +117,18 @@ fn referents(field: &str) -> &'static [&'static str] {
     }
 }
 
-pub struct Mutator {
+pub(super) struct Mutator {
     pub random: Rng,
     patterns: HashMap<String, Option<Regex>>,
 }
 
 impl Mutator {
-    pub fn new(seed: u64) -> Self {
+    pub(super) fn new(seed: u64) -> Self {
         Self { random: Rng::with_seed(seed), patterns: HashMap::new() }
     }
 
     /// Changes one place in `value`, the deeper the likelier.
-    pub fn mutate(&mut self, field: &str, value: &mut Value, schema: &Value) {
+    pub(super) fn mutate(&mut self, field: &str, value: &mut Value, schema: &Value) {
         let descend = self.random.u8(..10) < 7;
         match (value, schema["properties"].as_object()) {
             (Value::Object(fields), Some(properties)) => {

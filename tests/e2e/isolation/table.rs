@@ -4,7 +4,7 @@ use berth_testbed::{Bed, Value};
 
 use super::bystander::Bystander;
 
-pub struct Case {
+pub(crate) struct Case {
     pub name: &'static str,
     pub bad: Value,
     /// The same object, mended.
@@ -40,7 +40,7 @@ fn is_healthy(object: &Value) -> bool {
 }
 
 /// Waits for a condition, anywhere in an object's status, with this reason and these words in its message.
-pub async fn told(bed: &Bed, (kind, key): (&str, &str), reason: &str, words: &[&str]) {
+pub(crate) async fn told(bed: &Bed, (kind, key): (&str, &str), reason: &str, words: &[&str]) {
     let tells = |condition: &&Value| {
         condition["reason"] == reason
             && words.iter().all(|word| condition["message"].as_str().unwrap().contains(word))
@@ -49,11 +49,11 @@ pub async fn told(bed: &Bed, (kind, key): (&str, &str), reason: &str, words: &[&
         .await;
 }
 
-pub async fn healthy(bed: &Bed, (kind, key): (&str, &str)) {
+pub(crate) async fn healthy(bed: &Bed, (kind, key): (&str, &str)) {
     bed.until(kind, key, "a status with no fault", is_healthy).await;
 }
 
-pub async fn run(bed: &Bed, bystander: &mut Bystander<'_>, cases: Vec<Case>) {
+pub(crate) async fn run(bed: &Bed, bystander: &mut Bystander<'_>, cases: Vec<Case>) {
     for case in cases {
         println!("{}", case.name);
         bed.apply(&case.bad).await;

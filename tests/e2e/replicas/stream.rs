@@ -16,29 +16,30 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use rustls::ClientConfig;
 use tonic::{Status, Streaming};
 
-pub const DELTA_ADS: &str = "/envoy.service.discovery.v3.AggregatedDiscoveryService/DeltaAggregatedResources";
+pub(super) const DELTA_ADS: &str =
+    "/envoy.service.discovery.v3.AggregatedDiscoveryService/DeltaAggregatedResources";
 
 /// What `berth bootstrap` wrote.
-pub fn credentials_in(dir: &Path) -> Credentials {
+pub(super) fn credentials_in(dir: &Path) -> Credentials {
     let read = |name| std::fs::read_to_string(dir.join(name)).expect("the credentials were written");
     Credentials { certificate: read("tls.crt"), key: read("tls.key"), trust: read("ca.crt") }
 }
 
 /// A wildcard subscription by an Envoy that holds nothing.
-pub fn subscription(kind: ResourceKind, node: &str) -> DeltaDiscoveryRequest {
+pub(super) fn subscription(kind: ResourceKind, node: &str) -> DeltaDiscoveryRequest {
     let node = Some(Node { id: node.into(), ..Default::default() });
     DeltaDiscoveryRequest { node, type_url: kind.type_url().into(), ..Default::default() }
 }
 
 #[derive(Clone)]
-pub struct Connection(SendRequest<tonic::body::Body>);
+pub(super) struct Connection(SendRequest<tonic::body::Body>);
 
 impl Connection {
-    pub async fn open(address: SocketAddr, credentials: &Credentials) -> anyhow::Result<Self> {
+    pub(super) async fn open(address: SocketAddr, credentials: &Credentials) -> anyhow::Result<Self> {
         Self::with_config(address, client_config(credentials)?).await
     }
 
-    pub async fn with_config(address: SocketAddr, config: ClientConfig) -> anyhow::Result<Self> {
+    pub(super) async fn with_config(address: SocketAddr, config: ClientConfig) -> anyhow::Result<Self> {
         let socket = tokio::net::TcpStream::connect(address).await?;
         socket.set_nodelay(true)?;
         let socket = tokio_rustls::TlsConnector::from(Arc::new(config))
@@ -51,7 +52,7 @@ impl Connection {
     }
 
     /// Sends the requests, keeps the stream open, and returns the first response with the rest.
-    pub async fn call(
+    pub(super) async fn call(
         &self,
         method: &'static str,
         header: Option<&str>,
@@ -74,7 +75,7 @@ impl Connection {
     }
 
     /// As an Envoy that has just started would.
-    pub async fn subscribe(
+    pub(super) async fn subscribe(
         &self,
         node: &str,
     ) -> Result<(DeltaDiscoveryResponse, Streaming<DeltaDiscoveryResponse>), Status> {

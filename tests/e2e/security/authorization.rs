@@ -14,7 +14,7 @@ fn from(action: &str, blocks: &[&str]) -> Value {
     json!({"action": action, "principal": {"clientCIDRs": blocks}})
 }
 
-pub async fn requests(site: &Site<'_>) {
+pub(super) async fn requests(site: &Site<'_>) {
     let mut spec = site.documented("authorization.md", "office-only").await;
     let outside = site.guard("outside", spec.clone()).await;
     let own = format!("{}/32", site.bed.ip());
@@ -66,7 +66,7 @@ pub async fn requests(site: &Site<'_>) {
     .await;
 }
 
-pub async fn claims(site: &Site<'_>) {
+pub(super) async fn claims(site: &Site<'_>) {
     let mut spec = site.documented("authorization.md", "by-claims").await;
     spec["jwt"]["providers"] = json!([Signer(3).provider("other"), Signer(2).provider("login")]);
     let request = site.guard("claims", spec).await;
@@ -98,7 +98,7 @@ async fn is_heard(source: Ipv4Addr, to: SocketAddr) -> Result<bool> {
     Ok(socket.connect(to).await?.read(&mut [0]).await.is_ok_and(|length| length > 0))
 }
 
-pub async fn connections(site: &Site<'_>) {
+pub(super) async fn connections(site: &Site<'_>) {
     let bed = site.bed;
     let listeners = json!([
         {"name": "http-80", "port": 80, "protocol": "HTTP"},

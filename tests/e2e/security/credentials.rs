@@ -12,11 +12,11 @@ fn preflight(request: &Request, origin: &str) -> Request {
     with(request, "origin", origin).method("OPTIONS").header("access-control-request-method", "PUT")
 }
 
-pub async fn allows_origin(request: &Request, origin: &str) -> bool {
+pub(super) async fn allows_origin(request: &Request, origin: &str) -> bool {
     preflight(request, origin).send().await.unwrap().header(ORIGIN) == Some(origin)
 }
 
-pub async fn cors(site: &Site<'_>) {
+pub(super) async fn cors(site: &Site<'_>) {
     let mut spec = site.documented("cors.md", "cors").await;
     spec["basicAuth"] = basic_auth();
     spec["cors"]["allowOrigins"].as_array_mut().unwrap().push("capacitor://localhost".into());
@@ -48,7 +48,7 @@ pub async fn cors(site: &Site<'_>) {
     assert!(!allows_origin(&request, "https://app.example.com").await);
 }
 
-pub async fn basic(site: &Site<'_>) {
+pub(super) async fn basic(site: &Site<'_>) {
     let request = site.guard("basic", site.documented("basic-auth.md", "basic-auth").await).await;
     let challenge = request.send().await.unwrap();
     assert!(challenge.header("www-authenticate").is_some_and(|value| value.starts_with("Basic")));
@@ -62,7 +62,7 @@ pub async fn basic(site: &Site<'_>) {
     expect([(upgrade, 401), (request.http2(), 401), (moved.clone(), 401), (as_ann(&moved), 302)]).await;
 }
 
-pub async fn api_keys(site: &Site<'_>) {
+pub(super) async fn api_keys(site: &Site<'_>) {
     let request = site.guard("key", site.documented("api-keys.md", "api-keys").await).await;
     let wrong = with(&request, "x-api-key", "wrong");
     let header = with(&request, "x-api-key", "replace-this-key").header("x-client", "root");

@@ -12,7 +12,7 @@ use tonic::transport::{Server, server::TcpIncoming};
 use super::site::{Site, expect, passed_on, with};
 
 /// The bed's backend serves as the service: a request tells it what to answer, and its refusal shows what it got.
-pub async fn over_http(site: &Site<'_>) {
+pub(super) async fn over_http(site: &Site<'_>) {
     let service = site.bed.backend("team/authz").await;
     let mut spec = site.documented("ext-auth.md", "ext-auth-http").await;
     let sent = spec["extAuth"]["headersToExtAuth"].as_array_mut().unwrap();
@@ -86,7 +86,7 @@ impl Authorization for Doorman {
     }
 }
 
-pub async fn over_grpc(site: &Site<'_>) {
+pub(super) async fn over_grpc(site: &Site<'_>) {
     let incoming = TcpIncoming::bind((site.bed.ip(), 0).into()).unwrap();
     let mut slice = Backend::endpoint_slice("team/doorman", &[]);
     slice["endpoints"] = json!([{"addresses": [site.bed.ip()]}]);

@@ -30,7 +30,7 @@ const RSA_TOKEN: &str = "\
 
 const ISSUER: &str = "https://login.example.com";
 
-pub async fn local_keys(site: &Site<'_>) {
+pub(super) async fn local_keys(site: &Site<'_>) {
     let request = site.guard("jwt", site.documented("jwt.md", "jwt-local").await).await;
     let claims = |changes: Value| {
         let mut claims = json!({"iss": ISSUER, "aud": "shop", "sub": "ann", "org": {"id": 7}});
@@ -68,7 +68,7 @@ pub async fn local_keys(site: &Site<'_>) {
     .await;
 }
 
-pub async fn kinds_of_key(site: &Site<'_>) {
+pub(super) async fn kinds_of_key(site: &Site<'_>) {
     let random = SystemRandom::new();
     let pkcs8 = EcdsaKeyPair::generate_pkcs8(&ES256, &random).unwrap();
     let pair = EcdsaKeyPair::from_pkcs8(&ES256, pkcs8.as_ref(), &random).unwrap();
@@ -95,7 +95,7 @@ pub async fn kinds_of_key(site: &Site<'_>) {
     .await;
 }
 
-pub async fn providers_and_tolerance(site: &Site<'_>) {
+pub(super) async fn providers_and_tolerance(site: &Site<'_>) {
     site.bed.apply(config_map("second", json!({"a": "ignored", "jwks": Signer(3).key_set()}))).await;
     let second = json!({
         "name": "b", "localJWKS": {"type": "ValueRef", "valueRef": {"name": "second"}},
@@ -129,7 +129,7 @@ fn mount(arguments: &[&str]) {
     assert!(Command::new("mount").args(arguments).status().unwrap().success(), "mount {arguments:?}");
 }
 
-pub async fn remote_keys(site: &Site<'_>) {
+pub(super) async fn remote_keys(site: &Site<'_>) {
     let (bed, ip) = (site.bed, site.bed.ip());
     let (authority, stranger) = (Authority::new("public"), Authority::new("stranger"));
     let hosts = bed.directory().join("hosts");

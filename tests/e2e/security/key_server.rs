@@ -11,23 +11,23 @@ use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader
 use tokio_rustls::TlsAcceptor;
 
 #[derive(Clone, Default)]
-pub struct KeyServer {
+pub(crate) struct KeyServer {
     keys: Arc<Mutex<String>>,
     asked: Arc<Mutex<Vec<String>>>,
 }
 
 impl KeyServer {
-    pub fn publish(&self, keys: String) {
+    pub(crate) fn publish(&self, keys: String) {
         *self.keys.lock().unwrap() = keys;
     }
 
-    pub fn requests(&self, target: &str) -> usize {
+    pub(crate) fn requests(&self, target: &str) -> usize {
         self.asked.lock().unwrap().iter().filter(|asked| *asked == target).count()
     }
 
     /// Returns the port.
     #[expect(deprecated, reason = "ring lacks post-quantum key exchange, which no test needs")]
-    pub fn serve(&self, listener: TcpListener, certificate: Option<&Certificate>) -> u16 {
+    pub(crate) fn serve(&self, listener: TcpListener, certificate: Option<&Certificate>) -> u16 {
         let tls = certificate.map(|certificate| {
             let key = PrivateKeyDer::from_pem_slice(certificate.key_pem.as_bytes()).unwrap();
             let config = rustls::ServerConfig::builder().with_no_client_auth();

@@ -5,11 +5,11 @@ mod credentials;
 mod edits;
 mod ext_auth;
 mod jwt;
-pub mod key_server;
+pub(crate) mod key_server;
 mod refusals;
 mod schema;
-pub mod site;
-pub mod tokens;
+pub(crate) mod site;
+pub(crate) mod tokens;
 
 use berth_testbed::{Bed, json};
 

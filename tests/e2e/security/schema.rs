@@ -4,7 +4,7 @@ use berth_testbed::{Bed, Value, json};
 
 use super::site::policy;
 
-pub async fn the_api_server_refuses_what_it_can_know(bed: &Bed) {
+pub(super) async fn the_api_server_refuses_what_it_can_know(bed: &Bed) {
     let local = json!({"inline": "{}"});
     let provider = json!({"name": "a", "localJWKS": local});
     let jwt = |provider: Value| json!({"jwt": {"providers": [provider]}});

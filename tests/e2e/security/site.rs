@@ -6,26 +6,26 @@ use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 
 use crate::manual;
 
-pub const NAMESPACE: &str = "team";
+pub(crate) const NAMESPACE: &str = "team";
 /// The key of the Gateway, and of the backend of every route.
-pub const WEB: &str = "team/web";
-pub const PASSWORD: &str = "hunter2";
+pub(crate) const WEB: &str = "team/web";
+pub(crate) const PASSWORD: &str = "hunter2";
 
-pub struct Site<'a> {
+pub(crate) struct Site<'a> {
     pub bed: &'a Bed,
     pub envoy: Envoy,
     pub port: u16,
 }
 
 impl<'a> Site<'a> {
-    pub async fn start(bed: &'a Bed) -> Self {
+    pub(crate) async fn start(bed: &'a Bed) -> Self {
         bed.class("berth", json!({})).await;
         bed.start_replicas(1).await;
         Self::on(bed, None).await
     }
 
     /// With a route for the hostname `open`, and the Secrets `users` and `keys`.
-    pub async fn on(bed: &'a Bed, envoy: Option<Envoy>) -> Self {
+    pub(crate) async fn on(bed: &'a Bed, envoy: Option<Envoy>) -> Self {
         bed.backend(WEB).await;
         bed.apply(gateway(WEB, "berth", &[80])).await;
         bed.apply(route("open", "open")).await;
@@ -40,17 +40,17 @@ impl<'a> Site<'a> {
         site
     }
 
-    pub fn request(&self, name: &str) -> Request {
+    pub(crate) fn request(&self, name: &str) -> Request {
         self.envoy.request(self.port).host(name)
     }
 
     /// A request for a new route that has this policy.
-    pub async fn guard(&self, name: &str, spec: Value) -> Request {
+    pub(crate) async fn guard(&self, name: &str, spec: Value) -> Request {
         self.guard_route(name, spec, json!({})).await
     }
 
     /// The route gets its hostname last, so once that is served the policy is in force.
-    pub async fn guard_route(&self, name: &str, spec: Value, mut patch: Value) -> Request {
+    pub(crate) async fn guard_route(&self, name: &str, spec: Value, mut patch: Value) -> Request {
         self.bed.apply(route(name, "unused")).await;
         self.bed.apply(policy(name, "HTTPRoute", name, spec)).await;
         self.accepted(name).await;
@@ -65,7 +65,7 @@ impl<'a> Site<'a> {
     }
 
     /// Applies the objects on a page of the manual, and returns the settings of its policy `name`.
-    pub async fn documented(&self, page: &str, name: &str) -> Value {
+    pub(crate) async fn documented(&self, page: &str, name: &str) -> Value {
         for mut object in manual::examples(page) {
             object["metadata"]["namespace"] = NAMESPACE.into();
             if object["kind"] != "SecurityPolicy" {
@@ -75,22 +75,22 @@ impl<'a> Site<'a> {
         manual::example(page, name, NAMESPACE)["spec"].take()
     }
 
-    pub async fn on_gateway(&self, name: &str, spec: Value) {
+    pub(crate) async fn on_gateway(&self, name: &str, spec: Value) {
         self.bed.apply(policy(name, "Gateway", "web", spec)).await;
         self.accepted(name).await;
     }
 
-    pub async fn accepted(&self, name: &str) {
+    pub(crate) async fn accepted(&self, name: &str) {
         self.bed.condition("SecurityPolicy", &key(name), "Accepted", "True").await;
     }
 
     /// How often Envoy has had to replace a listener or one of its filter chains.
-    pub async fn drains(&self) -> u64 {
+    pub(crate) async fn drains(&self) -> u64 {
         self.envoy.stat("listener_manager.listener_modified").await
     }
 }
 
-pub fn key(name: &str) -> String {
+pub(crate) fn key(name: &str) -> String {
     format!("{NAMESPACE}/{name}")
 }
 
@@ -98,56 +98,56 @@ fn metadata(name: &str) -> Value {
     json!({"namespace": NAMESPACE, "name": name})
 }
 
-pub fn route(name: &str, hostname: &str) -> Value {
+pub(crate) fn route(name: &str, hostname: &str) -> Value {
     let mut route = http_route(&key(name), "web", "web");
     route["spec"]["hostnames"] = json!([hostname]);
     route
 }
 
-pub fn policy(name: &str, kind: &str, target: &str, mut spec: Value) -> Value {
+pub(crate) fn policy(name: &str, kind: &str, target: &str, mut spec: Value) -> Value {
     spec["targetRefs"] = json!([{"group": "gateway.networking.k8s.io", "kind": kind, "name": target}]);
     json!({"apiVersion": "berth.dev/v1alpha1", "kind": "SecurityPolicy", "metadata": metadata(name), "spec": spec})
 }
 
 /// As `data`, since applying `stringData` again would leave the old keys.
-pub fn secret(name: &str, mut data: Value) -> Value {
+pub(crate) fn secret(name: &str, mut data: Value) -> Value {
     for value in data.as_object_mut().unwrap().values_mut() {
         *value = STANDARD.encode(value.as_str().unwrap()).into();
     }
     json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata(name), "data": data})
 }
 
-pub fn config_map(name: &str, data: Value) -> Value {
+pub(crate) fn config_map(name: &str, data: Value) -> Value {
     json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata(name), "data": data})
 }
 
 /// A line of an htpasswd file.
-pub fn user(name: &str, password: &str) -> String {
+pub(crate) fn user(name: &str, password: &str) -> String {
     format!("{name}:{{SHA}}{}\n", STANDARD.encode(digest(&SHA1_FOR_LEGACY_USE_ONLY, password.as_bytes())))
 }
 
-pub fn basic_auth() -> Value {
+pub(crate) fn basic_auth() -> Value {
     json!({"users": {"name": "users"}})
 }
 
-pub fn api_key_auth() -> Value {
+pub(crate) fn api_key_auth() -> Value {
     json!({"credentialRefs": [{"name": "keys"}], "extractFrom": [{"headers": ["x-key"]}]})
 }
 
-pub fn as_user(request: &Request, name: &str, password: &str) -> Request {
+pub(crate) fn as_user(request: &Request, name: &str, password: &str) -> Request {
     with(request, "authorization", &format!("Basic {}", STANDARD.encode(format!("{name}:{password}"))))
 }
 
-pub fn as_ann(request: &Request) -> Request {
+pub(crate) fn as_ann(request: &Request) -> Request {
     as_user(request, "ann", PASSWORD)
 }
 
-pub fn with(request: &Request, header: &str, value: &str) -> Request {
+pub(crate) fn with(request: &Request, header: &str, value: &str) -> Request {
     request.clone().header(header, value)
 }
 
 /// Sends each once. Only a backend may answer 200.
-pub async fn expect(table: impl IntoIterator<Item = (Request, u16)>) {
+pub(crate) async fn expect(table: impl IntoIterator<Item = (Request, u16)>) {
     for (row, (request, status)) in table.into_iter().enumerate() {
         let response = request.send().await.unwrap();
         assert_eq!(response.status, status, "row {row}, {request}: {}", response.text());
@@ -156,6 +156,6 @@ pub async fn expect(table: impl IntoIterator<Item = (Request, u16)>) {
 }
 
 /// One of the headers that the backend gets.
-pub async fn passed_on(request: Request, header: &str) -> Option<String> {
+pub(crate) async fn passed_on(request: Request, header: &str) -> Option<String> {
     request.echo().await.headers.remove(header)
 }

@@ -7,43 +7,43 @@ use ring::signature::{Ed25519KeyPair, KeyPair};
 use super::site::with;
 
 #[derive(Clone, Copy)]
-pub struct Signer(pub u8);
+pub(crate) struct Signer(pub u8);
 
 impl Signer {
     /// Its public key is in the manual.
-    pub const DOCUMENTED: Self = Self(1);
+    pub(crate) const DOCUMENTED: Self = Self(1);
 
     fn pair(self) -> Ed25519KeyPair {
         Ed25519KeyPair::from_seed_unchecked(&[self.0; 32]).unwrap()
     }
 
-    pub fn key(self) -> Value {
+    pub(crate) fn key(self) -> Value {
         json!({"kty": "OKP", "crv": "Ed25519", "x": BASE64.encode(self.pair().public_key())})
     }
 
-    pub fn key_set(self) -> String {
+    pub(crate) fn key_set(self) -> String {
         json!({"keys": [self.key()]}).to_string()
     }
 
     /// A provider called `name` that trusts it.
-    pub fn provider(self, name: &str) -> Value {
+    pub(crate) fn provider(self, name: &str) -> Value {
         json!({"name": name, "localJWKS": {"inline": self.key_set()}})
     }
 
-    pub fn token(self, claims: Value) -> String {
+    pub(crate) fn token(self, claims: Value) -> String {
         sign("EdDSA", claims, |message| self.pair().sign(message).as_ref().to_vec())
     }
 
-    pub fn signs(self, request: &Request, claims: Value) -> Request {
+    pub(crate) fn signs(self, request: &Request, claims: Value) -> Request {
         bearing(request, &self.token(claims))
     }
 }
 
-pub fn sign(algorithm: &str, claims: Value, signature: impl Fn(&[u8]) -> Vec<u8>) -> String {
+pub(crate) fn sign(algorithm: &str, claims: Value, signature: impl Fn(&[u8]) -> Vec<u8>) -> String {
     let message = [json!({"alg": algorithm}), claims].map(|part| BASE64.encode(part.to_string())).join(".");
     format!("{message}.{}", BASE64.encode(signature(message.as_bytes())))
 }
 
-pub fn bearing(request: &Request, token: &str) -> Request {
+pub(crate) fn bearing(request: &Request, token: &str) -> Request {
     with(request, "authorization", &format!("Bearer {token}"))
 }

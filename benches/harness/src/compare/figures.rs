@@ -10,7 +10,7 @@ use crate::samples::Samples;
 /// In the order of the table's rows.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Figure {
+pub(super) enum Figure {
     RouteTime,
     RouteWorst,
     RouteErrors,
@@ -41,7 +41,7 @@ pub enum Figure {
 }
 
 impl Figure {
-    pub fn title_and_unit(self) -> (&'static str, &'static str) {
+    pub(super) fn title_and_unit(self) -> (&'static str, &'static str) {
         match self {
             Self::RouteTime => ("new route to first 200", "ms"),
             Self::RouteWorst => ("new route, worst", "ms"),
@@ -75,7 +75,7 @@ impl Figure {
 }
 
 #[derive(Serialize)]
-pub struct Outcome {
+pub(super) struct Outcome {
     pub name: String,
     pub class: String,
     pub figures: BTreeMap<Figure, f64>,
@@ -86,16 +86,16 @@ pub struct Outcome {
 }
 
 impl Outcome {
-    pub fn of(it: &Implementation) -> Self {
+    pub(super) fn of(it: &Implementation) -> Self {
         let (name, class) = (it.name.clone(), it.class.clone());
         Self { name, class, figures: BTreeMap::new(), samples: BTreeMap::new(), failure: None }
     }
 
-    pub fn set(&mut self, figure: Figure, value: f64) {
+    pub(super) fn set(&mut self, figure: Figure, value: f64) {
         self.figures.insert(figure, value);
     }
 
-    pub fn set_times(&mut self, median: Figure, worst: Figure, times: &Samples) {
+    pub(super) fn set_times(&mut self, median: Figure, worst: Figure, times: &Samples) {
         self.set(median, times.median());
         self.set(worst, times.worst());
         self.samples.insert(median, times.milliseconds());

@@ -18,7 +18,7 @@ use crate::{
     samples::Samples,
 };
 
-pub async fn measure(site: &mut Site, options: &Options, outcome: &mut Outcome) -> Result<()> {
+pub(super) async fn measure(site: &mut Site, options: &Options, outcome: &mut Outcome) -> Result<()> {
     let names: Vec<_> =
         (0..options.gateways + options.more_gateways).map(|index| format!("gateway-{index}")).collect();
     let (many, more) = names.split_at(options.gateways);

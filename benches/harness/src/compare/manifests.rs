@@ -2,14 +2,14 @@
 
 use serde_json::{Value, json};
 
-pub const GATEWAY_API: &str = "gateway.networking.k8s.io/v1";
-pub const DISCOVERY: &str = "discovery.k8s.io/v1";
+pub(super) const GATEWAY_API: &str = "gateway.networking.k8s.io/v1";
+pub(super) const DISCOVERY: &str = "discovery.k8s.io/v1";
 /// Tells the harness's objects from those that an implementation makes beside them.
-pub const LABEL: &str = "gateway-bench";
-pub const PORT: u16 = 80;
+pub(super) const LABEL: &str = "gateway-bench";
+pub(super) const PORT: u16 = 80;
 const ECHO_PORT: u16 = 3000;
 
-pub fn hostname(route: &str) -> String {
+pub(super) fn hostname(route: &str) -> String {
     format!("{route}.bench.example")
 }
 
@@ -20,12 +20,12 @@ fn object(api_version: &str, kind: &str, name: &str, mut rest: Value) -> Value {
     rest
 }
 
-pub fn gateway(name: &str, class: &str) -> Value {
+pub(super) fn gateway(name: &str, class: &str) -> Value {
     let listeners = json!([{"name": "http", "port": PORT, "protocol": "HTTP"}]);
     object(GATEWAY_API, "Gateway", name, json!({"spec": {"gatewayClassName": class, "listeners": listeners}}))
 }
 
-pub fn route(name: &str, gateway: &str) -> Value {
+pub(super) fn route(name: &str, gateway: &str) -> Value {
     let spec = json!({
         "parentRefs": [{"name": gateway}],
         "hostnames": [hostname(name)],
@@ -35,7 +35,7 @@ pub fn route(name: &str, gateway: &str) -> Value {
 }
 
 /// The Service is headless, so that kube-proxy has no work to add to the machine's.
-pub fn backend(name: &str, ip: &str) -> Vec<Value> {
+pub(super) fn backend(name: &str, ip: &str) -> Vec<Value> {
     let spec =
         json!({"clusterIP": "None", "ports": [{"name": "http", "port": PORT, "targetPort": ECHO_PORT}]});
     let mut slice = object(DISCOVERY, "EndpointSlice", name, endpoints(ip));
@@ -43,7 +43,7 @@ pub fn backend(name: &str, ip: &str) -> Vec<Value> {
     vec![object("v1", "Service", name, json!({"spec": spec})), slice]
 }
 
-pub fn endpoints(ip: &str) -> Value {
+pub(super) fn endpoints(ip: &str) -> Value {
     json!({
         "addressType": if ip.contains(':') { "IPv6" } else { "IPv4" },
         "ports": [{"name": "http", "port": ECHO_PORT}],
@@ -52,7 +52,7 @@ pub fn endpoints(ip: &str) -> Value {
 }
 
 /// Its answers hold its name.
-pub fn echo(name: &str, image: &str) -> Value {
+pub(super) fn echo(name: &str, image: &str) -> Value {
     let container = json!({
         "name": "echo", "image": image, "env": [{"name": "POD_NAME", "value": name}],
         "securityContext": {

@@ -17,10 +17,10 @@ use kube::{Api, ResourceExt, api::ListParams};
 use super::{options::Implementation, site::Site};
 
 /// The processes of each pod's containers. A pod's sandbox and its runtime's shim are not among them.
-pub struct Meter(BTreeMap<String, Vec<u32>>);
+pub(super) struct Meter(BTreeMap<String, Vec<u32>>);
 
 impl Meter {
-    pub async fn of_control_plane(site: &Site, it: &Implementation) -> Result<Self> {
+    pub(super) async fn of_control_plane(site: &Site, it: &Implementation) -> Result<Self> {
         let api = Api::<Pod>::namespaced(site.client.clone(), &it.namespace);
         let pods =
             api.list(&ListParams::default().labels(&it.selector).fields("status.phase=Running")).await?;
@@ -31,7 +31,7 @@ impl Meter {
     }
 
     /// From each Gateway's address to the Service that has it, and on through its EndpointSlices.
-    pub async fn of_proxies(site: &mut Site, gateways: &[String]) -> Result<Self> {
+    pub(super) async fn of_proxies(site: &mut Site, gateways: &[String]) -> Result<Self> {
         let services = Api::<Service>::all(site.client.clone()).list(&ListParams::default()).await?;
         let mut pods = BTreeMap::new();
         for gateway in gateways {
@@ -81,7 +81,7 @@ impl Meter {
         Ok(Self(processes))
     }
 
-    pub fn pods(&self) -> usize {
+    pub(super) fn pods(&self) -> usize {
         self.0.len()
     }
 
@@ -92,15 +92,15 @@ impl Meter {
         self.0.values().map(|pids| pids.iter().map(read).sum()).collect()
     }
 
-    pub fn cpu(&self) -> Result<Duration> {
+    pub(super) fn cpu(&self) -> Result<Duration> {
         Ok(Duration::from_nanos(self.read(|it| it.cpu.as_nanos() as u64)?.iter().sum()))
     }
 
-    pub fn private_mib(&self) -> Result<f64> {
+    pub(super) fn private_mib(&self) -> Result<f64> {
         Ok(mib(self.read(|it| it.private)?.iter().sum()))
     }
 
-    pub fn largest_resident_mib(&self) -> Result<f64> {
+    pub(super) fn largest_resident_mib(&self) -> Result<f64> {
         Ok(mib(self.read(|it| it.resident)?.into_iter().max().unwrap_or(0)))
     }
 }

@@ -20,7 +20,7 @@ use tokio::{
     signal::unix::{SignalKind, signal},
 };
 
-pub use self::options::Options;
+pub(crate) use self::options::Options;
 use self::{
     figures::Outcome,
     options::{Implementation, Part},
@@ -28,7 +28,7 @@ use self::{
 };
 use crate::progress::say;
 
-pub fn run(options: &Options) -> Result<()> {
+pub(crate) fn run(options: &Options) -> Result<()> {
     // One thread, so that the client takes at most one core from what it measures.
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(compare(options))
 }

@@ -7,7 +7,7 @@ use clap::{Args, ValueEnum};
 use crate::count::count;
 
 #[derive(Args)]
-pub struct Options {
+pub(crate) struct Options {
     /// A GatewayClass, and the namespace and label selector of its control plane's pods. Repeat it for each
     /// implementation; the first is compared with the best of the others.
     #[arg(long = "class", value_name = "[NAME=]CLASS,NAMESPACE,SELECTOR", required = true)]
@@ -49,7 +49,7 @@ pub struct Options {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-pub enum Part {
+pub(super) enum Part {
     /// Many routes on one Gateway, and plain requests.
     Routes,
     /// Many Gateways.
@@ -57,7 +57,7 @@ pub enum Part {
 }
 
 #[derive(Clone, Debug)]
-pub struct Implementation {
+pub(super) struct Implementation {
     pub name: String,
     pub class: String,
     pub namespace: String,

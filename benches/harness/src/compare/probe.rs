@@ -24,10 +24,10 @@ const ANSWER: Duration = Duration::from_secs(5);
 const FINE: Duration = Duration::from_millis(1);
 const COARSE: Duration = Duration::from_millis(50);
 
-pub struct Connection(SendRequest<Empty<Bytes>>);
+pub(super) struct Connection(SendRequest<Empty<Bytes>>);
 
 impl Connection {
-    pub async fn open(gateway: SocketAddr) -> Result<Self> {
+    pub(super) async fn open(gateway: SocketAddr) -> Result<Self> {
         let stream = TcpStream::connect(gateway).await?;
         stream.set_nodelay(true)?;
         // At a thousand connections a second, TIME_WAIT would use up the ports.
@@ -37,7 +37,7 @@ impl Connection {
         Ok(Self(sender))
     }
 
-    pub async fn get(&mut self, host: &str, path: &str) -> Result<(StatusCode, Bytes)> {
+    pub(super) async fn get(&mut self, host: &str, path: &str) -> Result<(StatusCode, Bytes)> {
         self.0.ready().await?;
         let response = self.0.send_request(Request::get(path).header(HOST, host).body(Empty::new())?).await?;
         Ok((response.status(), response.collect().await?.to_bytes()))
@@ -45,14 +45,14 @@ impl Connection {
 }
 
 /// A route of a Gateway, and which of the [`ECHOES`] should answer for it.
-pub struct Probe<'a> {
+pub(super) struct Probe<'a> {
     pub gateway: SocketAddr,
     pub route: &'a str,
     pub echo: usize,
 }
 
 /// How long a change took, and the status of each answer before it; `None` is no answer at all.
-pub struct Wait {
+pub(super) struct Wait {
     pub took: Duration,
     pub meanwhile: Vec<Option<StatusCode>>,
 }
@@ -88,7 +88,7 @@ impl Probe<'_> {
     }
 
     /// Asks every millisecond, and after a second every thousandth of the time since `start`.
-    pub async fn time(&self, start: Instant, patience: Duration) -> Result<Wait> {
+    pub(super) async fn time(&self, start: Instant, patience: Duration) -> Result<Wait> {
         let pause = async |asked: Instant| {
             // Lets the connection close. Tokio's timer would round the pause up to two milliseconds.
             tokio::task::yield_now().await;
@@ -98,7 +98,7 @@ impl Probe<'_> {
     }
 
     /// Asks seldom enough to cost the proxy next to nothing.
-    pub async fn served(&self, patience: Duration) -> Result<()> {
+    pub(super) async fn served(&self, patience: Duration) -> Result<()> {
         self.poll(Instant::now(), patience, async |_| sleep(COARSE).await).await.map(drop)
     }
 }

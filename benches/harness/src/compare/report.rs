@@ -30,7 +30,7 @@ const PLOTTED: [Figure; 10] = [
     Figure::CreateTime,
 ];
 
-pub fn write(options: &Options, outcomes: &[Outcome]) -> Result<()> {
+pub(super) fn write(options: &Options, outcomes: &[Outcome]) -> Result<()> {
     let figures = measured(outcomes);
     let units: BTreeMap<_, _> = figures.iter().map(|it| (it, it.title_and_unit().1)).collect();
     let ratios: BTreeMap<_, _> = figures.iter().filter_map(|it| Some((it, ratio(outcomes, *it)?))).collect();
@@ -58,7 +58,7 @@ pub fn write(options: &Options, outcomes: &[Outcome]) -> Result<()> {
     plot::write(&options.out.join("compare-samples.svg"), &lines.collect::<Vec<_>>())
 }
 
-pub fn markdown(options: &Options, outcomes: &[Outcome]) -> String {
+pub(super) fn markdown(options: &Options, outcomes: &[Outcome]) -> String {
     let names = outcomes.iter().map(|it| it.name.clone());
     let last = (outcomes.len() > 1).then(|| format!("{} / best other", outcomes[0].name));
     let mut table = Table::new([String::new()].into_iter().chain(names).chain(last));

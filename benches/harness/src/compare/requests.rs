@@ -20,7 +20,7 @@ const ROUNDS: usize = 9;
 /// The echo server answers this with two bytes, and logs nothing.
 const PATH: &str = "/health";
 
-pub async fn measure(
+pub(super) async fn measure(
     options: &Options,
     gateway: SocketAddr,
     route: &str,

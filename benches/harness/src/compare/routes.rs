@@ -34,7 +34,7 @@ struct Scene<'a> {
     gateway: SocketAddr,
 }
 
-pub async fn measure(
+pub(super) async fn measure(
     site: &mut Site,
     options: &Options,
     control: &Meter,

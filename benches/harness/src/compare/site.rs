@@ -21,12 +21,12 @@ use serde_json::{Value, json};
 use super::manifests::{self, DISCOVERY, GATEWAY_API, LABEL, PORT};
 use crate::progress;
 
-pub const ECHOES: [&str; 2] = ["echo-first", "echo-second"];
+pub(super) const ECHOES: [&str; 2] = ["echo-first", "echo-second"];
 const WRITERS: usize = 8;
 /// A proxy that is not told to end this long after its Gateways went is taken to serve others too.
 const LINGER: Duration = Duration::from_secs(15);
 
-pub struct Site {
+pub(super) struct Site {
     pub client: Client,
     pub namespace: String,
     pub patience: Duration,
@@ -37,7 +37,7 @@ pub struct Site {
 }
 
 impl Site {
-    pub fn new(client: Client, patience: Duration) -> Self {
+    pub(super) fn new(client: Client, patience: Duration) -> Self {
         let namespace = format!("bench-{:08x}", fastrand::u32(..));
         Self { client, namespace, patience, echo_ips: Default::default(), proxies: BTreeSet::new() }
     }
@@ -46,7 +46,7 @@ impl Site {
         Api::namespaced_with(self.client.clone(), &self.namespace, &resource(api_version, kind))
     }
 
-    pub async fn open(&mut self, echo_image: &str) -> Result<()> {
+    pub(super) async fn open(&mut self, echo_image: &str) -> Result<()> {
         let namespace = json!({"metadata": {"name": self.namespace, "labels": {LABEL: "true"}}});
         let namespaces = Api::<Namespace>::all(self.client.clone());
         namespaces.create(&PostParams::default(), &serde_json::from_value(namespace)?).await?;
@@ -68,13 +68,13 @@ impl Site {
         Ok(())
     }
 
-    pub async fn check_class(&self, class: &str) -> Result<()> {
+    pub(super) async fn check_class(&self, class: &str) -> Result<()> {
         let classes =
             Api::<DynamicObject>::all_with(self.client.clone(), &resource(GATEWAY_API, "GatewayClass"));
         classes.get_opt(class).await?.map(drop).with_context(|| format!("there is no GatewayClass {class}"))
     }
 
-    pub async fn create(&self, object: Value) -> Result<()> {
+    pub(super) async fn create(&self, object: Value) -> Result<()> {
         let text = |field: &str| object[field].as_str().unwrap_or_default();
         let api = self.api(text("apiVersion"), text("kind"));
         let what = format!("creating the {} {}", text("kind"), object["metadata"]["name"]);
@@ -82,7 +82,7 @@ impl Site {
     }
 
     /// Several groups at once, and the objects of each in order.
-    pub async fn create_all(&self, groups: Vec<Vec<Value>>) -> Result<()> {
+    pub(super) async fn create_all(&self, groups: Vec<Vec<Value>>) -> Result<()> {
         let total = groups.len();
         let groups = stream::iter(groups).enumerate().map(Ok);
         let created = groups.try_for_each_concurrent(WRITERS, |(index, group)| {
@@ -92,23 +92,23 @@ impl Site {
         created.await
     }
 
-    pub fn backend(&self, name: &str) -> Vec<Value> {
+    pub(super) fn backend(&self, name: &str) -> Vec<Value> {
         manifests::backend(name, &self.echo_ips[0])
     }
 
-    pub fn backend_and_route(&self, name: &str, gateway: &str) -> Vec<Value> {
+    pub(super) fn backend_and_route(&self, name: &str, gateway: &str) -> Vec<Value> {
         self.backend(name).into_iter().chain([manifests::route(name, gateway)]).collect()
     }
 
     /// Replaces a backend's one endpoint with one of the [`ECHOES`].
-    pub async fn move_endpoint(&self, backend: &str, echo: usize) -> Result<()> {
+    pub(super) async fn move_endpoint(&self, backend: &str, echo: usize) -> Result<()> {
         let patch = Patch::Merge(manifests::endpoints(&self.echo_ips[echo]));
         self.api(DISCOVERY, "EndpointSlice").patch(backend, &PatchParams::default(), &patch).await?;
         Ok(())
     }
 
     /// Waits for the first address in a Gateway's status. It watches, since polling would add to a timing.
-    pub async fn address(&self, gateway: &str) -> Result<String> {
+    pub(super) async fn address(&self, gateway: &str) -> Result<String> {
         let address = |it: Option<&DynamicObject>| {
             Some(it?.data["status"]["addresses"][0]["value"].as_str()?.to_owned())
         };
@@ -118,7 +118,7 @@ impl Site {
         address(found.as_ref()).with_context(|| format!("the Gateway {gateway} got no address"))
     }
 
-    pub async fn socket(&self, gateway: &str) -> Result<SocketAddr> {
+    pub(super) async fn socket(&self, gateway: &str) -> Result<SocketAddr> {
         let address = self.address(gateway).await?;
         let resolve =
             async || tokio::net::lookup_host((&*address, PORT)).await?.next().context("it has no IP");
@@ -126,7 +126,7 @@ impl Site {
     }
 
     /// Waits until a Gateway's status counts this many routes.
-    pub async fn attached(&self, gateway: &str, routes: usize) -> Result<()> {
+    pub(super) async fn attached(&self, gateway: &str, routes: usize) -> Result<()> {
         within(self.patience, &format!("{routes} routes to be attached"), async || {
             let status = self.api(GATEWAY_API, "Gateway").get(gateway).await?.data["status"].take();
             let attached = &status["listeners"][0]["attachedRoutes"];
@@ -137,7 +137,7 @@ impl Site {
     }
 
     /// Deletes all but the echo servers, and waits for the proxies to end.
-    pub async fn clear(&mut self) -> Result<()> {
+    pub(super) async fn clear(&mut self) -> Result<()> {
         self.delete_all(GATEWAY_API, "Gateway").await?;
         let start = Instant::now();
         for (api_version, kind) in
@@ -167,7 +167,7 @@ impl Site {
         .await
     }
 
-    pub async fn remove(&self) -> Result<()> {
+    pub(super) async fn remove(&self) -> Result<()> {
         let namespaces = Api::<Namespace>::all(self.client.clone());
         if namespaces.get_opt(&self.namespace).await?.is_some() {
             namespaces.delete(&self.namespace, &DeleteParams::default()).await?;

@@ -4,9 +4,9 @@ use std::net::SocketAddr;
 
 use serde_json::{Value, json};
 
-pub const FLAGS: [&str; 3] = ["--ignore-unknown-dynamic-fields", "--concurrency", "2"];
+pub(super) const FLAGS: [&str; 3] = ["--ignore-unknown-dynamic-fields", "--concurrency", "2"];
 
-pub fn bootstrap(server: SocketAddr) -> Value {
+pub(super) fn bootstrap(server: SocketAddr) -> Value {
     const OPTIONS: &str = "envoy.extensions.upstreams.http.v3.HttpProtocolOptions";
     let from_ads = json!({"ads": {}, "resource_api_version": "V3", "initial_fetch_timeout": "0s"});
     let address = json!({"socket_address": {"address": server.ip(), "port_value": server.port()}});

@@ -9,7 +9,7 @@ use super::{probe, resources::Route, stage::Stage, way::Way};
 const ROUTES: [(usize, &str); 3] = [(0, "shop.example.com"), (2, "*.example.org"), (1, "*")];
 
 /// What is tried, its Host header, and the number of the route that must answer.
-pub const CASES: [(&str, &str, usize); 4] = [
+pub(super) const CASES: [(&str, &str, usize); 4] = [
     ("Host with a port", "shop.example.com:8080", 0),
     ("Host in upper case", "SHOP.example.com", 0),
     ("wildcard hostname", "a.b.example.org", 2),
@@ -17,13 +17,13 @@ pub const CASES: [(&str, &str, usize); 4] = [
 ];
 
 #[derive(Serialize)]
-pub struct Matching {
+pub(super) struct Matching {
     pub way: Way,
     /// The cases that did not reach their route.
     pub missed: Vec<&'static str>,
 }
 
-pub async fn check(stage: &Stage<'_>, way: Way) -> Result<Matching> {
+pub(super) async fn check(stage: &Stage<'_>, way: Way) -> Result<Matching> {
     let routes = ROUTES.map(|(number, hostname)| Route { hostname: hostname.into(), ..stage.route(number) });
     let (proxy, _) = stage.start(way, &routes).await?;
     let mut missed = Vec::new();

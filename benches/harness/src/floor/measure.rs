@@ -15,7 +15,7 @@ use super::{
 use crate::samples::Samples;
 
 #[derive(Serialize)]
-pub struct Run {
+pub(super) struct Run {
     pub way: Way,
     pub routes: usize,
     pub start_seconds: f64,
@@ -28,7 +28,7 @@ pub struct Run {
 
 /// Medians for one change.
 #[derive(Serialize)]
-pub struct Cost {
+pub(super) struct Cost {
     pub ms: f64,
     pub cpu_ms: f64,
     pub bytes: usize,
@@ -43,7 +43,7 @@ struct Change {
     undo: Vec<Step>,
 }
 
-pub async fn run(stage: &Stage<'_>, way: Way, size: usize, changes: usize) -> Result<Run> {
+pub(super) async fn run(stage: &Stage<'_>, way: Way, size: usize, changes: usize) -> Result<Run> {
     let routes: Vec<_> = (0..size).map(|number| stage.route(number)).collect();
     let (mut proxy, start) = stage.start(way, &routes).await?;
     let private_mib = proxy.idle().await?.private as f64 / f64::from(1 << 20);

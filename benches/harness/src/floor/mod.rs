@@ -19,7 +19,7 @@ use self::{report::Report, stage::Stage, way::Way};
 use crate::{count::count, progress};
 
 #[derive(clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     /// The sizes of the Gateway. Each route has its own hostname, cluster and endpoint.
     #[arg(long, value_delimiter = ',', default_value = "2,100,1000,5000", value_parser = count(1..))]
     routes: Vec<usize>,
@@ -31,7 +31,7 @@ pub struct Args {
     out: Option<PathBuf>,
 }
 
-pub fn run(args: Args) -> Result<()> {
+pub(crate) fn run(args: Args) -> Result<()> {
     if let Some(out) = &args.out {
         fs::create_dir_all(out).with_context(|| format!("creating {}", out.display()))?;
     }

@@ -14,14 +14,14 @@ use super::server::PATIENCE;
 const PERIOD: Duration = Duration::from_micros(500);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Answer {
+pub(super) enum Answer {
     Refused,
     NotFound,
     Backend(String),
 }
 
 /// On a new connection.
-pub async fn answer(request: &Request) -> Result<Answer> {
+pub(super) async fn answer(request: &Request) -> Result<Answer> {
     let Ok(mut connection) = request.connect().await else { return Ok(Answer::Refused) };
     match connection.send(request).await? {
         response if response.status == 404 => Ok(Answer::NotFound),
@@ -30,7 +30,7 @@ pub async fn answer(request: &Request) -> Result<Answer> {
 }
 
 /// Yields the moment of the first answer that is `after`.
-pub fn watch(request: Request, before: Answer, after: Answer) -> JoinHandle<Result<Instant>> {
+pub(super) fn watch(request: Request, before: Answer, after: Answer) -> JoinHandle<Result<Instant>> {
     // On a thread of its own, since Tokio's timers round up to a millisecond.
     tokio::task::spawn_blocking(move || {
         let start = Instant::now();

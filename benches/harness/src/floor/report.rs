@@ -16,14 +16,14 @@ use crate::{
 };
 
 #[derive(Serialize)]
-pub struct Report {
+pub(super) struct Report {
     pub changes: usize,
     pub runs: Vec<Run>,
     pub hostnames: Vec<Matching>,
 }
 
 impl Report {
-    pub fn write(&self, directory: &Path) -> Result<()> {
+    pub(super) fn write(&self, directory: &Path) -> Result<()> {
         let json = directory.join("floor.json");
         fs::write(&json, serde_json::to_string_pretty(self)? + "\n")
             .with_context(|| format!("writing {}", json.display()))?;

@@ -31,11 +31,11 @@ use envoy_types::pb::{
 };
 use prost::Name;
 
-pub const PORT: u16 = 10080;
+pub(super) const PORT: u16 = 10080;
 const LISTENER: &str = "bench/web/tcp/80";
 
 #[derive(Clone)]
-pub struct Route {
+pub(super) struct Route {
     pub number: usize,
     pub hostname: String,
     /// The number of the route whose cluster it sends to.
@@ -45,11 +45,11 @@ pub struct Route {
 }
 
 impl Route {
-    pub fn new(number: usize, endpoint: SocketAddr) -> Self {
+    pub(super) fn new(number: usize, endpoint: SocketAddr) -> Self {
         Self { number, hostname: format!("route-{number}.example.com"), target: number, endpoint }
     }
 
-    pub fn cluster(&self) -> (String, Cluster) {
+    pub(super) fn cluster(&self) -> (String, Cluster) {
         let (name, count) = (cluster_name(self.number), |value| Some(UInt32Value { value }));
         let limits = Thresholds {
             max_connections: count(100_000),
@@ -76,7 +76,7 @@ impl Route {
         (name, cluster)
     }
 
-    pub fn endpoints(&self) -> (String, ClusterLoadAssignment) {
+    pub(super) fn endpoints(&self) -> (String, ClusterLoadAssignment) {
         let name = cluster_name(self.number);
         let endpoint = Endpoint { address: address(self.endpoint), ..Default::default() };
         let host_identifier = Some(HostIdentifier::Endpoint(endpoint));
@@ -85,7 +85,7 @@ impl Route {
         (name.clone(), ClusterLoadAssignment { cluster_name: name, endpoints, ..Default::default() })
     }
 
-    pub fn virtual_host(&self) -> VirtualHost {
+    pub(super) fn virtual_host(&self) -> VirtualHost {
         let action = RouteAction {
             cluster_specifier: Some(route_action::ClusterSpecifier::Cluster(cluster_name(self.target))),
             timeout: Some(Duration::default()),
@@ -111,7 +111,7 @@ fn cluster_name(number: usize) -> String {
     format!("bench/web/http/bench/app-{number}/80")
 }
 
-pub fn listener(routes: RouteSpecifier) -> (String, Listener) {
+pub(super) fn listener(routes: RouteSpecifier) -> (String, Listener) {
     let router = HttpFilter {
         name: "envoy.filters.http.router".into(),
         config_type: Some(http_filter::ConfigType::TypedConfig(pack(&Router::default()))),
@@ -137,7 +137,7 @@ pub fn listener(routes: RouteSpecifier) -> (String, Listener) {
     (LISTENER.into(), listener)
 }
 
-pub fn from_ads() -> Option<ConfigSource> {
+pub(super) fn from_ads() -> Option<ConfigSource> {
     Some(ConfigSource {
         initial_fetch_timeout: Some(Duration::default()),
         resource_api_version: ApiVersion::V3.into(),
@@ -157,7 +157,7 @@ fn pack<M: Name>(message: &M) -> Any {
 }
 
 /// Encodes resources, each with its name.
-pub fn update<M: Name>(resources: impl IntoIterator<Item = (String, M)>) -> DeltaDiscoveryResponse {
+pub(super) fn update<M: Name>(resources: impl IntoIterator<Item = (String, M)>) -> DeltaDiscoveryResponse {
     let resources = resources.into_iter().map(|(name, message)| {
         let (packed, mut hasher) = (pack(&message), DefaultHasher::new());
         packed.value.hash(&mut hasher);
@@ -167,6 +167,6 @@ pub fn update<M: Name>(resources: impl IntoIterator<Item = (String, M)>) -> Delt
     DeltaDiscoveryResponse { type_url: M::type_url(), resources: resources.collect(), ..Default::default() }
 }
 
-pub fn removal<M: Name>((name, _): (String, M)) -> DeltaDiscoveryResponse {
+pub(super) fn removal<M: Name>((name, _): (String, M)) -> DeltaDiscoveryResponse {
     DeltaDiscoveryResponse { type_url: M::type_url(), removed_resources: vec![name], ..Default::default() }
 }

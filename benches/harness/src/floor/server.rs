@@ -13,18 +13,18 @@ use tokio::{net::TcpListener, sync::mpsc, time::timeout};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Request, Response, Status, Streaming, transport::server::TcpIncoming};
 
-pub const PATIENCE: Duration = Duration::from_secs(120);
+pub(super) const PATIENCE: Duration = Duration::from_secs(120);
 
 /// Responses that are sent together. The next step waits for the ACK of the last.
-pub type Step = Vec<DeltaDiscoveryResponse>;
+pub(super) type Step = Vec<DeltaDiscoveryResponse>;
 
-pub struct Server {
+pub(super) struct Server {
     pub address: SocketAddr,
     streams: mpsc::UnboundedReceiver<Stream>,
 }
 
 impl Server {
-    pub async fn listen(address: SocketAddr) -> Result<Self> {
+    pub(super) async fn listen(address: SocketAddr) -> Result<Self> {
         let socket = TcpListener::bind(address).await?;
         let address = socket.local_addr()?;
         let (opened, streams) = mpsc::unbounded_channel();
@@ -35,12 +35,12 @@ impl Server {
         Ok(Self { address, streams })
     }
 
-    pub async fn accept(&mut self) -> Result<Stream> {
+    pub(super) async fn accept(&mut self) -> Result<Stream> {
         timeout(PATIENCE, self.streams.recv()).await.ok().flatten().context("Envoy opened no stream")
     }
 }
 
-pub struct Stream {
+pub(super) struct Stream {
     requests: Streaming<DeltaDiscoveryRequest>,
     responses: mpsc::UnboundedSender<DeltaDiscoveryResponse>,
     subscribed: HashSet<String>,
@@ -49,7 +49,7 @@ pub struct Stream {
 
 impl Stream {
     /// Sends each response once Envoy has asked for its type.
-    pub async fn initialise(&mut self, responses: Step) -> Result<()> {
+    pub(super) async fn initialise(&mut self, responses: Step) -> Result<()> {
         for response in responses {
             while !self.subscribed.contains(&response.type_url) {
                 self.receive().await?;
@@ -59,7 +59,7 @@ impl Stream {
         self.acknowledged().await
     }
 
-    pub async fn play(&mut self, steps: Vec<Step>) -> Result<()> {
+    pub(super) async fn play(&mut self, steps: Vec<Step>) -> Result<()> {
         for step in steps {
             step.into_iter().try_for_each(|response| self.send(response))?;
             self.acknowledged().await?;
@@ -91,7 +91,7 @@ impl Stream {
 }
 
 /// Without nonces and framing.
-pub fn bytes(steps: &[Step]) -> usize {
+pub(super) fn bytes(steps: &[Step]) -> usize {
     steps.iter().flatten().map(Message::encoded_len).sum()
 }
 

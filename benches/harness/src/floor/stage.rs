@@ -17,31 +17,31 @@ use super::{
 const IDLE_WINDOW: Duration = Duration::from_millis(12);
 const IDLE_CPU: Duration = Duration::from_micros(100);
 
-pub struct Stage<'a> {
+pub(super) struct Stage<'a> {
     bed: &'a Bed,
     backends: [Backend; 2],
 }
 
 impl<'a> Stage<'a> {
-    pub async fn new(bed: &'a Bed) -> Self {
+    pub(super) async fn new(bed: &'a Bed) -> Self {
         Self { bed, backends: [bed.start_backend("even").await, bed.start_backend("odd").await] }
     }
 
     /// Numbers take turns between the backends.
-    pub fn backend(&self, number: usize) -> &Backend {
+    pub(super) fn backend(&self, number: usize) -> &Backend {
         &self.backends[number % 2]
     }
 
-    pub fn answer(&self, number: usize) -> Answer {
+    pub(super) fn answer(&self, number: usize) -> Answer {
         Answer::Backend(self.backend(number).name.to_string())
     }
 
-    pub fn route(&self, number: usize) -> Route {
+    pub(super) fn route(&self, number: usize) -> Route {
         Route::new(number, self.backend(number).address())
     }
 
     /// Also yields the time until the first route answers. Until then the port must be closed: a 404 is an error.
-    pub async fn start(&self, way: Way, routes: &[Route]) -> Result<(Proxy, Duration)> {
+    pub(super) async fn start(&self, way: Way, routes: &[Route]) -> Result<(Proxy, Duration)> {
         let mut server = Server::listen((self.bed.ip(), 0).into()).await?;
         let (envoy, bootstrap) = (self.bed.add_envoy(), bootstrap(server.address));
         let responses = way.everything(routes);
@@ -58,18 +58,18 @@ impl<'a> Stage<'a> {
     }
 }
 
-pub struct Proxy {
+pub(super) struct Proxy {
     envoy: Envoy,
     pub stream: Stream,
 }
 
 impl Proxy {
-    pub fn request(&self, host: &str) -> Request {
+    pub(super) fn request(&self, host: &str) -> Request {
         request(&self.envoy, host)
     }
 
     /// What Envoy has used, once it has stopped working. It frees an old configuration after its ACK of the new.
-    pub async fn idle(&self) -> Result<Usage> {
+    pub(super) async fn idle(&self) -> Result<Usage> {
         let (start, mut last) = (Instant::now(), Usage::of(self.envoy.pid())?);
         while start.elapsed() < PATIENCE {
             tokio::time::sleep(IDLE_WINDOW).await;
@@ -82,7 +82,7 @@ impl Proxy {
         bail!("Envoy never came to rest")
     }
 
-    pub fn stop(self) {
+    pub(super) fn stop(self) {
         self.envoy.kill();
     }
 }

@@ -25,7 +25,7 @@ const TABLE: &str = "bench/web/http/80";
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Way {
+pub(super) enum Way {
     /// One route configuration, resent whole, as Berth does.
     Table,
     /// Every virtual host is a resource of its own, and is pushed without being asked for.
@@ -35,9 +35,9 @@ pub enum Way {
 }
 
 impl Way {
-    pub const ALL: [Self; 3] = [Self::Table, Self::Vhds, Self::Scoped];
+    pub(super) const ALL: [Self; 3] = [Self::Table, Self::Vhds, Self::Scoped];
 
-    pub fn label(self) -> &'static str {
+    pub(super) fn label(self) -> &'static str {
         match self {
             Self::Table => "whole table",
             Self::Vhds => "VHDS",
@@ -46,7 +46,7 @@ impl Way {
     }
 
     /// All that a new Envoy needs, in the order in which it asks.
-    pub fn everything(self, routes: &[Route]) -> Step {
+    pub(super) fn everything(self, routes: &[Route]) -> Step {
         let mut responses = vec![
             update(routes.iter().map(Route::cluster)),
             update(routes.iter().map(Route::endpoints)),
@@ -62,12 +62,12 @@ impl Way {
     }
 
     /// Here and below, `all` are the routes after the change.
-    pub fn add(self, all: &[Route], new: &[Route]) -> Step {
+    pub(super) fn add(self, all: &[Route], new: &[Route]) -> Step {
         let scopes = (self == Self::Scoped).then(|| update(new.iter().map(scope)));
         scopes.into_iter().chain(self.edit(all, new)).collect()
     }
 
-    pub fn edit(self, all: &[Route], edited: &[Route]) -> Step {
+    pub(super) fn edit(self, all: &[Route], edited: &[Route]) -> Step {
         vec![match self {
             Self::Table => update([table(TABLE.into(), all)]),
             Self::Vhds => update(edited.iter().map(virtual_host)),
@@ -75,7 +75,7 @@ impl Way {
         }]
     }
 
-    pub fn remove(self, all: &[Route], gone: &Route) -> Step {
+    pub(super) fn remove(self, all: &[Route], gone: &Route) -> Step {
         vec![match self {
             Self::Table => update([table(TABLE.into(), all)]),
             Self::Vhds => removal(virtual_host(gone)),

@@ -23,7 +23,7 @@ const AFTERMATH: Duration = Duration::from_millis(100);
 
 /// Medians. The clock starts at the API server's reply.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Change {
+pub(super) struct Change {
     pub served_ms: f64,
     pub whole_fleet_ms: f64,
     /// Of all replicas, less what they use at rest in as long.
@@ -32,7 +32,7 @@ pub struct Change {
 }
 
 /// A route that the first real Envoy serves.
-pub struct Probe<'a> {
+pub(super) struct Probe<'a> {
     site: &'a Site<'a>,
     route: Route,
     request: Request,
@@ -42,7 +42,7 @@ pub struct Probe<'a> {
 }
 
 impl<'a> Probe<'a> {
-    pub async fn new(site: &'a Site<'a>, idle: f64) -> Result<Self> {
+    pub(super) async fn new(site: &'a Site<'a>, idle: f64) -> Result<Self> {
         let (bed, (envoy, fleet)) = (site.bed, &site.real[0]);
         for tenant in 0..site.shape.gateways {
             let record = Record::of(&bed.get("Gateway", &gateway_key(tenant)).await)?;
@@ -58,13 +58,13 @@ impl<'a> Probe<'a> {
         anyhow::bail!("fleet {fleet} has no Gateway")
     }
 
-    pub async fn route_edit(&self, changes: usize) -> Result<Change> {
+    pub(super) async fn route_edit(&self, changes: usize) -> Result<Change> {
         let edit = async |number: usize| self.route.mark(self.site.bed, number).await;
         self.measure(changes, edit, |number, echo| echo.headers.get("mark") == Some(&number.to_string()))
             .await
     }
 
-    pub async fn endpoint_change(&self, changes: usize) -> Result<Change> {
+    pub(super) async fn endpoint_change(&self, changes: usize) -> Result<Change> {
         let address = |number: usize| -> Ipv4Addr { self.backends[number % 2].ip };
         let edit = async |number: usize| self.route.point_at(self.site.bed, &[address(number)]).await;
         self.measure(changes, edit, |number, echo| *echo.backend == *self.backends[number % 2].name).await

@@ -36,14 +36,14 @@ const BACKOFF: (Duration, Duration) = (Duration::from_millis(10), Duration::from
 const PING: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
-pub struct Credentials {
+pub(super) struct Credentials {
     certificate: Certificate,
     authority: String,
 }
 
 impl Credentials {
     /// For each fleet, from `berth bootstrap`.
-    pub async fn issue(bed: &Bed, fleets: &[String]) -> Result<Vec<Self>> {
+    pub(super) async fn issue(bed: &Bed, fleets: &[String]) -> Result<Vec<Self>> {
         let issue = async |(position, fleet): (usize, &String)| {
             progress::count("fleets' certificates", position, fleets.len());
             let directory = bed.directory().join(format!("credentials/{position}"));
@@ -68,7 +68,7 @@ impl Credentials {
 }
 
 #[derive(Debug, Clone, Default)]
-pub struct Counts {
+pub(super) struct Counts {
     /// Of encoded responses, by replica.
     pub bytes: HashMap<SocketAddr, u64>,
     /// Sent or removed.
@@ -79,7 +79,7 @@ pub struct Counts {
 }
 
 impl Counts {
-    pub fn all_bytes(&self) -> u64 {
+    pub(super) fn all_bytes(&self) -> u64 {
         self.bytes.values().sum()
     }
 }
@@ -91,7 +91,7 @@ struct Shared {
 }
 
 /// Dropping it ends the Envoys.
-pub struct Crowd {
+pub(super) struct Crowd {
     shared: Arc<Shared>,
     replicas: watch::Sender<Vec<SocketAddr>>,
     envoys: JoinSet<()>,
@@ -99,7 +99,7 @@ pub struct Crowd {
 
 impl Crowd {
     /// Takes each Envoy's node ID and credentials. They hold nothing, and know of no replica yet.
-    pub fn new(envoys: impl IntoIterator<Item = (String, Credentials)>) -> Self {
+    pub(super) fn new(envoys: impl IntoIterator<Item = (String, Credentials)>) -> Self {
         let mut crowd =
             Self { shared: Arc::default(), replicas: watch::Sender::default(), envoys: JoinSet::new() };
         for (node, credentials) in envoys {
@@ -115,7 +115,7 @@ impl Crowd {
     }
 
     /// All drop their connections at once, and come back to these replicas. Waits until they are served and ready.
-    pub async fn turn_to(&self, replicas: Vec<SocketAddr>) -> Result<()> {
+    pub(super) async fn turn_to(&self, replicas: Vec<SocketAddr>) -> Result<()> {
         self.replicas.send_replace(Vec::new());
         within(PATIENCE, "the Envoys to hang up", async || self.has(|counts| counts.connected, 0)).await?;
         if !self.replicas.send_if_modified(|held| std::mem::replace(held, replicas) != *held) {
@@ -133,12 +133,12 @@ impl Crowd {
         Ok(())
     }
 
-    pub fn counts(&self) -> Counts {
+    pub(super) fn counts(&self) -> Counts {
         self.shared.counts.lock().clone()
     }
 
     /// Starts counting what is sent afresh.
-    pub fn reset(&self) {
+    pub(super) fn reset(&self) {
         let mut counts = self.shared.counts.lock();
         *counts = Counts { connected: counts.connected, ready: counts.ready, ..Counts::default() };
     }

@@ -15,11 +15,11 @@ use super::{
 };
 use crate::progress;
 
-pub const REPLICAS: usize = 3;
+pub(super) const REPLICAS: usize = 3;
 
 /// CPU is that of all replicas together, and memory that of the largest, unless a name says otherwise.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Life {
+pub(super) struct Life {
     pub gateways: usize,
     pub envoys: usize,
     pub create_s: f64,
@@ -39,7 +39,7 @@ pub struct Life {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Failover {
+pub(super) struct Failover {
     /// Until the two others serve every Envoy.
     pub seconds: f64,
     pub resources_sent: u64,
@@ -48,7 +48,7 @@ pub struct Failover {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Reconnect {
+pub(super) struct Reconnect {
     /// Until every stream is taken.
     pub seconds: f64,
     pub cpu_s: f64,
@@ -57,7 +57,7 @@ pub struct Reconnect {
     pub terms_ended: usize,
 }
 
-pub async fn live(site: &mut Site<'_>, args: &Args) -> Result<Life> {
+pub(super) async fn live(site: &mut Site<'_>, args: &Args) -> Result<Life> {
     progress::say("creating");
     let create = site.cost(create(site)).await?;
     site.calm().await?;
@@ -121,7 +121,7 @@ async fn fail_over(site: &mut Site<'_>) -> Result<Failover> {
     })
 }
 
-pub async fn create(site: &Site<'_>) -> Result<()> {
+pub(super) async fn create(site: &Site<'_>) -> Result<()> {
     tenants::create(site.bed, site.shape.gateways).await?;
     site.programmed().await
 }

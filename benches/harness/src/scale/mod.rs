@@ -29,7 +29,7 @@ use crate::count::count;
 const PATIENCE: Duration = Duration::from_mins(10);
 
 #[derive(clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     /// Gateways on shared fleets. Each has 2 routes, and each route 5 endpoints
     #[arg(long, default_value_t = 5000, value_parser = count(10..=100_000))]
     gateways: usize,
@@ -78,7 +78,7 @@ struct Figures {
     sweep: Vec<Load>,
 }
 
-pub fn run(args: &Args) -> Result<()> {
+pub(crate) fn run(args: &Args) -> Result<()> {
     // Each Envoy takes a descriptor here and one in a replica.
     let most = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?;

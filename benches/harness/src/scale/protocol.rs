@@ -57,7 +57,7 @@ struct Decoded {
 
 /// Each version of a resource is decoded and held once for all Envoys, which leaves the cores to Berth.
 #[derive(Default)]
-pub struct Library(Mutex<HashMap<(Kind, String, String), Arc<Decoded>>>);
+pub(super) struct Library(Mutex<HashMap<(Kind, String, String), Arc<Decoded>>>);
 
 impl Library {
     fn read(&self, kind: Kind, resource: Resource) -> Result<Arc<Decoded>> {
@@ -115,7 +115,7 @@ fn subscriptions(added: &[(Kind, String)], dropped: &[(Kind, String)]) -> Vec<(K
 
 /// What one Envoy holds. It lasts across streams.
 #[derive(Default)]
-pub struct Configuration {
+pub(super) struct Configuration {
     held: [HashMap<Arc<str>, Arc<Decoded>>; Kind::ALL.len()],
     /// The endpoints that clusters warm for.
     warming: HashSet<String>,
@@ -124,12 +124,12 @@ pub struct Configuration {
 }
 
 impl Configuration {
-    pub fn is_ready(&self) -> bool {
+    pub(super) fn is_ready(&self) -> bool {
         self.held[Kind::Listeners as usize].contains_key(READINESS_LISTENER)
     }
 
     /// The first requests of a stream, which say what is held.
-    pub fn greeting(&self) -> Vec<DeltaDiscoveryRequest> {
+    pub(super) fn greeting(&self) -> Vec<DeltaDiscoveryRequest> {
         let children: Vec<_> =
             self.held.iter().flat_map(HashMap::values).flat_map(|it| it.children.clone()).collect();
         let wildcards = [Kind::Clusters].into_iter().chain(self.wants_listeners.then_some(Kind::Listeners));
@@ -145,7 +145,7 @@ impl Configuration {
         requests.into_iter().map(with_versions).collect()
     }
 
-    pub fn apply(
+    pub(super) fn apply(
         &mut self,
         response: DeltaDiscoveryResponse,
         library: &Library,

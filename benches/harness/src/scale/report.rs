@@ -52,7 +52,7 @@ const SHARDED: [Measure<Load>; 4] = [
 const UNSHARDED: [Measure<Load>; 2] =
     [("CPU with no stream, s", |it| it.unserved_cpu_s), ("memory with no stream, MiB", |it| it.unserved_mib)];
 
-pub fn write(runs: &[(Run, Figures)], out: &Path) -> Result<()> {
+pub(super) fn write(runs: &[(Run, Figures)], out: &Path) -> Result<()> {
     let lives: Vec<(Run, &Life)> =
         runs.iter().filter_map(|(run, it)| Some((*run, it.life.as_ref()?))).collect();
     let sweeps: Vec<(&str, &[Load])> = (runs.iter().filter(|(_, it)| !it.sweep.is_empty()))

@@ -24,14 +24,14 @@ const CALM: f64 = 0.08;
 const CALM_WINDOW: Duration = Duration::from_millis(500);
 
 #[derive(Debug, Clone, Copy)]
-pub struct Shape {
+pub(super) struct Shape {
     pub gateways: usize,
     /// For all shared fleets together. `None` makes each Gateway a fleet of one Envoy.
     pub shared_envoys: Option<usize>,
 }
 
 impl Shape {
-    pub fn envoys(self) -> usize {
+    pub(super) fn envoys(self) -> usize {
         self.shared_envoys.unwrap_or(self.gateways)
     }
 
@@ -45,7 +45,7 @@ impl Shape {
     }
 }
 
-pub struct Site<'a> {
+pub(super) struct Site<'a> {
     pub bed: &'a Bed,
     pub shape: Shape,
     pub running: Vec<Replica>,
@@ -58,7 +58,7 @@ pub struct Site<'a> {
 
 impl<'a> Site<'a> {
     /// Starts `replicas` of at `most`, and all the Envoys. There are no tenants yet.
-    pub async fn start(bed: &'a Bed, shape: Shape, replicas: usize, most: usize) -> Result<Self> {
+    pub(super) async fn start(bed: &'a Bed, shape: Shape, replicas: usize, most: usize) -> Result<Self> {
         let fleet = if shape.shared_envoys.is_some() { json!({}) } else { json!({"mode": "Dedicated"}) };
         bed.class(CLASS, fleet).await;
         let running = bed.start_replicas(replicas).await;
@@ -80,7 +80,7 @@ impl<'a> Site<'a> {
     }
 
     /// Simulated Envoys come back with what they held. Real ones start afresh, to learn of the running replicas.
-    pub async fn connect(&self) -> Result<()> {
+    pub(super) async fn connect(&self) -> Result<()> {
         for (envoy, fleet) in &self.real {
             let bootstrap = self.bed.bootstrap_among(envoy, fleet, &self.running).await;
             envoy.start(&bootstrap, &["--ignore-unknown-dynamic-fields"]).await;
@@ -90,12 +90,12 @@ impl<'a> Site<'a> {
         Ok(())
     }
 
-    pub async fn reconnect_crowd(&self) -> Result<()> {
+    pub(super) async fn reconnect_crowd(&self) -> Result<()> {
         self.crowd.turn_to(self.running.iter().map(Replica::xds_address).collect()).await
     }
 
     /// Leaves no Envoy connected, no replica running and no cache.
-    pub async fn stop(&mut self) -> Result<()> {
+    pub(super) async fn stop(&mut self) -> Result<()> {
         self.crowd.turn_to(Vec::new()).await?;
         self.real.iter().filter(|(envoy, _)| envoy.is_running()).for_each(|(envoy, _)| envoy.kill());
         join_all(self.running.iter().map(|replica| replica.stop())).await;
@@ -103,7 +103,7 @@ impl<'a> Site<'a> {
     }
 
     /// Waits until the others have a leader and serve every Envoy. Returns how long the latter took.
-    pub async fn kill_leader(&mut self) -> Result<Duration> {
+    pub(super) async fn kill_leader(&mut self) -> Result<Duration> {
         let leader = self.bed.leader().await;
         self.running.retain(|replica| replica.name != leader.name);
         let start = Instant::now();
@@ -121,19 +121,19 @@ impl<'a> Site<'a> {
     }
 
     /// Of each running replica.
-    pub async fn streams(&self) -> Vec<u64> {
+    pub(super) async fn streams(&self) -> Vec<u64> {
         join_all(self.running.iter().map(|replica| replica.metric("berth_xds_streams"))).await
     }
 
     /// Starts more replicas at once, and waits until they are ready.
-    pub async fn add_replicas(&mut self, count: usize) {
+    pub(super) async fn add_replicas(&mut self, count: usize) {
         let new = &self.bed.replicas()[self.running.len()..][..count];
         join_all(new.iter().map(Replica::start)).await;
         self.running.extend_from_slice(new);
     }
 
     /// Of each running replica.
-    pub fn usage(&self) -> Result<Vec<Usage>> {
+    pub(super) fn usage(&self) -> Result<Vec<Usage>> {
         self.running
             .iter()
             .map(|replica| Usage::of(replica.pid()).with_context(|| replica.name.clone()))
@@ -141,7 +141,7 @@ impl<'a> Site<'a> {
     }
 
     /// The CPU time that each replica spends while `work` is done.
-    pub async fn cost(&self, work: impl Future<Output = Result<()>>) -> Result<Cost> {
+    pub(super) async fn cost(&self, work: impl Future<Output = Result<()>>) -> Result<Cost> {
         let (before, start) = (self.usage()?, Instant::now());
         work.await?;
         let cpu = self
@@ -153,7 +153,7 @@ impl<'a> Site<'a> {
         Ok(Cost { cpu, seconds: start.elapsed().as_secs_f64() })
     }
 
-    pub async fn idle(&self, time: Duration) -> Result<Cost> {
+    pub(super) async fn idle(&self, time: Duration) -> Result<Cost> {
         self.cost(async {
             tokio::time::sleep(time).await;
             Ok(())
@@ -161,7 +161,7 @@ impl<'a> Site<'a> {
         .await
     }
 
-    pub async fn calm(&self) -> Result<()> {
+    pub(super) async fn calm(&self) -> Result<()> {
         within(PATIENCE, "the replicas to calm down", async || {
             let share = self.idle(CALM_WINDOW).await?.busiest_share();
             ensure!(share < CALM, "one uses {share:.2} of a core");
@@ -170,7 +170,7 @@ impl<'a> Site<'a> {
         .await
     }
 
-    pub async fn programmed(&self) -> Result<()> {
+    pub(super) async fn programmed(&self) -> Result<()> {
         within(PATIENCE, "every Gateway to be Programmed", async || {
             let metrics = self.running[0].try_metrics().await?;
             let done =
@@ -184,25 +184,25 @@ impl<'a> Site<'a> {
 }
 
 /// In seconds.
-pub struct Cost {
+pub(super) struct Cost {
     pub cpu: Vec<f64>,
     pub seconds: f64,
 }
 
 impl Cost {
-    pub fn total(&self) -> f64 {
+    pub(super) fn total(&self) -> f64 {
         self.cpu.iter().sum()
     }
 
-    pub fn busiest_share(&self) -> f64 {
+    pub(super) fn busiest_share(&self) -> f64 {
         most(self.cpu.iter().copied()) / self.seconds
     }
 }
 
-pub fn most(values: impl IntoIterator<Item = f64>) -> f64 {
+pub(super) fn most(values: impl IntoIterator<Item = f64>) -> f64 {
     values.into_iter().reduce(f64::max).unwrap_or(f64::NAN)
 }
 
-pub fn mebibytes(bytes: u64) -> f64 {
+pub(super) fn mebibytes(bytes: u64) -> f64 {
     bytes as f64 / f64::from(1 << 20)
 }

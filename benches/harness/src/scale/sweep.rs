@@ -12,7 +12,7 @@ use crate::progress;
 
 /// Each figure is that of the replica for which it is greatest.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Load {
+pub(super) struct Load {
     pub replicas: usize,
     pub streams: f64,
     pub bytes: f64,
@@ -24,7 +24,7 @@ pub struct Load {
     pub added_mib: f64,
 }
 
-pub async fn sweep(site: &mut Site<'_>, args: &Args) -> Result<Vec<Load>> {
+pub(super) async fn sweep(site: &mut Site<'_>, args: &Args) -> Result<Vec<Load>> {
     let mut loads = Vec::new();
     for (position, replicas) in args.replicas.iter().copied().enumerate() {
         progress::say(format_args!("churn against {replicas} replicas"));

@@ -10,21 +10,21 @@ use tokio_stream::wrappers::IntervalStream;
 
 use crate::progress;
 
-pub const CLASS: &str = "berth";
-pub const ROUTES_PER_GATEWAY: usize = 2;
-pub const ENDPOINTS_PER_ROUTE: usize = 5;
+pub(super) const CLASS: &str = "berth";
+pub(super) const ROUTES_PER_GATEWAY: usize = 2;
+pub(super) const ENDPOINTS_PER_ROUTE: usize = 5;
 const WRITES_AT_ONCE: usize = 8;
 const EDITS_PER_SECOND: u32 = 100;
 /// The rest of the churn's edits are of endpoints.
 const ONE_ROUTE_EDIT_IN: usize = 5;
 
-pub fn gateway_key(tenant: usize) -> String {
+pub(super) fn gateway_key(tenant: usize) -> String {
     format!("tenant-{tenant}/web")
 }
 
 /// One of all tenants' routes, by number.
 #[derive(Clone, Copy)]
-pub struct Route(pub usize);
+pub(super) struct Route(pub usize);
 
 impl Route {
     fn name(self) -> String {
@@ -36,7 +36,7 @@ impl Route {
         format!("tenant-{}/{}", self.0 / ROUTES_PER_GATEWAY, self.name())
     }
 
-    pub fn hostname(self) -> String {
+    pub(super) fn hostname(self) -> String {
         format!("app-{}.example.com", self.0)
     }
 
@@ -61,7 +61,7 @@ impl Route {
     }
 
     /// Has requests carry the header `mark` to the backend.
-    pub async fn mark(self, bed: &Bed, mark: usize) -> Result<()> {
+    pub(super) async fn mark(self, bed: &Bed, mark: usize) -> Result<()> {
         let set = json!({"set": [{"name": "mark", "value": mark.to_string()}]});
         let rule = json!({
             "filters": [{"type": "RequestHeaderModifier", "requestHeaderModifier": set}],
@@ -70,7 +70,7 @@ impl Route {
         bed.try_patch("HTTPRoute", &self.key(), json!({"spec": {"rules": [rule]}})).await.map(drop)
     }
 
-    pub async fn point_at(self, bed: &Bed, addresses: &[Ipv4Addr]) -> Result<()> {
+    pub(super) async fn point_at(self, bed: &Bed, addresses: &[Ipv4Addr]) -> Result<()> {
         bed.try_patch("EndpointSlice", &self.key(), json!({"endpoints": endpoints(addresses)}))
             .await
             .map(drop)
@@ -81,7 +81,7 @@ fn endpoints(addresses: &[Ipv4Addr]) -> Value {
     addresses.iter().map(|address| json!({"addresses": [address], "conditions": {"ready": true}})).collect()
 }
 
-pub async fn create(bed: &Bed, tenants: usize) -> Result<()> {
+pub(super) async fn create(bed: &Bed, tenants: usize) -> Result<()> {
     let one = async |tenant: usize| {
         progress::count("tenants", tenant, tenants);
         bed.try_apply(gateway(&gateway_key(tenant), CLASS, &[80])).await?;
@@ -95,7 +95,7 @@ pub async fn create(bed: &Bed, tenants: usize) -> Result<()> {
 
 /// Edits routes and endpoints all over the cluster at a fixed rate. Every round edits the same objects, each to
 /// something that it was not in the round before.
-pub async fn churn(bed: &Bed, tenants: usize, edits: usize, round: usize) -> Result<()> {
+pub(super) async fn churn(bed: &Bed, tenants: usize, edits: usize, round: usize) -> Result<()> {
     let mut routes: Vec<usize> = (0..tenants * ROUTES_PER_GATEWAY).collect();
     fastrand::Rng::with_seed(1).shuffle(&mut routes);
     let edit = async |number: usize| {

@@ -22,7 +22,7 @@ pub(super) struct Unseen {
 
 impl Unseen {
     /// The pod that has been unseen for longest, and when its patience runs out.
-    pub fn first_due(
+    pub(super) fn first_due(
         &mut self,
         live: &Live,
         patience: Duration,
@@ -38,7 +38,7 @@ impl Unseen {
     }
 
     /// Starts every count again, so that a pod's replacement has time to start before the next is evicted.
-    pub fn evicted(&mut self) {
+    pub(crate) fn evicted(&mut self) {
         self.since.clear();
     }
 }

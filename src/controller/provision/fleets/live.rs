@@ -19,7 +19,7 @@ use crate::base::{fleet::FleetId, names};
 
 /// The objects that a fleet can have, one of each, in the order in which they are created.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Part {
+pub(crate) enum Part {
     Secret,
     ServiceAccount,
     Deployment,
@@ -29,7 +29,7 @@ pub enum Part {
 }
 
 impl Part {
-    pub const ALL: [Self; 6] = [
+    pub(crate) const ALL: [Self; 6] = [
         Self::Secret,
         Self::ServiceAccount,
         Self::Deployment,
@@ -49,7 +49,7 @@ impl Part {
         }
     }
 
-    pub fn resource(self) -> ApiResource {
+    pub(crate) fn resource(self) -> ApiResource {
         match self {
             Self::Secret => ApiResource::erase::<Secret>(&()),
             Self::ServiceAccount => ApiResource::erase::<ServiceAccount>(&()),
@@ -98,7 +98,7 @@ pub(super) struct Held {
 }
 
 impl Held {
-    pub fn new(mut object: Value) -> Self {
+    pub(super) fn new(mut object: Value) -> Self {
         let owns_replicas =
             applied_fields(&object).is_some_and(|fields| fields["f:spec"].get("f:replicas").is_some());
         let metadata = object["metadata"].take();
@@ -113,22 +113,22 @@ impl Held {
         }
     }
 
-    pub fn json(&self) -> Value {
+    pub(super) fn json(&self) -> Value {
         serde_json::from_str(&self.json).unwrap_or_else(|_| json!({}))
     }
 
     /// The answer to a write reaches the store before the watch has caught up with it.
-    pub fn is_newer_than(&self, other: &Self) -> bool {
+    pub(super) fn is_newer_than(&self, other: &Self) -> bool {
         let number = |held: &Self| held.version.parse::<u128>().ok();
         number(self).zip(number(other)).is_some_and(|(ours, theirs)| ours > theirs)
     }
 }
 
-pub fn text(value: &Value) -> &str {
+pub(crate) fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
-pub fn items(value: &Value) -> impl Iterator<Item = &Value> {
+pub(crate) fn items(value: &Value) -> impl Iterator<Item = &Value> {
     value.as_array().into_iter().flatten()
 }
 
@@ -199,15 +199,15 @@ pub(super) struct Live {
 }
 
 impl Live {
-    pub fn json(&self, part: Part) -> Option<Value> {
+    pub(super) fn json(&self, part: Part) -> Option<Value> {
         self.parts.get(&part).map(Held::json)
     }
 
-    pub fn workloads(&self) -> impl Iterator<Item = Value> {
+    pub(super) fn workloads(&self) -> impl Iterator<Item = Value> {
         [Part::Deployment, Part::DaemonSet].into_iter().filter_map(|part| self.json(part))
     }
 
-    pub fn hold(&mut self, part: Part, held: Held) {
+    pub(crate) fn hold(&mut self, part: Part, held: Held) {
         if !self.parts.get(&part).is_some_and(|known| known.is_newer_than(&held)) {
             self.parts.insert(part, held);
         }

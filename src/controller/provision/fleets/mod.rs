@@ -21,8 +21,8 @@ mod writer;
 
 use std::{collections::BTreeSet, sync::Arc};
 
-pub use live::{Part, Pod, owner_of};
-pub(crate) use live::{items, text};
+pub(crate) use live::{Part, items, text};
+pub use live::{Pod, owner_of};
 pub use reconciler::run;
 pub use settings::Settings;
 use tokio::sync::watch;

@@ -43,7 +43,7 @@ pub(super) struct Release {
 }
 
 impl Release {
-    pub fn current(fleet: &Fleet) -> Self {
+    pub(crate) fn current(fleet: &Fleet) -> Self {
         let bootstrap = bootstrap_of(fleet);
         let files = bootstrap::files(&bootstrap).into_iter();
         Self {
@@ -53,7 +53,7 @@ impl Release {
         }
     }
 
-    pub fn of(template: &Value) -> Self {
+    pub(super) fn of(template: &Value) -> Self {
         let annotations = template["metadata"]["annotations"].as_object().into_iter().flatten();
         let file = |(key, text): (&String, &Value)| {
             Some((key.strip_prefix(FILE_ANNOTATION)?.to_owned(), text.as_str()?.to_owned()))

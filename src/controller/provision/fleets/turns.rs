@@ -83,15 +83,15 @@ pub(super) struct Turns {
 }
 
 impl Turns {
-    pub fn new(patience: Duration, now: Instant) -> Self {
+    pub(super) fn new(patience: Duration, now: Instant) -> Self {
         Self { patience, now, by_image: BTreeMap::new(), images: HashMap::new() }
     }
 
-    pub fn set_time(&mut self, now: Instant) {
+    pub(super) fn set_time(&mut self, now: Instant) {
         self.now = now;
     }
 
-    pub fn note(&mut self, fleet: &FleetId, progress: Option<(String, Stage)>) {
+    pub(super) fn note(&mut self, fleet: &FleetId, progress: Option<(String, Stage)>) {
         if let Some(roll) = self.images.remove(fleet).and_then(|image| self.by_image.get_mut(&image)) {
             roll.trying.remove(fleet);
             roll.running.remove(fleet);
@@ -110,18 +110,18 @@ impl Turns {
     }
 
     /// The other fleet that `fleet` must wait for before it takes `image`.
-    pub fn ahead_of(&self, fleet: &FleetId, image: &str) -> Option<&FleetId> {
+    pub(super) fn ahead_of(&self, fleet: &FleetId, image: &str) -> Option<&FleetId> {
         let roll = self.by_image.get(image)?;
         roll.sibling_trying(fleet).or_else(|| tenant(fleet).and(roll.ahead_of_tenants(Some(fleet), self.now)))
     }
 
     /// Returns whether the fleet was not waiting already.
-    pub fn wait(&mut self, fleet: &FleetId, image: String) -> bool {
+    pub(super) fn wait(&mut self, fleet: &FleetId, image: String) -> bool {
         self.by_image.entry(image).or_default().waiting.insert(fleet.clone())
     }
 
     /// A fleet to plan again, because its turn has come.
-    pub fn next(&mut self) -> Option<FleetId> {
+    pub(super) fn next(&mut self) -> Option<FleetId> {
         self.by_image.retain(|_, roll| {
             let is_over = roll.trying.is_empty() && roll.waiting.is_empty();
             if is_over {
@@ -133,7 +133,7 @@ impl Turns {
     }
 
     /// When a turn may come although no fleet changes.
-    pub fn next_deadline(&self) -> Option<Instant> {
+    pub(super) fn next_deadline(&self) -> Option<Instant> {
         let rolls = self.by_image.values().filter(|roll| !roll.waiting.is_empty());
         let deadlines = rolls.flat_map(|roll| roll.trying.iter().filter_map(|fleet| roll.deadline(fleet)));
         deadlines.filter(|deadline| *deadline > self.now).min()

@@ -43,7 +43,7 @@ pub(super) enum Change {
 }
 
 impl Source {
-    pub fn all() -> impl Iterator<Item = Self> {
+    pub(super) fn all() -> impl Iterator<Item = Self> {
         Part::ALL.into_iter().map(Self::Part).chain([Self::Pods, Self::Nodes])
     }
 

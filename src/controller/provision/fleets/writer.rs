@@ -53,7 +53,7 @@ pub(super) enum Failure {
 
 impl Writer {
     /// Stops at the first failure, since each write may need the ones before it.
-    pub async fn write(&self, fleet: &FleetId, writes: Vec<Write>) -> (Vec<Done>, Option<Failure>) {
+    pub(super) async fn write(&self, fleet: &FleetId, writes: Vec<Write>) -> (Vec<Done>, Option<Failure>) {
         let mut done = Vec::new();
         for write in writes {
             let result = match write {
@@ -70,7 +70,7 @@ impl Writer {
     }
 
     /// Tells a dedicated fleet's owner, who cannot read Berth's log, and whose Gateway may be serving on.
-    pub async fn warn(&self, gateway: &Meta, cause: &str) {
+    pub(crate) async fn warn(&self, gateway: &Meta, cause: &str) {
         let regarding = ObjectReference {
             api_version: Some(format!("{}/v1", Kind::Gateway.group())),
             kind: Some(Kind::Gateway.name().to_owned()),

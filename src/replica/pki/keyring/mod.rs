@@ -53,7 +53,7 @@ pub(super) enum Request {
 }
 
 impl Request {
-    pub fn of(annotation: &str) -> Self {
+    pub(super) fn of(annotation: &str) -> Self {
         if annotation == "revoke" { Self::Revoke } else { Self::Rotate }
     }
 }
@@ -68,7 +68,7 @@ pub(super) enum Source {
 }
 
 impl Source {
-    pub fn next(&self, now: SystemTime, settings: &Settings) -> Result<Option<Ca>, Error> {
+    pub(super) fn next(&self, now: SystemTime, settings: &Settings) -> Result<Option<Ca>, Error> {
         match self {
             Self::Generated => Ca::generate(now, settings.ca_lifetime).map(Some),
             Self::Given(ca) if ca.certificate.expiry() <= now => Err(Error::Expired),
@@ -85,11 +85,11 @@ pub(super) struct Step {
 }
 
 impl Keyring {
-    pub fn new(current: Ca, now: SystemTime) -> Self {
+    pub(super) fn new(current: Ca, now: SystemTime) -> Self {
         Self { current, rotation: Rotation::Idle, since: now }
     }
 
-    pub fn read(data: &Data) -> Result<Self, Error> {
+    pub(super) fn read(data: &Data) -> Result<Self, Error> {
         if required(data, FORMAT)? != FORMAT_V1 {
             return Err(Error::Field { field: FORMAT, cause: "is not v1, the one that this release reads" });
         }
@@ -106,7 +106,7 @@ impl Keyring {
         Ok(Self { current: Ca::read(data, CURRENT)?, rotation, since })
     }
 
-    pub fn to_data(&self) -> Data {
+    pub(crate) fn to_data(&self) -> Data {
         let since = humantime::format_rfc3339_seconds(self.since).to_string();
         let mut data = Data::from([
             (FORMAT.into(), ByteString(FORMAT_V1.into())),
@@ -123,11 +123,11 @@ impl Keyring {
         data
     }
 
-    pub fn expiry(&self) -> SystemTime {
+    pub(super) fn expiry(&self) -> SystemTime {
         self.current.certificate.expiry()
     }
 
-    pub fn authority(&self, lifetime: Duration) -> Authority {
+    pub(super) fn authority(&self, lifetime: Duration) -> Authority {
         let current = self.current.certificate.pem();
         let trust = match &self.rotation {
             Rotation::Idle => current,
@@ -138,7 +138,7 @@ impl Keyring {
     }
 
     /// The step that is due, for a leader that has watched the present one for `watched`.
-    pub fn step(
+    pub(super) fn step(
         &self,
         source: &Source,
         request: Option<Request>,

@@ -82,7 +82,7 @@ pub(crate) struct Admission<H> {
 }
 
 impl<H> Admission<H> {
-    pub fn new(settings: Settings, quarantine: Duration, pod: Arc<str>) -> Self {
+    pub(crate) fn new(settings: Settings, quarantine: Duration, pod: Arc<str>) -> Self {
         Self {
             settings,
             quarantine,
@@ -98,7 +98,13 @@ impl<H> Admission<H> {
         }
     }
 
-    pub fn knock(&mut self, node: &NodeId, owner_is_up: Option<bool>, handle: H, now: Instant) -> Verdict {
+    pub(crate) fn knock(
+        &mut self,
+        node: &NodeId,
+        owner_is_up: Option<bool>,
+        handle: H,
+        now: Instant,
+    ) -> Verdict {
         let stale = match self.sync_state {
             SyncState::Unsynced => return Verdict::TurnAway(Denial::Unsynced),
             // A port that it still serves may have gone to another Gateway by now.
@@ -135,7 +141,7 @@ impl<H> Admission<H> {
         Verdict::TurnAway(if stale { Denial::Stale } else { Denial::NotOwner })
     }
 
-    pub fn closed(&mut self, id: StreamId) {
+    pub(crate) fn closed(&mut self, id: StreamId) {
         let Some(stream) = self.streams.remove(&id) else { return };
         if let Some(due) = stream.due {
             self.hand_backs.remove(&(due, id));
@@ -147,7 +153,7 @@ impl<H> Admission<H> {
     }
 
     /// `ring` is `None` if it has not changed. A replica that stops being current lets go of every stream.
-    pub fn update(&mut self, sync_state: SyncState, ring: Option<Ring>, now: Instant) {
+    pub(crate) fn update(&mut self, sync_state: SyncState, ring: Option<Ring>, now: Instant) {
         let before = std::mem::replace(&mut self.sync_state, sync_state);
         if before == sync_state && ring.is_none() {
             return;
@@ -171,14 +177,14 @@ impl<H> Admission<H> {
     }
 
     /// When [`Self::hand_back`] next has something to do.
-    pub fn next_hand_back(&self) -> Option<Instant> {
+    pub(crate) fn next_hand_back(&self) -> Option<Instant> {
         let (due, _) = self.hand_backs.first()?;
         Some(self.next_slot.map_or(*due, |slot| slot.max(*due)))
     }
 
     /// Ends one stream that belongs elsewhere, if it is time. That counts as turning its Envoy away, so the
     /// Envoy comes back here, with a strike, if it cannot reach its owner.
-    pub fn hand_back(&mut self, now: Instant) -> Option<NodeId> {
+    pub(crate) fn hand_back(&mut self, now: Instant) -> Option<NodeId> {
         self.next_hand_back().filter(|at| *at <= now)?;
         let (_, id) = self.hand_backs.pop_first()?;
         self.next_slot = Some(now + Duration::from_secs(1) / self.settings.hand_back_rate);

@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 
 use crate::api::{Kind, crd};
 
-pub const DNS_NAME: &str = "a DNS name in lower case";
+pub(super) const DNS_NAME: &str = "a DNS name in lower case";
 
 #[derive(Debug)]
 pub struct Flaw {
@@ -61,7 +61,7 @@ impl Schemas {
     }
 
     /// Drops nulls and unknown fields, as the API server does.
-    pub fn admit(&mut self, kind: Kind, object: &mut Value) -> Vec<Flaw> {
+    pub(crate) fn admit(&mut self, kind: Kind, object: &mut Value) -> Vec<Flaw> {
         let key = (kind, object["apiVersion"].as_str().unwrap_or_default().to_owned());
         let (schema, rules) = self.compiled.entry(key).or_insert_with_key(|key| {
             let mut schema = self.given.remove(key).unwrap_or_else(|| built_in(kind, &key.1));

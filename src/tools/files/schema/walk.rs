@@ -14,9 +14,9 @@ use super::{Flaw, gateway_api};
 const MAX_FLAWS: usize = 100;
 
 /// `None` for one that does not compile.
-pub type Patterns = HashMap<String, Option<Regex>>;
+pub(super) type Patterns = HashMap<String, Option<Regex>>;
 
-pub fn admit(schema: &Value, object: &mut Value, patterns: &mut Patterns) -> Vec<Flaw> {
+pub(crate) fn admit(schema: &Value, object: &mut Value, patterns: &mut Patterns) -> Vec<Flaw> {
     let mut walk = Walk { patterns, flaws: Vec::new() };
     walk.value(schema, object, "");
     if walk.flaws.len() > MAX_FLAWS {

@@ -26,7 +26,7 @@ fn random<const N: usize>() -> [u8; N] {
 }
 
 /// Keys and their values. `name` is the object's.
-pub fn entries(role: Role, name: &str) -> Vec<(String, String)> {
+pub(super) fn entries(role: Role, name: &str) -> Vec<(String, String)> {
     let entry = |key: &str, value: String| (key.to_owned(), value);
     match role {
         Role::Certificate => {

@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// Where the chart is installed.
-pub const OWN_NAMESPACE: &str = "berth-system";
+pub(super) const OWN_NAMESPACE: &str = "berth-system";
 /// The chart's one class with shared fleets.
 const SHARED_CLASS: &str = "berth";
 /// The name of what a stand-in needs for itself, such as a parent.
@@ -39,12 +39,12 @@ pub enum Assume {
 }
 
 #[derive(Default)]
-pub struct Assumed {
+pub(super) struct Assumed {
     pub objects: BTreeMap<ObjectRef, Value>,
     pub notes: Vec<Problem>,
 }
 
-pub fn supply(manifests: &[Manifest], settings: &Settings, assume: Assume) -> Assumed {
+pub(super) fn supply(manifests: &[Manifest], settings: &Settings, assume: Assume) -> Assumed {
     let references = || manifests.iter().map(|manifest| &manifest.reference);
     let mut supply = Supply {
         settings,
@@ -71,7 +71,7 @@ pub fn supply(manifests: &[Manifest], settings: &Settings, assume: Assume) -> As
 }
 
 /// A Secret or a ConfigMap that is valid for every use, in place of one that cannot be read.
-pub fn opaque(reference: &ObjectRef) -> Object {
+pub(crate) fn opaque(reference: &ObjectRef) -> Object {
     let ObjectKey { namespace, name } = &reference.key;
     let with = |roles: &[Role]| {
         let entries: BTreeMap<_, _> = roles.iter().flat_map(|role| contents::entries(*role, name)).collect();

@@ -9,7 +9,7 @@ use crate::{
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Role {
+pub(crate) enum Role {
     Class,
     Parameters,
     Parent,
@@ -40,7 +40,7 @@ const FIELDS: [(&str, Role, Kind); 13] = [
     ("valueRef", Role::Text, Kind::ConfigMap),
 ];
 
-pub struct Use<'a> {
+pub(crate) struct Use<'a> {
     pub by: &'a Manifest,
     pub field: String,
     pub role: Role,
@@ -51,14 +51,14 @@ pub struct Use<'a> {
 
 impl Use<'_> {
     /// Whether any object could have the name that it gives.
-    pub fn is_possible(&self) -> bool {
+    pub(super) fn is_possible(&self) -> bool {
         let ObjectKey { namespace, name } = &self.target.key;
         admission::is_name(name) && (self.role == Role::Class || admission::is_namespace(namespace))
     }
 }
 
 /// Those to a kind that could not serve are left out.
-pub fn of(manifest: &Manifest) -> Vec<Use<'_>> {
+pub(crate) fn of(manifest: &Manifest) -> Vec<Use<'_>> {
     let (spec, mut uses) = (&manifest.object["spec"], Vec::new());
     match (manifest.reference.kind, spec["gatewayClassName"].as_str()) {
         (Kind::EnvoyProxy, _) => return uses,

@@ -6,8 +6,8 @@ use super::{RUNTIME_LAYER, usage::ADMIN_QUERY};
 use crate::translate::envoy::bootstrap::{ADMIN_CLUSTER, Bootstrap, own_address, replica_tls, typed};
 
 /// Only a replica's certificate opens it.
-pub const USAGE_PORT: u16 = 19002;
-pub const USAGE_PATH: &str = "/usage";
+pub(crate) const USAGE_PORT: u16 = 19002;
+pub(crate) const USAGE_PATH: &str = "/usage";
 const NAME: &str = "berth_usage";
 
 pub(in crate::translate::envoy) fn add(rendered: &mut Value, bootstrap: &Bootstrap) {

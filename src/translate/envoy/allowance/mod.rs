@@ -16,7 +16,7 @@ use envoy_types::pb::{
     google::protobuf::{Struct, Value, value::Kind},
 };
 
-pub use self::{
+pub(crate) use self::{
     bootstrap::{USAGE_PATH, USAGE_PORT},
     cost::Costs,
     usage::Usage,
@@ -31,7 +31,7 @@ use crate::{
 };
 
 /// The layer of Envoy's runtime that holds the limits on connections. A change to it drains nothing.
-pub const RUNTIME_LAYER: &str = "berth_limits";
+pub(crate) const RUNTIME_LAYER: &str = "berth_limits";
 
 /// Use is counted in steps of an equal part divided by this, so that limits do not follow every connection.
 const STEPS: u64 = 4;
@@ -44,7 +44,7 @@ pub struct Allowance {
 
 /// An Envoy's last two readings.
 #[derive(Debug, Clone, Default)]
-pub struct Load {
+pub(crate) struct Load {
     pub before: Usage,
     pub now: Usage,
 }
@@ -62,7 +62,7 @@ impl Allowance {
     }
 
     /// The limit on large bodies of each Gateway that reads any.
-    pub fn body_limits(&self) -> impl Iterator<Item = (&ObjectKey, impl FnOnce() -> Resource)> {
+    pub(crate) fn body_limits(&self) -> impl Iterator<Item = (&ObjectKey, impl FnOnce() -> Resource)> {
         let bytes = self.budget.bytes / 2 / self.body_chains().max(1);
         let readers = self.gateways.iter().filter(|(_, costs)| costs.body_chains > 0);
         readers.map(move |(key, costs)| (key, move || large_bodies::resource(key, costs.largest_body, bytes)))
@@ -117,7 +117,7 @@ impl Allowance {
     }
 
     /// The Gateways that turned a connection or a large body away between the two readings, or now refuse requests.
-    pub fn refusing(&self, load: &Load) -> impl Iterator<Item = &ObjectKey> {
+    pub(crate) fn refusing(&self, load: &Load) -> impl Iterator<Item = &ObjectKey> {
         let refusing = self.gateways.iter().filter(move |(key, costs)| {
             costs.ports.iter().any(|port| load.refused_at(port))
                 || load.now.refused_bodies(key) > load.before.refused_bodies(key)
@@ -146,7 +146,7 @@ fn divide(bytes: u64, demands: &[(u64, bool)]) -> Vec<u64> {
 }
 
 /// All of one Envoy's limits.
-pub struct Layer {
+pub(crate) struct Layer {
     /// The same on every replica.
     pub version: Version,
     pub runtime: Runtime,
@@ -154,7 +154,7 @@ pub struct Layer {
 }
 
 impl Layer {
-    pub fn new<'a>(allowances: impl Iterator<Item = &'a Allowance>, load: &Load) -> Self {
+    pub(crate) fn new<'a>(allowances: impl Iterator<Item = &'a Allowance>, load: &Load) -> Self {
         let (mut values, mut refuses_requests) = (Vec::new(), false);
         for allowance in allowances {
             let limits = allowance.connection_limits(load).into_iter();

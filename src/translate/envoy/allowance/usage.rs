@@ -16,7 +16,7 @@ pub(super) const ADMIN_QUERY: &str = "/stats?usedonly&filter=\
     overload%5C..*heap%5C.pressure)$";
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct PortUsage {
+pub(super) struct PortUsage {
     pub open: u64,
     pub requests: u64,
     /// Since Envoy started.
@@ -24,7 +24,7 @@ pub struct PortUsage {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Usage {
+pub(crate) struct Usage {
     pub is_shedding: bool,
     /// By the prefix of their statistics.
     ports: HashMap<String, PortUsage>,
@@ -33,7 +33,7 @@ pub struct Usage {
 }
 
 impl Usage {
-    pub fn parse(page: &str) -> Self {
+    pub(crate) fn parse(page: &str) -> Self {
         let mut usage = Self::default();
         let stats = page.lines().filter_map(|line| {
             let (name, value) = line.rsplit_once(": ")?;

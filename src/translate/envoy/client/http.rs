@@ -60,7 +60,11 @@ const EDGE_HEADERS: [&str; 6] = [
 ];
 
 /// `listeners` are those that share the manager.
-pub fn connection_manager(client: &Client, listeners: &[Listener], manager: &mut HttpConnectionManager) {
+pub(crate) fn connection_manager(
+    client: &Client,
+    listeners: &[Listener],
+    manager: &mut HttpConnectionManager,
+) {
     let http = &client.http;
     let underscores = match http.headers.underscores.unwrap_or(Underscores::Allow) {
         Underscores::Allow => HeadersWithUnderscoresAction::Allow,

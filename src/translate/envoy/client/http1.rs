@@ -28,7 +28,7 @@ use crate::translate::{
     },
 };
 
-pub fn options(http1: &Http1, listeners: &[Listener]) -> Option<Http1ProtocolOptions> {
+pub(super) fn options(http1: &Http1, listeners: &[Listener]) -> Option<Http1ProtocolOptions> {
     let host = listeners
         .iter()
         .map(|listener| &listener.hostname)
@@ -55,7 +55,7 @@ fn relaying(relay: Relay) -> Http1ProtocolOptions {
 }
 
 /// Keeps whatever a BackendTrafficPolicy has put in the cluster's options.
-pub fn cluster(relay: Relay, cluster: &mut Cluster) {
+pub(crate) fn cluster(relay: Relay, cluster: &mut Cluster) {
     if relay == Relay::default() {
         return;
     }

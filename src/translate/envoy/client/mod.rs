@@ -11,9 +11,9 @@ use envoy_types::pb::envoy::{
         network::{connection_limit::v3::ConnectionLimit, tcp_proxy::v3::TcpProxy},
     },
 };
-pub use http::connection_manager;
-pub use http1::cluster;
-pub use tls::{handshake, validation};
+pub(crate) use http::connection_manager;
+pub(super) use http1::cluster;
+pub(super) use tls::{handshake, validation};
 
 use super::{canonical, listener::listener_filter, policy::values, proto};
 use crate::translate::model::{
@@ -21,7 +21,7 @@ use crate::translate::model::{
     client::{Client, ProxyProtocol, Socket},
 };
 
-pub fn listener(socket: &Socket, listener: &mut pb::Listener) {
+pub(super) fn listener(socket: &Socket, listener: &mut pb::Listener) {
     if let Some(mode) = socket.proxy_protocol {
         let allow_requests_without_proxy_protocol = mode == ProxyProtocol::Optional;
         let filter =
@@ -37,7 +37,7 @@ pub fn listener(socket: &Socket, listener: &mut pb::Listener) {
 }
 
 /// Where a policy lets each connection hold more memory than by default, the class's limit shrinks to match.
-pub fn connection_limit(listener: &Listener, limit: &mut ConnectionLimit) {
+pub(super) fn connection_limit(listener: &Listener, limit: &mut ConnectionLimit) {
     let none = Client::default();
     let client = listener.client.as_ref().map_or(&none, |client| &client.value);
     if let Some(most) = &mut limit.max_connections {
@@ -58,7 +58,7 @@ fn footprint(socket: &Socket, client: &Client) -> u64 {
     u64::from(socket.buffer.unwrap_or(proto::CONNECTION_BUFFER) >> 10) + streams * ((window >> 10) + headers)
 }
 
-pub fn tcp_proxy(client: &Client, proxy: &mut TcpProxy) {
+pub(super) fn tcp_proxy(client: &Client, proxy: &mut TcpProxy) {
     proxy.idle_timeout = client.connections.idle_timeout.map(proto::duration);
     proxy.max_downstream_connection_duration = client.connections.max_age.map(proto::duration);
 }

@@ -14,7 +14,7 @@ use crate::translate::{
     },
 };
 
-pub fn handshake(tls: &Tls, context: &mut CommonTlsContext) {
+pub(crate) fn handshake(tls: &Tls, context: &mut CommonTlsContext) {
     let owned = |names: &[&str]| names.iter().map(|name| (*name).to_owned()).collect();
     let parameters = context.tls_params.get_or_insert_default();
     tls.min_version.inspect(|version| parameters.set_tls_minimum_protocol_version(protocol(*version)));
@@ -38,7 +38,7 @@ fn protocol(version: TlsVersion) -> TlsProtocol {
 }
 
 /// All but the authorities, which come through SDS.
-pub fn validation(clients: &ClientValidation) -> CertificateValidationContext {
+pub(crate) fn validation(clients: &ClientValidation) -> CertificateValidationContext {
     let verification = match clients.verified {
         true => TrustChainVerification::VerifyTrustChain,
         false => TrustChainVerification::AcceptUntrusted,

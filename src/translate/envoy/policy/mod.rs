@@ -1,6 +1,6 @@
 //! The places where BackendTrafficPolicy and SecurityPolicy add to what the other encoders make.
 
-pub mod values;
+pub(super) mod values;
 
 use std::collections::BTreeMap;
 
@@ -16,11 +16,11 @@ use super::{scope::Scope, security, traffic};
 use crate::translate::model::{Backend, Listener, Route, http::Entry, policy::Policies};
 
 /// In the order in which they are called.
-pub const HOOKS: [&dyn Hooks; 2] = [&traffic::Encoder, &security::Encoder];
+pub(super) const HOOKS: [&dyn Hooks; 2] = [&traffic::Encoder, &security::Encoder];
 
 /// The order in which a request passes the HTTP filters. A response passes them in reverse.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Stage {
+pub(super) enum Stage {
     /// Sees every response, the other filters' own too.
     Response,
     Cors,
@@ -34,7 +34,7 @@ pub enum Stage {
 }
 
 /// Whatever changes a filter chain drains it, so what depends on a route belongs in `routes` or `cluster`.
-pub trait Hooks {
+pub(super) trait Hooks {
     /// For every connection manager. `used` is what its listeners and their rules have, sorted, without repeats.
     fn http_filters(&self, _: Scope, _used: &[&Policies]) -> Vec<(Stage, HttpFilter)> {
         Vec::new()
@@ -52,7 +52,7 @@ pub trait Hooks {
 }
 
 /// The combinations of policies on some listeners and their routes, sorted, without repeats.
-pub fn used(listeners: &[Listener]) -> Vec<&Policies> {
+pub(super) fn used(listeners: &[Listener]) -> Vec<&Policies> {
     let mut used = BTreeMap::new();
     for listener in listeners {
         let routes = listener.routes.iter().flat_map(|route| {

@@ -10,7 +10,7 @@ use crate::translate::{
     model::policy::{Http2, Keepalive, TextMatch},
 };
 
-pub fn text_match(text: &TextMatch) -> StringMatcher {
+pub(crate) fn text_match(text: &TextMatch) -> StringMatcher {
     proto::pattern(match text {
         TextMatch::Exact(value) => MatchPattern::Exact(value.clone()),
         TextMatch::Prefix(value) => MatchPattern::Prefix(value.clone()),
@@ -19,7 +19,7 @@ pub fn text_match(text: &TextMatch) -> StringMatcher {
     })
 }
 
-pub fn keepalive(keepalive: &Keepalive) -> TcpKeepalive {
+pub(crate) fn keepalive(keepalive: &Keepalive) -> TcpKeepalive {
     TcpKeepalive {
         keepalive_probes: keepalive.probes.and_then(proto::count),
         keepalive_time: keepalive.idle_time.and_then(proto::count),
@@ -27,7 +27,7 @@ pub fn keepalive(keepalive: &Keepalive) -> TcpKeepalive {
     }
 }
 
-pub fn http2(http2: &Http2) -> Http2ProtocolOptions {
+pub(crate) fn http2(http2: &Http2) -> Http2ProtocolOptions {
     let base = proto::http2();
     let own = |value: Option<u32>| value.and_then(proto::count);
     Http2ProtocolOptions {

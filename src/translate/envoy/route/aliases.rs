@@ -30,7 +30,7 @@ fn removals(patterns: &[String]) -> impl Iterator<Item = HeaderMutation> {
 }
 
 /// Removes them from a request as it arrives, and then makes the `edits`.
-pub fn on_arrival(patterns: &[String], edits: Vec<HeaderMutation>) -> Option<TypedExtensionConfig> {
+pub(crate) fn on_arrival(patterns: &[String], edits: Vec<HeaderMutation>) -> Option<TypedExtensionConfig> {
     let mutations: Vec<_> = removals(patterns).chain(edits).collect();
     (!mutations.is_empty()).then(|| TypedExtensionConfig {
         name: "envoy.http.early_header_mutation.header_mutation".into(),
@@ -39,13 +39,13 @@ pub fn on_arrival(patterns: &[String], edits: Vec<HeaderMutation>) -> Option<Typ
 }
 
 /// Off until a route turns it on. It comes last, so that every policy can still read what it removes.
-pub fn filter() -> HttpFilter {
+pub(crate) fn filter() -> HttpFilter {
     let config = canonical::pack(&late::HeaderMutation::default());
     HttpFilter { disabled: true, ..connection_manager::filter(FILTER, config) }
 }
 
 /// An entry for a route's `typed_per_filter_config`.
-pub fn on_route(patterns: &[String]) -> Option<(String, Any)> {
+pub(crate) fn on_route(patterns: &[String]) -> Option<(String, Any)> {
     let mutations =
         Some(late::Mutations { request_mutations: removals(patterns).collect(), ..Default::default() });
     (!patterns.is_empty())

@@ -8,7 +8,7 @@ use crate::translate::{
 };
 
 /// An entry of a route's `typed_per_filter_config`. For `*`, Envoy repeats what the request asked for.
-pub fn policy(cors: &Cors) -> (String, Any) {
+pub(crate) fn policy(cors: &Cors) -> (String, Any) {
     let policy = CorsPolicy {
         allow_origin_string_match: cors.origins.iter().map(proto::text).collect(),
         allow_methods: cors.methods.clone(),

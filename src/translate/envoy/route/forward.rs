@@ -58,7 +58,7 @@ pub(super) fn forward(scope: Scope, rule: &Rule, branch: &Branch, edit: Option<P
 }
 
 /// Without retries the one attempt is the whole request, whose timeout also covers the response's body.
-pub fn timeout(rule: &Rule, request: Option<Duration>, retries: bool) -> Duration {
+pub(crate) fn timeout(rule: &Rule, request: Option<Duration>, retries: bool) -> Duration {
     let once = rule.backend_timeout.filter(|_| !retries);
     request.filter(|time| !time.is_zero()).into_iter().chain(once).min().unwrap_or_default()
 }
@@ -91,7 +91,7 @@ fn mirror(scope: Scope, branch: &Branch, mirror: &Mirror) -> RequestMirrorPolicy
 }
 
 /// Has a retry go to an endpoint that the request has not yet tried.
-pub fn retry_elsewhere() -> RetryPolicy {
+pub(crate) fn retry_elsewhere() -> RetryPolicy {
     let elsewhere = retry_policy::RetryHostPredicate {
         name: "envoy.retry_host_predicates.previous_hosts".into(),
         config_type: Some(retry_policy::retry_host_predicate::ConfigType::TypedConfig(canonical::pack(

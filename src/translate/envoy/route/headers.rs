@@ -10,7 +10,7 @@ use crate::translate::{
 };
 
 /// The headers to add, and those to remove.
-pub fn edits(edits: &[HeaderEdit]) -> (Vec<HeaderValueOption>, Vec<String>) {
+pub(crate) fn edits(edits: &[HeaderEdit]) -> (Vec<HeaderValueOption>, Vec<String>) {
     let (mut add, mut remove) = (Vec::new(), Vec::new());
     for HeaderEdit { name, action } in edits {
         match action {

@@ -10,7 +10,7 @@ use envoy_types::pb::envoy::{
 
 use crate::translate::{envoy::proto, model::http::Match};
 
-pub fn route_match(path: PathSpecifier, matcher: &Match, grpc: bool) -> RouteMatch {
+pub(super) fn route_match(path: PathSpecifier, matcher: &Match, grpc: bool) -> RouteMatch {
     let method = matcher
         .method
         .iter()
@@ -35,7 +35,7 @@ pub fn route_match(path: PathSpecifier, matcher: &Match, grpc: bool) -> RouteMat
     }
 }
 
-pub fn header(name: &str, value: StringMatcher) -> HeaderMatcher {
+pub(super) fn header(name: &str, value: StringMatcher) -> HeaderMatcher {
     let header_match_specifier = Some(HeaderMatchSpecifier::StringMatch(value));
     HeaderMatcher { name: name.into(), header_match_specifier, ..Default::default() }
 }

@@ -1,11 +1,11 @@
 //! One match of an HTTPRoute or a GRPCRoute, with its rule, in; the Envoy routes that serve it out.
 
-pub mod aliases;
-pub mod cors;
-pub mod forward;
-pub mod headers;
+pub(super) mod aliases;
+pub(super) mod cors;
+pub(super) mod forward;
+pub(super) mod headers;
 mod matcher;
-pub mod refusals;
+pub(super) mod refusals;
 mod url;
 
 use std::ops::Range;
@@ -25,7 +25,7 @@ use crate::translate::model::{
 
 /// How clients reach the listener, which a redirect must repeat.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Origin {
+pub(super) struct Origin {
     pub scheme: Scheme,
     pub port: u16,
 }
@@ -39,7 +39,7 @@ struct Branch<'a> {
     draws: Range<u32>,
 }
 
-pub fn routes(scope: Scope, origin: Origin, route: &Route, entry: &Entry) -> Vec<pb::Route> {
+pub(super) fn routes(scope: Scope, origin: Origin, route: &Route, entry: &Entry) -> Vec<pb::Route> {
     let name = format!("{}/rule/{}", route.name, entry.rule.name);
     let stat_prefix = if scope.options.telemetry.per_route_stats { stat_name(&name) } else { String::new() };
     let mut routes = Vec::new();
@@ -85,7 +85,7 @@ pub fn routes(scope: Scope, origin: Origin, route: &Route, entry: &Entry) -> Vec
 }
 
 /// A route that answers every request with a status.
-pub fn catch_all(name: &str, status: u32) -> pb::Route {
+pub(super) fn catch_all(name: &str, status: u32) -> pb::Route {
     let path_specifier = Some(pb::route_match::PathSpecifier::Prefix("/".into()));
     let matcher = pb::RouteMatch { path_specifier, ..Default::default() };
     pb::Route {

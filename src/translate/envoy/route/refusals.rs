@@ -24,12 +24,12 @@ pub(super) fn respelt(name: &str, entry: &Entry) -> Option<pb::Route> {
 }
 
 /// It comes first in a virtual host with a wildcard, which gets what misses the others.
-pub fn ambiguous_host() -> pb::Route {
+pub(crate) fn ambiguous_host() -> pb::Route {
     by_header("ambiguous-host", ":authority", AMBIGUOUS_HOST)
 }
 
 /// It comes first in a virtual host that has a guarded rule.
-pub fn ambiguous_path() -> pb::Route {
+pub(crate) fn ambiguous_path() -> pb::Route {
     by_header("ambiguous-path", ":path", AMBIGUOUS_PATH)
 }
 

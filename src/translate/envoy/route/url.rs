@@ -14,7 +14,7 @@ use crate::translate::{
 
 /// The Envoy matches that stand for `path`, each with the edit that suits it. Envoy replaces exactly the
 /// text that matched, so the slash after a prefix is matched too where it would be doubled or lost.
-pub fn paths(path: &Path, edit: Option<&PathEdit>) -> Vec<(PathSpecifier, Option<PathEdit>)> {
+pub(super) fn paths(path: &Path, edit: Option<&PathEdit>) -> Vec<(PathSpecifier, Option<PathEdit>)> {
     let prefix = |text: String| Some(PathEdit::Prefix(text));
     match (path, edit) {
         (Path::Prefix(old), Some(PathEdit::Prefix(new))) if old.is_empty() => {
@@ -33,7 +33,7 @@ pub fn paths(path: &Path, edit: Option<&PathEdit>) -> Vec<(PathSpecifier, Option
     }
 }
 
-pub fn redirect(redirect: &Redirect, origin: Origin, edit: Option<PathEdit>) -> RedirectAction {
+pub(super) fn redirect(redirect: &Redirect, origin: Origin, edit: Option<PathEdit>) -> RedirectAction {
     let scheme = redirect.scheme.unwrap_or(origin.scheme);
     let port = redirect.port.or(redirect.scheme.map(|scheme| scheme.default_port())).unwrap_or(origin.port);
     // Given neither a host nor a port, Envoy keeps the port that the request's Host has.

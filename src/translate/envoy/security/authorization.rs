@@ -33,7 +33,7 @@ use crate::translate::{
     },
 };
 
-pub fn filter(layer: &Layer, authorization: &Authorization) -> Any {
+pub(super) fn filter(layer: &Layer, authorization: &Authorization) -> Any {
     let rule = |rule: &AccessRule| {
         (rule.allows, all(rule.conditions.iter().map(|each| condition(layer, each, rule.allows))))
     };
@@ -42,12 +42,12 @@ pub fn filter(layer: &Layer, authorization: &Authorization) -> Any {
     admitting(allowed(&rules))
 }
 
-pub fn deny_all() -> Any {
+pub(super) fn deny_all() -> Any {
     admitting(None)
 }
 
 /// Admits a request for which each of these keys is true.
-pub fn require_metadata(namespace: &str, keys: impl Iterator<Item = String>) -> Any {
+pub(super) fn require_metadata(namespace: &str, keys: impl Iterator<Item = String>) -> Any {
     admitting(Some(all(keys.map(|key| metadata(namespace, [key], value(Value::BoolMatch(true)))))))
 }
 
@@ -115,7 +115,7 @@ fn condition(layer: &Layer, condition: &Condition, allows: bool) -> Principal {
     }
 }
 
-pub fn range(block: &IpNet) -> CidrRange {
+pub(super) fn range(block: &IpNet) -> CidrRange {
     CidrRange {
         address_prefix: block.network().to_string(),
         prefix_len: proto::count(block.prefix_len().into()),

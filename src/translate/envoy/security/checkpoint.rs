@@ -29,7 +29,7 @@ use crate::translate::{
     model::{policy::Applied, security::Security},
 };
 
-pub type Layer = Applied<Security>;
+pub(super) type Layer = Applied<Security>;
 
 /// The shared filters.
 const CLAIMS: &str = "claims";
@@ -41,7 +41,7 @@ const PASSED: &str = "berth.passed";
 
 /// An outer policy is done with a request before an inner one can set a header that it reads.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Checkpoint {
+pub(super) enum Checkpoint {
     Enforced(usize),
     Last,
 }
@@ -68,7 +68,7 @@ impl Checkpoint {
     }
 
     /// No listener waits for the shared part, and most Gateways have none.
-    pub fn filter(self, scope: Scope) -> HttpFilter {
+    pub(super) fn filter(self, scope: Scope) -> HttpFilter {
         let source = ExtensionConfigSource {
             config_source: proto::from_ads(),
             default_config: Some(self.shared(None, false)),
@@ -80,7 +80,7 @@ impl Checkpoint {
     }
 
     /// The shared part, if any of the policies that run here needs one.
-    pub fn resource(self, scope: Scope, layers: &[&Layer]) -> Option<Resource> {
+    pub(super) fn resource(self, scope: Scope, layers: &[&Layer]) -> Option<Resource> {
         let (tokens, has_keys) =
             (jwt::filter(scope, layers), layers.iter().any(|layer| layer.api_keys.is_some()));
         (tokens.is_some() || has_keys).then(|| discovered(self.name(scope), self.shared(tokens, has_keys)))
@@ -96,7 +96,7 @@ impl Checkpoint {
     }
 
     /// Entries for a route's `typed_per_filter_config`. `before` must all have vouched for the request.
-    pub fn on_route(self, scope: Scope, layer: Option<&Layer>, before: &[Self]) -> Vec<(String, Any)> {
+    pub(crate) fn on_route(self, scope: Scope, layer: Option<&Layer>, before: &[Self]) -> Vec<(String, Any)> {
         let (mut configs, mut filters) = (Vec::new(), Vec::new());
         let mut run = |part, config| filters.push(self.inner(part, config));
         let mut set = |part, config| configs.push((self.inner_name(part), config));
@@ -150,7 +150,7 @@ impl Checkpoint {
 }
 
 /// A filter's configuration, as ECDS carries it.
-pub fn discovered(name: String, config: Any) -> Resource {
+pub(super) fn discovered(name: String, config: Any) -> Resource {
     let config = TypedExtensionConfig { name: name.clone(), typed_config: Some(config) };
     Resource::new(ResourceKind::Filter, name, canonical::encode(&config))
 }

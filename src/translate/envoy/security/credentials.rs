@@ -13,7 +13,7 @@ use crate::translate::{
     model::security::{ApiKeys, BasicAuth, Source},
 };
 
-pub fn basic(basic: &BasicAuth) -> Any {
+pub(super) fn basic(basic: &BasicAuth) -> Any {
     canonical::pack(&basic_auth::BasicAuth {
         users: Some(proto::inline(&basic.users.0)),
         forward_username_header: basic.user_header.clone().unwrap_or_default(),
@@ -22,7 +22,7 @@ pub fn basic(basic: &BasicAuth) -> Any {
 }
 
 /// The shared filter has no key of its own, so it admits only these.
-pub fn api_keys(keys: &ApiKeys) -> Any {
+pub(crate) fn api_keys(keys: &ApiKeys) -> Any {
     let credential =
         |(client, key): (&String, &String)| Credential { key: key.clone(), client: client.clone() };
     let source = |source: &Source| match source.clone() {

@@ -23,7 +23,7 @@ use crate::translate::{
 /// The service is a tenant's, so what it may make a shared Envoy hold is bounded.
 const LARGEST_ANSWER: u32 = 1 << 20;
 
-pub fn filter(scope: Scope, external: &ExtAuth) -> Any {
+pub(super) fn filter(scope: Scope, external: &ExtAuth) -> Any {
     let (cluster, timeout) =
         (scope.cluster(Some(&external.backend)), Some(proto::duration(external.timeout)));
     let service = match &external.protocol {
@@ -69,7 +69,7 @@ pub fn filter(scope: Scope, external: &ExtAuth) -> Any {
     })
 }
 
-pub fn on_route(external: &ExtAuth) -> Option<Any> {
+pub(crate) fn on_route(external: &ExtAuth) -> Option<Any> {
     let AuthProtocol::Grpc { context, .. } = &external.protocol else { return None };
     let settings =
         CheckSettings { context_extensions: context.clone().into_iter().collect(), ..Default::default() };
@@ -79,7 +79,7 @@ pub fn on_route(external: &ExtAuth) -> Option<Any> {
 
 /// The headers that a backend takes for the service's word, but that the service never sees. When it does not
 /// set one, the client's own would get through.
-pub fn forgeable<'a>(policy: &'a Security, external: &'a ExtAuth) -> impl Iterator<Item = &'a String> {
+pub(super) fn forgeable<'a>(policy: &'a Security, external: &'a ExtAuth) -> impl Iterator<Item = &'a String> {
     let spared: Vec<_> = policy.identity_headers().chain(&external.request_headers).collect();
     external.backend_headers().iter().filter(move |name| *name != "authorization" && !spared.contains(name))
 }

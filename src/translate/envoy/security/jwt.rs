@@ -24,7 +24,7 @@ use crate::{
 };
 
 /// The namespace of the metadata in which the filter leaves each verified token's claims.
-pub const METADATA: &str = "envoy.filters.http.jwt_authn";
+pub(super) const METADATA: &str = "envoy.filters.http.jwt_authn";
 const FETCH_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Envoy lists these names to a client whose route names none of them, so they tell nothing.
@@ -33,16 +33,16 @@ fn requirement_name(layer: &Layer, jwt: &Jwt) -> String {
 }
 
 /// Also the key of its tokens' claims in the metadata.
-pub fn provider_name(layer: &Layer, position: usize) -> String {
+pub(super) fn provider_name(layer: &Layer, position: usize) -> String {
     format!("{}/{position}", layer.name)
 }
 
-pub fn on_route(layer: &Layer, jwt: &Jwt) -> Any {
+pub(crate) fn on_route(layer: &Layer, jwt: &Jwt) -> Any {
     let name = RequirementSpecifier::RequirementName(requirement_name(layer, jwt));
     canonical::pack(&PerRouteConfig { requirement_specifier: Some(name) })
 }
 
-pub fn filter(scope: Scope, layers: &[&Layer]) -> Option<Any> {
+pub(super) fn filter(scope: Scope, layers: &[&Layer]) -> Option<Any> {
     let mut filter = JwtAuthentication::default();
     for (layer, jwt) in layers.iter().filter_map(|layer| Some((layer, layer.jwt.as_ref()?))) {
         let mut ways = Vec::new();

@@ -45,7 +45,7 @@ const LOCAL_V4: [(&str, u32); 5] =
 /// The same, and every IPv4 address in IPv6's form.
 const LOCAL_V6: [(&str, u32); 4] = [("::", 127), ("::ffff:0:0", 96), ("fe80::", 10), ("ff00::", 8)];
 
-pub fn cluster_name(scope: Scope, keys: &RemoteKeys) -> String {
+pub(super) fn cluster_name(scope: Scope, keys: &RemoteKeys) -> String {
     match (&keys.backend, &keys.cluster_ranges) {
         (Some(backend), _) => scope.cluster(Some(backend)),
         (None, Some(_)) => scope.name(format_args!("jwks/{}", keys.scheme.as_str())),
@@ -54,7 +54,7 @@ pub fn cluster_name(scope: Scope, keys: &RemoteKeys) -> String {
     }
 }
 
-pub fn clusters<'a>(scope: Scope, tokens: impl Iterator<Item = &'a Jwt>) -> Vec<Resource> {
+pub(super) fn clusters<'a>(scope: Scope, tokens: impl Iterator<Item = &'a Jwt>) -> Vec<Resource> {
     let used = tokens.flat_map(|jwt| &jwt.providers).filter_map(|provider| match &provider.keys {
         SigningKeys::Remote(keys) if keys.backend.is_none() => Some((cluster_name(scope, keys), keys)),
         _ => None,

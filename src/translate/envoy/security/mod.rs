@@ -25,7 +25,7 @@ use std::collections::BTreeMap;
 use envoy_types::pb::envoy::{
     config::route::v3 as pb, extensions::filters::network::http_connection_manager::v3::HttpFilter,
 };
-pub use sources::by_source;
+pub(crate) use sources::by_source;
 
 use self::checkpoint::{Checkpoint, Layer};
 use super::{
@@ -39,7 +39,7 @@ use crate::translate::model::{Listener, http::Entry, policy::Policies};
 /// A Gateway, a ListenerSet and a listener.
 const ENFORCING_LEVELS: usize = 3;
 
-pub struct Encoder;
+pub(super) struct Encoder;
 
 impl Hooks for Encoder {
     fn http_filters(&self, scope: Scope, used: &[&Policies]) -> Vec<(Stage, HttpFilter)> {
@@ -86,7 +86,7 @@ fn layers(policies: &Policies) -> impl Iterator<Item = (Checkpoint, &Layer)> {
 }
 
 /// What the listeners of a Gateway share: the filters of its checkpoints, and the clusters for key URLs.
-pub fn resources<'a>(scope: Scope, listeners: impl Iterator<Item = &'a Listener>) -> Vec<Resource> {
+pub(super) fn resources<'a>(scope: Scope, listeners: impl Iterator<Item = &'a Listener>) -> Vec<Resource> {
     let mut checkpoints: BTreeMap<Checkpoint, BTreeMap<&str, &Layer>> = BTreeMap::new();
     for entry in listeners.flat_map(|listener| &listener.routes).flat_map(|route| route.entries()) {
         for (checkpoint, layer) in layers(&entry.rule.policies) {

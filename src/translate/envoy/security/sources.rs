@@ -11,7 +11,7 @@ use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 use super::authorization::range;
 use crate::translate::model::{Route, security::Authorization};
 
-pub fn by_source(route: Option<&Route>, chain: FilterChain) -> Vec<FilterChain> {
+pub(crate) fn by_source(route: Option<&Route>, chain: FilterChain) -> Vec<FilterChain> {
     let policies = route.iter().flat_map(|route| &route.policies.security);
     let layers: Vec<_> = policies.filter_map(|layer| layer.authorization.as_ref()).collect();
     if layers.is_empty() {

@@ -28,7 +28,7 @@ use crate::translate::{
     model::traffic::{Balancer, HashKey, Upstream},
 };
 
-pub fn apply(balancer: &Balancer, cluster: &mut Cluster) {
+pub(super) fn apply(balancer: &Balancer, cluster: &mut Cluster) {
     let slowly = |window| {
         Some(SlowStartConfig { slow_start_window: Some(proto::duration(window)), ..Default::default() })
     };
@@ -53,7 +53,7 @@ pub fn apply(balancer: &Balancer, cluster: &mut Cluster) {
     (cluster.lb_policy, cluster.lb_config) = (policy.into(), config);
 }
 
-pub fn hash_policies(upstream: &Upstream) -> Vec<HashPolicy> {
+pub(super) fn hash_policies(upstream: &Upstream) -> Vec<HashPolicy> {
     let Some(Balancer::Hash { keys, .. }) = &upstream.balancer else { return Vec::new() };
     keys.iter().map(|key| HashPolicy { policy_specifier: Some(specifier(key)), terminal: false }).collect()
 }
@@ -82,12 +82,12 @@ fn specifier(key: &HashKey) -> PolicySpecifier {
     }
 }
 
-pub fn tcp_source() -> tcp::HashPolicy {
+pub(super) fn tcp_source() -> tcp::HashPolicy {
     tcp::HashPolicy {
         policy_specifier: Some(tcp::hash_policy::PolicySpecifier::SourceIp(Default::default())),
     }
 }
 
-pub fn udp_source() -> udp::HashPolicy {
+pub(super) fn udp_source() -> udp::HashPolicy {
     udp::HashPolicy { policy_specifier: Some(udp::hash_policy::PolicySpecifier::SourceIp(true)) }
 }

@@ -11,7 +11,7 @@ use envoy_types::pb::envoy::{
 use crate::translate::{envoy::proto, model::traffic::Breaker};
 
 /// No limit goes above `most`, which is the class's for the whole Gateway.
-pub fn apply(breaker: &Breaker, most: u32, cluster: &mut Cluster) {
+pub(super) fn apply(breaker: &Breaker, most: u32, cluster: &mut Cluster) {
     let limit = |value: Option<u32>| value.and_then(|value| proto::count(value.min(most)));
     let breakers = cluster.circuit_breakers.get_or_insert_default();
     for own in &mut breakers.thresholds {

@@ -22,7 +22,7 @@ fn name(encoding: Encoding) -> &'static str {
 }
 
 /// Browsers list gzip first, so by their order alone Brotli would never be chosen.
-pub fn filters() -> [Settings; 3] {
+pub(super) fn filters() -> [Settings; 3] {
     let libraries = [
         (Encoding::Gzip, canonical::pack(&Gzip::default())),
         (Encoding::Brotli, canonical::pack(&Brotli::default())),
@@ -41,7 +41,7 @@ pub fn filters() -> [Settings; 3] {
     })
 }
 
-pub fn for_route(encoding: &Encoding) -> Settings {
+pub(super) fn for_route(encoding: &Encoding) -> Settings {
     let on = CompressorPerRoute { r#override: Some(Override::Overrides(Default::default())) };
     (name(*encoding), canonical::pack(&on))
 }

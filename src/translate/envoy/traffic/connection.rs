@@ -38,7 +38,7 @@ use crate::translate::{
 /// A connection that names its client serves no other, so idle ones would pile up for Envoy's usual hour.
 const IDLE_WITH_PROXY_PROTOCOL: Duration = Duration::from_secs(10);
 
-pub fn apply(upstream: &Upstream, protocol: BackendProtocol, cluster: &mut Cluster) {
+pub(super) fn apply(upstream: &Upstream, protocol: BackendProtocol, cluster: &mut Cluster) {
     cluster.connect_timeout = upstream.timeouts.connect.map(proto::duration).or(cluster.connect_timeout);
     cluster.per_connection_buffer_limit_bytes =
         upstream.buffer.and_then(proto::count).or(cluster.per_connection_buffer_limit_bytes);
@@ -57,7 +57,7 @@ pub fn apply(upstream: &Upstream, protocol: BackendProtocol, cluster: &mut Clust
 }
 
 /// A TCP backend is given HTTP/2, which only a gRPC health check uses.
-pub fn may_speak_http2(upstream: &Upstream, protocol: BackendProtocol) -> bool {
+pub(super) fn may_speak_http2(upstream: &Upstream, protocol: BackendProtocol) -> bool {
     upstream.client_protocol || protocol != BackendProtocol::Http1
 }
 

@@ -13,11 +13,11 @@ use crate::translate::{
 
 const NAME: &str = "envoy.filters.http.fault";
 
-pub fn filter() -> Settings {
+pub(super) fn filter() -> Settings {
     (NAME, canonical::pack(&HttpFault::default()))
 }
 
-pub fn for_route(traffic: &Traffic) -> Option<Settings> {
+pub(super) fn for_route(traffic: &Traffic) -> Option<Settings> {
     let share = |fraction| proto::millionths(fraction)?.default_value;
     let delay = traffic.delay.map(|(time, fraction)| FaultDelay {
         percentage: share(fraction),

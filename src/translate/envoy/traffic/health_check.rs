@@ -25,7 +25,7 @@ use crate::translate::{
 /// What an endpoint must have been sent in an interval for its percentage of failures to count.
 const LEAST_REQUESTS: u32 = 50;
 
-pub fn apply(upstream: &Upstream, backend: &Backend, cluster: &mut Cluster) {
+pub(super) fn apply(upstream: &Upstream, backend: &Backend, cluster: &mut Cluster) {
     if let Some(check) = &upstream.active {
         cluster.health_checks = vec![active(check, checker(&check.probe, upstream, backend))];
         // Envoy would keep a removed endpoint until it failed a check, and its address may go to another's pod.

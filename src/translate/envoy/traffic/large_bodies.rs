@@ -57,7 +57,7 @@ fn inner(part: &str, config: Any) -> TypedExtensionConfig {
 }
 
 /// Without its resource, as on a dedicated fleet, it limits nothing.
-pub fn filter(gateway: &ObjectKey) -> HttpFilter {
+pub(crate) fn filter(gateway: &ObjectKey) -> HttpFilter {
     let source = ExtensionConfigSource {
         config_source: proto::from_ads(),
         default_config: Some(canonical::pack(&FilterChainConfig::default())),
@@ -69,14 +69,14 @@ pub fn filter(gateway: &ObjectKey) -> HttpFilter {
 }
 
 /// Turns the filter on. Envoy takes no empty chain, so this has a filter that does nothing.
-pub fn for_route(gateway: &ObjectKey) -> (String, Any) {
+pub(super) fn for_route(gateway: &ObjectKey) -> (String, Any) {
     let filters = vec![inner("on", canonical::pack(&HeaderMutation::default()))];
     let chain = FilterChainConfigPerRoute { filter_chain: Some(FilterChain { filters }) };
     (name(gateway), canonical::pack(&chain))
 }
 
 /// Keeps each filter chain to `bytes`. Further bodies get 503, and one that alone is too large 413.
-pub fn resource(gateway: &ObjectKey, largest: u32, bytes: u64) -> Resource {
+pub(crate) fn resource(gateway: &ObjectKey, largest: u32, bytes: u64) -> Resource {
     let header = |name: &str, pattern: &str| {
         let input = HttpRequestHeaderMatchInput { header_name: name.into() };
         predicate::test(canonical::pack(&input), predicate::regex(pattern))

@@ -38,7 +38,7 @@ use crate::translate::model::{Backend, BackendProtocol, Route, http::Entry, poli
 /// A filter's name, and its settings for a connection manager or for a route.
 type Settings = (&'static str, Any);
 
-pub struct Encoder;
+pub(super) struct Encoder;
 
 impl Hooks for Encoder {
     fn http_filters(&self, scope: Scope, _: &[&Policies]) -> Vec<(Stage, HttpFilter)> {

@@ -20,23 +20,23 @@ use envoy_types::pb::{
     },
 };
 
-pub fn regex(pattern: &str) -> MatchPattern {
+pub(super) fn regex(pattern: &str) -> MatchPattern {
     let engine_type = Some(EngineType::GoogleRe2(Default::default()));
     MatchPattern::SafeRegex(RegexMatcher { regex: pattern.into(), engine_type })
 }
 
-pub fn test(input: Any, pattern: MatchPattern) -> Predicate {
+pub(super) fn test(input: Any, pattern: MatchPattern) -> Predicate {
     let text = StringMatcher { match_pattern: Some(pattern), ignore_case: false };
     let matcher = Some(single_predicate::Matcher::ValueMatch(text));
     let single = SinglePredicate { input: Some(extension(input)), matcher };
     Predicate { match_type: Some(MatchType::SinglePredicate(single)) }
 }
 
-pub fn not(predicate: Predicate) -> Predicate {
+pub(super) fn not(predicate: Predicate) -> Predicate {
     Predicate { match_type: Some(MatchType::NotMatcher(Box::new(predicate))) }
 }
 
-pub fn all(mut predicates: Vec<Predicate>) -> Option<Predicate> {
+pub(super) fn all(mut predicates: Vec<Predicate>) -> Option<Predicate> {
     // Envoy refuses a conjunction of one.
     if predicates.len() == 1 {
         return predicates.pop();
@@ -44,7 +44,7 @@ pub fn all(mut predicates: Vec<Predicate>) -> Option<Predicate> {
     Some(Predicate { match_type: Some(MatchType::AndMatcher(PredicateList { predicate: predicates })) })
 }
 
-pub fn action(config: Any) -> OnMatch {
+pub(super) fn action(config: Any) -> OnMatch {
     OnMatch { on_match: Some(on_match::OnMatch::Action(extension(config))), keep_matching: false }
 }
 

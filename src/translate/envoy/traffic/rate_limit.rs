@@ -49,11 +49,11 @@ const VALUE_BYTES: usize = 512;
 /// The value of an entry that only says that its selector matched.
 const MATCHED: &str = "1";
 
-pub fn filter() -> Settings {
+pub(super) fn filter() -> Settings {
     (NAME, canonical::pack(&LocalRateLimit { stat_prefix: "berth".into(), ..Default::default() }))
 }
 
-pub fn for_route(scope: Scope, rules: &[RateRule]) -> Option<Settings> {
+pub(super) fn for_route(scope: Scope, rules: &[RateRule]) -> Option<Settings> {
     let fallback = rules.iter().find(|rule| rule.selectors.is_empty());
     let selective = rules.iter().enumerate().filter(|(_, rule)| !rule.selectors.is_empty());
     let (rate_limits, descriptors) = selective.map(|(position, rule)| limit(position, rule)).unzip();

@@ -11,17 +11,17 @@ use crate::translate::envoy::{canonical, proto};
 const NAME: &str = "envoy.filters.http.buffer";
 
 /// Envoy requires a limit here, though every route that turns the filter on has its own.
-pub fn filter() -> Settings {
+pub(super) fn filter() -> Settings {
     (NAME, canonical::pack(&Buffer { max_request_bytes: proto::count(proto::CONNECTION_BUFFER) }))
 }
 
-pub fn for_route(limit: u32) -> Settings {
+pub(super) fn for_route(limit: u32) -> Settings {
     let buffer = Override::Buffer(Buffer { max_request_bytes: proto::count(limit) });
     (NAME, canonical::pack(&BufferPerRoute { r#override: Some(buffer) }))
 }
 
 /// A WebSocket's request never ends, so it would wait in the buffer until it timed out.
-pub fn refuse_upgrades(action: &mut RouteAction) {
+pub(super) fn refuse_upgrades(action: &mut RouteAction) {
     let off =
         UpgradeConfig { upgrade_type: "websocket".into(), enabled: proto::flag(false), ..Default::default() };
     action.upgrade_configs = vec![off];

@@ -19,11 +19,11 @@ use crate::{
 };
 
 /// Its value is the percentage to refuse.
-pub fn runtime_key(gateway: &ObjectKey) -> String {
+pub(crate) fn runtime_key(gateway: &ObjectKey) -> String {
     format!("berth.refuse.{gateway}")
 }
 
-pub fn filter(gateway: &ObjectKey) -> HttpFilter {
+pub(crate) fn filter(gateway: &ObjectKey) -> HttpFilter {
     let limit = LocalRateLimit {
         stat_prefix: format!("budget.{}/requests", stat_name(&gateway.to_string())),
         status: Some(HttpStatus { code: StatusCode::ServiceUnavailable.into() }),

@@ -28,11 +28,11 @@ use crate::translate::{
 
 const NAME: &str = "envoy.filters.http.custom_response";
 
-pub fn filter() -> Settings {
+pub(super) fn filter() -> Settings {
     (NAME, canonical::pack(&CustomResponse::default()))
 }
 
-pub fn for_route(overrides: &[Override]) -> Option<Settings> {
+pub(super) fn for_route(overrides: &[Override]) -> Option<Settings> {
     let matchers = overrides.iter().map(|each| FieldMatcher {
         predicate: conditions(each),
         on_match: Some(predicate::action(canonical::pack(&response(each)))),

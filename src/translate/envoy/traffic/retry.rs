@@ -16,7 +16,7 @@ use crate::translate::{
 
 const DEFAULT_TRIGGERS: [&str; 4] = ["connect-failure", "refused-stream", "unavailable", "cancelled"];
 
-pub fn apply(traffic: &Traffic, rule: &Rule, action: &mut RouteAction) {
+pub(super) fn apply(traffic: &Traffic, rule: &Rule, action: &mut RouteAction) {
     if let (None, Some(retry)) = (&rule.retry, &traffic.retry) {
         action.retry_policy = Some(policy(retry, rule.backend_timeout.or(retry.timeout)));
     }

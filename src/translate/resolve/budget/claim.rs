@@ -15,27 +15,27 @@ use crate::{
 
 /// Whose claim it is. Those of listeners sort last.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Claimant {
+pub(super) struct Claimant {
     /// By name, for a Gateway or a ListenerSet.
     pub listener: Option<Box<str>>,
     pub object: ObjectRef,
 }
 
 impl Claimant {
-    pub fn route(route: &ObjectRef) -> Self {
+    pub(super) fn route(route: &ObjectRef) -> Self {
         Self { listener: None, object: route.clone() }
     }
 
-    pub fn listener(owner: &ObjectRef, listener: &Listener) -> Self {
+    pub(super) fn listener(owner: &ObjectRef, listener: &Listener) -> Self {
         Self { listener: Some(listener.verdict.name.as_str().into()), object: owner.clone() }
     }
 }
 
 /// A listener, by what no other on its Gateway has.
-pub type ListenerId = (ListenerPort, Hostname);
+pub(super) type ListenerId = (ListenerPort, Hostname);
 
 #[derive(Debug, Clone, PartialEq)]
-pub struct Claim {
+pub(super) struct Claim {
     pub namespace: Arc<str>,
     /// Whether `routesPerGateway` counts it.
     pub is_route: bool,
@@ -46,7 +46,7 @@ pub struct Claim {
 
 /// A route under one of its hostnames on one listener. It is copied into the table of every name that this covers.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Copies {
+pub(super) struct Copies {
     pub listener: ListenerId,
     pub hostname: Hostname,
     pub each: Cost,
@@ -65,14 +65,14 @@ impl Copies {
     }
 
     /// The table that it needs for itself.
-    pub fn table(&self) -> &Hostname {
+    pub(super) fn table(&self) -> &Hostname {
         self.listener.1.intersect(&self.hostname).unwrap_or(&self.hostname)
     }
 }
 
 impl Claim {
     /// Takes the route's size on each of its listeners.
-    pub fn of_route<'a>(
+    pub(crate) fn of_route<'a>(
         namespace: &Arc<str>,
         hostnames: &[Hostname],
         places: impl Iterator<Item = (&'a Listener, &'a Size)> + Clone,
@@ -96,7 +96,7 @@ impl Claim {
         }
     }
 
-    pub fn of_listener(namespace: &Arc<str>, listener: &Listener, rates: &Rates) -> Self {
+    pub(crate) fn of_listener(namespace: &Arc<str>, listener: &Listener, rates: &Rates) -> Self {
         let (own, shared) = size::of_listener(listener);
         let work = Some(Work::of_listener(listener)).filter(|work| !work.parts.is_empty());
         let copies =
@@ -111,13 +111,13 @@ impl Claim {
     }
 
     /// The memory that it would take on a Gateway by itself.
-    pub fn memory_alone(&self) -> i64 {
+    pub(super) fn memory_alone(&self) -> i64 {
         let copies = self.copies.iter().map(|copies| copies.each);
         (self.own + copies.chain(self.shared.iter().map(|shared| shared.cost)).sum()).memory
     }
 
     /// Equal digests mean equal costs, beside any other claims.
-    pub fn digest(&self, fleet: &str) -> u64 {
+    pub(super) fn digest(&self, fleet: &str) -> u64 {
         let mut bytes = Vec::with_capacity(256);
         let mut put = |text: &[u8], numbers: [i64; 2]| {
             bytes.extend([text.len() as i64].into_iter().chain(numbers).flat_map(i64::to_be_bytes));

@@ -7,7 +7,7 @@ use std::{
 
 /// In bytes. A refund is negative.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Cost {
+pub(super) struct Cost {
     /// As it is sent, which is what `configBytesPerGateway` limits.
     pub encoded: i64,
     /// As Envoy holds it.
@@ -15,13 +15,13 @@ pub struct Cost {
 }
 
 impl Cost {
-    pub fn new(encoded: usize, memory: usize) -> Self {
+    pub(super) fn new(encoded: usize, memory: usize) -> Self {
         Self { encoded: encoded as i64, memory: memory as i64 }
     }
 
     /// To five bits, so that a slight change rewrites no status. Memory is rounded up, to stay an upper bound, and
     /// the encoded size down, so that rounding refuses nothing.
-    pub fn rounded(self) -> Self {
+    pub(super) fn rounded(self) -> Self {
         let step = |bytes: i64| 1 << bytes.max(16).ilog2().saturating_sub(4);
         let down = |bytes: i64| bytes - bytes % step(bytes);
         Self { encoded: down(self.encoded), memory: down(self.memory + step(self.memory) - 1) }

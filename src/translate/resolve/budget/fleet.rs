@@ -21,7 +21,7 @@ use crate::{api::Kind, base::key::ObjectKey, translate::resolve::attachment::by_
 
 /// A claim, with all that decides its turn.
 #[derive(Debug, PartialEq)]
-pub struct Bid {
+pub(super) struct Bid {
     pub claim: Claim,
     /// What to serve in its place if it is refused.
     pub placeholder_cost: Option<Box<Claim>>,
@@ -32,7 +32,7 @@ pub struct Bid {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct OverBudget {
+pub(crate) struct OverBudget {
     pub excess: Excess,
     /// There is room for its stand-in.
     pub has_placeholder: bool,
@@ -73,7 +73,7 @@ struct Account {
 }
 
 #[derive(Debug, Default)]
-pub struct Fleet {
+pub(super) struct Fleet {
     accounts: BTreeMap<ObjectKey, Box<Account>>,
     memory: Memory,
     spent: Spent,
@@ -89,32 +89,32 @@ struct Contested {
 }
 
 /// The claims whose refusals have changed.
-pub type Overturned = Vec<(ObjectKey, Claimant)>;
+pub(super) type Overturned = Vec<(ObjectKey, Claimant)>;
 
 impl Fleet {
-    pub fn refusal(&self, gateway: &ObjectKey, claimant: &Claimant) -> Option<OverBudget> {
+    pub(super) fn refusal(&self, gateway: &ObjectKey, claimant: &Claimant) -> Option<OverBudget> {
         self.accounts.get(gateway)?.entries.get(claimant)?.refusal
     }
 
-    pub fn is_empty(&self) -> bool {
+    pub(super) fn is_empty(&self) -> bool {
         self.accounts.is_empty()
     }
 
     /// The memory that is spent, and that may be.
-    pub fn memory(&self) -> (i64, Option<i64>) {
+    pub(super) fn memory(&self) -> (i64, Option<i64>) {
         (self.spent.total, self.memory.of_fleet())
     }
 
-    pub fn room_to_drain(&self, namespace: &str) -> Option<(u64, u64)> {
+    pub(crate) fn room_to_drain(&self, namespace: &str) -> Option<(u64, u64)> {
         self.memory.room_to_drain(&self.spent, namespace)
     }
 
-    pub fn memory_of(&self, gateway: &ObjectKey) -> i64 {
+    pub(super) fn memory_of(&self, gateway: &ObjectKey) -> i64 {
         self.accounts.get(gateway).map_or(0, |account| account.tally.total.memory)
     }
 
     /// Replaces the bids of a Gateway's listeners, and of the routes in `only`, or else of all its routes.
-    pub fn submit(
+    pub(crate) fn submit(
         &mut self,
         gateway: &ObjectKey,
         limits: Limits,
@@ -153,7 +153,7 @@ impl Fleet {
         overturned
     }
 
-    pub fn withdraw(&mut self, gateway: &ObjectKey) -> Overturned {
+    pub(super) fn withdraw(&mut self, gateway: &ObjectKey) -> Overturned {
         let Some(mut account) = self.accounts.remove(gateway) else { return Vec::new() };
         for claim in account.entries.values().filter_map(|entry| entry.granted()) {
             account.tally.add(claim, -1, &mut self.spent);
@@ -162,7 +162,7 @@ impl Fleet {
     }
 
     /// Takes note of what a status says now.
-    pub fn record(
+    pub(super) fn record(
         &mut self,
         gateway: &ObjectKey,
         claimant: &Claimant,

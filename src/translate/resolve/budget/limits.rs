@@ -90,7 +90,7 @@ impl Excess {
 
 /// How far a claim may fill the limits.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Allowance {
+pub(super) enum Allowance {
     /// It leaves a twentieth of the memory, so that what is served can still gain endpoints or renew a certificate.
     Newcomer,
     Served,
@@ -99,7 +99,7 @@ pub enum Allowance {
 }
 
 impl Allowance {
-    pub fn of_memory(self, limit: i64) -> i64 {
+    pub(super) fn of_memory(self, limit: i64) -> i64 {
         if self == Self::Newcomer { limit - limit / 20 } else { self.of(limit) }
     }
 
@@ -110,7 +110,7 @@ impl Allowance {
 
 /// What holds for one Gateway.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct Limits {
+pub(super) struct Limits {
     routes: usize,
     encoded: usize,
     /// `None` while its parameters are unknown.
@@ -119,7 +119,7 @@ pub struct Limits {
 
 /// What holds for a whole fleet.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Memory {
+pub(super) enum Memory {
     Limited {
         bytes: i64,
         /// Of a dedicated fleet.
@@ -130,7 +130,7 @@ pub enum Memory {
 }
 
 impl Limits {
-    pub fn new(parameters: &Parameters, are_known: bool, namespace: &Arc<str>) -> Self {
+    pub(super) fn new(parameters: &Parameters, are_known: bool, namespace: &Arc<str>) -> Self {
         let owner = (parameters.mode == FleetMode::Dedicated).then(|| namespace.clone());
         let limited = |bytes: u64| Memory::Limited { bytes: bytes.min(1 << 50) as i64, owner };
         Self {
@@ -141,7 +141,12 @@ impl Limits {
     }
 
     /// With a claim, only the work on its listeners is looked at.
-    pub fn passed(&self, tally: &Tally, claim: Option<&Claim>, allowance: Allowance) -> Option<Excess> {
+    pub(crate) fn passed(
+        &self,
+        tally: &Tally,
+        claim: Option<&Claim>,
+        allowance: Allowance,
+    ) -> Option<Excess> {
         let too_slow = |of_namespace: bool| {
             let limit = allowance.of(if of_namespace { NAMESPACE_LIMIT } else { LISTENER_LIMIT });
             match claim {
@@ -163,7 +168,7 @@ impl Limits {
 }
 
 impl Memory {
-    pub fn of_fleet(&self) -> Option<i64> {
+    pub(super) fn of_fleet(&self) -> Option<i64> {
         let Self::Limited { bytes, owner } = self else { return None };
         Some(bytes * if owner.is_some() { DEDICATED_FLEET } else { SHARED_FLEET } / 100)
     }
@@ -178,7 +183,7 @@ impl Memory {
     }
 
     /// The bytes that may be draining for a namespace, and for the whole fleet.
-    pub fn room_to_drain(&self, spent: &Spent, namespace: &str) -> Option<(u64, u64)> {
+    pub(crate) fn room_to_drain(&self, spent: &Spent, namespace: &str) -> Option<(u64, u64)> {
         let Self::Limited { bytes, .. } = self else { return None };
         let room = |limit: i64, spent: i64| ((limit - spent).max(0) + bytes * DRAINING / 100).cast_unsigned();
         let fleet = room(self.of_fleet()?, spent.total);
@@ -187,7 +192,12 @@ impl Memory {
     }
 
     /// Of the namespaces, only those that were touched are looked at. `own` is looked at first.
-    pub fn passed(&self, spent: &Spent, own: Option<&Arc<str>>, allowance: Allowance) -> Option<Excess> {
+    pub(crate) fn passed(
+        &self,
+        spent: &Spent,
+        own: Option<&Arc<str>>,
+        allowance: Allowance,
+    ) -> Option<Excess> {
         let of_namespace = |namespace: &Arc<str>| {
             let limit = self.of_namespace(namespace)?;
             (*spent.namespaces.get(namespace)? > allowance.of_memory(limit))

@@ -22,11 +22,12 @@ use std::{
 };
 
 use ahash::HashMap;
-pub use fleet::OverBudget;
-pub use limits::Excess;
-pub use reservation::Reservation;
+pub(crate) use fleet::OverBudget;
+pub(crate) use limits::Excess;
+pub(crate) use reservation::Reservation;
 use serde_json::Value;
-pub use size::{ITEM, Size, regex, text};
+pub(crate) use size::{ITEM, Size};
+pub(super) use size::{regex, text};
 
 use self::{
     claim::{Claim, Claimant},
@@ -60,13 +61,13 @@ enum Pool {
 
 impl Resolved {
     /// The most bytes of Envoy's memory that the certificates of one of its filter chains take.
-    pub fn largest_context(&self) -> usize {
+    pub(crate) fn largest_context(&self) -> usize {
         size::largest_context(&self.model)
     }
 }
 
 /// What one resolution of a Gateway asks for.
-pub struct Bids {
+pub(super) struct Bids {
     gateway: ObjectKey,
     /// Its fleet's name, if it has one.
     fleet: Option<String>,
@@ -77,7 +78,7 @@ pub struct Bids {
 
 impl Bids {
     /// Takes the route's size on each of its listeners, and that of what answers in its place if it is refused.
-    pub fn route<'a, P: Iterator<Item = (&'a Listener, &'a Size)> + Clone>(
+    pub(super) fn route<'a, P: Iterator<Item = (&'a Listener, &'a Size)> + Clone>(
         &mut self,
         route: &Object,
         hostnames: &[Hostname],
@@ -92,7 +93,7 @@ impl Bids {
     }
 
     /// Bids for each listener that holds a port. Those that are refused are closed, and let go of their routes.
-    pub fn listeners(&mut self, members: &mut [Member], index: &Index, budgets: &Budgets) {
+    pub(super) fn listeners(&mut self, members: &mut [Member], index: &Index, budgets: &Budgets) {
         for member in members {
             let Some(owner) = index.object(member.reference.kind, &member.reference.key) else { continue };
             for (at, listener) in member.listeners.iter_mut().enumerate().filter(|(_, it)| it.claim.is_some())
@@ -130,7 +131,7 @@ impl Bids {
 }
 
 #[derive(Debug, Default)]
-pub struct Budgets {
+pub(crate) struct Budgets {
     placements: HashMap<ObjectKey, FleetId>,
     /// Where each Gateway's bids are, which follows its placement when it is next resolved.
     pools: HashMap<ObjectKey, Pool>,
@@ -140,7 +141,7 @@ pub struct Budgets {
 
 impl Budgets {
     /// Returns whether that is news, in which case the Gateway must be resolved again.
-    pub fn place(&mut self, gateway: &ObjectKey, fleet: Option<&FleetId>) -> bool {
+    pub(crate) fn place(&mut self, gateway: &ObjectKey, fleet: Option<&FleetId>) -> bool {
         let old = match fleet {
             Some(fleet) => self.placements.insert(gateway.clone(), fleet.clone()),
             None => self.placements.remove(gateway),
@@ -209,7 +210,7 @@ impl Budgets {
     }
 
     /// Frees all that a Gateway has.
-    pub fn close(&mut self, gateway: &ObjectKey) {
+    pub(crate) fn close(&mut self, gateway: &ObjectKey) {
         let Some(pool) = self.pools.remove(gateway) else { return };
         let Some(fleet) = self.fleets.get_mut(&pool) else { return };
         self.overturned.extend(fleet.withdraw(gateway));
@@ -219,7 +220,7 @@ impl Budgets {
     }
 
     /// Must be called for each of its Gateways when a route, a ListenerSet or a Gateway changes, if only in its status.
-    pub fn reread(&mut self, gateway: &ObjectKey, object: &Object, index: &Index, controller: &str) {
+    pub(crate) fn reread(&mut self, gateway: &ObjectKey, object: &Object, index: &Index, controller: &str) {
         let Some(fleet) = self.pools.get(gateway).and_then(|pool| self.fleets.get_mut(pool)) else { return };
         let (reference, status) = (object.reference(), object.status());
         let own = object.view::<Gateway>().map(|it| &it.spec.listeners);
@@ -233,29 +234,29 @@ impl Budgets {
     }
 
     /// The Gateways that must be resolved again, each with an object whose refusal has changed.
-    pub fn take_overturned(&mut self) -> impl Iterator<Item = (ObjectKey, ObjectRef)> + use<> {
+    pub(crate) fn take_overturned(&mut self) -> impl Iterator<Item = (ObjectKey, ObjectRef)> + use<> {
         mem::take(&mut self.overturned).into_iter().map(|(gateway, claimant)| (gateway, claimant.object))
     }
 
     /// In bytes, for newcomers. `None` if it has no limit, or no Gateway.
-    pub fn memory_left(&self, fleet: &FleetId) -> Option<u64> {
+    pub(crate) fn memory_left(&self, fleet: &FleetId) -> Option<u64> {
         let (spent, limit) = self.fleets.get(&Pool::Fleet(fleet.clone()))?.memory();
         Some((Allowance::Newcomer.of_memory(limit?) - spent).max(0).cast_unsigned())
     }
 
     /// In bytes, for the namespace and for all. `None` if the fleet has no limit.
-    pub fn room_to_drain(&self, fleet: &FleetId, namespace: &str) -> Option<(u64, u64)> {
+    pub(crate) fn room_to_drain(&self, fleet: &FleetId, namespace: &str) -> Option<(u64, u64)> {
         self.fleets.get(&Pool::Fleet(fleet.clone()))?.room_to_drain(namespace)
     }
 
     /// In bytes, of all that a Gateway was granted.
-    pub fn memory_of(&self, gateway: &ObjectKey) -> u64 {
+    pub(crate) fn memory_of(&self, gateway: &ObjectKey) -> u64 {
         let fleet = self.pools.get(gateway).and_then(|pool| self.fleets.get(pool));
         fleet.map_or(0, |fleet| fleet.memory_of(gateway).cast_unsigned())
     }
 
     /// Each fleet, with the bytes that its configuration takes and those that it may take.
-    pub fn usage(&self) -> impl Iterator<Item = (&FleetId, u64, Option<u64>)> {
+    pub(crate) fn usage(&self) -> impl Iterator<Item = (&FleetId, u64, Option<u64>)> {
         self.fleets.iter().filter_map(|(pool, fleet)| {
             let (Pool::Fleet(id), (spent, limit)) = (pool, fleet.memory()) else { return None };
             Some((id, spent.cast_unsigned(), limit.map(i64::cast_unsigned)))

@@ -40,7 +40,7 @@ impl fmt::Display for Reservation {
 
 /// What an object's status says of one claim.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Recorded {
+pub(super) enum Recorded {
     Reserved(Reservation),
     /// Before its Gateway had a fleet, or by a release that kept no budget.
     Accepted {
@@ -51,7 +51,7 @@ pub enum Recorded {
 
 /// Who gets room first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Precedence {
+pub(super) enum Precedence {
     /// It is served, at these very costs.
     Unchanged,
     /// It is served, and has grown by this many KiB.
@@ -61,7 +61,7 @@ pub enum Precedence {
 
 impl Recorded {
     /// `status` is that of the claimant's `object`.
-    pub fn read(
+    pub(super) fn read(
         (object, status): (&Object, &Value),
         claimant: &Claimant,
         gateway: &ObjectKey,
@@ -91,7 +91,7 @@ impl Recorded {
         }
     }
 
-    pub fn precedence(self, wanted: Reservation) -> Precedence {
+    pub(crate) fn precedence(self, wanted: Reservation) -> Precedence {
         match self {
             Self::Reserved(held) if held == wanted => Precedence::Unchanged,
             Self::Reserved(held) => Precedence::Changed(wanted.kib - held.kib),

@@ -21,58 +21,58 @@ use crate::translate::{
 
 /// What `configBytesPerGateway` counts.
 mod encoded {
-    pub const LISTENER: usize = 4096;
-    pub const CLUSTER: usize = 768;
+    pub(super) const LISTENER: usize = 4096;
+    pub(super) const CLUSTER: usize = 768;
     /// A filter chain, which is what a hostname of a TLSRoute becomes.
-    pub const CHAIN: usize = 2048;
-    pub const ENTRY: usize = 160;
-    pub const INSTRUCTION: usize = 16;
+    pub(super) const CHAIN: usize = 2048;
+    pub(super) const ENTRY: usize = 160;
+    pub(super) const INSTRUCTION: usize = 16;
 }
-pub const ITEM: usize = 64;
+pub(crate) const ITEM: usize = 64;
 
 mod memory {
-    const KIB: usize = 1024;
+    pub(super) const KIB: usize = 1024;
     /// For each encoded byte of a route's own settings, and of a policy's.
-    pub const ROUTE_FACTOR: usize = 9;
-    pub const POLICY_FACTOR: usize = 11;
+    pub(super) const ROUTE_FACTOR: usize = 9;
+    pub(super) const POLICY_FACTOR: usize = 11;
     /// For each byte of PEM, in each TLS context that parses it.
-    pub const PEM_FACTOR: usize = 11;
-    pub const HOST: usize = 2 * KIB;
-    pub const ROUTE: usize = 2560;
+    pub(super) const PEM_FACTOR: usize = 11;
+    pub(super) const HOST: usize = 2 * KIB;
+    pub(super) const ROUTE: usize = 2560;
     /// A match on a header, an edit of one, or a share of the traffic.
-    pub const ITEM: usize = 640;
+    pub(super) const ITEM: usize = 640;
     /// What `ROUTE_FACTOR` would overcharge for each instruction of a regular expression.
-    pub const INSTRUCTION_REBATE: usize = 112;
-    pub const PORT: usize = 240 * KIB;
+    pub(super) const INSTRUCTION_REBATE: usize = 112;
+    pub(super) const PORT: usize = 240 * KIB;
     /// A filter chain with a connection manager and a route table of its own.
-    pub const HTTPS_CHAIN: usize = 168 * KIB;
+    pub(super) const HTTPS_CHAIN: usize = 168 * KIB;
     /// A regular expression of Berth's own with its automaton, and each byte of it.
-    pub const PATTERN: usize = 4 * KIB;
-    pub const PATTERN_FACTOR: usize = 160;
+    pub(super) const PATTERN: usize = 4 * KIB;
+    pub(super) const PATTERN_FACTOR: usize = 160;
     /// The route that refuses an ambiguous host or path.
-    pub const REFUSAL: usize = 14 * KIB;
+    pub(super) const REFUSAL: usize = 14 * KIB;
     /// The limit on large bodies in each connection manager, and what turns it on for a route.
-    pub const BODY_LIMIT: usize = 24 * KIB;
-    pub const BODY_LIMIT_ON: usize = 4 * KIB;
-    pub const STREAM_CHAIN: usize = 28 * KIB;
-    pub const TLS_CONTEXT: usize = 24 * KIB;
+    pub(super) const BODY_LIMIT: usize = 24 * KIB;
+    pub(super) const BODY_LIMIT_ON: usize = 4 * KIB;
+    pub(super) const STREAM_CHAIN: usize = 28 * KIB;
+    pub(super) const TLS_CONTEXT: usize = 24 * KIB;
     /// Each cluster loads its own copy of the system's authorities.
-    pub const SYSTEM_TRUST: usize = 2816 * KIB;
-    pub const CLUSTER: usize = 78 * KIB;
-    pub const ENDPOINT: usize = 3328;
-    pub const CHECKED_ENDPOINT: usize = 7 * KIB;
+    pub(super) const SYSTEM_TRUST: usize = 2816 * KIB;
+    pub(super) const CLUSTER: usize = 78 * KIB;
+    pub(super) const ENDPOINT: usize = 3328;
+    pub(super) const CHECKED_ENDPOINT: usize = 7 * KIB;
 }
 
 /// Something that a Gateway has once, however many routes or listeners need it.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Shared {
+pub(super) struct Shared {
     pub role: Role,
     pub name: Arc<str>,
     pub cost: Cost,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Role {
+pub(super) enum Role {
     Cluster,
     /// It has its own copy of the Gateway's client certificate.
     TlsCluster,
@@ -89,7 +89,7 @@ fn shared(role: Role, name: impl Into<Arc<str>>, encoded: usize, memory: usize) 
 
 /// What a route costs on any Gateway.
 #[derive(Debug)]
-pub struct Size {
+pub(crate) struct Size {
     /// Under each hostname that it serves.
     pub(super) each_copy: Cost,
     pub(super) shared: Vec<Shared>,
@@ -97,7 +97,7 @@ pub struct Size {
 }
 
 impl Size {
-    pub fn of(route: &Route) -> Self {
+    pub(crate) fn of(route: &Route) -> Self {
         let work = Work::of_route(route);
         let own = match route.entries() {
             [] => {
@@ -131,19 +131,19 @@ impl Size {
     }
 
     /// The regular expression that costs a request the most.
-    pub fn costliest_pattern(&self) -> Option<&str> {
+    pub(crate) fn costliest_pattern(&self) -> Option<&str> {
         self.work.costliest.as_deref()
     }
 }
 
 /// What depends on a Gateway's parameters and options, and not on its routes.
-pub struct Rates {
+pub(super) struct Rates {
     workers: usize,
     client_certificate: usize,
 }
 
 impl Rates {
-    pub fn new(parameters: &Parameters, client_certificate: Option<&Certificate>) -> Self {
+    pub(super) fn new(parameters: &Parameters, client_certificate: Option<&Certificate>) -> Self {
         Self {
             workers: parameters.workers().map_or(0, |workers| workers as usize).max(4),
             client_certificate: client_certificate.map_or(0, pem),
@@ -163,7 +163,7 @@ impl Rates {
 }
 
 /// The cost of a listener's own, and what it may share with others.
-pub fn of_listener(listener: &Listener) -> (Cost, Vec<Shared>) {
+pub(crate) fn of_listener(listener: &Listener) -> (Cost, Vec<Shared>) {
     let port = listener.verdict.port;
     let mut all = vec![shared(Role::Other, port.to_string(), 0, memory::PORT)];
     let refusal = if listener.hostname.is_precise() { 0 } else { memory::REFUSAL };
@@ -187,7 +187,7 @@ pub fn of_listener(listener: &Listener) -> (Cost, Vec<Shared>) {
 
 /// What a listener adds to each copy of a route. Each hostname of a TLSRoute has a filter chain, with its own copy
 /// of the listener's policy and certificates.
-pub fn on_listener(listener: &Listener) -> Cost {
+pub(super) fn on_listener(listener: &Listener) -> Cost {
     match &listener.protocol {
         Protocol::TlsTerminate(tls) => client(listener) + Cost::new(0, context(tls)),
         _ => Cost::default(),
@@ -195,7 +195,7 @@ pub fn on_listener(listener: &Listener) -> Cost {
 }
 
 /// A virtual host, without its routes.
-pub fn of_host() -> Cost {
+pub(super) fn of_host() -> Cost {
     Cost::new(0, memory::HOST)
 }
 
@@ -219,7 +219,7 @@ fn context(tls: &Termination) -> usize {
 }
 
 /// Of one copy of a filter chain.
-pub fn largest_context(gateway: &Gateway) -> usize {
+pub(crate) fn largest_context(gateway: &Gateway) -> usize {
     let contexts = gateway.ports.values().flatten().map(|listener| match &listener.protocol {
         Protocol::Https(tls) | Protocol::TlsTerminate(tls) => context(tls) / 2,
         _ => 0,
@@ -338,13 +338,13 @@ fn backend(backend: Option<&Backend>) -> usize {
     ITEM + backend.map_or(0, |backend| backend.name.len())
 }
 
-pub fn text(text: &Text) -> usize {
+pub(crate) fn text(text: &Text) -> usize {
     match text {
         Text::Exact(value) => ITEM + value.len(),
         Text::Regex(pattern) => ITEM + regex(pattern),
     }
 }
 
-pub fn regex(regex: &Regex) -> usize {
+pub(crate) fn regex(regex: &Regex) -> usize {
     regex.pattern.len() + encoded::INSTRUCTION * regex.size
 }

@@ -19,11 +19,11 @@ use super::{
 const HOST: usize = 160;
 
 /// A namespace, or all of them together.
-pub type Payer = Option<Arc<str>>;
+pub(super) type Payer = Option<Arc<str>>;
 
 /// The memory that a fleet's Gateways take.
 #[derive(Debug, Default)]
-pub struct Spent {
+pub(super) struct Spent {
     pub total: i64,
     pub namespaces: HashMap<Arc<str>, i64>,
     /// The namespaces whose sums have changed since this was last cleared.
@@ -31,7 +31,7 @@ pub struct Spent {
 }
 
 #[derive(Debug, Default)]
-pub struct Tally {
+pub(super) struct Tally {
     pub routes: i64,
     pub total: Cost,
     /// How many claims need each.
@@ -76,7 +76,7 @@ impl Bill<'_> {
 
 impl Tally {
     /// Adds a claim, or with a `sign` of -1 takes it back.
-    pub fn add(&mut self, claim: &Claim, sign: i64, spent: &mut Spent) {
+    pub(super) fn add(&mut self, claim: &Claim, sign: i64, spent: &mut Spent) {
         let mut bill = Bill(&mut self.total, spent);
         self.routes += sign * i64::from(claim.is_route);
         bill.charge_both(&claim.namespace, claim.own * sign);
@@ -118,14 +118,14 @@ impl Tally {
     }
 
     /// The most time that one request can spend on regular expressions, on the listeners where a claim has any.
-    pub fn work(&self, claim: &Claim, payer: &Payer) -> i64 {
+    pub(crate) fn work(&self, claim: &Claim, payer: &Payer) -> i64 {
         let listeners = claim.copies.iter().filter(|copies| copies.work.is_some());
         let worst = listeners.filter_map(|copies| self.work.get(&(copies.listener.clone(), payer.clone())));
         worst.map(Worst::time).max().unwrap_or(0)
     }
 
     /// The same on each listener, for each namespace and for all.
-    pub fn all_work(&self) -> impl Iterator<Item = (&Payer, i64)> {
+    pub(super) fn all_work(&self) -> impl Iterator<Item = (&Payer, i64)> {
         self.work.iter().map(|((_, payer), worst)| (payer, worst.time()))
     }
 }

@@ -21,8 +21,8 @@ use crate::translate::{
 };
 
 /// In nanoseconds, as all times here.
-pub const NAMESPACE_LIMIT: i64 = 50_000_000;
-pub const LISTENER_LIMIT: i64 = 2 * NAMESPACE_LIMIT;
+pub(super) const NAMESPACE_LIMIT: i64 = 50_000_000;
+pub(super) const LISTENER_LIMIT: i64 = 2 * NAMESPACE_LIMIT;
 
 /// Envoy's default limit on all of a request's headers, its path included.
 const HEADER_KIB: u32 = 60;
@@ -41,7 +41,7 @@ const CHOSEN: usize = usize::MAX;
 
 /// What one route or listener adds to a request.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct Work {
+pub(super) struct Work {
     /// By level and key. A request causes the work of at most one key of each level.
     pub parts: BTreeMap<(usize, Box<[u8]>), i64>,
     /// For the automata of one copy, once requests have filled them.
@@ -91,7 +91,7 @@ impl Meter {
 }
 
 impl Work {
-    pub fn of_route(route: &Route) -> Self {
+    pub(crate) fn of_route(route: &Route) -> Self {
         let (mut meter, mut chosen) = (Meter::default(), 0);
         for entry in route.entries() {
             for pattern in entry.matcher.regexes() {
@@ -117,7 +117,7 @@ impl Work {
     }
 
     /// For the names in a client's certificate, and the upgrades that it ignores.
-    pub fn of_listener(listener: &Listener) -> Self {
+    pub(crate) fn of_listener(listener: &Listener) -> Self {
         let mut meter = Meter::default();
         if let Some(client) = &listener.client {
             let names = client.tls.validation.iter().flat_map(|each| &each.alt_names).map(|(_, text)| text);
@@ -130,7 +130,7 @@ impl Work {
 }
 
 /// How much longer than usual a listener lets a text be, in hundredths.
-pub fn stretch(listener: &Listener) -> i64 {
+pub(super) fn stretch(listener: &Listener) -> i64 {
     let kib = listener.client.as_ref().and_then(|client| client.http.headers.max_kib);
     i64::from(kib.unwrap_or(HEADER_KIB).max(HEADER_KIB) * 100 / HEADER_KIB)
 }
@@ -170,14 +170,14 @@ fn in_match(text: &TextMatch) -> Option<&Regex> {
 
 /// The most work that a request to one listener can cause.
 #[derive(Debug, Default)]
-pub struct Worst {
+pub(super) struct Worst {
     of_hostname: HashMap<Hostname, Peaks<Box<[u8]>>>,
     all: Peaks<Hostname>,
 }
 
 impl Worst {
     /// Adds a route's work under one of its hostnames, or with a `sign` of -1 takes it back.
-    pub fn add(&mut self, hostname: &Hostname, work: &Work, stretch: i64, sign: i64) {
+    pub(super) fn add(&mut self, hostname: &Hostname, work: &Work, stretch: i64, sign: i64) {
         let peaks = self.of_hostname.entry(hostname.clone()).or_default();
         let before = peaks.sum;
         for ((level, key), time) in &work.parts {
@@ -190,7 +190,7 @@ impl Worst {
         }
     }
 
-    pub fn time(&self) -> i64 {
+    pub(super) fn time(&self) -> i64 {
         self.all.sum
     }
 }

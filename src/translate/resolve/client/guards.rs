@@ -18,7 +18,7 @@ fn ends_tls(listener: &Listener) -> bool {
 }
 
 /// `lines` has the ClientTrafficPolicies of each listener of each member, which have been applied.
-pub fn close_unvalidated<'a>(
+pub(super) fn close_unvalidated<'a>(
     engine: &mut Engine<'_, 'a>,
     members: &mut [Member],
     lines: &[Vec<Line<'a, Client>>],

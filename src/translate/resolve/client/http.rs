@@ -33,7 +33,7 @@ use crate::{
 /// What one HTTP/2 connection may make Envoy buffer.
 const STREAM_BUFFERS: u64 = 256 << 20;
 
-pub fn check(spec: &ClientTrafficSpec, limit: &ConnectionLimit) -> Result<Http, Fault> {
+pub(super) fn check(spec: &ClientTrafficSpec, limit: &ConnectionLimit) -> Result<Http, Fault> {
     let timeouts = spec.timeout.clone().unwrap_or_default().http.unwrap_or_default();
     let path = spec.path.clone().unwrap_or_default();
     let health_path =

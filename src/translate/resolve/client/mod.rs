@@ -7,7 +7,7 @@ mod tls;
 
 use std::time::Duration;
 
-pub use ports::apply;
+pub(super) use ports::apply;
 
 use super::{
     Fault,

@@ -32,7 +32,7 @@ struct PortListener<'l, 'a> {
     own: bool,
 }
 
-pub fn apply(engine: &mut Engine, members: &mut [Member], host_network: bool) {
+pub(crate) fn apply(engine: &mut Engine, members: &mut [Member], host_network: bool) {
     let (gateway, lines) = engine.listeners::<Client>(members);
     if lines.iter().flatten().any(|line| line.links().next().is_some()) {
         share_ports(engine, members, &gateway, &lines, host_network);

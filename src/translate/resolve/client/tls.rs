@@ -23,7 +23,7 @@ use crate::{
     },
 };
 
-pub fn check(spec: &ClientTls, context: &mut Context) -> Result<Tls, Fault> {
+pub(super) fn check(spec: &ClientTls, context: &mut Context) -> Result<Tls, Fault> {
     let [min_version, max_version] =
         [spec.min_version, spec.max_version].map(|each| each.filter(|v| *v != TlsVersion::Auto));
     if min_version.unwrap_or(TlsVersion::V12) > max_version.unwrap_or(TlsVersion::V13) {

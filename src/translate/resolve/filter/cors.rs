@@ -12,12 +12,12 @@ use crate::{
     },
 };
 
-pub fn apply(combined: &mut Filters, cors: &filter::Cors) -> Result<(), Fault> {
+pub(crate) fn apply(combined: &mut Filters, cors: &filter::Cors) -> Result<(), Fault> {
     combined.cors = Some(Box::new(check(cors)?));
     Ok(())
 }
 
-pub fn check(cors: &filter::Cors) -> Result<Cors, Fault> {
+pub(crate) fn check(cors: &filter::Cors) -> Result<Cors, Fault> {
     let list = |field, names: &[String], wildcard: bool| {
         let mut names = each(field, names, |name| values::token(name))?;
         if wildcard && names.contains(&"*") {

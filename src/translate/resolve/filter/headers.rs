@@ -13,7 +13,7 @@ use crate::{
 
 /// A later `set` or `remove` replaces earlier edits of its header, so that the result does not depend on
 /// the order in which Envoy applies the three.
-pub fn apply(edits: &mut Vec<HeaderEdit>, modifier: &HeaderModifier) -> Result<(), Fault> {
+pub(crate) fn apply(edits: &mut Vec<HeaderEdit>, modifier: &HeaderModifier) -> Result<(), Fault> {
     let remove = each("remove", &modifier.remove, |text| {
         Ok(HeaderEdit { name: name(text)?, action: HeaderAction::Remove })
     })?;
@@ -34,14 +34,14 @@ pub fn apply(edits: &mut Vec<HeaderEdit>, modifier: &HeaderModifier) -> Result<(
     Ok(())
 }
 
-pub fn edit(header: &Header, action: fn(String) -> HeaderAction) -> Result<HeaderEdit, Fault> {
+pub(crate) fn edit(header: &Header, action: fn(String) -> HeaderAction) -> Result<HeaderEdit, Fault> {
     Ok(HeaderEdit {
         name: name(&header.name).at("name")?,
         action: action(values::text(&header.value).at("value")?),
     })
 }
 
-pub fn name(text: &str) -> Result<String, Fault> {
+pub(crate) fn name(text: &str) -> Result<String, Fault> {
     let name = values::token(text)?.to_ascii_lowercase();
     let cause = match name.as_str() {
         "host" => "use the hostname of a URLRewrite filter",

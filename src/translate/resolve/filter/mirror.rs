@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// A mirror whose backend is invalid is left out, and its rule is served. `field` is the filter's.
-pub fn apply(
+pub(super) fn apply(
     combined: &mut Filters,
     mirror: &filter::Mirror,
     field: &str,

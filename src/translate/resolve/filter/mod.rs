@@ -1,7 +1,7 @@
 //! The filters of a rule or of one of its backends in; their combined effect out.
 
-pub mod cors;
-pub mod headers;
+pub(super) mod cors;
+pub(super) mod headers;
 mod mirror;
 mod url;
 
@@ -13,7 +13,7 @@ use super::{
 use crate::{api::filter::Filter, translate::model::http::Filters};
 
 /// Applies `filters` after those that `combined` already holds. `field` is that of their owner.
-pub fn apply(
+pub(super) fn apply(
     mut combined: Filters,
     filters: &[Filter],
     field: &str,

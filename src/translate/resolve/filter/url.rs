@@ -11,7 +11,7 @@ use crate::{
     },
 };
 
-pub fn redirect(combined: &mut Filters, redirect: &filter::Redirect) -> Result<(), Fault> {
+pub(super) fn redirect(combined: &mut Filters, redirect: &filter::Redirect) -> Result<(), Fault> {
     let scheme = |text| Scheme::parse(text).ok_or_else(|| Fault::unknown("scheme", text));
     let redirect = Redirect {
         scheme: redirect.scheme.as_deref().map(scheme).transpose()?,
@@ -29,7 +29,7 @@ pub fn redirect(combined: &mut Filters, redirect: &filter::Redirect) -> Result<(
 }
 
 /// A backend's rewrite replaces the same part of its rule's.
-pub fn rewrite(combined: &mut Filters, rewrite: &filter::Rewrite) -> Result<(), Fault> {
+pub(super) fn rewrite(combined: &mut Filters, rewrite: &filter::Rewrite) -> Result<(), Fault> {
     if let Some(hostname) = &rewrite.hostname {
         combined.host_rewrite = Some(values::precise_hostname(hostname).at("hostname")?);
     }

@@ -36,20 +36,20 @@ impl Paths {
 
 /// The guarded routes of one listener that have no placeholder.
 #[derive(Default)]
-pub struct Unserved {
+pub(super) struct Unserved {
     all: Paths,
     /// Those with a guard that the listener's other routes do not inherit.
     own: Paths,
 }
 
 impl Unserved {
-    pub fn add(&mut self, placeholder: &Route, own: Option<&Route>) {
+    pub(super) fn add(&mut self, placeholder: &Route, own: Option<&Route>) {
         self.all.add(placeholder);
         own.into_iter().for_each(|own| self.own.add(own));
     }
 
     /// Returns the names of the routes that it has changed.
-    pub fn close(&self, listener: &mut Listener) -> Vec<String> {
+    pub(super) fn close(&self, listener: &mut Listener) -> Vec<String> {
         let (inherited, mut changed) = (&listener.policies.security, Vec::new());
         for route in &mut listener.routes {
             let (all, own) = (self.all.within(route), self.own.within(route));

@@ -14,14 +14,14 @@ use crate::{
 const LONGEST_START: usize = 128;
 
 /// Whether a rule has a filter that may be meant to refuse requests. Berth applies none of these.
-pub fn has_guard_filter(rule: &route::Rule) -> bool {
+pub(crate) fn has_guard_filter(rule: &route::Rule) -> bool {
     let mut filters =
         rule.filters.iter().chain(rule.backend_refs.iter().flat_map(|backend| &backend.filters));
     filters.any(|filter| ["ExternalAuth", "ExtensionRef"].contains(&filter.r#type.as_str()))
 }
 
 /// A placeholder for each invalid match. Rules that could not be read at all, `None`, may match anything.
-pub fn widened(rules: Option<&[route::Rule]>, grpc: bool) -> Vec<Entry> {
+pub(crate) fn widened(rules: Option<&[route::Rule]>, grpc: bool) -> Vec<Entry> {
     let check =
         |written: &route::Match| if grpc { matches::grpc(written) } else { matches::http(written) }.ok();
     let entry = |position: usize, name: Option<&String>, (matcher, rank)| {
@@ -109,7 +109,7 @@ fn anything() -> Text {
 }
 
 /// The entry as a placeholder. Its regular expressions may be why its route was refused, so they are widened too.
-pub fn refusing(entry: &Entry) -> Entry {
+pub(crate) fn refusing(entry: &Entry) -> Entry {
     let mut matcher = entry.matcher.clone();
     if let Path::Regex(regex) = &matcher.path {
         matcher.path = starting(&literal_prefix(&regex.pattern));
@@ -145,7 +145,7 @@ fn starting(start: &str) -> Path {
 }
 
 /// How every path starts that a pattern matches in any common dialect, valid or not. It is ASCII, and may be empty.
-pub fn literal_prefix(pattern: &str) -> String {
+pub(super) fn literal_prefix(pattern: &str) -> String {
     let starts = alternatives(pattern).into_iter().map(literal_start);
     let common =
         starts.reduce(|a, b| a.chars().zip(b.chars()).take_while(|(a, b)| a == b).map(|it| it.0).collect());

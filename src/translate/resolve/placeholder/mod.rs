@@ -13,7 +13,7 @@ use std::{
     sync::Arc,
 };
 
-pub use matches::{has_guard_filter, widened};
+pub(crate) use matches::{has_guard_filter, widened};
 
 use super::{
     Fault, Reason, ResolvedRoute, RouteVerdict,
@@ -34,14 +34,14 @@ use crate::{
 /// A route with only its guarded rules, each of which refuses its requests. It has no backend, no policy and none of
 /// the author's regular expressions.
 #[derive(Debug)]
-pub struct Placeholder {
+pub(super) struct Placeholder {
     route: Arc<Route>,
     size: Size,
 }
 
 impl Placeholder {
     /// `guarded` has a flag for each rule, or one for all.
-    pub fn new(route: &ResolvedRoute, guarded: &[bool]) -> Self {
+    pub(super) fn new(route: &ResolvedRoute, guarded: &[bool]) -> Self {
         let model = &route.model;
         let rules = match &model.rules {
             Rules::Http(entries) => {
@@ -59,7 +59,7 @@ impl Placeholder {
 
 /// Where one route needs a placeholder.
 #[derive(Default)]
-pub struct Plan {
+pub(super) struct Plan {
     /// On the listeners that take the route, in case a limit refuses it.
     if_refused: Vec<(Place, Arc<Placeholder>)>,
     /// On those that get its requests because a parent does not take it.
@@ -70,7 +70,7 @@ pub struct Plan {
 
 impl Plan {
     /// `attached` are the listeners that take the route, and `unattached` the members that it names in vain.
-    pub fn new(
+    pub(super) fn new(
         engine: &mut Engine,
         (members, inherited): (&[Member], &[Vec<Inherited>]),
         (object, route): (&Object, &ResolvedRoute),
@@ -92,7 +92,7 @@ impl Plan {
     }
 
     /// What it costs beside the route, or if the route is `refused`, in its place.
-    pub fn sizes(&self, refused: bool) -> impl Iterator<Item = (&Place, &Size)> {
+    pub(super) fn sizes(&self, refused: bool) -> impl Iterator<Item = (&Place, &Size)> {
         self.needed(refused).map(|(place, placeholder)| (place, &placeholder.size))
     }
 
@@ -129,14 +129,14 @@ fn substitutes(
 
 /// The plans of one Gateway's routes, as far as they bear on its other routes.
 #[derive(Default)]
-pub struct Placeholders {
+pub(super) struct Placeholders {
     /// The addresses of those that were seated for TLS, TCP and UDP routes.
     streams: BTreeMap<Place, HashSet<*const Route>>,
     uncached: BTreeMap<Place, broader::Unserved>,
 }
 
 /// What became of a [`Plan`].
-pub struct Outcome {
+pub(super) struct Outcome {
     pub attachments: Box<[(Place, Arc<Route>)]>,
     /// For the route's status.
     pub closed: Fault,
@@ -144,7 +144,7 @@ pub struct Outcome {
 
 impl Placeholders {
     /// `None` if the route is served wherever it is guarded.
-    pub fn carry_out(&mut self, plan: &Plan, refusal: Option<OverBudget>) -> Option<Outcome> {
+    pub(crate) fn carry_out(&mut self, plan: &Plan, refusal: Option<OverBudget>) -> Option<Outcome> {
         let needed: Vec<_> =
             plan.needed(refusal.is_some()).map(|(place, it)| (*place, it.route.clone())).collect();
         if needed.is_empty() {
@@ -174,12 +174,12 @@ impl Placeholders {
     }
 
     /// Whether [`Placeholders::finish`] needs the verdicts on all the routes.
-    pub fn closes_others(&self) -> bool {
+    pub(super) fn closes_others(&self) -> bool {
         !self.uncached.is_empty()
     }
 
     /// To be called once the listeners have their routes.
-    pub fn finish(self, members: &mut [Member], verdicts: &mut HashMap<ObjectRef, RouteVerdict>) {
+    pub(super) fn finish(self, members: &mut [Member], verdicts: &mut HashMap<ObjectRef, RouteVerdict>) {
         for (place, placeholders) in self.streams {
             yield_streams(&mut members[place.member].listeners[place.listener].routes, &placeholders);
         }

@@ -17,34 +17,34 @@ const MOST_PEERS: usize = 16;
 
 /// A policy that asks for a target.
 #[derive(Clone)]
-pub struct Claim<'a> {
+pub(super) struct Claim<'a> {
     pub reference: ObjectRef,
     pub meta: &'a Meta,
     pub policy: &'a Policy,
 }
 
 impl<'a> Claim<'a> {
-    pub fn new(object: &'a Object) -> Option<Self> {
+    pub(super) fn new(object: &'a Object) -> Option<Self> {
         Some(Self { reference: object.reference(), meta: &object.meta, policy: object.body.policy()? })
     }
 
-    pub fn selects(&self, target: &Object) -> bool {
+    pub(crate) fn selects(&self, target: &Object) -> bool {
         let mut selectors = self.policy.selectors.iter();
         selectors.any(|(kind, selector)| *kind == target.kind && selector.matches(&target.meta.labels))
     }
 
     /// The sections of the target that it asks for, and `None` for the whole.
-    pub fn sections(&self, target: &Object) -> impl Iterator<Item = Option<&'a str>> {
+    pub(super) fn sections(&self, target: &Object) -> impl Iterator<Item = Option<&'a str>> {
         sections_named(self.policy, target).chain(self.selects(target).then_some(None))
     }
 
     /// The top-level fields that it sets.
-    pub fn fields(&self) -> impl Iterator<Item = (&'a String, &'a Value)> + use<'a> {
+    pub(super) fn fields(&self) -> impl Iterator<Item = (&'a String, &'a Value)> + use<'a> {
         self.policy.settings.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null())
     }
 
     /// Whether it may be meant to refuse some clients. It is judged by its text, so an invalid one counts.
-    pub fn is_guard(&self) -> bool {
+    pub(super) fn is_guard(&self) -> bool {
         match self.reference.kind {
             Kind::SecurityPolicy => {
                 self.policy.flaw.is_some() || self.fields().any(|(name, _)| super::peers::is_guard(name))
@@ -63,7 +63,10 @@ impl<'a> Claim<'a> {
 }
 
 /// The sections of the target that a policy names, and `None` for the whole.
-pub fn sections_named<'a>(policy: &'a Policy, target: &Object) -> impl Iterator<Item = Option<&'a str>> {
+pub(super) fn sections_named<'a>(
+    policy: &'a Policy,
+    target: &Object,
+) -> impl Iterator<Item = Option<&'a str>> {
     let named = policy.targets.iter();
     let named = named.filter(|each| each.object.kind == target.kind && each.object.key == target.meta.key);
     named.map(|each| each.section.as_deref())
@@ -71,14 +74,14 @@ pub fn sections_named<'a>(policy: &'a Policy, target: &Object) -> impl Iterator<
 
 /// A guard that cannot be applied to a target, which is closed in its stead.
 #[derive(Clone)]
-pub struct Closure {
+pub(super) struct Closure {
     /// No more specific policy lifts it.
     pub enforced: bool,
     pub cause: Fault,
 }
 
 impl Closure {
-    pub fn new(claim: &Claim, fault: &Fault) -> Self {
+    pub(super) fn new(claim: &Claim, fault: &Fault) -> Self {
         let cause = format!("{} cannot be applied: {fault}", claim.reference);
         Self { enforced: claim.policy.enforced, cause: Fault::new(fault.reason, cause) }
     }
@@ -86,7 +89,7 @@ impl Closure {
 
 /// What one level adds to what it inherits.
 #[derive(Default)]
-pub struct Holding<'a> {
+pub(super) struct Holding<'a> {
     /// Oldest first. Only SecurityPolicies are ever more than one.
     pub claims: Vec<Claim<'a>>,
     pub closures: Vec<Closure>,
@@ -94,7 +97,7 @@ pub struct Holding<'a> {
 
 /// The policies of one kind that hold an object and its sections.
 #[derive(Default)]
-pub struct Holders<'a> {
+pub(super) struct Holders<'a> {
     held: Vec<(Option<&'a str>, Claim<'a>)>,
     /// The guards that lost a section, or the whole, to older policies.
     lost: Vec<(Option<&'a str>, Closure)>,
@@ -105,7 +108,7 @@ pub struct Holders<'a> {
 impl<'a> Holders<'a> {
     /// SecurityPolicies share a target, and of the other kinds the oldest wins. Those that lose, and those for
     /// a section that does not exist, are told so.
-    pub fn new(
+    pub(super) fn new(
         target: &Object,
         has_section: impl Fn(&str) -> bool,
         mut claims: Vec<&Claim<'a>>,
@@ -182,12 +185,12 @@ impl<'a> Holders<'a> {
         fault
     }
 
-    pub fn of_whole(&self) -> Holding<'a> {
+    pub(super) fn of_whole(&self) -> Holding<'a> {
         self.of(|section| section.is_none())
     }
 
     /// Of a listener, a rule, or rules that are pooled. A rule may have no name.
-    pub fn of_sections(&self, names: &[&str]) -> Holding<'a> {
+    pub(super) fn of_sections(&self, names: &[&str]) -> Holding<'a> {
         let mut holding = self.of(|section| section.is_some_and(|name| names.contains(&name)));
         let is_in_force = |policy: &ObjectRef| match &holding.claims[..] {
             [] => self.holds(policy, None),
@@ -211,13 +214,13 @@ impl<'a> Holders<'a> {
     }
 
     /// Whether its sections may differ from the whole.
-    pub fn has_sections(&self) -> bool {
+    pub(super) fn has_sections(&self) -> bool {
         !self.astray.is_empty() || self.held.iter().any(|(section, _)| section.is_some())
     }
 }
 
 /// The objects that a policy names and that do not exist, and so lead to no Gateway, each with its verdict.
-pub fn missing_targets(index: &Index, policy: &Object) -> Vec<(ObjectRef, PolicyVerdict)> {
+pub(crate) fn missing_targets(index: &Index, policy: &Object) -> Vec<(ObjectRef, PolicyVerdict)> {
     let targets =
         policy.body.policy().into_iter().flat_map(|policy| &policy.targets).map(|target| &target.object);
     let mut missing: Vec<_> =

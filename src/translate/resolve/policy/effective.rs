@@ -27,9 +27,9 @@ use crate::{
 };
 
 /// The policies that hold one target, oldest first.
-pub type Level<'a> = Vec<Claim<'a>>;
+pub(super) type Level<'a> = Vec<Claim<'a>>;
 
-pub struct Effective<T> {
+pub(super) struct Effective<T> {
     pub applied: Result<Arc<Applied<T>>, Fault>,
     /// What to tell the policies of the most specific level, the most important first.
     pub refusals: Vec<(ObjectRef, Fault)>,
@@ -42,7 +42,7 @@ pub struct Effective<T> {
 }
 
 /// `chain` has the most specific level first.
-pub fn resolve<T: Policy>(reader: &Reader, settings: &Settings, chain: &[Level]) -> Effective<T> {
+pub(super) fn resolve<T: Policy>(reader: &Reader, settings: &Settings, chain: &[Level]) -> Effective<T> {
     let (mut merged, mut alters, mut outvoted, mut conflict) = (json!({}), false, Vec::new(), None);
     for level in chain.iter().rev() {
         let combined = peers::combine(level);
@@ -109,21 +109,21 @@ fn blame(level: &[Claim], fault: &Fault) -> Vec<(ObjectRef, Fault)> {
     level.iter().map(|claim| (claim.reference.clone(), told(claim))).collect()
 }
 
-pub type Shared = Arc<dyn Any + Send + Sync>;
+pub(super) type Shared = Arc<dyn Any + Send + Sync>;
 
-pub fn downcast<T: Policy>(held: &Shared) -> Arc<Effective<T>> {
+pub(super) fn downcast<T: Policy>(held: &Shared) -> Arc<Effective<T>> {
     held.clone().downcast().unwrap_or_else(|_| unreachable!("a kind of policy has one model"))
 }
 
 /// The policies that have been resolved on their own, which mean the same under every Gateway.
 #[derive(Debug, Default)]
-pub struct Memo {
+pub(crate) struct Memo {
     held: HashMap<ObjectRef, Shared>,
     pub fresh: Vec<(ObjectRef, Vec<Lookup>)>,
 }
 
 impl Memo {
-    pub fn forget(&mut self, policy: &ObjectRef) {
+    pub(crate) fn forget(&mut self, policy: &ObjectRef) {
         self.held.remove(policy);
     }
 

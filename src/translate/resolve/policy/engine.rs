@@ -35,7 +35,7 @@ use crate::{
 };
 
 /// A policy that is in force, with its peers.
-pub struct Link<'a, T> {
+pub(crate) struct Link<'a, T> {
     /// Its level, and then those that it is merged over.
     chain: Vec<Level<'a>>,
     effective: Arc<Effective<T>>,
@@ -47,7 +47,7 @@ impl<'a, T> Link<'a, T> {
         &self.chain[0][0]
     }
 
-    pub fn policy(&self) -> &ObjectRef {
+    pub(crate) fn policy(&self) -> &ObjectRef {
         &self.head().reference
     }
 
@@ -56,16 +56,16 @@ impl<'a, T> Link<'a, T> {
     }
 
     /// The greater of two is the older, or else the first by name.
-    pub fn seniority(&self) -> impl Ord {
+    pub(crate) fn seniority(&self) -> impl Ord {
         Reverse((&self.head().meta.created, &self.head().meta.key))
     }
 
-    pub fn applied(&self) -> Result<&Arc<Applied<T>>, &Fault> {
+    pub(crate) fn applied(&self) -> Result<&Arc<Applied<T>>, &Fault> {
         self.effective.applied.as_ref()
     }
 
     /// Whether it asks for a guard on this listener or rule by name.
-    pub fn guards_section(&self, target: &ObjectRef, name: &str) -> bool {
+    pub(crate) fn guards_section(&self, target: &ObjectRef, name: &str) -> bool {
         let mut targets = self.head().policy.targets.iter();
         self.head().is_guard()
             && targets.any(|each| each.object == *target && each.section.as_deref() == Some(name))
@@ -80,7 +80,7 @@ impl<'a, T> Link<'a, T> {
 }
 
 /// The policies of one kind that are in force at one level.
-pub struct Line<'a, T> {
+pub(crate) struct Line<'a, T> {
     /// The enforced ones, and then at most one other.
     links: Vec<Rc<Link<'a, T>>>,
     /// At most one that is enforced and one that is not, since one is enough to close.
@@ -100,16 +100,16 @@ impl<T> Clone for Line<'_, T> {
 }
 
 impl<'a, T> Line<'a, T> {
-    pub fn links(&self) -> impl Iterator<Item = &Link<'a, T>> {
+    pub(crate) fn links(&self) -> impl Iterator<Item = &Link<'a, T>> {
         self.links.iter().map(Rc::as_ref)
     }
 
     /// Why a guard that was asked for here is not among the links.
-    pub fn closure(&self) -> Option<&Fault> {
+    pub(crate) fn closure(&self) -> Option<&Fault> {
         self.closures.first().map(|closure| &closure.cause)
     }
 
-    pub fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.links.is_empty() && self.closures.is_empty()
     }
 
@@ -127,7 +127,7 @@ impl<'a, T> Line<'a, T> {
 
 /// What a listener passes on to its routes.
 #[derive(Clone, Default)]
-pub struct Inherited<'a> {
+pub(crate) struct Inherited<'a> {
     pub(super) traffic: Line<'a, Traffic>,
     pub(super) security: Line<'a, Security>,
     pub(super) relay: Relay,
@@ -144,17 +144,17 @@ impl Inherited<'_> {
             && self.foreign.needs.is_empty()
     }
 
-    pub fn policies(&self) -> Policies {
+    pub(crate) fn policies(&self) -> Policies {
         valid(&self.traffic, &self.security)
     }
 
     /// Why its routes are closed for the sake of one of Envoy Gateway's policies.
-    pub fn foreign_guard(&self) -> Option<Fault> {
+    pub(crate) fn foreign_guard(&self) -> Option<Fault> {
         self.foreign.unguarded(self.security.claims())
     }
 
     /// Whether it passes on a guard that some of the listener's routes may be without.
-    pub fn has_optional_guard(&self) -> bool {
+    pub(crate) fn has_optional_guard(&self) -> bool {
         self.security.has_optional_guard() || !self.foreign.inherited(&[]).is_empty()
     }
 }
@@ -166,7 +166,7 @@ pub(super) fn valid(traffic: &Line<Traffic>, security: &Line<Security>) -> Polic
     }
 }
 
-pub struct Engine<'r, 'a> {
+pub(crate) struct Engine<'r, 'a> {
     pub reader: &'r Reader<'a>,
     pub settings: &'r Settings,
     pub memo: &'r mut RouteMemo,
@@ -186,7 +186,7 @@ pub struct Engine<'r, 'a> {
 }
 
 impl<'r, 'a> Engine<'r, 'a> {
-    pub fn new(
+    pub(crate) fn new(
         reader: &'r Reader<'a>,
         settings: &'r Settings,
         memo: &'r mut RouteMemo,
@@ -210,13 +210,13 @@ impl<'r, 'a> Engine<'r, 'a> {
     }
 
     /// Adds the verdicts, and returns whether a policy needs an on-demand object that is not known yet.
-    pub fn finish(self, verdicts: &mut BTreeMap<ObjectRef, PolicyVerdict>) -> bool {
+    pub(crate) fn finish(self, verdicts: &mut BTreeMap<ObjectRef, PolicyVerdict>) -> bool {
         self.policy_verdicts.0.iter().for_each(|(policy, verdict)| verdict.merge_into(policy, verdicts));
         self.waiting
     }
 
     /// For each member, what each of its listeners passes on.
-    pub fn inherited(&mut self, members: &[Member]) -> Vec<Vec<Inherited<'a>>> {
+    pub(crate) fn inherited(&mut self, members: &[Member]) -> Vec<Vec<Inherited<'a>>> {
         let (traffic, security) = (self.listeners(members).1, self.listeners(members).1);
         self.settle(|_| true);
         let foreign = self.foreign.on_listeners(members);
@@ -256,7 +256,10 @@ impl<'r, 'a> Engine<'r, 'a> {
     }
 
     /// The policies of one kind on the Gateway, and on each listener of each member. [`Engine::settle`] must follow.
-    pub fn listeners<T: Policy>(&mut self, members: &[Member]) -> (Line<'a, T>, Vec<Vec<Line<'a, T>>>) {
+    pub(crate) fn listeners<T: Policy>(
+        &mut self,
+        members: &[Member],
+    ) -> (Line<'a, T>, Vec<Vec<Line<'a, T>>>) {
         let mut gateway = Line::default();
         let mut lines = Vec::with_capacity(members.len());
         for (position, member) in members.iter().enumerate() {
@@ -386,13 +389,13 @@ impl<'r, 'a> Engine<'r, 'a> {
     }
 
     /// Tells a policy in force that it cannot do all that it asks for.
-    pub fn refuse<T>(&mut self, link: &Link<'a, T>, fault: Fault) {
+    pub(crate) fn refuse<T>(&mut self, link: &Link<'a, T>, fault: Fault) {
         self.consulted = true;
         link.chain[0].iter().for_each(|claim| self.policy_verdicts.refuse(claim, fault.clone()));
     }
 
     /// Records the overrides since the last call, by those policies that took effect after all.
-    pub fn settle(&mut self, took_effect: impl Fn(&ObjectRef) -> bool) {
+    pub(crate) fn settle(&mut self, took_effect: impl Fn(&ObjectRef) -> bool) {
         for (overridden, by) in self.overrides.drain(..).filter(|(_, by)| took_effect(by)) {
             if let Some(verdict) = self.policy_verdicts.0.get_mut(&overridden) {
                 verdict.overridden_by.insert(by.key);

@@ -41,15 +41,15 @@ struct Need<'a> {
 
 /// At most one of each guard, from the most specific policy that asks for it.
 #[derive(Clone, Default)]
-pub struct Needs<'a>(Vec<Need<'a>>);
+pub(crate) struct Needs<'a>(Vec<Need<'a>>);
 
 /// The policies on one object, each with the section that it is for.
 #[derive(Default)]
-pub struct Attached<'a>(Vec<(Option<&'a str>, &'a Object, &'a ForeignPolicy)>);
+pub(crate) struct Attached<'a>(Vec<(Option<&'a str>, &'a Object, &'a ForeignPolicy)>);
 
 /// What the policies ask for on a listener, of Berth's or of another parent.
 #[derive(Clone, Default)]
-pub struct OnListener<'a> {
+pub(crate) struct OnListener<'a> {
     name: Box<str>,
     port: u16,
     hostname: Hostname,
@@ -59,7 +59,7 @@ pub struct OnListener<'a> {
 }
 
 impl<'a> Needs<'a> {
-    pub fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
@@ -70,7 +70,7 @@ impl<'a> Needs<'a> {
 
     /// What holds for the whole of an object, or for a section of it. As in Envoy Gateway, a policy replaces the
     /// less specific ones of its kind unless it merges.
-    pub fn beneath(mut self, attached: &Attached<'a>, section: Option<&str>, of_route: bool) -> Self {
+    pub(crate) fn beneath(mut self, attached: &Attached<'a>, section: Option<&str>, of_route: bool) -> Self {
         let here = || attached.0.iter().filter(|(held, ..)| *held == section);
         for kind in KINDS {
             let mut holders = here().filter(|(_, object, _)| object.kind == kind).peekable();
@@ -86,7 +86,7 @@ impl<'a> Needs<'a> {
 
     /// Why a rule is closed, given Berth's SecurityPolicies that are in force on it, each with whether it is on
     /// the route.
-    pub fn unmet(&self, listener: &OnListener, in_force: &[(&Claim, bool)]) -> Option<Fault> {
+    pub(super) fn unmet(&self, listener: &OnListener, in_force: &[(&Claim, bool)]) -> Option<Fault> {
         let is_met = |need: &Need| {
             let own = in_force.iter().filter(|(_, on_route)| *on_route || !need.of_route);
             let mut fields = own.flat_map(|(claim, _)| claim.fields()).map(|(name, _)| name.as_str());
@@ -126,25 +126,25 @@ impl fmt::Display for Need<'_> {
 }
 
 impl Attached<'_> {
-    pub fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
-    pub fn has_sections(&self) -> bool {
+    pub(super) fn has_sections(&self) -> bool {
         self.0.iter().any(|(section, ..)| section.is_some())
     }
 }
 
 impl<'a> OnListener<'a> {
     /// Why a listener that ends TLS is closed.
-    pub fn unvalidated(&self) -> Option<Fault> {
+    pub(crate) fn unvalidated(&self) -> Option<Fault> {
         let mut certificates = self.needs.clone();
         certificates.0.retain(|need| matches!(need.guard, Guard::ClientCertificate { .. }));
         certificates.unmet(self, &[])
     }
 
     /// Why a route with no policy of its own is closed, given Berth's SecurityPolicies on the listener.
-    pub fn unguarded<'c>(&self, in_force: impl Iterator<Item = &'c Claim<'a>>) -> Option<Fault>
+    pub(super) fn unguarded<'c>(&self, in_force: impl Iterator<Item = &'c Claim<'a>>) -> Option<Fault>
     where
         'a: 'c,
     {
@@ -154,7 +154,7 @@ impl<'a> OnListener<'a> {
 
     /// What a route inherits here. Of another parent's listeners, those count that this one stands for: the one of
     /// its name, or else those on its port, or else all.
-    pub fn inherited(&self, elsewhere: &[Vec<OnListener<'a>>]) -> Needs<'a> {
+    pub(crate) fn inherited(&self, elsewhere: &[Vec<OnListener<'a>>]) -> Needs<'a> {
         let mut needs = self.needs.clone();
         // On Berth's own listener these close the listener, if it ends TLS, and are nothing to a route.
         needs.0.retain(|need| !matches!(need.guard, Guard::ClientCertificate { .. }));
@@ -170,7 +170,7 @@ impl<'a> OnListener<'a> {
 }
 
 /// Finds the policies for the objects of one Gateway.
-pub struct Finder<'r, 'a> {
+pub(crate) struct Finder<'r, 'a> {
     reader: &'r Reader<'a>,
     settings: &'r Settings,
     /// By namespace, the policies that may have a target there other than a route that they name.
@@ -179,7 +179,7 @@ pub struct Finder<'r, 'a> {
 }
 
 impl<'r, 'a> Finder<'r, 'a> {
-    pub fn new(reader: &'r Reader<'a>, settings: &'r Settings) -> Self {
+    pub(crate) fn new(reader: &'r Reader<'a>, settings: &'r Settings) -> Self {
         Self { reader, settings, in_reach: HashMap::new(), parents: HashMap::new() }
     }
 
@@ -200,7 +200,7 @@ impl<'r, 'a> Finder<'r, 'a> {
 
     /// `naming` are the policies of any kind that name a route. One for a section that does not exist is taken to
     /// be for the whole, since any section may be that one under a new name.
-    pub fn attached(
+    pub(crate) fn attached(
         &mut self,
         target: &Object,
         naming: &[ObjectRef],
@@ -224,7 +224,7 @@ impl<'r, 'a> Finder<'r, 'a> {
     }
 
     /// For each listener of each member.
-    pub fn on_listeners(&mut self, members: &[Member]) -> Vec<Vec<OnListener<'a>>> {
+    pub(crate) fn on_listeners(&mut self, members: &[Member]) -> Vec<Vec<OnListener<'a>>> {
         let (mut gateway, mut all) = (Needs::default(), Vec::with_capacity(members.len()));
         for member in members {
             let has = |name: &str| member.listeners.iter().any(|listener| listener.verdict.name == name);
@@ -254,7 +254,11 @@ impl<'r, 'a> Finder<'r, 'a> {
 
     /// For each of the route's parents that is another controller's and asks for a guard, the listeners that the
     /// route names there.
-    pub fn elsewhere(&mut self, parents: &[ParentRef], route: &ResolvedRoute) -> Vec<Vec<OnListener<'a>>> {
+    pub(crate) fn elsewhere(
+        &mut self,
+        parents: &[ParentRef],
+        route: &ResolvedRoute,
+    ) -> Vec<Vec<OnListener<'a>>> {
         let mut found: Vec<(&ObjectRef, Vec<OnListener>)> = Vec::new();
         for (parent, target) in parents.iter().zip(&route.parents).filter(|_| parents.len() > 1) {
             let Some(target) = target else { continue };

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-pub struct Rules {
+pub(super) struct Rules {
     /// JSON pointers of objects that are replaced whole.
     pub whole: &'static [&'static str],
     /// JSON pointers of lists that are joined.
@@ -10,12 +10,12 @@ pub struct Rules {
 }
 
 /// Returns whether any inherited value was changed or lost.
-pub fn merge(inherited: &mut Value, own: &Value, rules: &Rules) -> bool {
+pub(super) fn merge(inherited: &mut Value, own: &Value, rules: &Rules) -> bool {
     merge_at("", inherited, own, rules)
 }
 
 /// The same, but each top-level field of `own` is taken whole.
-pub fn replace(inherited: &mut Value, own: &Value) -> bool {
+pub(super) fn replace(inherited: &mut Value, own: &Value) -> bool {
     let mut changed = false;
     for (name, value) in own.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null()) {
         let old = std::mem::replace(&mut inherited[name], value.clone());

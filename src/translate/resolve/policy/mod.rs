@@ -13,14 +13,15 @@ mod merge;
 mod peers;
 mod policy_verdicts;
 mod routes;
-pub mod values;
+pub(super) mod values;
 
 use std::{collections::BTreeMap, fmt::Debug, sync::Arc};
 
-pub use claims::missing_targets;
-pub use effective::Memo;
-pub use engine::{Engine, Inherited, Line, Link};
-pub use routes::RouteVariants;
+pub(crate) use claims::missing_targets;
+pub(crate) use effective::Memo;
+pub(super) use engine::Engine;
+pub(crate) use engine::{Inherited, Line, Link};
+pub(crate) use routes::RouteVariants;
 use serde::{Serialize, de::DeserializeOwned};
 
 use self::claims::Claim;
@@ -34,7 +35,7 @@ use crate::{
 };
 
 /// The model of one kind of policy.
-pub trait Policy: Debug + PartialEq + Sized + Send + Sync + 'static {
+pub(super) trait Policy: Debug + PartialEq + Sized + Send + Sync + 'static {
     const KIND: Kind;
     /// Whether routes refuse all traffic while it is invalid. If not, it holds its target and does nothing.
     const FAILS_CLOSED: bool;
@@ -68,7 +69,7 @@ pub trait Policy: Debug + PartialEq + Sized + Send + Sync + 'static {
 }
 
 /// What a policy's settings may consult.
-pub struct Context<'r, 'a> {
+pub(super) struct Context<'r, 'a> {
     pub reader: &'r Reader<'a>,
     pub settings: &'r Settings,
     /// The references that failed without making the policy invalid, by their whole fields.
@@ -82,14 +83,14 @@ pub struct Context<'r, 'a> {
 impl<'r> Context<'r, '_> {
     /// The most specific of the merged policies that sets the field at a JSON pointer. A reference is followed
     /// in its author's namespace and with its grants, so a merge lends neither to another policy.
-    pub fn author(&self, pointer: &str) -> &'r ObjectRef {
+    pub(super) fn author(&self, pointer: &str) -> &'r ObjectRef {
         let sets =
             |claim: &&Claim| claim.policy.settings.pointer(pointer).is_some_and(|value| !value.is_null());
         &self.chain.iter().find(sets).unwrap_or(&self.chain[0]).reference
     }
 
     /// The Service that the field at `pointer` refers to.
-    pub fn backend(
+    pub(super) fn backend(
         &mut self,
         pointer: &str,
         reference: &Reference,

@@ -14,11 +14,11 @@ use crate::{
 };
 
 /// Whether a top-level field of a SecurityPolicy may refuse a request. One that Berth lacks may.
-pub fn is_guard(field: &str) -> bool {
+pub(super) fn is_guard(field: &str) -> bool {
     field != "cors"
 }
 
-pub struct Combined<'a> {
+pub(super) struct Combined<'a> {
     /// Of each policy, in order. No two have a field in common.
     pub settings: Vec<Cow<'a, Value>>,
     /// The policies that go without a field that is no guard.
@@ -27,7 +27,7 @@ pub struct Combined<'a> {
 }
 
 /// `peers` are oldest first.
-pub fn combine<'a>(peers: &[Claim<'a>]) -> Combined<'a> {
+pub(super) fn combine<'a>(peers: &[Claim<'a>]) -> Combined<'a> {
     let mut combined = Combined {
         settings: vec![Cow::Borrowed(&peers[0].policy.settings)],
         outvoted: Vec::new(),
@@ -63,7 +63,7 @@ pub fn combine<'a>(peers: &[Claim<'a>]) -> Combined<'a> {
 }
 
 /// The peer whose own text has the fault, if any has.
-pub fn culprit<'c, 'a>(peers: &'c [Claim<'a>], fault: &Fault) -> Option<&'c Claim<'a>> {
+pub(crate) fn culprit<'c, 'a>(peers: &'c [Claim<'a>], fault: &Fault) -> Option<&'c Claim<'a>> {
     let sets = |claim: &&Claim| claim.fields().any(|(name, _)| fault.is_within(&format!("spec.{name}")));
     peers.iter().find(|claim| claim.policy.flaw.is_some()).or_else(|| peers.iter().find(sets))
 }

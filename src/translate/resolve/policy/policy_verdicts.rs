@@ -9,17 +9,17 @@ use crate::{
 };
 
 #[derive(Default)]
-pub struct PolicyVerdicts(pub BTreeMap<ObjectRef, PolicyVerdict>);
+pub(super) struct PolicyVerdicts(pub BTreeMap<ObjectRef, PolicyVerdict>);
 
 impl PolicyVerdicts {
-    pub fn of(&mut self, claim: &Claim) -> &mut PolicyVerdict {
+    pub(super) fn of(&mut self, claim: &Claim) -> &mut PolicyVerdict {
         let verdict = self.0.entry(claim.reference.clone()).or_default();
         verdict.generation = claim.meta.generation;
         verdict
     }
 
     /// A policy hears the first of its refusals.
-    pub fn refuse(&mut self, claim: &Claim, fault: Fault) {
+    pub(crate) fn refuse(&mut self, claim: &Claim, fault: Fault) {
         self.of(claim).refusal.get_or_insert(fault);
     }
 }

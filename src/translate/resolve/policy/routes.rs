@@ -38,7 +38,7 @@ struct Choice {
     relay: Relay,
 }
 
-pub struct AppliedRoute {
+pub(crate) struct AppliedRoute {
     pub route: Arc<Route>,
     pub size: Arc<Size>,
     /// Why some of it is closed for the sake of a guard.
@@ -68,7 +68,7 @@ impl Own<'_> {
 
 /// The models that were made of one route. An unchanged one must keep its address, by which its encoding is kept.
 #[derive(Debug, Default)]
-pub struct RouteVariants {
+pub(crate) struct RouteVariants {
     variants: Vec<RouteVariant>,
     /// The last few, each with the rules that it has.
     placeholders: Vec<(Box<[bool]>, Arc<Placeholder>)>,
@@ -85,7 +85,7 @@ struct RouteVariant {
 
 impl RouteVariants {
     /// See [`Placeholder::new`].
-    pub fn placeholder(&mut self, route: &ResolvedRoute, guarded: &[bool]) -> Arc<Placeholder> {
+    pub(crate) fn placeholder(&mut self, route: &ResolvedRoute, guarded: &[bool]) -> Arc<Placeholder> {
         if let Some((_, held)) = self.placeholders.iter().find(|(rules, _)| **rules == *guarded) {
             return held.clone();
         }
@@ -128,7 +128,7 @@ impl RouteVariants {
 impl<'a> Engine<'_, 'a> {
     /// Takes the route's model on each of its listeners, with what that listener passes on. Gives nothing if no
     /// policy concerns the route. [`Engine::settle`] must follow.
-    pub fn apply_policies<'p>(
+    pub(crate) fn apply_policies<'p>(
         &mut self,
         object: &Object,
         route: &ResolvedRoute,
@@ -188,7 +188,7 @@ impl<'a> Engine<'_, 'a> {
 
     /// For each rule, or once for all that are pooled, whether the route asks for a guard there, valid or not.
     /// It tells no policy anything.
-    pub fn guarded_rules(&mut self, object: &Object, route: &ResolvedRoute) -> Vec<bool> {
+    pub(crate) fn guarded_rules(&mut self, object: &Object, route: &ResolvedRoute) -> Vec<bool> {
         let (own, rules) = (self.own(object, route), rules_of(object));
         let guards =
             own.claims.iter().filter(|claim| claim.reference.kind == Security::KIND && claim.is_guard());

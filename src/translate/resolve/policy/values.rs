@@ -17,11 +17,11 @@ use crate::{
     },
 };
 
-pub fn count(value: Option<i64>, range: RangeInclusive<i64>) -> Result<Option<u32>, Fault> {
+pub(crate) fn count(value: Option<i64>, range: RangeInclusive<i64>) -> Result<Option<u32>, Fault> {
     value.map(|value| values::number(value, range)).transpose()
 }
 
-pub fn duration(
+pub(crate) fn duration(
     text: &Option<api::Duration>,
     range: RangeInclusive<Duration>,
 ) -> Result<Option<Duration>, Fault> {
@@ -35,7 +35,10 @@ pub fn duration(
 }
 
 /// In bytes.
-pub fn quantity(quantity: &Option<Quantity>, range: RangeInclusive<i64>) -> Result<Option<u32>, Fault> {
+pub(crate) fn quantity(
+    quantity: &Option<Quantity>,
+    range: RangeInclusive<i64>,
+) -> Result<Option<u32>, Fault> {
     let bytes = quantity.as_ref().map(|quantity| match quantity {
         Quantity::Number(bytes) => Ok(*bytes),
         Quantity::Text(text) => bytes(text)
@@ -53,7 +56,7 @@ fn bytes(text: &str) -> Option<i64> {
 }
 
 /// Within what Linux takes, since Envoy rejects a listener whose socket options cannot be set.
-pub fn keepalive(spec: &api::TcpKeepalive) -> Result<Keepalive, Fault> {
+pub(crate) fn keepalive(spec: &api::TcpKeepalive) -> Result<Keepalive, Fault> {
     let seconds = |text| {
         let checked = duration(text, Duration::from_secs(1)..=Duration::from_hours(9))?;
         Ok(checked.map(|duration| duration.as_secs() as u32))
@@ -65,7 +68,7 @@ pub fn keepalive(spec: &api::TcpKeepalive) -> Result<Keepalive, Fault> {
     })
 }
 
-pub fn string_match(spec: &api::StringMatch) -> Result<TextMatch, Fault> {
+pub(crate) fn string_match(spec: &api::StringMatch) -> Result<TextMatch, Fault> {
     let value = spec.value.as_deref().filter(|value| !value.is_empty());
     let value = value.ok_or_else(|| Fault::unsupported("is required")).and_then(values::text).at("value")?;
     Ok(match spec.r#type.unwrap_or(StringMatchType::Exact) {
@@ -77,7 +80,7 @@ pub fn string_match(spec: &api::StringMatch) -> Result<TextMatch, Fault> {
 }
 
 /// The windows are what one connection can make a shared Envoy buffer, so they stay far below HTTP/2's limit.
-pub fn http2(spec: &api::Http2Settings) -> Result<Http2, Fault> {
+pub(crate) fn http2(spec: &api::Http2Settings) -> Result<Http2, Fault> {
     Ok(Http2 {
         stream_window: quantity(&spec.initial_stream_window_size, 65535..=16 << 20)
             .at("initialStreamWindowSize")?,

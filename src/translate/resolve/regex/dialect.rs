@@ -3,7 +3,7 @@
 use super::counts;
 
 /// Envoy matches bytes, so each byte of the pattern becomes one character.
-pub fn respell(pattern: &str) -> String {
+pub(crate) fn respell(pattern: &str) -> String {
     let pattern: String = pattern.bytes().map(char::from).collect();
     let (mut rest, mut out) = (pattern.as_str(), String::new());
     // In a class, how much was left of the pattern at its first item.

@@ -9,9 +9,9 @@ mod work;
 
 use std::collections::HashSet;
 
-pub use dialect::respell;
+pub(crate) use dialect::respell;
 use regex_syntax::utf8::Utf8Sequences;
-pub use work::work;
+pub(crate) use work::work;
 
 use super::fault::{Fault, quoted};
 use crate::translate::model::http::Regex;
@@ -34,7 +34,7 @@ const UNICODE_CLASSES: &str = "Any C Cc Cf Co Cs L Ll Lm Lo Lt Lu M Mc Me Mn N N
     Sk Sm So Z Zl Zp Zs Arabic Armenian Bengali Common Cyrillic Devanagari Georgian Greek Han Hangul Hebrew \
     Hiragana Katakana Latin Tamil Thai";
 
-pub fn check(pattern: &str) -> Result<Regex, Fault> {
+pub(super) fn check(pattern: &str) -> Result<Regex, Fault> {
     let cost = match pattern.len() {
         0 => Err("it is empty"),
         1..=MAX_LENGTH => Parser { rest: pattern, folds: false, names: HashSet::new() }.whole(),
@@ -56,7 +56,7 @@ pub fn check(pattern: &str) -> Result<Regex, Fault> {
 }
 
 /// The pattern without a leading `^` or a trailing `$`, for use inside another.
-pub fn unanchored(pattern: &str) -> &str {
+pub(super) fn unanchored(pattern: &str) -> &str {
     let pattern = pattern.strip_prefix('^').unwrap_or(pattern);
     pattern.strip_suffix('$').filter(|rest| !rest.ends_with('\\')).unwrap_or(pattern)
 }

@@ -31,7 +31,7 @@ const LONGEST_BUILD: usize = 8_000_000;
 const FEW_STATES: usize = 128;
 
 /// It is worked out once for a pattern and all its clones.
-pub fn work(regex: &Regex) -> &RegexWork {
+pub(crate) fn work(regex: &Regex) -> &RegexWork {
     regex.work.get_or_init(|| {
         let parsed = ParserBuilder::new().octal(true).nest_limit(512).build().parse(&respell(&regex.pattern));
         let hir = parsed.ok().map(|hir| in_bytes(&hir));

@@ -21,7 +21,7 @@ use crate::{
 
 const LONGEST_KEY: usize = 4096;
 
-pub fn check(spec: &ApiKeyAuthSpec, cx: &Context) -> Result<ApiKeys, Fault> {
+pub(super) fn check(spec: &ApiKeyAuthSpec, cx: &Context) -> Result<ApiKeys, Fault> {
     let (mut keys, mut owners) = (BTreeMap::new(), HashMap::new());
     each("credentialRefs", some("credentialRefs", &spec.credential_refs, 64)?, |reference| {
         let (secret, data) = entries(cx, "/apiKeyAuth/credentialRefs", reference, &[Kind::Secret])?;
@@ -78,7 +78,7 @@ fn sources(spec: &KeySourceSpec) -> Result<Vec<Source>, Fault> {
     }
 }
 
-pub fn size(keys: &ApiKeys) -> usize {
+pub(super) fn size(keys: &ApiKeys) -> usize {
     keys.keys.0.iter().map(|(client, key)| client.len() + key.len() + ITEM).sum::<usize>()
         + keys.sources.len() * ITEM
 }

@@ -23,7 +23,7 @@ use crate::{
 
 const MOST_RULES: usize = 128;
 
-pub fn check(spec: &AuthorizationSpec, jwt: Option<&JwtSpec>) -> Result<Authorization, Fault> {
+pub(super) fn check(spec: &AuthorizationSpec, jwt: Option<&JwtSpec>) -> Result<Authorization, Fault> {
     if items(&spec.rules).len() > MOST_RULES {
         return Err(Fault::unsupported(format!("has more than {MOST_RULES} items")).at("rules"));
     }
@@ -127,7 +127,7 @@ fn path(spec: &PathSpec) -> Result<Path, Fault> {
     path.at("value")
 }
 
-pub fn size(authorization: &Authorization) -> usize {
+pub(super) fn size(authorization: &Authorization) -> usize {
     let texts = |texts: &[String], each: usize| texts.iter().map(|text| text.len() + each).sum::<usize>();
     let condition = |condition: &Condition| match condition {
         Condition::Client(blocks) => blocks.len() * ITEM,

@@ -19,7 +19,7 @@ use crate::{
 const KEY: &str = ".htpasswd";
 const SHA1_BYTES: usize = 20;
 
-pub fn check(spec: &BasicAuthSpec, cx: &Context) -> Result<BasicAuth, Fault> {
+pub(super) fn check(spec: &BasicAuthSpec, cx: &Context) -> Result<BasicAuth, Fault> {
     let reference = required("users", &spec.users)?;
     let (secret, data) = entries(cx, "/basicAuth/users", reference, &[Kind::Secret]).at("users")?;
     let users = data.get(KEY).ok_or_else(|| "is missing".to_owned()).and_then(users);

@@ -23,7 +23,7 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 /// A shared Envoy holds this much for each request.
 const LARGEST_BODY: i64 = 8 << 20;
 
-pub fn check(spec: &ExtAuthSpec, cx: &mut Context) -> Result<ExtAuth, Fault> {
+pub(super) fn check(spec: &ExtAuthSpec, cx: &mut Context) -> Result<ExtAuth, Fault> {
     let extensions = items(&spec.context_extensions);
     let (backend, protocol) = match (&spec.grpc, &spec.http) {
         (Some(grpc), None) => {
@@ -126,7 +126,7 @@ fn status(code: i32) -> Result<u16, Fault> {
     }
 }
 
-pub fn size(external: &ExtAuth) -> usize {
+pub(super) fn size(external: &ExtAuth) -> usize {
     let texts: Vec<&String> = match &external.protocol {
         AuthProtocol::Grpc { context, .. } => {
             context.iter().flat_map(|(name, value)| [name, value]).collect()

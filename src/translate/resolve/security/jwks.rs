@@ -39,7 +39,7 @@ const CURVES: [Curve; 3] = [
     },
 ];
 
-pub fn loadable(text: &[u8]) -> Result<String, String> {
+pub(super) fn loadable(text: &[u8]) -> Result<String, String> {
     if text.len() > LARGEST {
         return Err(format!("is longer than {LARGEST} bytes"));
     }

@@ -37,7 +37,7 @@ const PROVIDER: usize = 2048;
 const FETCHER: usize = 16 << 10;
 const DEFAULT_CACHE: Duration = Duration::from_secs(300);
 
-pub fn check(spec: &JwtSpec, cx: &mut Context) -> Result<Jwt, Fault> {
+pub(super) fn check(spec: &JwtSpec, cx: &mut Context) -> Result<Jwt, Fault> {
     let mut names = Vec::new();
     let providers = each("providers", some("providers", &spec.providers, 16)?, |written| {
         let name = required("name", &written.name)?;
@@ -135,7 +135,7 @@ fn claim_header(spec: &ClaimToHeader) -> Result<(String, String), Fault> {
 }
 
 /// The names that lead to a nested claim.
-pub fn claim_path(name: &str) -> Result<Vec<String>, Fault> {
+pub(super) fn claim_path(name: &str) -> Result<Vec<String>, Fault> {
     let path: Vec<String> = values::text(name)?.split('.').map(str::to_owned).collect();
     if path.iter().any(String::is_empty) {
         return Err(Fault::unsupported(format!("{} is not a name, or names joined by dots", quoted(name))));
@@ -157,13 +157,13 @@ fn sources(spec: &TokenSources) -> Result<Vec<Source>, Fault> {
 }
 
 /// What each route holds.
-pub fn size(jwt: &Jwt) -> usize {
+pub(super) fn size(jwt: &Jwt) -> usize {
     let headers = jwt.providers.iter().flat_map(|provider| &provider.claim_headers);
     headers.map(|(_, header)| header.len() + ITEM).sum()
 }
 
 /// What each copy of the filter holds.
-pub fn verifier_size(jwt: &Jwt) -> usize {
+pub(crate) fn verifier_size(jwt: &Jwt) -> usize {
     let provider = |provider: &JwtProvider| {
         let keys = if let SigningKeys::Local(keys) = &provider.keys { keys.0.len() } else { FETCHER };
         let audiences: usize = provider.audiences.iter().map(String::len).sum();

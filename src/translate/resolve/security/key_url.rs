@@ -25,7 +25,7 @@ const MALFORMED: &str = "is not a URL such as https://example.com/keys.json";
 const LOCAL: &str = "may not lead to a loopback, link-local or multicast address";
 
 #[derive(Debug, PartialEq)]
-pub struct Server {
+pub(super) struct Server {
     pub scheme: Scheme,
     /// In lower case, and without brackets.
     host: String,
@@ -37,7 +37,7 @@ type Way = (Option<Arc<Backend>>, Option<Vec<IpNet>>);
 
 impl Server {
     /// `pointer` is that of the field which has the URL.
-    pub fn find(&self, cx: &mut Context, pointer: &str) -> Result<Way, Fault> {
+    pub(super) fn find(&self, cx: &mut Context, pointer: &str) -> Result<Way, Fault> {
         let author = cx.author(pointer);
         let referrer = Referrer { namespace: &author.key.namespace, kinds: &[author.kind] };
         let is_public = self.scheme == Scheme::Https;
@@ -59,7 +59,7 @@ impl Server {
     }
 }
 
-pub fn check(url: &str) -> Result<Server, &'static str> {
+pub(super) fn check(url: &str) -> Result<Server, &'static str> {
     let (scheme, rest) = url.split_once("://").ok_or(MALFORMED)?;
     let scheme = Scheme::parse(scheme).ok_or("must start with https:// or http://")?;
     let (authority, target) = rest.split_at(rest.find('/').unwrap_or(rest.len()));

@@ -12,7 +12,7 @@ mod key_url;
 
 use std::{sync::Arc, time::Duration};
 
-pub use jwt::verifier_size;
+pub(crate) use jwt::verifier_size;
 
 use super::{
     fault::{At, Fault, Reason, quoted},

@@ -19,7 +19,7 @@ use crate::{
 
 const DEFAULT_TABLE: u32 = 65_537;
 
-pub fn check(spec: &LoadBalancer) -> Result<Balancer, Fault> {
+pub(super) fn check(spec: &LoadBalancer) -> Result<Balancer, Fault> {
     let slow_start = optional("slowStart", &spec.slow_start, |slow| {
         shared::duration(&slow.window, Duration::from_secs(1)..=HOUR).at("window")
     })?

@@ -9,7 +9,7 @@ use crate::{
     },
 };
 
-pub fn check(spec: &CircuitBreaker) -> Result<Breaker, Fault> {
+pub(super) fn check(spec: &CircuitBreaker) -> Result<Breaker, Fault> {
     let count = |field, value| number(field, value, ANY_COUNT);
     let per_endpoint = spec.per_endpoint.as_ref().and_then(|each| each.max_connections);
     Ok(Breaker {

@@ -9,7 +9,7 @@ use crate::{
     },
 };
 
-pub fn timeouts(spec: &Timeout, traffic: &mut Traffic) -> Result<(), Fault> {
+pub(super) fn timeouts(spec: &Timeout, traffic: &mut Traffic) -> Result<(), Fault> {
     let (tcp, http) = (spec.tcp.clone().unwrap_or_default(), spec.http.clone().unwrap_or_default());
     let any = |field: &str, value| shared::duration(value, ANY_DURATION).at(field).at("http");
     traffic.upstream.timeouts = ConnectionTimeouts {
@@ -25,7 +25,7 @@ pub fn timeouts(spec: &Timeout, traffic: &mut Traffic) -> Result<(), Fault> {
     Ok(())
 }
 
-pub fn check(spec: &BackendTrafficSpec, traffic: &mut Traffic) -> Result<(), Fault> {
+pub(super) fn check(spec: &BackendTrafficSpec, traffic: &mut Traffic) -> Result<(), Fault> {
     let upstream = &mut traffic.upstream;
     upstream.proxy_protocol =
         optional("proxyProtocol", &spec.proxy_protocol, |spec| required("version", &spec.version).copied())?;

@@ -18,7 +18,7 @@ use crate::{
 
 const LONGEST_DELAY: Duration = Duration::from_secs(300);
 
-pub fn check(spec: &FaultInjection, traffic: &mut Traffic) -> Result<(), Fault> {
+pub(super) fn check(spec: &FaultInjection, traffic: &mut Traffic) -> Result<(), Fault> {
     traffic.delay = optional("delay", &spec.delay, |delay| {
         let time = shared::duration(&delay.fixed_delay, MILLISECOND..=LONGEST_DELAY).at("fixedDelay")?;
         Ok((*required("fixedDelay", &time)?, fraction(&delay.percentage)?))

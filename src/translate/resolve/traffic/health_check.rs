@@ -25,7 +25,7 @@ const DEFAULT_INTERVAL: Duration = Duration::from_secs(3);
 /// Envoy rejects an expected answer that is longer than what it reads of one.
 const LARGEST_PAYLOAD: usize = 1024;
 
-pub fn check(spec: &HealthCheck, upstream: &mut Upstream) -> Result<(), Fault> {
+pub(super) fn check(spec: &HealthCheck, upstream: &mut Upstream) -> Result<(), Fault> {
     upstream.active = optional("active", &spec.active, active)?;
     upstream.passive = optional("passive", &spec.passive, passive)?;
     upstream.panic_threshold = number("panicThreshold", spec.panic_threshold, 0..=100)?;

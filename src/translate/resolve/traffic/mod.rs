@@ -14,7 +14,7 @@ mod size;
 
 use std::{ops::RangeInclusive, time::Duration};
 
-pub use self::size::{cluster_memory, counts_memory, of_cluster as cluster_size};
+pub(crate) use self::size::{cluster_memory, counts_memory, of_cluster as cluster_size};
 use super::{
     fault::{At, Fault, each},
     policy::{Context, Policy, values as shared},

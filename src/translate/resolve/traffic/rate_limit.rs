@@ -30,7 +30,7 @@ const MOST_RULES: usize = 32;
 /// Each makes the key of a count longer.
 const MOST_DISTINCT: usize = 4;
 
-pub fn check(spec: &RateLimit) -> Result<Vec<RateRule>, Fault> {
+pub(super) fn check(spec: &RateLimit) -> Result<Vec<RateRule>, Fault> {
     let mut rules = list("local.rules", &required("local", &spec.local)?.rules, rule)?;
     if rules.len() > MOST_RULES {
         return Err(Fault::unsupported(format!("has more than {MOST_RULES} rules")).at("local.rules"));

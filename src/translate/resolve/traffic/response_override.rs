@@ -33,7 +33,7 @@ const CONFIG_MAP: Expected =
     Expected { kinds: &[Kind::ConfigMap], wrong_kind: Reason::Invalid, missing: Reason::Invalid };
 const BODY_KEY: &str = "response.body";
 
-pub fn check(spec: &ResponseOverride, cx: &Context) -> Result<Override, Fault> {
+pub(super) fn check(spec: &ResponseOverride, cx: &Context) -> Result<Override, Fault> {
     let mut checked = Override {
         conditions: present("match", &spec.r#match, conditions)?,
         local: spec

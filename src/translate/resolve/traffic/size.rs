@@ -12,7 +12,7 @@ use crate::translate::{
 /// One filter's settings for a route.
 const FILTER: usize = 4 * ITEM;
 
-pub fn of(traffic: &Traffic) -> usize {
+pub(super) fn of(traffic: &Traffic) -> usize {
     let filters = [traffic.delay.is_some() || traffic.abort.is_some(), traffic.request_buffer.is_some()];
     let filters = filters.into_iter().filter(|on| *on).count() + traffic.encodings.len();
     let keys = match &traffic.upstream.balancer {
@@ -26,7 +26,7 @@ pub fn of(traffic: &Traffic) -> usize {
         + traffic.overrides.iter().map(replacement).sum::<usize>()
 }
 
-pub fn of_cluster(traffic: &Traffic) -> usize {
+pub(crate) fn of_cluster(traffic: &Traffic) -> usize {
     const CHECK: usize = 4096;
     let table = match traffic.upstream.balancer {
         Some(Balancer::Hash { table, .. }) => table as usize,
@@ -36,7 +36,7 @@ pub fn of_cluster(traffic: &Traffic) -> usize {
 }
 
 /// What a cluster's settings take in Envoy's memory, with the second copy of an update.
-pub fn cluster_memory(traffic: &Traffic, endpoints: usize) -> usize {
+pub(crate) fn cluster_memory(traffic: &Traffic, endpoints: usize) -> usize {
     // A slot of a table has as many bits as it takes to name an endpoint.
     let table = match traffic.upstream.balancer {
         Some(Balancer::Hash { table, .. }) => table as usize * (endpoints.max(1).ilog2() as usize + 1) / 8,
@@ -47,7 +47,7 @@ pub fn cluster_memory(traffic: &Traffic, endpoints: usize) -> usize {
 }
 
 /// What one copy of a route takes once its rate limits count as many distinct clients as they can.
-pub fn counts_memory(traffic: &Traffic) -> usize {
+pub(crate) fn counts_memory(traffic: &Traffic) -> usize {
     const COUNTS: usize = 4096;
     let rule = |rule: &RateRule| {
         let keys = rule.selectors.iter().filter_map(|selector| match selector {
