@@ -25,7 +25,7 @@ pub struct KeptParameters {
     /// Of the class or the Gateway: a later one of the same name inherits nothing.
     pub uid: String,
     /// As written, so a Gateway's is merged over whatever its class has now.
-    pub spec: Arc<EnvoyProxySpec>,
+    pub(crate) spec: Arc<EnvoyProxySpec>,
 }
 
 impl KeptParameters {

@@ -3,7 +3,7 @@
 mod http;
 mod tls;
 
-pub use http::*;
+pub(crate) use http::*;
 pub use tls::*;
 
 use super::policy::{Duration, Http2Settings, Quantity, TcpKeepalive};

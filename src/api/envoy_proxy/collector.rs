@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 /// The fields that every [`collector_section`] has.
 #[derive(Debug, Clone, Copy)]
-pub struct CollectorSpec<'a> {
+pub(crate) struct CollectorSpec<'a> {
     pub backend_refs: Option<&'a [CollectorRef]>,
     pub host: Option<&'a str>,
     pub port: Option<i32>,
@@ -32,7 +32,7 @@ macro_rules! collector_section {
         }
 
         impl $name {
-            pub fn collector(&self) -> CollectorSpec<'_> {
+            pub(crate) fn collector(&self) -> CollectorSpec<'_> {
                 CollectorSpec { backend_refs: self.backend_refs.as_deref(), host: self.host.as_deref(), port: self.port }
             }
         }

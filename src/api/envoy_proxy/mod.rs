@@ -22,7 +22,7 @@ use super::{DecodeError, Spec, field, schema::DURATION};
 
 /// The spec is shared with the parameters of every Gateway that uses it unchanged.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct EnvoyProxy(pub Arc<EnvoyProxySpec>);
+pub struct EnvoyProxy(pub(crate) Arc<EnvoyProxySpec>);
 
 impl Spec for EnvoyProxy {
     fn decode(object: &Value) -> Result<Self, DecodeError> {

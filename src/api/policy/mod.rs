@@ -27,7 +27,7 @@ pub(crate) const ALL_KINDS: [Kind; 5] =
 pub struct Policy {
     pub targets: Vec<Target>,
     pub selectors: Vec<(Kind, Selector)>,
-    pub merge: Option<MergeType>,
+    pub(crate) merge: Option<MergeType>,
     pub enforced: bool,
     /// What is wrong with any of the above. The targets that could be understood are kept all the same.
     pub flaw: Option<DecodeError>,

@@ -8,10 +8,10 @@ mod credentials;
 mod ext_auth;
 mod jwt;
 
-pub use authorization::*;
-pub use credentials::*;
-pub use ext_auth::*;
-pub use jwt::*;
+pub(crate) use authorization::*;
+pub(crate) use credentials::*;
+pub(crate) use ext_auth::*;
+pub(crate) use jwt::*;
 
 use super::{policy::Duration, reference::Reference};
 

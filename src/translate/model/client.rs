@@ -49,8 +49,8 @@ pub struct Connections {
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Tls {
     /// Neither is `Auto`.
-    pub min_version: Option<TlsVersion>,
-    pub max_version: Option<TlsVersion>,
+    pub(crate) min_version: Option<TlsVersion>,
+    pub(crate) max_version: Option<TlsVersion>,
     /// Each has names that Envoy knows, without repeats, or is empty for Envoy's default.
     pub ciphers: Vec<&'static str>,
     pub curves: Vec<&'static str>,
@@ -63,7 +63,7 @@ pub struct Tls {
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Http {
     pub address: Option<ClientAddress>,
-    pub escaped_slashes: Option<EscapedSlashes>,
+    pub(crate) escaped_slashes: Option<EscapedSlashes>,
     pub keeps_slashes: bool,
     pub headers: Headers,
     pub request_timeout: Option<Duration>,
@@ -89,9 +89,9 @@ pub enum ClientAddress {
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Headers {
     pub envoys_own: bool,
-    pub client_cert: Option<(ForwardMode, Vec<CertDetail>)>,
-    pub underscores: Option<Underscores>,
-    pub request_id: Option<RequestId>,
+    pub(crate) client_cert: Option<(ForwardMode, Vec<CertDetail>)>,
+    pub(crate) underscores: Option<Underscores>,
+    pub(crate) request_id: Option<RequestId>,
     pub early: Edits,
     pub late: Edits,
     pub keeps_host_dot: bool,

@@ -18,7 +18,7 @@ pub struct Traffic {
     pub rate_limits: Vec<RateRule>,
     pub delay: Option<(Duration, u32)>,
     pub abort: Option<(Abort, u32)>,
-    pub encodings: BTreeSet<Encoding>,
+    pub(crate) encodings: BTreeSet<Encoding>,
     pub overrides: Vec<Override>,
     /// The largest body, if requests are read whole.
     pub request_buffer: Option<u32>,
@@ -34,7 +34,7 @@ pub struct Upstream {
     pub panic_threshold: Option<u32>,
     pub timeouts: ConnectionTimeouts,
     pub keepalive: Option<Keepalive>,
-    pub proxy_protocol: Option<ProxyProtocolVersion>,
+    pub(crate) proxy_protocol: Option<ProxyProtocolVersion>,
     pub buffer: Option<u32>,
     pub preconnect_percent: Option<u32>,
     pub http2: Option<Http2>,

@@ -12,7 +12,7 @@ use crate::api::envoy_proxy::{
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Parameters {
-    pub mode: FleetMode,
+    pub(crate) mode: FleetMode,
     pub max_gateways: usize,
     pub port_range: RangeInclusive<u16>,
     /// The operator runs the Envoys.
@@ -25,7 +25,7 @@ pub struct Parameters {
     pub drain_timeout: Duration,
     pub min_drain_duration: Duration,
     /// Merged, and without defaults.
-    pub spec: Arc<EnvoyProxySpec>,
+    pub(crate) spec: Arc<EnvoyProxySpec>,
     resources: Resources,
 }
 
@@ -42,10 +42,10 @@ pub struct Limits {
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Workload<'a> {
     pub is_daemon_set: bool,
-    pub pod: Option<&'a PodSpec>,
-    pub container: Option<&'a ContainerSpec>,
+    pub(crate) pod: Option<&'a PodSpec>,
+    pub(crate) container: Option<&'a ContainerSpec>,
     pub init_containers: &'a [Container],
-    pub patch: Option<&'a Patch>,
+    pub(crate) patch: Option<&'a Patch>,
 }
 
 impl<'a> Workload<'a> {
@@ -107,7 +107,7 @@ impl Default for Parameters {
 
 impl Parameters {
     /// `spec` must have passed validation: a value out of range is taken as absent.
-    pub fn new(spec: Arc<EnvoyProxySpec>) -> Self {
+    pub(crate) fn new(spec: Arc<EnvoyProxySpec>) -> Self {
         let fleet = spec.fleet.clone().unwrap_or_default();
         let limits = spec.limits.clone().unwrap_or_default();
         let shutdown = spec.shutdown.clone().unwrap_or_default();
@@ -145,7 +145,7 @@ impl Parameters {
         Arc::new(Self::new(Arc::new(spec)))
     }
 
-    pub fn kubernetes(&self) -> Option<&KubernetesProvider> {
+    pub(crate) fn kubernetes(&self) -> Option<&KubernetesProvider> {
         kubernetes(&self.spec)
     }
 
@@ -181,7 +181,7 @@ impl Parameters {
 
     /// The Service's options, less those that Kubernetes refuses for its type, which a Gateway that
     /// changes the type inherits from its class all the same.
-    pub fn service(&self) -> ServiceSpec {
+    pub(crate) fn service(&self) -> ServiceSpec {
         let mut service = self.written_service().cloned().unwrap_or_default();
         service.r#type = Some(self.service_type());
         if self.service_type() != ServiceType::LoadBalancer {

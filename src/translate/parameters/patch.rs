@@ -29,7 +29,7 @@ pub(crate) fn is_same_item(key: &str, held: &Value, named: &Value) -> bool {
     held[key] == named[key] && (named.get("protocol").is_none() || protocol(held) == protocol(named))
 }
 
-pub fn apply(object: &mut Value, patch: &Patch) {
+pub(crate) fn apply(object: &mut Value, patch: &Patch) {
     if let Some(first) = &patch.over {
         apply(object, first);
     }
