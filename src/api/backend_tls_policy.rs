@@ -1,4 +1,4 @@
-//! BackendTLSPolicy.
+//! The fields of a BackendTLSPolicy that Berth reads.
 
 use serde::Deserialize;
 use serde_json::Value;

@@ -1,6 +1,6 @@
-//! PEM in; certificates and keys that Envoy can load, or the reason why it could not, out.
+//! Checks that Envoy can load a PEM certificate or key, and gives the reason if it cannot.
 //!
-//! What comes out is encoded afresh from what was checked, so Envoy never sees a stray block or line.
+//! The result is encoded afresh from what was checked, so Envoy never sees a stray block or line.
 
 use std::{fmt, sync::Arc};
 

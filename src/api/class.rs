@@ -1,4 +1,4 @@
-//! GatewayClass.
+//! The fields of a GatewayClass that Berth reads.
 
 use serde::Deserialize;
 use serde_json::Value;

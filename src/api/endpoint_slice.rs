@@ -1,4 +1,4 @@
-//! EndpointSlice.
+//! The fields of an EndpointSlice that Berth reads.
 
 use std::net::IpAddr;
 

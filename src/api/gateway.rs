@@ -1,4 +1,4 @@
-//! Gateway.
+//! The fields of a Gateway that Berth reads.
 
 use std::collections::BTreeMap;
 

@@ -1,4 +1,4 @@
-//! ReferenceGrant.
+//! The fields of a ReferenceGrant that Berth reads.
 
 use serde::Deserialize;
 use serde_json::Value;

@@ -1,4 +1,4 @@
-//! A match, a filter or `tls` as it is stored in; the first of its fields that Berth does not know out.
+//! Finds the first field that Berth does not know in a stored match, filter or `tls`.
 //!
 //! A newer Gateway API's CRDs store fields that decoding would drop. One of them may narrow a match or ask for a
 //! login, so what has it is not served. The tables hold all that Gateway API v1.5 to v1.7 has, in both channels.

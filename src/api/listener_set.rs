@@ -1,4 +1,4 @@
-//! ListenerSet.
+//! The fields of a ListenerSet that Berth reads.
 
 use serde::Deserialize;
 use serde_json::Value;

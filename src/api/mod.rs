@@ -1,4 +1,4 @@
-//! Kubernetes objects in, small comparable structs out.
+//! Decodes Kubernetes objects into small structs that can be compared.
 //!
 //! Each object is decoded alone and trimmed to what Berth reads. The types are lenient: enums are open
 //! and unknown fields are ignored, so an object from a newer Gateway API reaches `resolve`, which can

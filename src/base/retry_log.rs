@@ -1,4 +1,4 @@
-//! In: the outcome of each try at something that is retried. Out: a log that does not repeat itself.
+//! Logs the outcomes of an operation that is retried, without repeating the same message.
 
 use std::{
     fmt::Display,

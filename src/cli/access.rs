@@ -1,5 +1,5 @@
-//! The flags by which a command finds a cluster, as kubectl does, and the Berth in it. Out: a client with the
-//! user's own rights.
+//! The flags by which a command finds a cluster, as kubectl does, and the Berth in it. They give a client
+//! with the user's own rights.
 
 use std::{path::PathBuf, sync::Arc};
 

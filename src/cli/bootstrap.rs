@@ -1,5 +1,5 @@
-//! `berth bootstrap`. In: a fleet, a pod's name and the replicas' addresses. Out: credentials in a directory,
-//! and on standard output the bootstrap of an Envoy that the operator runs.
+//! `berth bootstrap` prepares an Envoy that the operator runs. It writes credentials to a directory, and
+//! prints the bootstrap for a given fleet, pod name and replica addresses.
 
 use std::{
     fs,

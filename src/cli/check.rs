@@ -1,4 +1,4 @@
-//! `berth check`.
+//! `berth check` reports what is wrong with manifests, without a cluster.
 
 use serde::Serialize;
 

@@ -1,4 +1,4 @@
-//! `berth completions`: a shell's name in; its completion script out.
+//! `berth completions` prints the completion script for a shell.
 
 use clap_complete::Shell;
 

@@ -1,4 +1,4 @@
-//! `berth config`: a Gateway's name in; its Envoy resources, as a replica holds them, out.
+//! `berth config` prints a Gateway's Envoy resources as a replica holds them.
 
 use std::sync::Arc;
 

@@ -1,4 +1,4 @@
-//! `berth crds`: the Rust types in, their CustomResourceDefinitions out. `crds/` holds the same text.
+//! `berth crds` prints the CustomResourceDefinitions of Berth's kinds. `crds/` holds the same text.
 
 use std::{fs, path::PathBuf};
 

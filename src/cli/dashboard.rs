@@ -1,4 +1,4 @@
-//! `berth dashboard`: a cluster in; a page on this machine's loopback address out.
+//! `berth dashboard` serves a page about a cluster on this machine's loopback address.
 
 use std::net::Ipv4Addr;
 

@@ -1,4 +1,5 @@
-//! `berth drain`: Envoy's `preStop` hook. In: its admin socket. Out: an exit once it may be stopped.
+//! `berth drain` is Envoy's `preStop` hook. It talks to Envoy's admin socket, and exits once Envoy may be
+//! stopped.
 
 use std::{
     fs,

@@ -1,5 +1,5 @@
-//! What `status`, `ports` and `proxies` share. In: their flags, and what they found. Out: problems first, then
-//! their tables or their data, notes on standard error, and the outcome.
+//! The flags and the output that `status`, `ports` and `proxies` share. Problems come first and then the
+//! tables or data, and notes go to standard error.
 
 use serde::Serialize;
 

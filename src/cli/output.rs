@@ -1,4 +1,4 @@
-//! What a command has to say in; standard output and standard error out.
+//! Writes a command's output to standard output and standard error.
 
 use std::{
     fmt::Display,

@@ -1,4 +1,4 @@
-//! `berth ports`: a cluster in; which Gateway has each container port out.
+//! `berth ports` lists which Gateway has each container port.
 
 use super::{
     Outcome,

@@ -1,4 +1,4 @@
-//! `berth proxies`: a cluster in; the replicas, and which of them serves each Envoy, out.
+//! `berth proxies` lists the replicas, and which of them serves each Envoy.
 
 use std::collections::HashMap;
 

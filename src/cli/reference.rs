@@ -1,4 +1,4 @@
-//! The commands, the CRDs and the metrics in; the manual's generated pages out. `docs/reference/` holds them.
+//! Generates the manual's pages on the commands, the CRDs and the metrics. `docs/reference/` holds them.
 
 use std::{collections::BTreeMap, fs, path::PathBuf};
 

@@ -1,4 +1,4 @@
-//! `berth run`.
+//! `berth run` serves manifests with an Envoy on this machine, without a cluster.
 
 use std::{
     env,

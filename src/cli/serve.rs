@@ -1,4 +1,4 @@
-//! `berth serve`: one replica of the control plane, with its parts joined.
+//! `berth serve` runs one replica of the control plane, and connects its parts.
 
 use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 

@@ -1,4 +1,4 @@
-//! SIGTERM or SIGINT in; a cancelled token out.
+//! Cancels a token on SIGTERM or SIGINT.
 
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;

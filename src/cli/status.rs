@@ -1,4 +1,4 @@
-//! `berth status`: a cluster in; what serves each Gateway, and what is wrong with it, out.
+//! `berth status` shows what serves each Gateway, and what is wrong with it.
 
 use std::collections::HashMap;
 

@@ -1,4 +1,4 @@
-//! Rows of anyone's text in; aligned columns that are safe for a terminal out.
+//! Lays out rows of untrusted text in aligned columns that are safe for a terminal.
 
 use std::{
     fmt::{self, Display},

@@ -1,4 +1,4 @@
-//! `berth translate`.
+//! `berth translate` prints the status and the Envoy configuration that manifests would give.
 
 use std::net::IpAddr;
 

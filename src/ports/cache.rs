@@ -1,4 +1,4 @@
-//! The ledger's memory on disk, in sled: the records last seen, and the ports in quarantine.
+//! Keeps the last port records seen, and the ports in quarantine, on disk in sled.
 //!
 //! In a cluster it is disposable. A miss never means that a port is free, so every fault here is logged and
 //! survived. Format 1 has these keys:

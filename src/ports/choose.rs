@@ -1,4 +1,4 @@
-//! Choosing a fleet for a Gateway, and a container port for a listener.
+//! Chooses a fleet for a Gateway, and a container port for a listener.
 
 use std::{ops::RangeInclusive, sync::Arc};
 
@@ -107,7 +107,8 @@ impl Chooser<'_> {
             return Ok(FleetId::Dedicated(self.key.clone()));
         }
         let shared = |index| FleetId::Shared { class: class.clone(), index };
-        let seats = |fleet: &FleetId| self.ledger.members(fleet).filter(|other| *other != self.key).count();
+        let others_in =
+            |fleet: &FleetId| self.ledger.members(fleet).filter(|other| *other != self.key).count();
         let share = self.policy.budget.namespace_in_class;
         if self.ledger.usage_beside(self.key, &shared(0)).namespace_in_class >= share {
             return Err(PlacementError::ClassShareUsed(share));
@@ -115,15 +116,15 @@ impl Chooser<'_> {
         let ports = wants.declared.len().min(MAX_PORTS);
         // With no other fleet to go to, a Gateway gets as many of its ports as are left.
         let has_room = |fleet: &FleetId| {
-            seats(fleet) < self.policy.max_gateways.max(1)
+            others_in(fleet) < self.policy.max_gateways.max(1)
                 && (self.policy.host_network
-                    || self.has_ports_for(fleet, ports) && (seats(fleet) == 0 || (wants.fits)(fleet)))
+                    || self.has_ports_for(fleet, ports) && (others_in(fleet) == 0 || (wants.fits)(fleet)))
         };
         let last = if self.policy.host_network { 0 } else { u32::MAX };
         // A wish may join a fleet but not start one, or any tenant could have pods of its own.
         let wished = wished.filter(|fleet| {
             matches!(fleet, FleetId::Shared { class: of, index } if of == class && *index <= last)
-                && seats(fleet) > 0
+                && others_in(fleet) > 0
         });
         wished
             .cloned()

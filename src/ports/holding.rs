@@ -117,7 +117,7 @@ impl Holding {
             .collect()
     }
 
-    /// Every fleet in which it takes a seat.
+    /// Every fleet in which it counts as a member.
     pub(super) fn fleets(&self) -> BTreeSet<FleetId> {
         let services = self.services.iter().map(|service| &service.fleet);
         self.records().filter_map(Record::fleet).chain(services).cloned().collect()

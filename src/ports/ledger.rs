@@ -1,4 +1,4 @@
-//! Who names which port, in every fleet.
+//! Tracks which Gateways and Services name each port of every fleet.
 
 use std::{
     cmp::Reverse,
@@ -42,7 +42,7 @@ pub(crate) struct Touched {
     pub gateways: BTreeSet<ObjectKey>,
     /// Those whose members may differ.
     pub fleets: BTreeSet<FleetId>,
-    /// A port or a seat came free, so a Gateway that was refused may now succeed.
+    /// A port or a place in a fleet came free, so a Gateway that was refused may now succeed.
     pub freed: bool,
     pub memos: Vec<Memo>,
 }
@@ -207,7 +207,7 @@ impl Ledger {
         self.by_fleet.keys()
     }
 
-    /// The Gateways that take a seat in a fleet, also those of which only a Service is left.
+    /// The Gateways that count as members of a fleet, also those of which only a Service is left.
     pub fn members(&self, fleet: &FleetId) -> impl Iterator<Item = &ObjectKey> + use<'_> {
         self.by_fleet.get(fleet).iter()
     }

@@ -1,4 +1,5 @@
-//! Gateways' listener ports in; container ports that never move, and the writes that secure them, out.
+//! Assigns each listener port of a Gateway a container port that never moves, and makes the writes that
+//! secure it.
 //!
 //! Every replica keeps a [`Ledger`] of who names which port, fed by its watches alone. The leader asks
 //! [`plan`] for a Gateway's next [`Step`], and [`perform`] carries it out. A paused leader defeats any

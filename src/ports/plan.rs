@@ -1,4 +1,4 @@
-//! A Gateway's next step, from what it asks for and what the ledger holds.
+//! Decides a Gateway's next step, from the ports that it asks for and what the ledger holds.
 
 use std::{collections::BTreeMap, sync::Arc};
 

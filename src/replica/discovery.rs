@@ -1,5 +1,5 @@
-//! The gRPC face of ADS. In: a request from a client whose certificate names a fleet. Out: that fleet's
-//! configuration from [`Ads`], or a refusal.
+//! Serves [`Ads`] over gRPC. A client gets the configuration of the fleet that its certificate names, or is
+//! refused.
 
 use std::{pin::Pin, time::Duration};
 

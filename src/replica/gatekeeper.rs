@@ -1,5 +1,5 @@
-//! [`Admission`] with a clock, a lock and a network. In: an authenticated Envoy. Out: a pass, or the status to
-//! turn it away with.
+//! Admits an authenticated Envoy, or gives the gRPC status with which to turn it away. It adds a clock, a
+//! lock and the network to the pure [`Admission`].
 
 use std::{
     collections::BTreeMap,

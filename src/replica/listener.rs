@@ -1,5 +1,5 @@
-//! The one port of mutual TLS. In: connections. Out: ADS for a fleet's certificate, the leader's inbox for a
-//! replica's, and nothing for anybody else.
+//! Accepts mutual TLS connections on one port. A fleet's certificate reaches ADS, a replica's reaches the
+//! leader's inbox, and any other reaches nothing.
 
 use std::{
     collections::{HashMap, VecDeque},
@@ -100,7 +100,7 @@ impl Listener {
     }
 
     /// On shutdown the port closes before the connections do, so that this replica is seen to be down by the
-    /// time that its Envoys knock elsewhere.
+    /// time that its Envoys connect elsewhere.
     pub(super) async fn run(self: Arc<Self>, socket: TcpListener, shutdown: CancellationToken) {
         let mut connections = JoinSet::new();
         let mut handshakes = VecDeque::<oneshot::Sender<()>>::new();

@@ -1,11 +1,11 @@
-//! What makes several processes one control plane.
+//! Joins several processes into one control plane.
 //!
-//! In: the cluster, this replica's freshness, its ADS server and that server's reports. Out: leadership, the
-//! members and their reports, the CA, and a listener at which Envoys and other replicas are served.
+//! It elects the leader, tracks the members and carries their reports, keeps the CA, and runs the listener at
+//! which Envoys and other replicas are served.
 //!
 //! ```text
-//!   lease ─► standing ─► door (shard) ─► discovery ─► xds       an Envoy's stream
-//!   pki   ─► listener ─┬───────────────────┘
+//!   lease ─► standing ─► gatekeeper ─► discovery ─► xds         an Envoy's stream
+//!   pki   ─► listener ─┬─────────────────┘
 //!                      └► report::Inbox ◄─ report::Link         a member's stream
 //! ```
 

@@ -1,4 +1,4 @@
-//! In: another replica's address. Out: whether anything listens there.
+//! Checks whether anything listens at another replica's address.
 
 use std::{
     collections::HashMap,

@@ -1,4 +1,5 @@
-//! In: all that bears on whether this replica may serve. Out: its standing, for its Lease and for its door.
+//! Decides whether this replica may serve Envoys, publishes that as the [`Standing`] in its Lease, and tells
+//! the gatekeeper.
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 

@@ -1,4 +1,4 @@
-//! A shared Envoy's address in; the statistics of its listeners out, each time that they are asked for.
+//! Fetches the statistics of a shared Envoy's listeners, each time that they are asked for.
 
 use std::{
     net::{IpAddr, SocketAddr},

@@ -1,4 +1,4 @@
-//! The moments at which a change passed each stage in; its propagation time, and its trace, out.
+//! Records when a change passes each stage, to measure its propagation time and to export its trace.
 //!
 //! ```text
 //!   change        from the watch event until the last Envoy has answered
@@ -7,8 +7,8 @@
 //!   └─ deliver    one for each Envoy that this replica serves
 //! ```
 //!
-//! A journey is one Gateway's. Until it is dispatched it is only a few instants, and its spans are made afterwards.
-//! So a change that alters nothing, or whose fleet another replica serves, leaves no trace here.
+//! A trace belongs to one Gateway. Until it is dispatched it is only a few instants, and its spans are made
+//! afterwards. So a change that alters nothing, or whose fleet another replica serves, leaves no trace here.
 
 use std::{
     collections::HashMap,
@@ -56,7 +56,7 @@ pub struct ChangeTrace {
     stages: Vec<(&'static str, Instant, Instant)>,
 }
 
-/// The journeys that have not been dispatched: at most one for each Gateway.
+/// The traces that have not been dispatched: at most one for each Gateway.
 pub(crate) struct ChangeTraces {
     open: HashMap<ObjectKey, ChangeTrace>,
     /// Those that have begun or moved on since the last sweep.
@@ -96,7 +96,7 @@ impl ChangeTraces {
         self.open.remove(gateway)
     }
 
-    /// The Gateways whose journey may be over without having been taken.
+    /// The Gateways whose trace may be over without having been taken.
     pub(crate) fn take_touched(&mut self) -> Vec<ObjectKey> {
         std::mem::take(&mut self.touched)
     }

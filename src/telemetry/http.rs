@@ -1,4 +1,4 @@
-//! `/healthz`, `/readyz` and `/metrics`. None of them shows anything of a tenant's.
+//! Serves `/healthz`, `/readyz` and `/metrics`. None of them shows anything of a tenant's.
 
 use std::sync::Arc;
 

@@ -1,4 +1,4 @@
-//! Structured logs, on standard error.
+//! Writes structured logs to standard error.
 
 use std::io::{IsTerminal, stderr};
 

@@ -1,4 +1,4 @@
-//! What the instruments recorded in; a page for Prometheus, and pushes over OTLP if they are asked for, out.
+//! Exports the recorded metrics as a page for Prometheus, and also over OTLP if that is configured.
 
 use std::sync::LazyLock;
 

@@ -1,4 +1,4 @@
-//! What the process says about itself: logs, metrics, traces and probes.
+//! Berth's own logs, metrics, traces and health probes.
 
 pub mod catalog;
 pub(crate) mod change_trace;

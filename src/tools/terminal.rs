@@ -1,4 +1,4 @@
-//! A user's text in; the same, safe to show, out.
+//! Makes a user's text safe to show in a terminal.
 
 /// One line that cannot steer a terminal.
 pub(crate) fn printable(text: &str) -> String {

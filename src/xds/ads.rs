@@ -1,4 +1,5 @@
-//! Admitted streams in; their responses, and demands for the fleets that they need, out.
+//! The ADS server. It answers the streams that have been admitted, and asks for the fleets that they need to
+//! be built.
 
 use std::{
     collections::HashMap,

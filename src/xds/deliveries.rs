@@ -1,4 +1,4 @@
-//! The changes that are on their way to one Envoy, and its ledger, in; word of each that it has answered, out.
+//! Tracks the changes that are on their way to one Envoy, and reports each once Envoy has answered it.
 //!
 //! It only watches: nothing that is sent depends on it.
 
@@ -27,7 +27,7 @@ enum Awaited {
 #[derive(Default)]
 pub(super) struct Deliveries {
     awaited: HashMap<Prefix, Vec<(Awaited, Delivery)>>,
-    /// Those on which the ledger may have moved in this turn.
+    /// Those on which the resource table may have changed in this turn.
     touched: BTreeSet<Prefix>,
 }
 

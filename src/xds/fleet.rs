@@ -1,4 +1,4 @@
-//! A fleet's updates in; for each of its streams, a mailbox of what changed out.
+//! Holds a fleet's configuration, and posts what changed to the mailbox of each of its streams.
 //!
 //! Locks are taken in the order: the server's fleets, a fleet, a mailbox. None is held while a stream works.
 

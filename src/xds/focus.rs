@@ -1,4 +1,5 @@
-//! The clusters of one Gateway that one Envoy's next step has to look at, so that a step costs as much as the change.
+//! Tracks which clusters of one Gateway an Envoy's next step has to look at, so that the cost of a step
+//! follows the size of the change.
 //!
 //! A name stands for a cluster and its endpoints. It comes into focus when either changes in the configuration or is
 //! named by the Envoy, and leaves when nothing is left to send, to wait for or to report.

@@ -1,4 +1,4 @@
-//! An HTTP/2 body in and its gRPC messages out, and the reverse.
+//! Splits an HTTP/2 body into gRPC messages, and frames messages as a body.
 //!
 //! tonic's codec keeps, for as long as a stream lasts, buffers as large as its largest messages. For an Envoy those
 //! are all of its fleet's listeners, a megabyte, and a replica has hundreds of streams. So here each message has a

@@ -1,4 +1,5 @@
-//! Whatever opens a delta stream in; Envoy's aggregated discovery service out.
+//! Exposes delta streams as Envoy's aggregated discovery service over gRPC. An [`Entrance`] decides which
+//! streams to serve.
 
 use std::{
     convert::Infallible,

@@ -1,4 +1,5 @@
-//! A shared fleet's allowances and one Envoy's statistics in; its limits on connections, and reports of overload, out.
+//! Sets one shared Envoy's limits on connections from its fleet's allowances and its own statistics, and
+//! reports overload.
 //!
 //! The limits are one resource, sent by RTDS beside the session's. An Envoy whose statistics cannot be read has each
 //! namespace's budget in equal parts, and one that has no replica keeps the limits that it has.

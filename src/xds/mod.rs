@@ -1,15 +1,17 @@
-//! Each fleet's encoded resources in; delta ADS streams to its Envoys, and reports of what they accepted, out.
+//! The delta ADS server. It streams each fleet's encoded resources to its Envoys, and reports what they
+//! accepted.
 //!
 //! ```text
-//!   FleetSink::publish ─► fleet ─► mailbox ─► stream ◄─► Envoy      shared, then one task a stream
+//!   FleetSink::publish ─► fleet ─► mailbox ─► stream ◄─► Envoy      shared, then one task per stream
 //!                                               │
 //!                                            session                synchronous: time is an argument
 //!                                          ┌────┴────┐
-//!                                       rollout ─► ledger           one a Gateway; one a stream
+//!                                       rollout ─► resource_table   one per Gateway; one per stream
 //! ```
 //!
 //! `rollout` decides when a resource may go, and `resource_table` whether it has to. Resources are held once for
-//! the fleet, so a stream holds only their names and versions, and for a Gateway on its `settled` only a pointer.
+//! the fleet, so a stream holds only their names and versions, and for a Gateway that is `settled` only a
+//! pointer.
 
 mod ads;
 mod checks;

@@ -1,4 +1,4 @@
-//! The text of a NACK in; a cause that is safe to show, and whether to try again, out.
+//! Reads the text of a NACK, to find a cause that is safe to show and to decide whether to try again.
 
 use std::time::{Duration, Instant};
 

@@ -1,4 +1,4 @@
-//! An encoded listener or cluster in, the resources that Envoy will subscribe to for it out.
+//! Finds the resources that Envoy will subscribe to for an encoded listener or cluster.
 
 use envoy_types::pb::{
     envoy::{

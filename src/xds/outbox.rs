@@ -1,4 +1,4 @@
-//! Resources and removals in; responses out, in an order that Envoy can apply.
+//! Groups resources and removals into responses, in an order that Envoy can apply.
 
 use std::{num::NonZeroU64, sync::Arc};
 

@@ -1,4 +1,5 @@
-//! A Gateway's successive configurations in; filters that serve the routes of all that one Envoy may have out.
+//! Widens a Gateway's filters during a change, so that they serve the routes of every configuration that one
+//! Envoy may still have.
 //!
 //! A route names a part of a filter, and the two reach Envoy in separate messages. So a filter first gains what
 //! the new routes name, then the routes change, and only then does it lose what the old ones named.

@@ -1,4 +1,4 @@
-//! A Gateway's configuration in, the form of it that all of its fleet's streams share out.
+//! A Gateway's configuration in the form that all the streams of its fleet share.
 
 use std::{
     cmp::Ordering,
@@ -63,7 +63,7 @@ pub(super) struct Published {
     pub ports: BTreeMap<Arc<str>, ContainerPort>,
     /// Sorted by kind and name. One that has not changed is the same as in the configuration before.
     entries: Box<[Arc<Entry>]>,
-    /// What the last stream to shelve it held.
+    /// What the last stream to settle on it held.
     pub settled_state: Mutex<Weak<Settled>>,
 }
 

@@ -1,4 +1,4 @@
-//! One Envoy's subscriptions and answers in; what it holds, and what it must be sent, out.
+//! Tracks one Envoy's subscriptions and answers, to know which resources it holds and which it must be sent.
 //!
 //! Envoy takes every cluster and listener, so their slots last from sending to removal. It subscribes to the
 //! other kinds by name, and their slots last as long as the subscription.
@@ -240,7 +240,7 @@ impl ResourceTable {
         let flight = table.in_flight.range((nonce, Arc::default())..).take_while(|(of, _)| *of == nonce);
         let flight: Vec<_> = flight.cloned().collect();
         let mut answered = Vec::with_capacity(flight.len());
-        let mut mended = Vec::new();
+        let mut fixed = Vec::new();
         for key in flight {
             table.in_flight.remove(&key);
             let (_, name) = key;
@@ -264,17 +264,17 @@ impl ResourceTable {
                 }
             } else {
                 if kind == Secret && slot.suspect {
-                    mended.push(name.clone());
+                    fixed.push(name.clone());
                 }
                 (slot.held, slot.suspect, slot.nack) = (Held::at(version), false, None);
             }
             answered.push(Answered { name, routine });
         }
-        mended.iter().filter_map(|name| prefix_of(name)).for_each(|prefix| self.retry_parents(prefix, now));
+        fixed.iter().filter_map(|name| prefix_of(name)).for_each(|prefix| self.retry_parents(prefix, now));
         answered
     }
 
-    /// Envoy rejects a listener or cluster for a bad secret that it holds, so a mended one is new content.
+    /// Envoy rejects a listener or cluster for a bad secret that it holds, so a fixed one is new content.
     fn retry_parents(&mut self, prefix: &str, now: Instant) {
         for kind in [Cluster, Listener] {
             for nack in self.slots_mut(kind, prefix).filter_map(|slot| slot.nack.as_mut()) {

@@ -1,4 +1,4 @@
-//! One Gateway's configuration and one Envoy's ledger in; the next step towards it, and how far it got, out.
+//! Moves one Envoy step by step to a Gateway's configuration, and says how far it has got.
 //!
 //! The order is clusters and at once their endpoints; then, when those are in place, filters, listeners and routes;
 //! then, when those are accepted, the removal of filters and of their [`Overlap`], and a grace period later of

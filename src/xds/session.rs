@@ -1,4 +1,5 @@
-//! One Envoy's requests, its fleet's changes and the time in; responses and reports out.
+//! The state machine of one ADS stream. It turns an Envoy's requests, its fleet's changes and the passing of
+//! time into responses and reports.
 //!
 //! Inputs only note what they touch, and [`Session::turn`] then steps those Gateways and no others.
 
@@ -63,7 +64,7 @@ pub(super) struct Session {
     node: NodeId,
     settings: Arc<Settings>,
     resource_table: ResourceTable,
-    /// Each Gateway is here or on the shelf.
+    /// Each Gateway is here or in `settled`.
     rollouts: Rollouts,
     settled: SettledSet,
     dirty: BTreeSet<Prefix>,

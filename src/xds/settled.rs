@@ -1,7 +1,8 @@
-//! The Gateways that one Envoy has accepted whole, at a pointer each. Nearly all are so, nearly all the time.
+//! Stores the Gateways that one Envoy has accepted in full, at the cost of one pointer each. Nearly all
+//! Gateways are in this state nearly all the time.
 //!
-//! A Gateway on the shelf has no rollout, and its resources have no slots. It must be taken down before either is
-//! looked at.
+//! A settled Gateway has no rollout, and its resources have no slots. It must be taken out of this set before
+//! either is looked at.
 
 use std::{
     borrow::Borrow,
@@ -145,7 +146,7 @@ mod tests {
     }
 
     #[test]
-    fn a_shelved_gateway_leaves_no_slot_and_only_envoys_that_agree_share_it() {
+    fn a_settled_gateway_leaves_no_slot_and_only_envoys_that_agree_share_it() {
         let (config, prefix) = (listener_whose_filter_has_no_resource(), Prefix::from("a/web/"));
         let helds = [Held::Unknown, Held::Unknown, Held::Nothing];
         let envoys = helds.map(|held| {

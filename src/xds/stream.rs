@@ -1,4 +1,5 @@
-//! The task that runs one session: requests, mail, replies and timers in; responses and reports out.
+//! The task that runs one session. It passes on requests, mailbox updates, replies and timers, and sends the
+//! session's responses and reports.
 
 use std::{sync::Arc, time::Duration};
 

@@ -1,4 +1,4 @@
-//! `spec.loadBalancer`.
+//! The schema of a BackendTrafficPolicy's `spec.loadBalancer`.
 
 use std::collections::BTreeMap;
 

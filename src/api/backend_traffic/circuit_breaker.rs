@@ -1,4 +1,4 @@
-//! `spec.circuitBreaker`.
+//! The schema of a BackendTrafficPolicy's `spec.circuitBreaker`.
 
 section! {
     CircuitBreaker {

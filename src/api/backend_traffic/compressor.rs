@@ -1,4 +1,4 @@
-//! `spec.compressor`.
+//! The schema of a BackendTrafficPolicy's `spec.compressor`.
 
 use super::rules::only_for;
 

@@ -1,4 +1,4 @@
-//! `spec.connection`, `spec.proxyProtocol` and `spec.requestBuffer`.
+//! The schema of a BackendTrafficPolicy's `spec.connection`, `spec.proxyProtocol` and `spec.requestBuffer`.
 
 use crate::api::policy::Quantity;
 

@@ -1,4 +1,4 @@
-//! `spec.faultInjection`.
+//! The schema of a BackendTrafficPolicy's `spec.faultInjection`.
 
 use crate::api::policy::Duration;
 

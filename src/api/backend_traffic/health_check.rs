@@ -1,4 +1,4 @@
-//! `spec.healthCheck`.
+//! The schema of a BackendTrafficPolicy's `spec.healthCheck`.
 
 use super::rules::{exactly_for, only_for};
 use crate::api::policy::Duration;

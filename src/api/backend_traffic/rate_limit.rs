@@ -1,4 +1,4 @@
-//! `spec.rateLimit`.
+//! The schema of a BackendTrafficPolicy's `spec.rateLimit`.
 
 use serde_json::{Value, json};
 

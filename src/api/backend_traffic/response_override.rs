@@ -1,4 +1,4 @@
-//! `spec.responseOverride`.
+//! The schema of a BackendTrafficPolicy's `spec.responseOverride`.
 
 use serde_json::{Value, json};
 

@@ -1,4 +1,4 @@
-//! `spec.retry`.
+//! The schema of a BackendTrafficPolicy's `spec.retry`.
 
 use crate::api::policy::Duration;
 

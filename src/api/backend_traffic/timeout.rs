@@ -1,4 +1,4 @@
-//! `spec.timeout`.
+//! The schema of a BackendTrafficPolicy's `spec.timeout`.
 
 use crate::api::policy::Duration;
 

@@ -1,4 +1,4 @@
-//! The settings of HTTP and HTTPS listeners.
+//! The schema of a ClientTrafficPolicy's settings for HTTP and HTTPS listeners.
 
 use crate::api::policy::{Quantity, StringMatch};
 

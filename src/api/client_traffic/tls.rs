@@ -1,4 +1,4 @@
-//! The settings of listeners that end TLS.
+//! The schema of a ClientTrafficPolicy's settings for listeners that terminate TLS.
 
 use crate::api::policy::StringMatch;
 

@@ -1,4 +1,4 @@
-//! The Rust types of Berth's own kinds in; their CustomResourceDefinitions out.
+//! Generates the CustomResourceDefinitions of Berth's own kinds from their Rust types.
 
 mod policy;
 

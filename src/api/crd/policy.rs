@@ -1,4 +1,4 @@
-//! A kind of policy's own fields in; its definition, with the targets and status that every policy has, out.
+//! Builds a policy's CRD from its own fields and the targets and status that every policy has.
 
 use schemars::JsonSchema;
 use serde_json::{Value, json};

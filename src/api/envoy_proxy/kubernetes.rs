@@ -1,4 +1,4 @@
-//! `EnvoyProxy.spec.provider.kubernetes`.
+//! The schema of `EnvoyProxy.spec.provider.kubernetes`.
 
 use std::collections::BTreeMap;
 

@@ -1,4 +1,4 @@
-//! `EnvoyProxy.spec.telemetry`.
+//! The schema of `EnvoyProxy.spec.telemetry`.
 
 use std::collections::BTreeMap;
 

@@ -1,4 +1,4 @@
-//! `EnvoyProxy.spec.telemetry.tracing`.
+//! The schema of `EnvoyProxy.spec.telemetry.tracing`.
 
 use std::collections::BTreeMap;
 

@@ -1,4 +1,4 @@
-//! `SecurityPolicy.spec.authorization`.
+//! The schema of `SecurityPolicy.spec.authorization`.
 
 use super::TOKEN;
 

@@ -1,4 +1,4 @@
-//! `SecurityPolicy.spec.basicAuth` and `apiKeyAuth`.
+//! The schema of `SecurityPolicy.spec.basicAuth` and `apiKeyAuth`.
 
 use super::{ObjectReference, TOKEN};
 

@@ -1,4 +1,4 @@
-//! `SecurityPolicy.spec.extAuth`.
+//! The schema of `SecurityPolicy.spec.extAuth`.
 
 use super::{ServiceReference, TOKEN};
 use crate::api::policy::Duration;

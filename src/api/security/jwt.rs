@@ -1,4 +1,4 @@
-//! `SecurityPolicy.spec.jwt`.
+//! The schema of `SecurityPolicy.spec.jwt`.
 
 use super::{ObjectReference, ServiceReference, TOKEN};
 use crate::api::{policy::Duration, secret::Concealed};

@@ -1,4 +1,4 @@
-//! `berth explain`.
+//! `berth explain` shows what a Gateway does with one request, and why.
 
 mod snapshot;
 

@@ -1,6 +1,7 @@
-//! A cluster and one Gateway in; as much of what bears on that Gateway as the user may read, resolved, out.
+//! Reads from a cluster the objects that affect one Gateway, as far as the user may, and resolves the
+//! Gateway.
 //!
-//! What the user may not read is unknown and not absent, so something harmless stands in, and a note says so.
+//! What the user may not read is unknown and not absent, so a harmless stub takes its place, and a note says so.
 
 use std::collections::BTreeSet;
 

@@ -1,4 +1,5 @@
-//! Gateways and Services with resource versions, a log for watches to follow, and calls that can be paused.
+//! An API server in memory. It has Gateways and Services with resource versions, a log for watches to follow,
+//! and calls that can be paused.
 
 use std::{cell::RefCell, collections::BTreeMap, rc::Rc, sync::Arc, task::Poll};
 

@@ -1,4 +1,4 @@
-//! One leader, and one rule of placement to a test.
+//! Tests each rule of placement by itself, with one leader.
 
 use std::{cell::RefCell, rc::Rc};
 
@@ -233,7 +233,7 @@ fn a_forged_service_does_not_get_a_tenant_a_dedicated_fleet() {
 }
 
 #[test]
-fn full_fleets_overflow_and_a_freed_seat_moves_nobody() {
+fn full_fleets_overflow_and_a_freed_place_moves_nobody() {
     let mut leader = Leader::with(Policy { max_gateways: 2, ..policy() });
     let fleets = |leader: &Leader, names: &[&str]| {
         names.iter().map(|it| leader.service(it).unwrap().fleet.to_string()).collect::<Vec<_>>()
@@ -248,7 +248,7 @@ fn full_fleets_overflow_and_a_freed_seat_moves_nobody() {
 }
 
 #[test]
-fn a_gateway_planned_again_before_its_write_is_seen_keeps_its_seat() {
+fn a_gateway_planned_again_before_its_write_is_seen_keeps_its_fleet() {
     let mut leader = Leader::with(Policy { max_gateways: 1, ..policy() });
     leader.api.borrow_mut().edit(&key("a/web"), |it| it.declared = vec![HTTP]);
     leader.catch_up();

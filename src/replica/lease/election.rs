@@ -1,4 +1,5 @@
-//! In: the leader's Lease as the watch shows it, and whether this replica may lead. Out: terms of leadership.
+//! Elects the leader. It follows the leader's Lease through the watch, and takes it when it is free and this
+//! replica may lead.
 //!
 //! A follower makes no call until the Lease has no holder or has stood unchanged for a whole term. The holder
 //! counts its term from before its write, and a follower from after it, so the two never overlap.
@@ -180,7 +181,7 @@ mod tests {
         }
     }
 
-    /// How many seconds after the last of the sightings, which are a second apart, the Lease may be taken.
+    /// How many seconds after the last of the observations, which are a second apart, the Lease may be taken.
     fn wait(lease_versions: &[LeaseVersion]) -> u64 {
         let (mut observed, mut now) = (None, Instant::now());
         for lease_version in lease_versions {

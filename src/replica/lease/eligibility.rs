@@ -1,4 +1,5 @@
-//! In: this replica's freshness, and the roster while it leads. Out: why it may not lead just now, if it may not.
+//! Decides whether this replica may lead just now, and why not, from its freshness and, while it leads, the
+//! roster.
 //!
 //! Followers that cannot reach the leader let go of their Envoys. If none can, the fault is probably the leader's,
 //! and the Envoys may not reach it either, so it gives way. If no replica reaches any other, giving way cures

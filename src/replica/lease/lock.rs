@@ -1,5 +1,5 @@
-//! kube-leader-election's lock, behind a fence that makes it safe. In: the caller's judgement of which
-//! version of the Lease has lapsed. Out: whether this process now holds it.
+//! Takes and renews the leader's Lease with kube-leader-election's lock, behind a fence that makes it safe.
+//! The caller decides which version of the Lease has lapsed.
 //!
 //! The library reads the Lease, compares wall clocks, and patches with no precondition. The fence sits in its
 //! client and edits both directions: the Lease that it reads is complete and has expired exactly if the caller

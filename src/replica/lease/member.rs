@@ -1,4 +1,5 @@
-//! What a replica says of itself, in and out of its Lease. Replicas of two releases read each other's.
+//! Encodes and decodes what a replica says of itself in its Lease. Replicas of two releases read each
+//! other's.
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 

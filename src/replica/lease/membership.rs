@@ -1,5 +1,5 @@
-//! In: what this replica says of itself, and everybody's Leases. Out: its own Lease renewed, its terms as a
-//! member, and the roster. The leader also deletes what dead members left.
+//! Renews this replica's own Lease, tracks its terms as a member, and builds the roster from all the Leases.
+//! The leader also deletes what dead members left.
 
 use std::{cell::RefCell, collections::VecDeque, sync::Arc};
 

@@ -1,8 +1,7 @@
-//! Who leads, and who is alive.
+//! Uses the Leases of Berth's namespace to decide which replica leads and which are alive.
 //!
-//! In: the Leases of Berth's namespace, and how this replica is doing. Out: this replica's terms as leader
-//! and as member, and the roster. Every judgement of time is made on this process's monotonic clock, so the
-//! times written in a Lease are only for people to read.
+//! It provides this replica's terms as leader and as member, and the roster. Every judgement of time is made
+//! on this process's monotonic clock, so the times written in a Lease are only for people to read.
 
 mod election;
 mod eligibility;

@@ -1,4 +1,4 @@
-//! In: the Leases as the watch shows them, and the time. Out: which of their holders are alive. Pure.
+//! Decides which replicas are alive, from the Leases that the watch shows and the time. It is pure.
 //!
 //! A Lease that does not change may only mean that the observer's watch is behind. But a watch is ordered: once
 //! it shows a renewal of the observer's own, it has shown all that was written before that was sent. So time,

@@ -1,4 +1,5 @@
-//! In: a fleet or a replica, what it holds, and the time. Out: the credentials that it should hold.
+//! Decides which credentials a fleet or a replica should hold, and issues new ones when its own are no longer
+//! right.
 
 use std::{
     fmt,
@@ -26,7 +27,7 @@ impl Authority {
         Self { signer, trust, lifetime }
     }
 
-    /// An authority that no cluster knows, whose CA and certificates last for `lifetime`.
+    /// An issuer that no cluster knows, whose CA and certificates last for `lifetime`.
     pub fn generate(now: SystemTime, lifetime: Duration) -> Result<Self, Error> {
         let signer = Ca::generate(now, lifetime)?;
         let trust = signer.certificate.pem();
@@ -37,7 +38,7 @@ impl Authority {
         self.issue_to(&Peer::Fleet(fleet.clone()), now)
     }
 
-    /// `None` while `held` is still right. Ask whenever the authority changes, and as time passes.
+    /// `None` while `held` is still right. Ask whenever the CA changes, and as time passes.
     /// `held` may be anything that a tenant wrote.
     pub(crate) fn renew(
         &self,

@@ -1,4 +1,4 @@
-//! One CA with its key. In: PEM, or a lifetime to make one for. Out: signatures on certificates.
+//! One CA with its key, which signs certificates. It is read from PEM or generated for a given lifetime.
 
 use std::{
     sync::Arc,

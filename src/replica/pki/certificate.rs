@@ -1,4 +1,4 @@
-//! In: a certificate or a key in PEM. Out: the few facts that the rest of `pki` decides by.
+//! Reads from a PEM certificate or key the few facts that the rest of `pki` needs.
 
 use std::{
     sync::Arc,

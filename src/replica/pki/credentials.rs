@@ -1,4 +1,4 @@
-//! What one end of a connection needs, in and out of the data of a TLS Secret.
+//! The credentials of one end of a connection, and their form as the data of a TLS Secret.
 
 use std::{collections::BTreeMap, fmt};
 

@@ -1,6 +1,6 @@
-//! Keeps the CA's Secret. In: that Secret, the operator's own if there is one, and leadership. Out: the
-//! present [`Authority`] and this replica's [`Tls`].
-//! The leader also keeps the Secret with which Prometheus scrapes the Envoys.
+//! Maintains the CA's Secret, and derives the present [`Authority`] and this replica's [`Tls`] from it, or
+//! from the operator's own Secret if there is one. The leader also keeps the Secret with which Prometheus
+//! scrapes the Envoys.
 //!
 //! Any replica creates the Secret, and the API server picks the winner. Only the leader rotates it, and
 //! each step carries the `resourceVersion` that it was decided on. A replica uses only what its watch
@@ -271,7 +271,7 @@ impl Leaf {
     }
 }
 
-/// The authority in a Secret that the replicas keep, set to issue certificates that last for `lifetime`.
+/// The CA in a Secret that the replicas keep, set to issue certificates that last for `lifetime`.
 pub(crate) fn read_authority(secret: &Secret, lifetime: Duration) -> Result<Authority, Error> {
     Ok(Keyring::read(secret.data.as_ref().unwrap_or(&NO_DATA))?.authority(lifetime))
 }

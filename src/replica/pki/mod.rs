@@ -1,7 +1,7 @@
 //! Certificates for the mutual TLS between Envoys and replicas, and among replicas.
 //!
-//! In: the CA's Secret. Out: an [`Authority`] that signs for fleets, and this replica's own [`Tls`].
-//! No type here prints a key, and no error quotes what it failed to parse.
+//! From the CA's Secret come an [`Authority`] that signs for fleets, and this replica's own [`Tls`]. No type
+//! here prints a key, and no error quotes what it failed to parse.
 
 mod authority;
 mod ca;

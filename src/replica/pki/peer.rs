@@ -1,4 +1,5 @@
-//! Whom a certificate names. Issued certificates outlive a release, so these forms may not change.
+//! The identity that a certificate names. Issued certificates outlive a release, so these forms may not
+//! change.
 
 use std::sync::Arc;
 

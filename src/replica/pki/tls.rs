@@ -1,4 +1,5 @@
-//! In: credentials. Out: rustls configurations that require a certificate of the other end.
+//! Builds rustls configurations that present this replica's credentials and require a certificate of the
+//! other end.
 
 use std::sync::Arc;
 

@@ -1,4 +1,5 @@
-//! The leader's end. In: each member's stream of reports, its own among them. Out: [`Arrival`]s.
+//! Receives each member's stream of reports at the leader, its own among them, and turns them into
+//! [`Arrival`]s.
 //!
 //! For each member they run Snapshot, any number of Changes, then Lost or the next Snapshot. Every stream ends
 //! with the term in which it was accepted.

@@ -1,5 +1,5 @@
-//! A member's end. In: its ledger, and who leads. Out: a stream of reports to the leader, in full whenever it
-//! begins, and whether this replica is cut off from a leader that is alive.
+//! Streams a member's reports to the leader, starting each stream with all that its store holds. It also
+//! notices when this replica is cut off from a leader that is alive.
 
 use std::{convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
 

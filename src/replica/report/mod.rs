@@ -1,4 +1,4 @@
-//! What each Envoy accepted and rejected, on its way from the replica that serves it to the leader.
+//! Carries reports of what each Envoy accepted and rejected from the replica that serves it to the leader.
 
 mod arrival;
 mod holdings;

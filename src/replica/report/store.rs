@@ -1,4 +1,4 @@
-//! In: this replica's reports as they happen. Out: all that holds now, followed by each change.
+//! Stores this replica's reports as they happen. A reader gets the current state, and then each change.
 
 use std::{
     collections::BTreeMap,

@@ -1,4 +1,4 @@
-//! Every member's reports in; where a fleet's Envoys stand with a Gateway out.
+//! Adds up every member's reports, to say how far a fleet's Envoys have accepted a Gateway.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
@@ -38,7 +38,7 @@ pub(crate) struct Tally {
     connections: u64,
 }
 
-/// What may have a different standing now.
+/// What may have a different [`AckSummary`] now.
 #[derive(Debug, Default)]
 pub(crate) struct Affected {
     pub everything: bool,

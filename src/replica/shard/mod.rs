@@ -1,5 +1,5 @@
-//! Which replica serves which Envoy. In: the ring's members, this replica's footing, and Envoys that knock.
-//! Out: whom to serve, turn away and hand back. Pure: time is an argument.
+//! Decides which replica serves which Envoy, and so which Envoys this one serves, turns away and hands back.
+//! It is pure: time is an argument.
 //!
 //! Ownership is a preference. Any current replica can serve any fleet, with the same bytes.
 

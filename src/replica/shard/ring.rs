@@ -1,4 +1,5 @@
-//! In: the names of the replicas' pods, and an Envoy. Out: its owner. Replicas of two releases must agree.
+//! Picks the replica that owns an Envoy, from the names of the replicas' pods. Replicas of two releases must
+//! agree.
 
 use std::{
     hash::{Hash, Hasher},

@@ -1,4 +1,4 @@
-//! The `OTEL_*` variables in; traces and metrics pushed to a collector out.
+//! Pushes traces and metrics to an OpenTelemetry collector, as the `OTEL_*` variables say.
 //!
 //! With no endpoint set, nothing is started. Otherwise exports have their own threads, runtime and bounded queue,
 //! so a collector that is slow or dead costs the telemetry and nothing else.

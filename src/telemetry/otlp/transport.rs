@@ -1,4 +1,4 @@
-//! A signal's settings in; what its exporter needs to reach the collector, over gRPC or HTTP, out.
+//! Sets up the gRPC or HTTP transport by which one signal's exporter reaches the collector.
 
 use anyhow::{Context, Result, ensure};
 use hyper_rustls::{ConfigBuilderExt, HttpsConnector, HttpsConnectorBuilder};

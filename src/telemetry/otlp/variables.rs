@@ -1,6 +1,6 @@
-//! The `OTEL_*` variables in; whether and how each signal is exported, out.
+//! Reads from the `OTEL_*` variables whether and how each signal is exported.
 //!
-//! The SDK reads the endpoint, headers, compression, sampler and batching for itself. This is the rest.
+//! The SDK reads the endpoint, headers, compression, sampler and batching for itself. This module reads the rest.
 
 use std::time::Duration;
 

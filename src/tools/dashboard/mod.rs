@@ -1,4 +1,4 @@
-//! The dashboard's server. In: a survey of the cluster. Out: the page in `page/`, and the data that it polls.
+//! The dashboard's server. It serves the page in `page/`, and the survey of the cluster that the page polls.
 //!
 //! It acts with the user's rights, so it answers only under a secret path, which keeps out the machine's other
 //! users, and only to a loopback `Host`, which keeps out a site whose name was rebound to this machine.

@@ -1,4 +1,4 @@
-//! A request and the matches of its hostname in; the refusal of a spelling that could pass a guard out.
+//! Finds the requests that Envoy refuses because their spelling could get past a guard.
 
 use super::{
     Answer,

@@ -1,4 +1,5 @@
-//! A request in; the form in which Envoy's rules see it, or the answer that it gets before them, out.
+//! Normalises a request as Envoy does before it tries any rule, or gives the answer that the request gets at
+//! that stage.
 
 use super::{Answer, Request, pattern};
 use crate::translate::model::{

@@ -1,4 +1,4 @@
-//! The rule that took a request in; where each share of such requests goes, and in what form, out.
+//! Describes where the matching rule sends each share of its requests, and how it changes them.
 
 use super::{
     Answer, PolicyUse, Request, Share, Subject, Winner,

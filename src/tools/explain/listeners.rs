@@ -1,4 +1,4 @@
-//! A request in; the listener that it belongs to, or why there is none, out.
+//! Finds the listener that a request belongs to, or says why there is none.
 
 use super::{Answer, ListenerChosen, Request, Subject};
 use crate::{

@@ -1,4 +1,4 @@
-//! One match of a rule and a request in; each of its conditions that the request fails, in words, out.
+//! Tests a request against one match of a rule, and describes each condition that fails.
 
 use super::{arrival::Arrived, pattern};
 use crate::translate::{

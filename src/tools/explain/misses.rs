@@ -1,4 +1,4 @@
-//! A request and the rule that took it, if any, in; the rules that did not, the nearest first, each with why, out.
+//! Lists the rules that did not take a request, the nearest first, each with the reason.
 
 use std::{cmp::Reverse, collections::HashMap};
 

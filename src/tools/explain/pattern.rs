@@ -1,4 +1,4 @@
-//! A regular expression of RE2 and a text in; whether Envoy would match them out.
+//! Decides whether Envoy would match a text against an RE2 regular expression.
 
 use regex::RegexBuilder;
 

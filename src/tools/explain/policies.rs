@@ -1,4 +1,4 @@
-//! A request's listener and rule in; the policies attached on its way, and which of them are in force, out.
+//! Lists the policies attached along a request's way to its rule, and says which of them are in force.
 
 use kube::core::SelectorExt;
 
@@ -37,10 +37,10 @@ pub(super) fn on_path(
     levels.push((subject.reference(), None));
 
     let mut in_force =
-        Vec::from_iter(listener.client.iter().flat_map(|it| standings(Kind::ClientTrafficPolicy, it)));
+        Vec::from_iter(listener.client.iter().flat_map(|it| how_applied(Kind::ClientTrafficPolicy, it)));
     let Policies { traffic, security } = winner.map_or(&listener.policies, policies_of);
-    in_force.extend(traffic.iter().flat_map(|it| standings(Kind::BackendTrafficPolicy, it)));
-    in_force.extend(security.iter().flat_map(|it| standings(Kind::SecurityPolicy, it)));
+    in_force.extend(traffic.iter().flat_map(|it| how_applied(Kind::BackendTrafficPolicy, it)));
+    in_force.extend(security.iter().flat_map(|it| how_applied(Kind::SecurityPolicy, it)));
 
     let mut found: Vec<(&Object, String)> = Vec::new();
     let attached =
@@ -74,7 +74,7 @@ fn policies_of(winner: Winner<'_>) -> &Policies {
     winner.entry.map_or(&winner.route.policies, |entry| &entry.rule.policies)
 }
 
-fn standings<T>(kind: Kind, applied: &Applied<T>) -> Vec<(ObjectRef, String)> {
+fn how_applied<T>(kind: Kind, applied: &Applied<T>) -> Vec<(ObjectRef, String)> {
     let names: Vec<_> = applied.name.split('+').collect();
     let each = names.iter().enumerate().flat_map(|(at, peers)| {
         let standing = match names.get(at + 1) {

@@ -1,4 +1,4 @@
-//! A URL, a method and headers as a user typed them in; the request that a client would send out.
+//! Builds the request that a client would send from the URL, method and headers that a user typed.
 
 use std::net::IpAddr;
 

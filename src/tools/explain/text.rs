@@ -1,4 +1,4 @@
-//! An explanation in; the page that a person reads out.
+//! Formats an explanation as text for a person to read.
 
 use std::fmt::{self, Display};
 

@@ -1,4 +1,5 @@
-//! Documents in; the objects that an API server would store, and what it would refuse, out.
+//! Does to documents what an API server would: it gives the objects that would be stored, and says what would
+//! be refused.
 //!
 //! An object that would be refused is kept if it can be named, so that what refers to it is still checked.
 

@@ -1,4 +1,4 @@
-//! The bytes of a YAML or JSON file in; its objects, with the line of every field, out.
+//! Parses a YAML or JSON file into objects, and keeps the line of every field.
 //!
 //! Scalars are read as kubectl reads them, by YAML 1.1: `no` is a boolean and `0644` is octal.
 

@@ -1,4 +1,4 @@
-//! An object written for Envoy Gateway in; the same for Berth, or what Berth lacks, out.
+//! Converts an object written for Envoy Gateway to Berth's equivalent, or says what Berth lacks.
 
 use std::collections::HashSet;
 

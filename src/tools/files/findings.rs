@@ -1,4 +1,4 @@
-//! A settled cluster in; all that its status finds wrong with the manifests, by file and line, out.
+//! Reports by file and line everything that the computed status finds wrong with the manifests.
 //!
 //! Status says nothing of an object whose parent or class is missing, so those are reported here too.
 

@@ -1,8 +1,8 @@
-//! Manifests in; what a cluster would make of them out, with no cluster.
+//! Works out what a cluster would make of manifests, without a cluster.
 //!
 //! ```text
-//!   sources ─► documents ─► admission ─► stand_ins ─► cluster ─► findings
-//!   (paths)    (YAML, JSON)  (the API server)          (the engine)   (status, by file and line)
+//!   sources ─► documents ─► admission ─► stubs ─► cluster ─► findings
+//!   (paths)    (YAML, JSON)  (the API server)      (the engine)   (status, by file and line)
 //! ```
 
 mod admission;
@@ -132,7 +132,7 @@ impl Loaded {
         self.manifests.iter().filter(is_empty).map(move |service| service.note("", message))
     }
 
-    /// Berth's Gateways that the files hold, in their order. No stand-in is among them.
+    /// Berth's Gateways that the files hold, in their order. No stub is among them.
     pub fn gateways(&self) -> impl Iterator<Item = (&ObjectKey, &Resolved)> {
         let written = self.manifests.iter().map(|manifest| &manifest.reference);
         let keys = written.filter(|each| each.kind == Kind::Gateway).map(|each| &each.key);

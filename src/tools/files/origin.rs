@@ -1,4 +1,4 @@
-//! A field's path, such as `spec.rules[0].name`, in; the file and line where it was written out.
+//! Finds the file and line at which a field, such as `spec.rules[0].name`, was written.
 
 use std::{fmt::Display, sync::Arc};
 

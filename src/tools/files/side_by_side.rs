@@ -1,4 +1,4 @@
-//! Manifests that have both Envoy Gateway's policies and Berth's Gateways in; what a cluster would close out.
+//! Reports what a cluster would close when manifests have both Envoy Gateway's policies and Berth's Gateways.
 //!
 //! Everywhere else such a policy is read as if it had been migrated. In a cluster it is not, so the objects are
 //! resolved once more as they are.

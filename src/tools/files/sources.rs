@@ -1,4 +1,4 @@
-//! `-f PATH...` in; the documents of every file, folder and pipe that it names out.
+//! Reads the documents of every file, folder and pipe that `-f PATH...` names.
 
 use std::{
     collections::HashSet,

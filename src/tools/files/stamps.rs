@@ -1,6 +1,7 @@
-//! Paths in; whether any has changed since, out.
+//! Polls paths to see whether any has changed.
 //!
-//! Asking is the one way that also sees a link being swapped, as the kubelet does, and edits to a mounted folder.
+//! Polling is the one way that also sees a link being swapped, as the kubelet does, and edits to a mounted
+//! folder.
 
 use std::{
     fs,

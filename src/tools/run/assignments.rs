@@ -1,4 +1,4 @@
-//! Gateways' listener ports in; a port of this machine for each, and what to remember of that, out.
+//! Assigns a port of this machine to each listener port, and says which assignments to remember.
 //!
 //! A listener gets its own port if that is free, and otherwise one from 10000 up. It then keeps what it got.
 

@@ -1,8 +1,8 @@
-//! Manifests in; an Envoy on this machine that serves them, and follows their edits, out.
+//! Runs an Envoy on this machine that serves manifests and follows their edits.
 //!
 //! ```text
-//!   files ─► book ─► server ─► Unix socket ─► process
-//!            (ports)  (xds)                    (Envoy)
+//!   files ─► assignments ─► server ─► Unix socket ─► process
+//!            (ports)        (xds)                    (Envoy)
 //! ```
 
 mod assignments;

@@ -1,4 +1,4 @@
-//! A bootstrap in; an Envoy that does not outlive this process out.
+//! Starts an Envoy from a bootstrap, in such a way that it does not outlive this process.
 
 use std::{
     ffi::OsString,

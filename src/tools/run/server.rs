@@ -1,4 +1,4 @@
-//! A site in; ADS for the one Envoy on a Unix socket, and what that Envoy made of the site, out.
+//! Serves a site by ADS to the one Envoy on a Unix socket, and reports what that Envoy accepted.
 
 use std::{collections::HashMap, io, path::Path};
 

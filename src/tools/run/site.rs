@@ -1,4 +1,5 @@
-//! Loaded manifests and a [`PortAssignments`] in; each Gateway's Envoy resources on its ports out.
+//! Builds each Gateway's Envoy resources from loaded manifests, on the ports that [`PortAssignments`] gives
+//! it.
 
 use std::{
     collections::BTreeMap,
@@ -39,7 +40,7 @@ impl fmt::Display for Listening {
 }
 
 impl Site {
-    /// Also returns what the book has to remember. The arguments after it are those of [`PortAssignments::assign`].
+    /// Also returns the assignments to remember. The last arguments are those of [`PortAssignments::assign`].
     pub fn place(
         loaded: &mut Loaded,
         host: IpAddr,

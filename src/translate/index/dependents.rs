@@ -1,4 +1,4 @@
-//! Who made which lookups, and so who must be recomputed when an answer changes.
+//! Records which computations made which lookups, to know what must be recomputed when an answer changes.
 
 use std::{collections::BTreeSet, sync::Arc};
 

@@ -1,4 +1,4 @@
-//! Changes in; objects by key, reverse lookups, and the lookups that a change invalidates, out.
+//! Holds objects by key with their reverse lookups, and says which lookups a change invalidates.
 //!
 //! Translation reads the index through a [`Reader`], which notes each lookup, a miss too. Whatever made a
 //! lookup is recomputed when its answer changes, so no feature has invalidation rules of its own.

@@ -1,4 +1,4 @@
-//! Pods and Services in; whose each address is, and the ranges that they all lie in, out.
+//! Tracks which Pod or Service owns each address, and the ranges that those addresses lie in.
 //!
 //! It rests only on what a tenant cannot write: a pod's status, and the cluster IPs that the API server allocates.
 //! Pods outnumber all other objects, so of a pod's name only a digest is kept.

@@ -1,4 +1,4 @@
-//! Names of headers in; regular expressions for the other names that a backend may take for them out.
+//! Builds regular expressions for the other names that a backend may take for a given header.
 //!
 //! CGI, WSGI, PHP and Rack read `x-user`, `x_user` and often `x.user` as one variable. So wherever a header is set,
 //! removed or judged, a client's headers that differ from it only in punctuation are removed.

@@ -1,4 +1,4 @@
-//! Where traffic is sent.
+//! The model of a backend, to which traffic is sent.
 
 use std::{net::IpAddr, sync::Arc};
 
@@ -84,7 +84,7 @@ pub struct BackendTls {
     pub server_name: String,
     /// At least one, of which the backend's certificate must have any.
     pub alt_names: Vec<AltName>,
-    /// `None` for the authorities of Envoy's own system.
+    /// `None` for the CAs of Envoy's own system.
     pub trust: Option<Trust>,
 }
 

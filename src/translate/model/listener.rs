@@ -86,7 +86,7 @@ pub enum NameKind {
     Uri,
 }
 
-/// Certificate authorities, under a name that outlasts their rotation.
+/// CA certificates, under a name that outlasts their rotation.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Trust {
     pub name: String,

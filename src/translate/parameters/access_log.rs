@@ -1,4 +1,4 @@
-//! `telemetry.accessLog` in; the logs to write, in formats that Envoy will accept, out.
+//! Checks `telemetry.accessLog`, and gives the logs to write in formats that Envoy will accept.
 
 use std::collections::BTreeMap;
 

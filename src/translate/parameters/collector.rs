@@ -1,4 +1,4 @@
-//! The fields that name a collector, and the headers and attributes that go to it, in; checked values out.
+//! Checks the fields that name a collector, and the headers and attributes that are sent to it.
 
 use std::{collections::BTreeMap, fmt};
 

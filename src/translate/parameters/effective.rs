@@ -1,4 +1,4 @@
-//! A valid spec in; the values that the rest of Berth reads, with their defaults, out.
+//! Fills in the defaults of a valid spec, to give the values that the rest of Berth reads.
 
 use std::{ops::RangeInclusive, sync::Arc, time::Duration};
 

@@ -1,4 +1,5 @@
-//! The index in; the last valid parameters of a class or a Gateway, and the write that keeps them, out.
+//! Reads the last valid parameters of a class or a Gateway from the index, and prepares the write that keeps
+//! them.
 
 use std::sync::Arc;
 

@@ -1,4 +1,4 @@
-//! A class's spec and a Gateway's in; the Gateway's merged over the class's out.
+//! Merges a Gateway's spec over its class's.
 
 use serde_json::{Map, Value};
 

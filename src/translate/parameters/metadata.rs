@@ -1,4 +1,4 @@
-//! Labels and annotations that somebody asked for in; those that may go on Berth's objects out.
+//! Selects which of the labels and annotations that a user asked for may go on Berth's objects.
 
 use std::collections::BTreeMap;
 

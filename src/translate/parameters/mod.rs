@@ -1,5 +1,5 @@
-//! A class, a Gateway and the `EnvoyProxy` objects that they name in; the parameters in force, and what
-//! is wrong with the current ones, out.
+//! Works out the parameters in force for a class or a Gateway from the `EnvoyProxy` objects that they name,
+//! and what is wrong with the current ones.
 //!
 //! Invalid parameters change nothing that runs: the last valid ones, which the leader keeps in a
 //! ConfigMap, stay in force.

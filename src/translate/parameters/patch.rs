@@ -1,4 +1,4 @@
-//! An object and a `patch` in; the patched object out.
+//! Applies a `patch` to an object that Berth creates.
 //!
 //! The strategic merge knows the lists of the few kinds that Berth creates, and the directives
 //! `$patch: replace`, `$patch: delete` and `$retainKeys`.

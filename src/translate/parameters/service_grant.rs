@@ -1,9 +1,10 @@
-//! What a tenant asks of its Gateway's Service, what its class allows and the live Service in; what the
-//! Service gets out.
+//! Decides which of a tenant's settings its Gateway's Service gets, from what the class allows and what the
+//! live Service has.
 //!
 //! A tenant's settings are the differences between the Service that its class alone describes and the one that
-//! it asks for, so it makes no difference which field or patch asks. Each needs the class's leave, unless the
-//! live Service has it already: taking it away could move the address, or make an internal balancer public.
+//! it asks for, so it makes no difference which field or patch asks. Each needs the class's permission,
+//! unless the live Service has it already: taking it away could move the address, or make an internal load
+//! balancer public.
 
 use std::{
     cell::OnceCell,
@@ -42,9 +43,9 @@ pub struct ServiceGrant {
     pub corrections: BTreeMap<Setting, Value>,
     /// Those of `spec.addresses` that the Gateway may not have, with their indexes.
     refused_addresses: Vec<(usize, IpAddr)>,
-    /// The address to ask the balancer for.
+    /// The address to ask the load balancer for.
     pub load_balancer_ip: Option<IpAddr>,
-    /// A setting was refused. It may be the one that makes the balancer private, so no Service is created.
+    /// A setting was refused. It may be the one that makes the load balancer private, so no Service is created.
     pub is_partial: bool,
 }
 
@@ -255,7 +256,7 @@ impl<'a> ServiceJudge<'a> {
         let blocks = self.inherited.tenants().and_then(|tenants| tenants.addresses.as_ref());
         let is_allowed = |address: &IpAddr| match blocks {
             Some(blocks) => blocks.iter().filter_map(|it| validate::block(it)).any(|it| it.contains(address)),
-            // Without a balancer nobody is asked for the address.
+            // Without a load balancer nobody is asked for the address.
             None => !(self.is_shared() && has_balancer),
         };
         let held = || self.live().and_then(|live| live.load_balancer_ip);

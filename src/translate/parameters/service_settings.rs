@@ -1,5 +1,5 @@
-//! Parameters and a Gateway's `infrastructure` in; the labels, annotations and fields that they ask of its
-//! Service out, one by one.
+//! Lists each label, annotation and field that the parameters and a Gateway's `infrastructure` ask of its
+//! Service.
 
 use std::{collections::BTreeMap, fmt};
 

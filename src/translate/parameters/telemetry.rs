@@ -1,4 +1,4 @@
-//! `spec.telemetry` in; what Envoy logs, counts and traces, and the collectors that it needs for that, out.
+//! Turns `spec.telemetry` into what Envoy logs, counts and traces, and the collectors that it needs for that.
 
 use std::{collections::BTreeSet, sync::Arc};
 

@@ -1,4 +1,4 @@
-//! A class's parameters and a Gateway's own spec in; the first thing that the tenant may not ask for out.
+//! Finds the first setting in a Gateway's own spec that its class does not let a tenant ask for.
 //!
 //! Berth creates pods and Services with its own rights, so whatever passes here the tenant gets without
 //! holding those rights itself.

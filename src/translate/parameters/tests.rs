@@ -1,4 +1,4 @@
-//! Manifests in, through a real index; the outcome and the kept ConfigMaps out.
+//! Tests the parameters in force and the kept ConfigMaps, from manifests passed through a real index.
 
 use serde_json::{Value, json};
 
@@ -294,7 +294,7 @@ fn infrastructure_that_would_join_another_fleet_is_refused_and_left_out() {
 }
 
 #[test]
-fn a_shared_classs_balancer_is_asked_only_for_addresses_that_the_class_lists() {
+fn a_shared_classs_load_balancer_is_asked_only_for_addresses_that_the_class_lists() {
     let allows = |class: Value, address: &str| {
         let mut cluster = Cluster::with(class, json!({}));
         let spec = json!({"gatewayClassName": "c", "addresses": [{"value": address}]});

@@ -1,4 +1,4 @@
-//! `telemetry.tracing` in; what Envoy traces and where it sends the spans out. Shares are in millionths.
+//! Turns `telemetry.tracing` into what Envoy traces and where it sends the spans. Shares are in millionths.
 
 use std::collections::BTreeMap;
 

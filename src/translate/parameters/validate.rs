@@ -1,4 +1,4 @@
-//! A class's spec, or a Gateway's merged over it, in; its first fault out.
+//! Finds the first fault in a class's spec, or in a Gateway's after it has been merged over the class's.
 //!
 //! The CRD refuses most of these. They are checked again because a merge makes combinations that no
 //! schema saw, and a file has passed no schema at all.

@@ -1,4 +1,5 @@
-//! Placements and statuses in; the Gateways for which the budgets now decide otherwise out.
+//! Tells the budgets of changes in placement and status, and finds the Gateways for which they now decide
+//! otherwise.
 
 use super::{Effects, Translator};
 use crate::{

@@ -1,4 +1,5 @@
-//! The Envoy resources of the Gateways that this replica serves, and their endpoints' own path.
+//! Builds the Envoy resources of the Gateways that this replica serves. Changes of endpoints take a path of
+//! their own.
 
 use super::{Effects, Translator};
 use crate::{

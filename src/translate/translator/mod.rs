@@ -1,4 +1,5 @@
-//! Changes in; the Gateways to resolve again, their Envoy resources and the status patches, out.
+//! Applies changes to the index, resolves the affected Gateways again, and produces their Envoy resources and
+//! status patches.
 //!
 //! [`Translator`] holds the index and all that was derived from it, and recomputes only what a change
 //! touches. It does no I/O: what must happen elsewhere is returned as [`Effects`].

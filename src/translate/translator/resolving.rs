@@ -1,4 +1,4 @@
-//! Resolving one Gateway, and the books that follow from it: lookups, on-demand objects and verdicts.
+//! Resolves one Gateway, and records its lookups, the objects that it needs on demand, and its verdicts.
 
 use std::{
     collections::{BTreeSet, HashMap},

@@ -1,4 +1,4 @@
-//! The status that each object should have, from the verdicts and what the leader has delivered.
+//! Computes the status that each object should have, from the verdicts and what the leader has delivered.
 
 use std::collections::BTreeSet;
 

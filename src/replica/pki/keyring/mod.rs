@@ -1,5 +1,4 @@
-//! The CAs in Berth's Secret, and the steps of a rotation. In: the Secret's data and the time. Out: the
-//! data that it should have next.
+//! Holds the CAs of Berth's Secret, and decides from the time which step of a rotation comes next.
 //!
 //! A rotation trusts the new CA (`next`), then signs with it (the old is `previous`), then drops the old.
 //! Credentials from any one step work with those from the step before and the step after.

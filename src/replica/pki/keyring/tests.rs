@@ -1,3 +1,5 @@
+//! Tests of the keyring and its rotation.
+
 use super::*;
 use crate::replica::pki::{Peer, tls::tests::handshake};
 

@@ -1,5 +1,5 @@
-//! One replica's door. In: the ring, the replica's footing, and each Envoy that knocks. Out: a verdict on
-//! each, and the streams to end.
+//! Decides whether this replica serves each Envoy that connects, and which streams to end, from the ring and
+//! the replica's sync state.
 //!
 //! An Envoy that is turned away tries the next replica, so one that comes back has probably missed its owner.
 //! But its order of replicas can change in mid-lap, and a replica that took in every second visit would build
@@ -45,7 +45,7 @@ pub(crate) enum Verdict {
         only_if_empty: bool,
     },
     TurnAway(Denial),
-    /// Knock again, saying whether this owner is up.
+    /// Ask again, saying whether this owner is up.
     CheckOwner(Arc<str>),
 }
 

@@ -1,3 +1,5 @@
+//! Tests of which Envoys a replica admits, turns away and hands back.
+
 use std::rc::Rc;
 
 use super::*;

@@ -1,4 +1,4 @@
-//! A kind of Gateway API's in; its fields, their defaults and their bounds out, as an OpenAPI schema.
+//! The OpenAPI schemas of Gateway API's kinds, with their fields, defaults and bounds.
 //!
 //! They are those of the newest experimental channel, to which a test holds them. CEL rules are left out.
 

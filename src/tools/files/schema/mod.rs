@@ -1,4 +1,4 @@
-//! An object in; the same with its defaults, and what its kind's schema refuses, out.
+//! Applies the defaults of its kind's schema to an object, and reports what the schema refuses.
 //!
 //! Berth's own kinds have the schemas and CEL rules of their CRDs, and Kubernetes' kinds those of their Rust types.
 //! Gateway API's have [`gateway_api`], unless the input holds their CRDs.

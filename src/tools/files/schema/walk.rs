@@ -1,4 +1,4 @@
-//! A value and a structural OpenAPI schema in; the value pruned and defaulted, and its flaws, out.
+//! Prunes, defaults and validates a value against a structural OpenAPI schema.
 //!
 //! No cause quotes a value, since it may be a Secret's.
 

@@ -1,4 +1,4 @@
-//! What a missing Secret or ConfigMap is used for in; an entry that serves that use out.
+//! Makes up the entries of a missing Secret or ConfigMap, to suit what it is used for.
 //!
 //! Credentials are random, so a configuration that is run with one admits nobody.
 

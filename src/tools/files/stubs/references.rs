@@ -1,4 +1,4 @@
-//! A manifest in; every object that it names, and what for, out.
+//! Lists every object that a manifest refers to, and what it uses each for.
 
 use serde_json::Value;
 
