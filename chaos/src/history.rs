@@ -1,5 +1,5 @@
-//! What a run saw. Observations go in as they are made; out comes a [`History`], which is all that the checkers
-//! and the reports read. Times are seconds since the run began, and Gateways go by their names alone.
+//! Records what a run observed in a [`History`], which is all that the checkers and the reports read. Times
+//! are seconds since the run began, and Gateways go by their names alone.
 
 use std::{
     collections::BTreeMap,

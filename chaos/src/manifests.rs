@@ -1,4 +1,4 @@
-//! A tenant and its wish go in; the Kubernetes objects that say so come out.
+//! Builds the Kubernetes objects that say what a tenant wants.
 
 use std::net::Ipv4Addr;
 

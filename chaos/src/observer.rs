@@ -1,5 +1,5 @@
-//! Watches of Gateways, their Services and the leader's Lease go in. Every version that differs comes out in the
-//! history, and the latest in a [`View`], by which clients find an address as kube-proxy would.
+//! Watches Gateways, their Services and the leader's Lease. It records every version that differs in the
+//! history, and keeps the latest in a [`View`], by which clients find an address as kube-proxy would.
 
 use std::{collections::BTreeMap, pin::pin, time::Duration};
 

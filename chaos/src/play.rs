@@ -1,5 +1,5 @@
-//! One run, as far as it is the same in the bed and on a cluster. A scenario, a seed and a nemesis go in. Tenants
-//! edit while the faults follow each other, and each fault comes out in the history with its recovery times.
+//! Drives the part of a run that is the same in the bed and on a cluster. Tenants edit while a nemesis causes
+//! the scenario's faults in turn, and each fault is recorded in the history with its recovery times.
 
 use std::{cell::RefCell, time::Duration};
 

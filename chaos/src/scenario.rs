@@ -1,4 +1,4 @@
-//! The scenarios. A scenario, a seed and a duration go in; the schedule of faults comes out.
+//! Defines the scenarios, and derives a schedule of faults from a scenario, a seed and a duration.
 
 use std::time::Duration;
 

@@ -1,4 +1,4 @@
-//! The outcomes of requests go in. Each failure comes out in the history at once, and the rest once a second.
+//! Records the outcomes of requests in the history: each failure at once, and the rest once a second.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 

@@ -1,4 +1,4 @@
-//! The tenants, and what each wants. A seed goes in; each tenant's endless sequence of edits comes out.
+//! Defines the tenants and what each wants, and derives each tenant's endless sequence of edits from a seed.
 
 use std::time::Duration;
 

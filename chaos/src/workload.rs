@@ -1,4 +1,4 @@
-//! The tenants at work. Their edits go in; writes to Kubernetes come out, each repeated until it is accepted.
+//! Writes the tenants' edits to Kubernetes, and repeats each write until it is accepted.
 
 use std::{collections::BTreeMap, time::Duration};
 

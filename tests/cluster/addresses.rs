@@ -39,7 +39,7 @@ async fn a_host_network_daemon_set_answers_on_the_nodes_port_80_and_tells_a_seco
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn addresses_follow_the_service_and_requests_go_to_the_balancer() {
+async fn addresses_follow_the_service_and_requests_go_to_the_load_balancer() {
     let cluster = Cluster::start().await;
     let tenants = json!({"addresses": ["10.97.250.0/24", "192.0.2.1"], "allow": ["ServiceTypes"]});
     cluster.class("open", json!({"tenants": tenants})).await;
@@ -50,7 +50,7 @@ async fn addresses_follow_the_service_and_requests_go_to_the_balancer() {
     };
     request(&["10.97.250.7"]).await;
     assert_eq!(cluster.served("team/web").await.0.to_string(), "10.97.250.7");
-    // This balancer grants nothing outside 10.97/16.
+    // This load balancer grants nothing outside 10.97/16.
     for addresses in [&["10.97.250.7", "10.97.250.8"][..], &["192.0.2.1"]] {
         request(addresses).await;
         cluster.condition("Gateway", "team/web", "Programmed", "AddressNotUsable").await;

@@ -1,4 +1,4 @@
-//! Envoy Gateway's objects, unchanged.
+//! Tests of the commands on Envoy Gateway's objects, unchanged.
 
 use crate::{SITE, berth};
 

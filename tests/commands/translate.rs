@@ -1,4 +1,5 @@
-//! `berth translate`. `tests/e2e/files` holds its output to a real cluster's status and to real Envoy.
+//! Tests of `berth translate`. `tests/e2e/files` holds its output to a real cluster's status and to real
+//! Envoy.
 
 use berth_testbed::{Authority, condition};
 use serde_json::json;

@@ -55,7 +55,7 @@ async fn count_becomes(bed: &Bed, kinds: &[&str], count: usize) {
     .await;
 }
 
-/// Plays the balancer, so that the Envoys are all that a Gateway waits for, and waits for it to say why.
+/// Plays the load balancer, so that the Envoys are all that a Gateway waits for, and waits for it to say why.
 async fn blames(bed: &Bed, gateway: &str, cause: &str) {
     let granted = json!({"loadBalancer": {"ingress": [{"ip": "192.0.2.1"}]}});
     bed.patch_status("Service", &key_of(&bed.service(gateway).await), granted).await;

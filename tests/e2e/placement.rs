@@ -91,7 +91,7 @@ fn a_gateway_outlasts_its_service_and_its_port_then_rests_in_quarantine() {
         let service =
             format!("{NAMESPACE}/{}", bed.service("a/web").await["metadata"]["name"].as_str().unwrap());
 
-        // As a cloud controller holds a Service until its balancer is gone.
+        // As a cloud controller holds a Service until its load balancer is gone.
         bed.patch("Service", &service, json!({"metadata": {"finalizers": ["example.com/balancer"]}})).await;
         bed.delete("Gateway", "a/web").await;
         bed.until("Service", &service, "deletion", |it| it["metadata"]["deletionTimestamp"].is_string())

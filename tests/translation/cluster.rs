@@ -1,4 +1,4 @@
-//! The product's stand-in for a cluster, with shorthands for writing objects and reading their status.
+//! The product's simulated cluster, with shorthands for writing objects and reading their status.
 
 use std::ops::{Deref, DerefMut};
 

@@ -1,4 +1,4 @@
-//! Translation alone: manifests in, status and Envoy resources out, with no API server and no Envoy.
+//! Tests of translation alone, from manifests to status and Envoy resources, with no API server and no Envoy.
 
 // Clippy exempts only the bodies of tests, and not the functions that they share.
 #![allow(clippy::unwrap_used)]

@@ -1,4 +1,4 @@
-//! Figures in, one SVG file of small panels out. Every value axis starts at zero.
+//! Draws figures as one SVG file of small panels. Every value axis starts at zero.
 
 use std::path::Path;
 

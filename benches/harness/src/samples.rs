@@ -1,4 +1,4 @@
-//! Timings in, order statistics in milliseconds out.
+//! Computes order statistics of timings, in milliseconds.
 
 use std::time::Duration;
 

@@ -1,4 +1,4 @@
-//! Rows in, a Markdown table out that also reads well in a terminal.
+//! Formats rows as a Markdown table that also reads well in a terminal.
 
 use std::fmt::{self, Display};
 

@@ -1,5 +1,5 @@
-//! Samples of what the Envoys held go in. A resource in the wrong fleet, without an owner, or disturbed though its
-//! owner changed nothing comes out.
+//! Checks the samples of what the Envoys held for a resource that was in the wrong fleet, had no owner, or
+//! was disturbed though its owner changed nothing.
 
 use std::collections::{BTreeMap, BTreeSet};
 

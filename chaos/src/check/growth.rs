@@ -1,4 +1,5 @@
-//! Samples of what the replicas used go in. A process that lived long enough is compared with its earlier self.
+//! Checks the samples of what the replicas used for growth, by comparing each process that lived long enough
+//! with its earlier self.
 
 use std::collections::BTreeMap;
 

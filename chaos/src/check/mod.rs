@@ -1,5 +1,5 @@
-//! The checkers. A history goes in; a verdict on each promise comes out. They are pure, so a saved history can be
-//! judged again.
+//! The checkers, which judge a history against each promise. They are pure, so a saved history can be judged
+//! again.
 
 mod envoys;
 mod growth;

@@ -1,5 +1,5 @@
-//! Every version of the port records and of the Services goes in. A port or address that moved, was shared or was
-//! taken away comes out.
+//! Checks every version of the port records and of the Services for a port or address that moved, was shared
+//! or was taken away.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -1,4 +1,4 @@
-//! The faults of any number of runs go in; their recovery times come out, beside the targets.
+//! Summarises the recovery times of the faults of any number of runs, beside their targets.
 
 use serde::{Deserialize, Serialize};
 

@@ -1,5 +1,5 @@
-//! The scenarios that need only the Kubernetes API, on a cluster of the user's. A context goes in; histories come
-//! out, and the cluster is left as it was found.
+//! Runs the scenarios that need only the Kubernetes API on a user's cluster, records their histories, and
+//! leaves the cluster as it was found.
 //!
 //! The game has a namespace and a class of its own, and so a fleet of its own. Its faults do hit the Berth that the
 //! cluster's other tenants use.

@@ -1,4 +1,4 @@
-//! A history goes in. Its verdicts come out as text, and the whole run as a JSON file and an HTML timeline.
+//! Reports a history: its verdicts as text, and the whole run as a JSON file and an HTML timeline.
 
 mod timeline;
 

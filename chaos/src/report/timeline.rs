@@ -1,4 +1,4 @@
-//! A report goes in; one HTML page that needs no other file comes out. Its script draws the timeline.
+//! Renders a report as one HTML page that needs no other file. The page's script draws the timeline.
 
 use serde_json::json;
 

@@ -1,4 +1,4 @@
-//! An Envoy's admin interface in; the resources that it holds out, free of the times at which they came.
+//! Reads from an Envoy's admin interface the resources that it holds, without the times at which they came.
 
 use std::{
     collections::BTreeMap,

@@ -1,5 +1,6 @@
-//! Berth in the test bed, set up to be broken: replicas that reach the API server through a proxy, a shared fleet
-//! with an Envoy on each replica, a dedicated fleet, and the tenants. Seeds go in; histories come out.
+//! Runs Berth in the test bed, set up to be broken, and records a history for each seed. It has replicas that
+//! reach the API server through a proxy, a shared fleet with an Envoy on each replica, a dedicated fleet, and
+//! the tenants.
 
 mod dump;
 mod nemesis;

@@ -1,5 +1,5 @@
-//! What the replicas take for the API server. Their calls go in and are passed on, unless a fault says to refuse,
-//! hold or stall them. Their writes come out in the history.
+//! A proxy between the replicas and the API server. It passes their calls on, unless a fault says to refuse,
+//! hold or stall them, and records their writes in the history.
 //!
 //! It has a host of its own, so that a replica can be cut off from it and from nothing else.
 

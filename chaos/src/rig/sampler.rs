@@ -1,5 +1,5 @@
-//! Looks at the processes throughout a run. Out come what each Envoy holds and who serves it, whether the Envoys
-//! listen when a status says so, and what each replica uses.
+//! Samples the processes throughout a run: what each Envoy holds and who serves it, whether the Envoys listen
+//! when a status says so, and what each replica uses.
 
 use std::{collections::BTreeMap, fs, sync::Arc, time::Duration};
 

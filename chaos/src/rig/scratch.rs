@@ -1,5 +1,5 @@
-//! The build from scratch. Every replica and Envoy is ended, every cache deleted and every status wiped, and new
-//! processes start from the objects that are left. Out comes what they built, beside what there was before.
+//! Compares what Berth serves with a build from scratch. Every replica and Envoy is ended, every cache
+//! deleted and every status wiped, and new processes start from the objects that are left.
 
 use std::{collections::BTreeMap, fs, time::Duration};
 

@@ -1,5 +1,5 @@
-//! The end of a run. The tenants' last wishes go in. Out comes whether every Envoy serves each as it asks, and
-//! whether Berth then rests.
+//! Checks, at the end of a run, that every Envoy serves what each tenant last asked for, and that Berth then
+//! rests.
 
 use std::time::Duration;
 

@@ -1,5 +1,5 @@
 //! WebSockets: residents and the canary hold one through each of their Envoys for a whole run. The backend answers
-//! every message with its own name. A socket that breaks comes out in the tally.
+//! every message with its own name. A socket that breaks is counted in the tally.
 
 use std::{
     convert::Infallible,

@@ -1,5 +1,5 @@
 //! The clients. Each looks up its tenant's Service, and dials a ready Envoy of that fleet at the target port, as
-//! kube-proxy would. Nothing is retried. The outcomes come out in the tally.
+//! kube-proxy would. Nothing is retried. The outcomes are counted in the tally.
 
 use std::{
     collections::HashMap,

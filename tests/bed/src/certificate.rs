@@ -49,7 +49,7 @@ impl Authority {
         Certificate { pem: certificate.pem(), key_pem: key.serialize_pem() }
     }
 
-    /// A ConfigMap with this authority under `ca.crt`.
+    /// A ConfigMap with this CA's certificate under `ca.crt`.
     pub fn config_map(&self, key: &str) -> Value {
         json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata(key), "data": {"ca.crt": self.pem()}})
     }

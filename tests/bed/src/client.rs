@@ -41,7 +41,7 @@ pub struct Request {
     headers: Vec<(String, String)>,
     body: Bytes,
     http2: bool,
-    /// The server name, and the authorities to trust in PEM, unless any server is.
+    /// The server name, and the CAs to trust in PEM, unless any server is.
     tls: Option<(String, Option<String>)>,
     identity: Option<Certificate>,
 }

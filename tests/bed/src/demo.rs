@@ -1,5 +1,5 @@
-//! The demo's scenario, told on standard output as it goes: the three tenants of `examples/` share one fleet, and
-//! the leader is killed under load. What comes out is what was measured.
+//! Runs the demo's scenario, tells it on standard output as it goes, and returns what was measured. The three
+//! tenants of `examples/` share one fleet, and the leader is killed under load.
 
 use std::{fs, path::Path, time::Duration};
 

@@ -179,7 +179,7 @@ impl Bed {
         for replica in replicas {
             command.arg("--xds").arg(replica.xds_address().to_string());
         }
-        // It fails until a replica has made the certificate authority.
+        // It fails until a replica has made the CA.
         eventually(&format!("a bootstrap for {fleet}"), async || {
             let output = command.output().await?;
             ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));

@@ -1,4 +1,5 @@
-//! Continuous requests in the background, bounded in count and time. What comes out is a [`Tally`].
+//! Sends continuous requests in the background, bounded in count and time, and counts their outcomes in a
+//! [`Tally`].
 
 use std::{
     collections::BTreeMap,

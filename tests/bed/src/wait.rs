@@ -1,4 +1,5 @@
-//! Waiting for a condition. A check goes in; its first success, or a panic with its last complaint, comes out.
+//! Waits for a condition. A check is repeated until it succeeds, and if time runs out the test panics with
+//! its last error.
 
 use std::time::Duration;
 

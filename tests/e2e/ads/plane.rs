@@ -1,4 +1,4 @@
-//! Stands in for the rest of a replica: it publishes sites, keeps reports, and records both ends of each stream.
+//! A fake of the rest of a replica. It publishes sites, keeps reports, and records both ends of each stream.
 
 use std::{
     collections::BTreeMap,

@@ -105,7 +105,7 @@ fn each_kind_of_rejection_is_withheld_alone_from_running_and_fresh_envoys_and_th
 }
 
 #[test]
-fn a_listener_that_was_rejected_for_a_bad_secret_is_sent_again_when_the_secret_is_mended() {
+fn a_listener_that_was_rejected_for_a_bad_secret_is_sent_again_when_the_secret_is_fixed() {
     Bed::options().without_api_server().run(async |bed| {
         let (backend, authority) = (bed.start_backend("one").await, Authority::new("test"));
         let certificate = Some(authority.issue(&["a.example"]));

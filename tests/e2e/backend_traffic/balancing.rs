@@ -1,4 +1,4 @@
-//! `loadBalancer`.
+//! Tests of `loadBalancer`.
 
 use std::{collections::BTreeSet, net::SocketAddr, time::Duration};
 

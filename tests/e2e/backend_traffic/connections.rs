@@ -1,4 +1,5 @@
-//! `proxyProtocol`, `tcpKeepalive`, `connection`, `http2`, `useClientProtocol`, and the timeouts of connections.
+//! Tests of `proxyProtocol`, `tcpKeepalive`, `connection`, `http2`, `useClientProtocol`, and the timeouts of
+//! connections.
 
 use std::{collections::BTreeMap, net::SocketAddr, time::Duration};
 

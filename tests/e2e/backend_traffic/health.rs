@@ -1,4 +1,4 @@
-//! `healthCheck`.
+//! Tests of `healthCheck`.
 
 use std::net::SocketAddr;
 
@@ -148,7 +148,7 @@ pub(super) async fn endpoints_that_fail_requests_are_ejected(site: &Site<'_>) {
             true,
         ),
     ];
-    let [good, mended] = site.pods().await;
+    let [good, recovering] = site.pods().await;
     let mut routes = Vec::new();
     for (name, fields, status, ejected) in cases {
         let bad: SocketAddr = if status == REFUSES {
@@ -166,7 +166,7 @@ pub(super) async fn endpoints_that_fail_requests_are_ejected(site: &Site<'_>) {
         routes.push((route, ejected));
     }
     let brief = json!({"maxEjectionPercent": 50, "baseEjectionTime": "2s", "interval": "500ms"});
-    let brief = site.route("eject-briefly", &[&good, &mended], checked("passive", brief)).await;
+    let brief = site.route("eject-briefly", &[&good, &recovering], checked("passive", brief)).await;
     site.start().await;
 
     for (route, ejected) in routes {
@@ -182,8 +182,8 @@ pub(super) async fn endpoints_that_fail_requests_are_ejected(site: &Site<'_>) {
             assert!(responses[56..].iter().any(|response| response.status != 200), "{}", route.name);
         }
     }
-    mended.set_status(500);
+    recovering.set_status(500);
     brief.settles_on(&[&good]).await;
-    mended.set_status(200);
-    brief.settles_on(&[&good, &mended]).await;
+    recovering.set_status(200);
+    brief.settles_on(&[&good, &recovering]).await;
 }

@@ -1,4 +1,4 @@
-//! `circuitBreaker` and `rateLimit`.
+//! Tests of `circuitBreaker` and `rateLimit`.
 
 use berth_testbed::{Request, Value, json};
 use futures::{StreamExt, stream::FuturesUnordered};

@@ -1,4 +1,4 @@
-//! `retry`, the timeouts of requests, `faultInjection` and `requestBuffer`.
+//! Tests of `retry`, the timeouts of requests, `faultInjection` and `requestBuffer`.
 
 use std::time::{Duration, Instant};
 

@@ -1,4 +1,4 @@
-//! `compressor` and `responseOverride`.
+//! Tests of `compressor` and `responseOverride`.
 
 use berth_testbed::json;
 

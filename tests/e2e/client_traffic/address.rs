@@ -1,4 +1,4 @@
-//! `proxyProtocol` and `clientIPDetection`.
+//! Tests of `proxyProtocol` and `clientIPDetection`.
 
 use berth_testbed::{Value, ensure, json};
 

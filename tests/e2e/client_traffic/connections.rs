@@ -1,4 +1,4 @@
-//! `timeout`, `connection` and `tcpKeepalive`.
+//! Tests of `timeout`, `connection` and `tcpKeepalive`.
 
 use std::time::{Duration, Instant};
 

@@ -1,4 +1,4 @@
-//! `http1` and `http2`.
+//! Tests of `http1` and `http2`.
 
 use berth_testbed::{Backend, Result, Value, ensure, json};
 use tokio::net::TcpListener;

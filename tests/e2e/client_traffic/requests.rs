@@ -1,4 +1,4 @@
-//! `path`, `headers` and `healthCheck`.
+//! Tests of `path`, `headers` and `healthCheck`.
 
 use berth_testbed::{Request, Value, ensure, json};
 

@@ -1,4 +1,4 @@
-//! `tls`, and `headers.xForwardedClientCert`.
+//! Tests of `tls` and `headers.xForwardedClientCert`.
 
 use std::sync::Arc;
 
@@ -100,7 +100,7 @@ async fn handshakes(fixture: &Fixture<'_>) {
     }
 }
 
-/// An authority whose certificates can have any kind of name, and any dates.
+/// A CA whose certificates can have any kind of name, and any dates.
 struct Clients(CertifiedIssuer<'static, KeyPair>);
 
 impl Clients {

@@ -1,4 +1,4 @@
-//! `berth run`.
+//! Tests of `berth run`.
 
 use std::{
     fs,

@@ -1,4 +1,4 @@
-//! `berth translate`.
+//! Tests of `berth translate` against a real API server and real Envoy.
 
 use berth_testbed::{Authority, Backend, Bed, Value, ensure, eventually, http_route, json, repository};
 

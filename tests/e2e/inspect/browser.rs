@@ -52,8 +52,8 @@ fn the_dashboard_is_live_searchable_and_shows_a_tenants_text_as_text() {
 }
 
 async fn populate(bed: &Bed, gateways: usize) -> (User<'_>, Envoy) {
-    let seats = gateways.div_ceil(6).min(250);
-    bed.class("berth", json!({"maxGateways": seats})).await;
+    let per_fleet = gateways.div_ceil(6).min(250);
+    bed.class("berth", json!({"maxGateways": per_fleet})).await;
     site::install(bed, 3).await;
     bed.tenant(SHOP, "berth").await;
     bed.record(SHOP).await;
@@ -64,7 +64,7 @@ async fn populate(bed: &Bed, gateways: usize) -> (User<'_>, Envoy) {
     };
     stream::iter(1..gateways).for_each_concurrent(8, create).await;
     let first = bed.start_envoy("berth:0").await;
-    for fleet in (1..gateways.div_ceil(seats)).chain([0, 0, 1]) {
+    for fleet in (1..gateways.div_ceil(per_fleet)).chain([0, 0, 1]) {
         bed.start_envoy(&format!("berth:{fleet}")).await;
     }
     let operator = User::new(bed, OPERATOR).await;

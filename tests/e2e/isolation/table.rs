@@ -7,7 +7,7 @@ use super::bystander::Bystander;
 pub(crate) struct Case {
     pub name: &'static str,
     pub bad: Value,
-    /// The same object, mended.
+    /// The same object, fixed.
     pub good: Value,
     /// The kind and key of the object whose status tells of it.
     pub told: (&'static str, &'static str),

@@ -1,4 +1,4 @@
-//! `authorization`, of requests and of connections.
+//! Tests of `authorization`, of requests and of connections.
 
 use std::net::{Ipv4Addr, SocketAddr};
 

@@ -1,4 +1,4 @@
-//! `cors`, `basicAuth` and `apiKeyAuth`.
+//! Tests of `cors`, `basicAuth` and `apiKeyAuth`.
 
 use berth_testbed::{Request, json};
 

@@ -12,7 +12,7 @@ use super::{
 };
 
 #[test]
-fn no_request_gets_through_while_a_policy_is_created_edited_broken_and_mended() {
+fn no_request_gets_through_while_a_policy_is_created_edited_broken_and_fixed() {
     Bed::run(async |bed| {
         let site = Site::start(bed).await;
         site.on_gateway("closed", json!({"authorization": {}})).await;

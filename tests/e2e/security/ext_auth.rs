@@ -1,4 +1,4 @@
-//! `extAuth`.
+//! Tests of `extAuth`.
 
 use berth_testbed::{Backend, Value, json};
 use envoy_types::{

@@ -1,4 +1,4 @@
-//! `jwt`.
+//! Tests of `jwt`.
 
 use std::{fs, net::TcpListener, process::Command};
 

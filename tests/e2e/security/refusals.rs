@@ -130,7 +130,7 @@ fn a_bad_policy_is_refused_or_closes_its_routes_and_harms_no_bystander() {
         bed.delete(POLICY.0, POLICY.1).await;
         request.answers(200).await;
 
-        let mend = async |bystander: &mut Bystander<'_>, during: &str| {
+        let fix = async |bystander: &mut Bystander<'_>, during: &str| {
             bystander.edit_lands().await;
             bystander.fresh_envoy_serves().await;
             apply(json!({"basicAuth": basic_auth()})).await;
@@ -143,7 +143,7 @@ fn a_bad_policy_is_refused_or_closes_its_routes_and_harms_no_bystander() {
             told(bed, POLICY, "Invalid", &words).await;
             assert!(!bed.get(POLICY.0, POLICY.1).await["status"].to_string().contains(PASSWORD), "{words:?}");
             request.answers(500).await;
-            mend(&mut bystander, words[1]).await;
+            fix(&mut bystander, words[1]).await;
         }
 
         // These are valid, since only Envoy can find out that no keys come.
@@ -165,7 +165,7 @@ fn a_bad_policy_is_refused_or_closes_its_routes_and_harms_no_bystander() {
                 bystander.edit_lands().await;
                 bystander.fresh_envoy_serves().await;
             });
-            mend(&mut bystander, &uri).await;
+            fix(&mut bystander, &uri).await;
         }
 
         assert!(!bystander.replica.log().contains(PASSWORD) && !site.envoy.log().contains(PASSWORD));

@@ -34,7 +34,7 @@ fn with_service(service: Value) -> Value {
     json!({"provider": {"kubernetes": {"envoyService": service}}})
 }
 
-/// All of a Service that a balancer reads.
+/// All of a Service that a load balancer reads.
 async fn settings(bed: &Bed) -> Value {
     let service = bed.service(WEB).await;
     let metadata = &service["metadata"];
@@ -257,7 +257,7 @@ fn node_port_service(ports: u16) -> Value {
     json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": {"type": "NodePort", "ports": ports}})
 }
 
-/// The balancers and the NodePorts of the namespace's Gateways.
+/// The load balancers and the NodePorts of the namespace's Gateways.
 async fn taken(bed: &Bed) -> (usize, usize) {
     let services = bed.select("Service", "berth.dev/gateway-namespace%3Dteam").await.unwrap();
     let specs = || services.iter().map(|service| &service["spec"]);

@@ -1,4 +1,5 @@
-//! Many Gateways, all on port 80 and each with a route: what their proxies take, and how soon one more serves.
+//! Measures many Gateways, all on port 80 and each with a route: what their proxies use, and how soon one
+//! more serves.
 
 use std::time::Instant;
 

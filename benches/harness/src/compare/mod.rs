@@ -1,4 +1,4 @@
-//! Gateway API implementations in, their figures side by side out. It knows nothing of Berth.
+//! Measures Gateway API implementations and shows their figures side by side. It knows nothing of Berth.
 //!
 //! Each implementation has a turn of two parts, with nothing left between them: many routes on one Gateway
 //! ([`routes`]), and many Gateways ([`gateways`]). A turn starts when the proxies of the last are gone.

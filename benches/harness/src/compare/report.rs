@@ -1,4 +1,4 @@
-//! Outcomes in; `compare.md`, `compare.json`, `compare.svg` and `compare-samples.svg` out.
+//! Writes the results as `compare.md`, `compare.json`, `compare.svg` and `compare-samples.svg`.
 
 use std::{
     collections::{BTreeMap, BTreeSet},

@@ -1,4 +1,4 @@
-//! Many routes on one Gateway: what it takes to create them all, and then to change one.
+//! Measures many routes on one Gateway: what it takes to create them all, and then to change one.
 
 use std::{
     net::SocketAddr,

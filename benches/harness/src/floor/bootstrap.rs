@@ -1,4 +1,5 @@
-//! The server's address in; a bootstrap out that differs from Berth's in nothing that a change costs but TLS.
+//! Builds the bootstrap of the measured Envoy. Apart from TLS, it differs from Berth's in nothing that
+//! affects the cost of a change.
 
 use std::net::SocketAddr;
 

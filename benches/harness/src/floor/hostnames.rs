@@ -1,4 +1,4 @@
-//! Whether a way of delivering routes matches hostnames as Gateway API requires.
+//! Checks whether a way of delivering routes matches hostnames as Gateway API requires.
 
 use anyhow::{Result, ensure};
 use serde::Serialize;

@@ -1,4 +1,4 @@
-//! One way and one size in; what a start and each kind of change cost Envoy out.
+//! Measures what a start and each kind of change cost Envoy, for one way of delivering routes and one size.
 
 use std::time::Instant;
 

@@ -1,4 +1,4 @@
-//! The measurements in; Markdown tables, JSON and plots out.
+//! Writes the measurements as Markdown tables, JSON and plots.
 
 use std::{fmt, fs, path::Path};
 

@@ -1,4 +1,4 @@
-//! A route in; its Envoy resources out, with the names and fields that Berth gives them.
+//! Builds a route's Envoy resources, with the names and fields that Berth gives them.
 
 use std::{
     hash::{DefaultHasher, Hash, Hasher},

@@ -1,4 +1,4 @@
-//! Two backends, and fresh Envoys that route to them.
+//! Starts two backends, and fresh Envoys that route to them.
 
 use std::time::{Duration, Instant};
 

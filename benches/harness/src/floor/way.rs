@@ -1,4 +1,4 @@
-//! The three ways to deliver routes. A Gateway's routes and what changed in; the responses for Envoy out.
+//! The three ways to deliver routes. Each turns a change of a Gateway's routes into responses for Envoy.
 
 use envoy_types::pb::envoy::{
     config::route::v3::{

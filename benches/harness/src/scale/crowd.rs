@@ -152,9 +152,9 @@ struct Envoy {
 }
 
 /// Counts as connected until it is dropped.
-struct Seat(Arc<Shared>);
+struct Connected(Arc<Shared>);
 
-impl Drop for Seat {
+impl Drop for Connected {
     fn drop(&mut self) {
         self.0.counts.lock().connected -= 1;
     }
@@ -197,7 +197,7 @@ impl Envoy {
         let mut responses = client.delta_aggregated_resources(call).await?.into_inner();
 
         self.shared.counts.lock().connected += 1;
-        let _seat = Seat(self.shared.clone());
+        let _connected = Connected(self.shared.clone());
         let mut next = self.configuration.greeting();
         next[0].node = Some(Node { id: self.node.clone(), ..Default::default() });
         while next.drain(..).all(|request| requests.send(request).is_ok())

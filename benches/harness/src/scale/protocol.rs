@@ -1,4 +1,5 @@
-//! Envoy's side of delta ADS, with no I/O: responses in, the requests that Envoy would answer them with out.
+//! Simulates Envoy's side of delta ADS, with no I/O. It answers each response with the requests that Envoy
+//! would send.
 
 use std::{
     collections::{HashMap, HashSet},

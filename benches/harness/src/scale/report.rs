@@ -1,4 +1,4 @@
-//! The runs' figures in; tables on standard output and in `scale.md`, and `scale.svg`, out.
+//! Writes the runs' figures as tables, on standard output and in `scale.md`, and as `scale.svg`.
 
 use std::{fs, path::Path};
 

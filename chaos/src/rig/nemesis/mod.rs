@@ -1,4 +1,4 @@
-//! The faults in the bed. A step of the schedule goes in; a victim is chosen, harmed and healed.
+//! Causes the faults in the bed. For each step of the schedule it chooses a victim, harms it and heals it.
 
 mod api;
 mod caches;
