@@ -86,7 +86,7 @@ impl Gatekeeper {
         let mut owner_is_up = None;
         loop {
             let revoked = CancellationToken::new();
-            match self.knock(node, owner_is_up, &revoked) {
+            match self.decide(node, owner_is_up, &revoked) {
                 Verdict::Serve { stream, only_if_empty } => {
                     self.0.schedule_changed.notify_one();
                     return Ok(Pass { gatekeeper: self.clone(), stream, only_if_empty, revoked });
@@ -104,18 +104,18 @@ impl Gatekeeper {
         }
     }
 
-    fn knock(&self, node: &NodeId, owner_is_up: Option<bool>, revoked: &CancellationToken) -> Verdict {
+    fn decide(&self, node: &NodeId, owner_is_up: Option<bool>, revoked: &CancellationToken) -> Verdict {
         // A process that was paused may get here before it has learnt that it is stale.
         let holds_lease = self.0.membership.borrow().as_ref().is_some_and(Term::holds);
         let mut state = self.lock();
         if state.sync_state == SyncState::Current && !holds_lease {
             return Verdict::TurnAway(Denial::Stale);
         }
-        state.admission.knock(node, owner_is_up, revoked.clone().drop_guard(), Instant::now())
+        state.admission.decide(node, owner_is_up, revoked.clone().drop_guard(), Instant::now())
     }
 
-    pub(super) fn turn_away(&self, refusal: Denial) -> Status {
-        let (reason, text) = match refusal {
+    pub(super) fn turn_away(&self, denial: Denial) -> Status {
+        let (reason, text) = match denial {
             Denial::NotOwner => ("not_owner", "does not own this Envoy"),
             Denial::Unsynced => ("unsynced", "has not synced yet"),
             Denial::Stale => ("stale", "is out of step with the cluster"),

@@ -84,10 +84,8 @@ impl ChangeTraces {
     pub(crate) fn passed(&mut self, gateway: &ObjectKey, stage: &'static str, start: Instant) {
         let end = Instant::now();
         self.stage_time.record((end - start).as_secs_f64(), &[KeyValue::new("stage", stage)]);
-        if let Some(change_trace) = self.open.get_mut(gateway) {
-            change_trace
-                .stages
-                .extend((change_trace.stages.len() < MOST_STAGES).then_some((stage, start, end)));
+        if let Some(trace) = self.open.get_mut(gateway) {
+            trace.stages.extend((trace.stages.len() < MOST_STAGES).then_some((stage, start, end)));
             self.touched.push(gateway.clone());
         }
     }

@@ -32,10 +32,10 @@ impl FirstChecks {
     pub(crate) fn observe(
         &mut self,
         clusters: &[&Entry],
-        resource_table: &ResourceTable,
+        table: &ResourceTable,
         now: Instant,
     ) -> Option<Instant> {
-        let waiting = clusters.iter().any(|cluster| may_wait(cluster, resource_table));
+        let waiting = clusters.iter().any(|cluster| may_wait(cluster, table));
         self.deadline = waiting.then(|| self.deadline.unwrap_or(now + FIRST_CHECKS));
         self.overdue = self.deadline.is_some_and(|deadline| deadline <= now);
         self.deadline.filter(|_| !self.overdue)
@@ -45,23 +45,22 @@ impl FirstChecks {
         &self,
         cluster: Option<&Entry>,
         endpoints: &Entry,
-        resource_table: &mut ResourceTable,
+        table: &mut ResourceTable,
         now: Instant,
     ) {
-        if self.overdue && cluster.is_some_and(|cluster| may_wait(cluster, resource_table)) {
-            resource_table.offer(&Entry::new(unchecked(endpoints.resource())), now);
+        if self.overdue && cluster.is_some_and(|cluster| may_wait(cluster, table)) {
+            table.offer(&Entry::new(unchecked(endpoints.resource())), now);
         } else {
-            resource_table.offer(endpoints, now);
+            table.offer(endpoints, now);
         }
     }
 }
 
 /// A starting Envoy acknowledges its clusters before they are warm, but asks for listeners only after.
-pub(super) fn may_wait(cluster: &Entry, resource_table: &ResourceTable) -> bool {
+pub(super) fn may_wait(cluster: &Entry, table: &ResourceTable) -> bool {
     cluster.is_checked
-        && resource_table.slot(ResourceKind::Cluster, &cluster.name).is_some()
-        && (resource_table.ack_state(cluster) == AckState::Pending
-            || !resource_table.is_open(ResourceKind::Listener))
+        && table.slot(ResourceKind::Cluster, &cluster.name).is_some()
+        && (table.ack_state(cluster) == AckState::Pending || !table.is_open(ResourceKind::Listener))
 }
 
 pub(crate) fn is_checked(resource: &Resource) -> bool {

@@ -54,7 +54,7 @@ impl Deliveries {
         self.touched.extend(self.awaited.get_key_value(prefix).map(|(prefix, _)| prefix.clone()));
     }
 
-    pub(super) fn review(&mut self, rollouts: &Rollouts, resource_table: &ResourceTable, now: Instant) {
+    pub(super) fn review(&mut self, rollouts: &Rollouts, table: &ResourceTable, now: Instant) {
         for prefix in std::mem::take(&mut self.touched) {
             let Some(list) = self.awaited.remove(&prefix) else { continue };
             let Some(rollout) = rollouts.get(&prefix) else { continue };
@@ -68,12 +68,12 @@ impl Deliveries {
                             ResourceKind::ALL
                                 .into_iter()
                                 .flat_map(|kind| rollout.focus.entries(target, kind)),
-                            resource_table,
+                            table,
                         )
                     }),
                     Awaited::Endpoints(names) => answer(
                         names.iter().filter_map(|name| latest.get(ResourceKind::Endpoints, name)),
-                        resource_table,
+                        table,
                     ),
                 };
                 match answer {
@@ -86,12 +86,12 @@ impl Deliveries {
 }
 
 /// Whether all were accepted, once one is rejected or none is pending. Envoy subscribes only to what it uses.
-fn answer<'a>(entries: impl Iterator<Item = &'a Entry>, resource_table: &ResourceTable) -> Option<bool> {
+fn answer<'a>(entries: impl Iterator<Item = &'a Entry>, table: &ResourceTable) -> Option<bool> {
     let mut answer = Some(true);
-    for entry in entries
-        .filter(|entry| is_wildcard(entry.kind) || resource_table.slot(entry.kind, &entry.name).is_some())
+    for entry in
+        entries.filter(|entry| is_wildcard(entry.kind) || table.slot(entry.kind, &entry.name).is_some())
     {
-        match resource_table.ack_state(entry) {
+        match table.ack_state(entry) {
             AckState::Accepted => {}
             AckState::Rejected => return Some(false),
             AckState::Pending => answer = None,

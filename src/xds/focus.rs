@@ -54,14 +54,11 @@ impl Focus {
     }
 
     /// To be called at the start of a step.
-    pub(super) fn list(&mut self, target: Option<&Published>, resource_table: &ResourceTable, prefix: &str) {
+    pub(super) fn list(&mut self, target: Option<&Published>, table: &ResourceTable, prefix: &str) {
         for kind in [Cluster, Endpoints].into_iter().filter(|_| self.everything) {
             let wanted = target.into_iter().flat_map(|target| target.of_kind(kind)).map(|entry| &entry.name);
             self.names.append(
-                &mut wanted
-                    .chain(resource_table.slots(kind, prefix).map(|(name, _)| name))
-                    .cloned()
-                    .collect(),
+                &mut wanted.chain(table.slots(kind, prefix).map(|(name, _)| name)).cloned().collect(),
             );
         }
         self.everything = false;
@@ -87,15 +84,15 @@ impl Focus {
     /// The same for what the Envoy holds or wants.
     pub(crate) fn slots<'a>(
         &'a self,
-        resource_table: &'a ResourceTable,
+        table: &'a ResourceTable,
         kind: ResourceKind,
         prefix: &'a str,
     ) -> Vec<(&'a Arc<str>, &'a Slot)> {
         match kind {
             Cluster | Endpoints => {
-                self.names.iter().filter_map(|name| Some((name, resource_table.slot(kind, name)?))).collect()
+                self.names.iter().filter_map(|name| Some((name, table.slot(kind, name)?))).collect()
             }
-            _ => resource_table.slots(kind, prefix).collect(),
+            _ => table.slots(kind, prefix).collect(),
         }
     }
 }

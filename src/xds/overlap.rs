@@ -50,15 +50,10 @@ impl Overlap {
     /// The form in which the Envoy is to have the target's filters now.
     ///
     /// Routes that were rejected end the overlap too, so that a key which the target withdraws does not outlive it.
-    pub(super) fn filters<'a>(
-        &'a mut self,
-        target: &'a Published,
-        resource_table: &ResourceTable,
-    ) -> Vec<&'a Entry> {
-        let subscribed =
-            target.of_kind(Routes).iter().filter(|it| resource_table.slot(Routes, &it.name).is_some());
+    pub(super) fn filters<'a>(&'a mut self, target: &'a Published, table: &ResourceTable) -> Vec<&'a Entry> {
+        let subscribed = target.of_kind(Routes).iter().filter(|it| table.slot(Routes, &it.name).is_some());
         let mut users = target.of_kind(Listener).iter().chain(subscribed);
-        if !self.earlier.is_empty() && users.all(|each| resource_table.ack_state(each) != AckState::Pending) {
+        if !self.earlier.is_empty() && users.all(|each| table.ack_state(each) != AckState::Pending) {
             (self.earlier, self.widened) = Default::default();
         }
         let form = |filter: &'a Arc<Entry>| {
@@ -69,7 +64,7 @@ impl Overlap {
 }
 
 /// Whether routes that are sent now find this filter. Envoy applies the messages of a stream in order.
-pub(super) fn is_ahead(filter: &Entry, resource_table: &ResourceTable) -> bool {
-    let sent = resource_table.slot(Filter, &filter.name).and_then(|slot| slot.sent.as_deref());
+pub(super) fn is_ahead(filter: &Entry, table: &ResourceTable) -> bool {
+    let sent = table.slot(Filter, &filter.name).and_then(|slot| slot.sent.as_deref());
     sent.is_none_or(|(_, version)| *version == filter.version())
 }

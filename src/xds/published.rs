@@ -64,7 +64,7 @@ pub(super) struct Published {
     /// Sorted by kind and name. One that has not changed is the same as in the configuration before.
     entries: Box<[Arc<Entry>]>,
     /// What the last stream to settle on it held.
-    pub settled_state: Mutex<Weak<Settled>>,
+    pub last_settled: Mutex<Weak<Settled>>,
 }
 
 impl Published {
@@ -96,12 +96,7 @@ impl Published {
             (old.stamp, &old.ports) == (stamp, &ports)
                 && old.entries.iter().map(Arc::as_ptr).eq(entries.iter().map(Arc::as_ptr))
         };
-        (!before.is_some_and(is_same)).then(|| Self {
-            stamp,
-            ports,
-            entries,
-            settled_state: Mutex::default(),
-        })
+        (!before.is_some_and(is_same)).then(|| Self { stamp, ports, entries, last_settled: Mutex::default() })
     }
 
     /// All that an Envoy has or subscribes to once it has taken this. A name may come twice.

@@ -55,7 +55,7 @@ pub(super) struct Rollout {
 /// What a step works with.
 pub(super) struct Step<'a> {
     pub prefix: &'a str,
-    pub resource_table: &'a mut ResourceTable,
+    pub table: &'a mut ResourceTable,
     pub settings: &'a Settings,
     pub now: Instant,
 }
@@ -121,7 +121,7 @@ impl Rollout {
             }
             (self.target, self.pinned_until) = (self.latest.clone(), None);
         }
-        self.focus.list(self.target.as_deref(), step.resource_table, step.prefix);
+        self.focus.list(self.target.as_deref(), step.table, step.prefix);
         self.remove_listeners(step);
         let routed = match self.target.clone() {
             Some(target) => self.deliver(&target, step),
@@ -134,12 +134,12 @@ impl Rollout {
         if routed && self.target.is_some() {
             self.withdraw_filters(step);
         }
-        self.retire_clusters(routed && !self.doubted && step.resource_table.is_open(Listener), step);
+        self.retire_clusters(routed && !self.doubted && step.table.is_open(Listener), step);
         if self.is_behind() {
             self.wake_at(self.pinned_until.unwrap_or(step.now));
         }
         let mut focus = std::mem::take(&mut self.focus);
-        focus.narrow(|name| self.is_at_rest(name, step.resource_table));
+        focus.narrow(|name| self.is_at_rest(name, step.table));
         self.focus = focus;
     }
 
@@ -148,23 +148,21 @@ impl Rollout {
     }
 
     /// Whether no step would do anything about a cluster and its endpoints, nor wait for them.
-    fn is_at_rest(&self, name: &str, resource_table: &ResourceTable) -> bool {
+    fn is_at_rest(&self, name: &str, table: &ResourceTable) -> bool {
         let is_accepted = |entry: &Entry, slot: &Slot| {
             slot.ack_state(entry.version()) == AckState::Accepted && slot.nack.is_none()
         };
-        let cluster = match (
-            self.target.as_ref().and_then(|it| it.get(Cluster, name)),
-            resource_table.slot(Cluster, name),
-        ) {
-            (Some(cluster), Some(slot)) => {
-                is_accepted(cluster, slot)
-                    && has_its_endpoints(cluster, resource_table)
-                    && !checks::may_wait(cluster, resource_table)
-            }
-            (wanted, held) => wanted.is_none() && held.is_none(),
-        };
+        let cluster =
+            match (self.target.as_ref().and_then(|it| it.get(Cluster, name)), table.slot(Cluster, name)) {
+                (Some(cluster), Some(slot)) => {
+                    is_accepted(cluster, slot)
+                        && has_its_endpoints(cluster, table)
+                        && !checks::may_wait(cluster, table)
+                }
+                (wanted, held) => wanted.is_none() && held.is_none(),
+            };
         cluster
-            && resource_table.slot(Endpoints, name).is_none_or(|slot| match self.newest_endpoints(name) {
+            && table.slot(Endpoints, name).is_none_or(|slot| match self.newest_endpoints(name) {
                 Some(endpoints) => is_accepted(endpoints, slot),
                 None => slot.required_response == RequiredResponse::Acked,
             })
@@ -172,7 +170,7 @@ impl Rollout {
 
     /// Whether there is nothing to send, and nothing of the Gateway's is left in the Envoy.
     pub(crate) fn is_over(&self, step: &Step) -> bool {
-        let left = |kind| step.resource_table.slots(kind, step.prefix).next().is_some();
+        let left = |kind| step.table.slots(kind, step.prefix).next().is_some();
         self.latest.is_none() && !ResourceKind::ALL.into_iter().any(left)
     }
 
@@ -187,10 +185,10 @@ impl Rollout {
     }
 
     /// The newest endpoints, even while an older configuration is being rolled out.
-    pub(super) fn offer_endpoints(&self, name: &str, resource_table: &mut ResourceTable, now: Instant) {
+    pub(super) fn offer_endpoints(&self, name: &str, table: &mut ResourceTable, now: Instant) {
         if let Some(entry) = self.newest_endpoints(name) {
             let cluster = self.target.as_ref().and_then(|target| target.get(Cluster, name));
-            self.checks.offer(cluster, entry, resource_table, now);
+            self.checks.offer(cluster, entry, table, now);
         }
     }
 
@@ -209,11 +207,11 @@ impl Rollout {
     /// A listener goes at once, since it may have been withdrawn to fail closed.
     fn remove_listeners(&mut self, step: &mut Step) {
         let unwanted =
-            step.resource_table.slots(Listener, step.prefix).filter(|(name, _)| !self.wanted(Listener, name));
+            step.table.slots(Listener, step.prefix).filter(|(name, _)| !self.wanted(Listener, name));
         let unwanted: Vec<_> = unwanted.map(|(name, slot)| (name.clone(), slot.known)).collect();
         self.doubted = unwanted.iter().any(|(_, known)| !known);
         for (name, _) in unwanted.into_iter().filter(|(_, known)| *known) {
-            step.resource_table.remove(Listener, name);
+            step.table.remove(Listener, name);
         }
     }
 
@@ -224,11 +222,11 @@ impl Rollout {
         if sent {
             self.warming_since = Some(step.now);
         }
-        if let Some(at) = self.checks.observe(&clusters, step.resource_table, step.now) {
+        if let Some(at) = self.checks.observe(&clusters, step.table, step.now) {
             self.wake_at(at);
         }
         for entry in self.focus.entries(target, Endpoints) {
-            self.offer_endpoints(&entry.name, step.resource_table, step.now);
+            self.offer_endpoints(&entry.name, step.table, step.now);
         }
         self.offer(target, Secret, step);
 
@@ -236,9 +234,9 @@ impl Rollout {
         let open = warm || self.has_waited(step.settings.warming_timeout, step.now);
         if open {
             let mut filters_ahead = true;
-            for filter in self.overlap.filters(target, step.resource_table) {
-                sent |= step.resource_table.offer(filter, step.now);
-                filters_ahead &= overlap::is_ahead(filter, step.resource_table);
+            for filter in self.overlap.filters(target, step.table) {
+                sent |= step.table.offer(filter, step.now);
+                filters_ahead &= overlap::is_ahead(filter, step.table);
             }
             sent |= self.offer(target, Listener, step);
             if filters_ahead {
@@ -247,13 +245,12 @@ impl Rollout {
             }
         }
 
-        let resource_table = &*step.resource_table;
+        let table = &*step.table;
         let ack_states: Vec<_> =
-            target.of_kind(Listener).iter().map(|each| whole(each, target, resource_table)).collect();
+            target.of_kind(Listener).iter().map(|each| whole(each, target, table)).collect();
         let unanswered =
             [Routes, Secret, Filter].into_iter().flat_map(|kind| target.of_kind(kind)).any(|entry| {
-                resource_table.slot(entry.kind, &entry.name).is_some()
-                    && resource_table.ack_state(entry) == AckState::Pending
+                table.slot(entry.kind, &entry.name).is_some() && table.ack_state(entry) == AckState::Pending
             });
         let settled = open && !unanswered && !ack_states.contains(&AckState::Pending);
         if settled {
@@ -265,7 +262,7 @@ impl Rollout {
             self.assess(target, &ack_states, settled && warm, step);
         }
         let refused = |kind| {
-            step.resource_table
+            step.table
                 .slots(kind, step.prefix)
                 .any(|(name, slot)| slot.nack.is_some() && target.get(kind, name).is_some())
         };
@@ -275,10 +272,10 @@ impl Rollout {
     fn offer(&mut self, target: &Published, kind: ResourceKind, step: &mut Step) -> bool {
         let mut sent = false;
         for entry in self.focus.entries(target, kind) {
-            sent |= step.resource_table.offer(entry, step.now);
+            sent |= step.table.offer(entry, step.now);
             if entry.kind == Listener
                 && let Some(at) =
-                    step.resource_table.slot(Listener, &entry.name).and_then(|s| s.retry_at(entry.version()))
+                    step.table.slot(Listener, &entry.name).and_then(|s| s.retry_at(entry.version()))
             {
                 self.wake_at(at);
             }
@@ -299,19 +296,19 @@ impl Rollout {
     /// The CDS ACK cannot be waited for, since it waits for every Gateway's clusters. An ACK of a cluster's
     /// endpoints and secrets, sent after it, shows as much. One without endpoints is given a moment instead.
     fn is_warm(&mut self, clusters: &[&Entry], step: &Step) -> bool {
-        let resource_table = &*step.resource_table;
-        let warm = clusters.iter().all(|cluster| match resource_table.ack_state(cluster) {
+        let table = &*step.table;
+        let warm = clusters.iter().all(|cluster| match table.ack_state(cluster) {
             AckState::Rejected => true,
-            _ if !has_its_endpoints(cluster, resource_table) => false,
+            _ if !has_its_endpoints(cluster, table) => false,
             AckState::Accepted => true,
-            AckState::Pending if checks::may_wait(cluster, resource_table) && !self.checks.overdue => false,
-            AckState::Pending if !resource_table.is_open(Cluster) => false,
+            AckState::Pending if checks::may_wait(cluster, table) && !self.checks.overdue => false,
+            AckState::Pending if !table.is_open(Cluster) => false,
             AckState::Pending => {
                 cluster.needs.iter().any(|(kind, _)| *kind == Endpoints)
                     || self.has_waited(PATIENCE, step.now)
             }
         });
-        if !warm && resource_table.is_open(Cluster) {
+        if !warm && table.is_open(Cluster) {
             self.warming_since.get_or_insert(step.now);
         }
         warm
@@ -319,7 +316,7 @@ impl Rollout {
 
     fn assess(&mut self, target: &Published, ack_states: &[AckState], complete: bool, step: &Step) {
         let rejections = |kind| {
-            let rejections = self.focus.slots(step.resource_table, kind, step.prefix).into_iter().filter_map(
+            let rejections = self.focus.slots(step.table, kind, step.prefix).into_iter().filter_map(
                 move |(name, slot)| {
                     let cause = slot.nack.as_ref()?.cause.clone();
                     target.get(kind, name).map(|_| Rejection { kind, name: name.clone(), cause })
@@ -351,40 +348,38 @@ impl Rollout {
     /// One unanswered subscription would keep all of a starting Envoy's ports closed.
     fn deny_the_rest(&self, step: &mut Step) {
         for kind in [Endpoints, Secret, Filter, Routes] {
-            let owed = self.focus.slots(step.resource_table, kind, step.prefix).into_iter().filter(
-                |(name, slot)| {
-                    slot.required_response == RequiredResponse::Due
-                        && slot.sent.is_none()
-                        && !self.wanted(kind, name)
-                },
-            );
+            let owed = self.focus.slots(step.table, kind, step.prefix).into_iter().filter(|(name, slot)| {
+                slot.required_response == RequiredResponse::Due
+                    && slot.sent.is_none()
+                    && !self.wanted(kind, name)
+            });
             for name in owed.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
-                step.resource_table.deny(kind, name);
+                step.table.deny(kind, name);
             }
         }
     }
 
     /// A filter that no route uses would go on fetching its keys.
     fn withdraw_filters(&self, step: &mut Step) {
-        let unwanted = step.resource_table.slots(Filter, step.prefix).filter(|(name, slot)| {
+        let unwanted = step.table.slots(Filter, step.prefix).filter(|(name, slot)| {
             let is_held = matches!(slot.held, Held::At(_)) || slot.nack.is_some();
             is_held && slot.sent.is_none() && !self.wanted(Filter, name)
         });
         for name in unwanted.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
-            step.resource_table.withdraw(name);
+            step.table.withdraw(name);
         }
     }
 
     /// A request that is paused in a filter keeps its old route, so the cluster has to outlast it.
     fn retire_clusters(&mut self, unreferenced: bool, step: &mut Step) {
-        let held = self.focus.slots(step.resource_table, Cluster, step.prefix);
+        let held = self.focus.slots(step.table, Cluster, step.prefix);
         let unwanted = held.into_iter().filter(|(name, _)| !self.wanted(Cluster, name));
         let new_deadline = unreferenced.then(|| step.now + step.settings.cluster_grace);
         let deadlines = unwanted
             .filter_map(|(name, _)| Some((name.clone(), self.retiring.get(name).copied().or(new_deadline)?)));
         let (due, waiting): (BTreeMap<_, _>, _) = deadlines.partition(|(_, at)| *at <= step.now);
         self.retiring = waiting;
-        due.into_keys().for_each(|name| step.resource_table.remove(Cluster, name));
+        due.into_keys().for_each(|name| step.table.remove(Cluster, name));
         if let Some(at) = self.retiring.values().min() {
             self.wake_at(*at);
         }
@@ -399,20 +394,20 @@ fn whole_acceptance(config: &Published) -> Acceptance {
 }
 
 /// Whether Envoy has answered all that the cluster warms for.
-fn has_its_endpoints(cluster: &Entry, resource_table: &ResourceTable) -> bool {
+fn has_its_endpoints(cluster: &Entry, table: &ResourceTable) -> bool {
     cluster.needs.iter().all(|(kind, name)| {
-        resource_table.slot(*kind, name).is_some_and(|slot| slot.required_response == RequiredResponse::Acked)
+        table.slot(*kind, name).is_some_and(|slot| slot.required_response == RequiredResponse::Acked)
     })
 }
 
 /// An LDS ACK alone does not mean that a listener is accepted: its routes and secrets have to be too.
-fn whole(listener: &Entry, target: &Published, resource_table: &ResourceTable) -> AckState {
-    let own = resource_table.ack_state(listener);
+fn whole(listener: &Entry, target: &Published, table: &ResourceTable) -> AckState {
+    let own = table.ack_state(listener);
     if own != AckState::Accepted {
         return own;
     }
     let needs = listener.needs.iter().filter_map(|(kind, name)| target.get(*kind, name));
-    needs.fold(own, |sum, need| match (sum, resource_table.ack_state(need)) {
+    needs.fold(own, |sum, need| match (sum, table.ack_state(need)) {
         (AckState::Pending, _) | (_, AckState::Accepted) => sum,
         (_, worse) => worse,
     })

@@ -63,7 +63,7 @@ pub(super) struct Turn {
 pub(super) struct Session {
     node: NodeId,
     settings: Arc<Settings>,
-    resource_table: ResourceTable,
+    table: ResourceTable,
     /// Each Gateway is here or in `settled`.
     rollouts: Rollouts,
     settled: SettledSet,
@@ -99,7 +99,7 @@ impl Session {
         Self {
             node,
             settings,
-            resource_table: ResourceTable::new(allowance, salt),
+            table: ResourceTable::new(allowance, salt),
             rollouts: Rollouts::default(),
             settled: SettledSet::default(),
             dirty: BTreeSet::new(),
@@ -156,7 +156,7 @@ impl Session {
         self.asking = false;
         let Some(prefix) = self.doubts.pop_front() else { return };
         if current {
-            self.resource_table.slots_mut(Listener, &prefix).for_each(|slot| slot.known = true);
+            self.table.slots_mut(Listener, &prefix).for_each(|slot| slot.known = true);
             self.touch(Listener, &prefix);
         } else {
             self.ask_at = Some(now + ASK_AGAIN);
@@ -171,9 +171,7 @@ impl Session {
         }
         // The answer comes first: it is about what was sent before this request's subscriptions.
         let error = request.error_detail.as_ref().map(|status| status.message.as_str());
-        for Answered { name, routine } in
-            self.resource_table.answer(kind, &request.response_nonce, error, now)
-        {
+        for Answered { name, routine } in self.table.answer(kind, &request.response_nonce, error, now) {
             if kind == Endpoints && routine {
                 self.fresh_endpoints.insert(name);
             } else if &*name == readiness::NAME {
@@ -192,7 +190,7 @@ impl Session {
         }
         for name in &request.resource_names_unsubscribe {
             self.unsettle_gateway(name);
-            self.resource_table.forget(kind, name);
+            self.table.forget(kind, name);
             self.touch(kind, name);
         }
         for name in &request.resource_names_subscribe {
@@ -207,9 +205,9 @@ impl Session {
             self.assume_clusters_at = None;
             // A starting Envoy asks for nothing else until it has had an answer about clusters.
             if versions.is_empty() {
-                self.resource_table.outbox.batch(Cluster);
+                self.table.outbox.batch(Cluster);
             }
-        } else if !self.resource_table.is_open(Cluster) {
+        } else if !self.table.is_open(Cluster) {
             self.assume_clusters_at.get_or_insert(now + PATIENCE);
         }
         self.open(kind);
@@ -219,16 +217,16 @@ impl Session {
     }
 
     fn open(&mut self, kind: ResourceKind) {
-        self.resource_table.open(kind);
-        self.settled.take_all(&mut self.rollouts, &mut self.resource_table);
+        self.table.open(kind);
+        self.settled.take_all(&mut self.rollouts, &mut self.table);
         self.rollouts.values_mut().for_each(|rollout| rollout.focus.widen());
         self.dirty.extend(self.rollouts.keys().cloned());
     }
 
     fn inherit(&mut self, kind: ResourceKind, name: &str, held: Held, now: Instant) {
-        if self.resource_table.slot(kind, name).is_none()
+        if self.table.slot(kind, name).is_none()
             && self.admit(kind, name, now)
-            && let Some(slot) = self.resource_table.slot_mut(kind, name)
+            && let Some(slot) = self.table.slot_mut(kind, name)
         {
             slot.held = held;
         }
@@ -236,10 +234,10 @@ impl Session {
 
     fn subscribe(&mut self, kind: ResourceKind, name: &str, held: Option<Held>, first: bool, now: Instant) {
         self.unsettle_gateway(name);
-        let warming = kind == Endpoints
-            && self.resource_table.slot(Cluster, name).is_some_and(|slot| slot.sent.is_some());
+        let warming =
+            kind == Endpoints && self.table.slot(Cluster, name).is_some_and(|slot| slot.sent.is_some());
         if self.admit(kind, name, now)
-            && let Some(slot) = self.resource_table.slot_mut(kind, name)
+            && let Some(slot) = self.table.slot_mut(kind, name)
         {
             slot.held = held.unwrap_or_default();
             slot.inherited = first && self.resumed;
@@ -249,14 +247,14 @@ impl Session {
                 slot.required_response = RequiredResponse::Due;
             }
         } else if held.is_none() {
-            self.resource_table.deny_in_passing(kind, name);
+            self.table.deny_in_passing(kind, name);
         }
     }
 
     /// Gives the name a slot if it could be one of this fleet's. Any other is left as the Envoy has it.
     fn admit(&mut self, kind: ResourceKind, name: &str, now: Instant) -> bool {
         if kind == Listener && name == readiness::NAME {
-            return self.resource_table.admit(kind, name, Some(&name.into())).is_some();
+            return self.table.admit(kind, name, Some(&name.into())).is_some();
         }
         let Some(prefix) = prefix_of(name) else { return false };
         let rollout = self.rollouts.get(prefix);
@@ -268,7 +266,7 @@ impl Session {
             return false;
         }
         let known = rollout.and_then(|rollout| rollout.latest()?.name(kind, name));
-        if self.resource_table.admit(kind, name, known).is_none() {
+        if self.table.admit(kind, name, known).is_none() {
             self.start_over_at.get_or_insert(now + self.settings.cluster_grace * 2);
             return false;
         }
@@ -282,15 +280,14 @@ impl Session {
     /// Takes down the Gateway that a name belongs to.
     fn unsettle_gateway(&mut self, name: &str) {
         if let Some(prefix) = prefix_of(name) {
-            self.settled.take(prefix, &mut self.rollouts, &mut self.resource_table);
+            self.settled.take(prefix, &mut self.rollouts, &mut self.table);
         }
     }
 
     fn settle_gateway(&mut self, now: Instant) {
-        let Self { rollouts, settled, resource_table, deliveries, .. } = self;
-        rollouts.retain(|prefix, rollout| {
-            deliveries.awaits(prefix) || !settled.put(prefix, rollout, resource_table, now)
-        });
+        let Self { rollouts, settled, table, deliveries, .. } = self;
+        rollouts
+            .retain(|prefix, rollout| deliveries.awaits(prefix) || !settled.put(prefix, rollout, table, now));
         if rollouts.len() * 4 < rollouts.capacity() {
             rollouts.shrink_to(rollouts.len() * 2 + 1);
         }
@@ -320,19 +317,19 @@ impl Session {
             if let Some((prefix, rollout)) =
                 prefix_of(&name).and_then(|prefix| self.rollouts.get_key_value(prefix))
             {
-                rollout.offer_endpoints(&name, &mut self.resource_table, now);
+                rollout.offer_endpoints(&name, &mut self.table, now);
                 self.deliveries.touch(prefix);
             }
         }
-        self.deliveries.review(&self.rollouts, &self.resource_table, now);
+        self.deliveries.review(&self.rollouts, &self.table, now);
         if !self.ready && self.offer_readiness(now) {
             self.ready = true;
             self.settle_gateway(now);
-            self.resource_table.compact();
+            self.table.compact();
             turn.reports.push(Report::Connected { node: self.node.clone(), ready: true });
         }
         turn.confirm = self.next_question(now);
-        turn.responses = self.resource_table.take_responses();
+        turn.responses = self.table.take_responses();
         if self.ready {
             self.settle_gateway(now);
         }
@@ -343,8 +340,7 @@ impl Session {
     /// Sending them all again sends their endpoints too, which is what the warming one waits for.
     fn assume_clusters(&mut self, now: Instant) {
         self.open(Cluster);
-        let subscribed: Vec<_> =
-            self.resource_table.slots(Endpoints, "").map(|(name, _)| name.clone()).collect();
+        let subscribed: Vec<_> = self.table.slots(Endpoints, "").map(|(name, _)| name.clone()).collect();
         subscribed.iter().for_each(|name| self.inherit(Cluster, name, Held::Unknown, now));
     }
 
@@ -354,8 +350,7 @@ impl Session {
             self.timers.remove(&(at, prefix.clone()));
         }
         let (before, doubted) = (rollout.acceptance.clone(), rollout.doubted);
-        let mut step =
-            Step { prefix: &prefix, resource_table: &mut self.resource_table, settings: &self.settings, now };
+        let mut step = Step { prefix: &prefix, table: &mut self.table, settings: &self.settings, now };
         rollout.step(&mut step);
         self.timers.extend(rollout.wake.map(|at| (at, prefix.clone())));
         if rollout.doubted && !doubted {
@@ -391,30 +386,22 @@ impl Session {
     /// One that it holds already is left alone, whatever its version: its socket's options cannot change.
     fn offer_readiness(&mut self, now: Instant) -> bool {
         self.readiness_retry = None;
-        if !self.unsettled.is_empty() || !self.resource_table.is_open(Listener) {
+        if !self.unsettled.is_empty() || !self.table.is_open(Listener) {
             return false;
         }
-        if self
-            .resource_table
-            .slot(Listener, readiness::NAME)
-            .is_some_and(|slot| matches!(slot.held, Held::At(_)))
-        {
+        if self.table.slot(Listener, readiness::NAME).is_some_and(|slot| matches!(slot.held, Held::At(_))) {
             return true;
         }
         let entry = Entry::new(readiness::listener(self.readiness));
-        if !self.resource_table.offer(&entry, now)
-            && self.resource_table.ack_state(&entry) == AckState::Rejected
-        {
+        if !self.table.offer(&entry, now) && self.table.ack_state(&entry) == AckState::Rejected {
             self.readiness_retry =
-                self.resource_table.slot(Listener, &entry.name).and_then(|s| s.retry_at(entry.version()));
+                self.table.slot(Listener, &entry.name).and_then(|s| s.retry_at(entry.version()));
         }
         false
     }
 
     fn log_readiness_refusal(&self) {
-        if let Some(nack) =
-            self.resource_table.slot(Listener, readiness::NAME).and_then(|slot| slot.nack.as_ref())
-        {
+        if let Some(nack) = self.table.slot(Listener, readiness::NAME).and_then(|slot| slot.nack.as_ref()) {
             tracing::warn!(node = %self.node, cause = %nack.cause, "Envoy rejected its readiness listener");
         }
     }

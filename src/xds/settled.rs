@@ -41,33 +41,33 @@ impl SettledSet {
         &mut self,
         prefix: &Prefix,
         rollout: &Rollout,
-        resource_table: &mut ResourceTable,
+        table: &mut ResourceTable,
         now: Instant,
     ) -> bool {
         let is_small = rollout.latest().is_some_and(|config| config.entries().len() <= MOST_RESOURCES);
         let Some(config) = is_small.then(|| rollout.finished(now)).flatten() else { return false };
-        let slots = config.names().map(|(kind, name)| match resource_table.slot(kind, name) {
+        let slots = config.names().map(|(kind, name)| match table.slot(kind, name) {
             Some(slot) => slot.dormant().map(Some),
             None => Some(None),
         });
         let Some(slots) = slots.collect() else { return false };
-        config.names().for_each(|(kind, name)| resource_table.forget(kind, name));
+        config.names().for_each(|(kind, name)| table.forget(kind, name));
         self.0.replace(ByPrefix(Settled::shared(prefix, config, slots)));
         true
     }
 
-    pub(super) fn take(&mut self, prefix: &str, rollouts: &mut Rollouts, resource_table: &mut ResourceTable) {
-        rollouts.extend(self.0.take(prefix).map(|settled_state| settled_state.0.restore(resource_table)));
+    pub(super) fn take(&mut self, prefix: &str, rollouts: &mut Rollouts, table: &mut ResourceTable) {
+        rollouts.extend(self.0.take(prefix).map(|settled| settled.0.restore(table)));
     }
 
-    pub(super) fn take_all(&mut self, rollouts: &mut Rollouts, resource_table: &mut ResourceTable) {
-        rollouts.extend(self.0.drain().map(|settled_state| settled_state.0.restore(resource_table)));
+    pub(super) fn take_all(&mut self, rollouts: &mut Rollouts, table: &mut ResourceTable) {
+        rollouts.extend(self.0.drain().map(|settled| settled.0.restore(table)));
     }
 }
 
 impl Settled {
     fn shared(prefix: &Prefix, config: &Arc<Published>, slots: Box<[Option<Dormant>]>) -> Arc<Self> {
-        let mut last = lock(&config.settled_state);
+        let mut last = lock(&config.last_settled);
         last.upgrade().filter(|last| last.slots == slots).unwrap_or_else(|| {
             let new = Arc::new(Self { prefix: prefix.clone(), config: config.clone(), slots });
             *last = Arc::downgrade(&new);
@@ -75,10 +75,10 @@ impl Settled {
         })
     }
 
-    fn restore(&self, resource_table: &mut ResourceTable) -> (Prefix, Box<Rollout>) {
+    fn restore(&self, table: &mut ResourceTable) -> (Prefix, Box<Rollout>) {
         for ((kind, name), dormant) in self.config.names().zip(self.slots.iter().copied()) {
             if let Some(dormant) = dormant
-                && let Some(slot) = resource_table.admit(kind, name, Some(name))
+                && let Some(slot) = table.admit(kind, name, Some(name))
             {
                 *slot = dormant.into();
             }
@@ -150,30 +150,25 @@ mod tests {
         let (config, prefix) = (listener_whose_filter_has_no_resource(), Prefix::from("a/web/"));
         let helds = [Held::Unknown, Held::Unknown, Held::Nothing];
         let envoys = helds.map(|held| {
-            let (mut settled, mut resource_table) = (SettledSet::default(), ResourceTable::new(0, 0));
-            resource_table
+            let (mut settled, mut table) = (SettledSet::default(), ResourceTable::new(0, 0));
+            table
                 .admit(ResourceKind::Filter, FILTER, config.name(ResourceKind::Filter, FILTER))
                 .unwrap()
                 .held = held;
-            assert!(settled.put(
-                &prefix,
-                &Rollout::after(config.clone()),
-                &mut resource_table,
-                Instant::now()
-            ));
-            assert_eq!(resource_table.slots(ResourceKind::Filter, "").count(), 0);
-            (settled, resource_table)
+            assert!(settled.put(&prefix, &Rollout::after(config.clone()), &mut table, Instant::now()));
+            assert_eq!(table.slots(ResourceKind::Filter, "").count(), 0);
+            (settled, table)
         });
         let [first, second, third] =
             envoys.each_ref().map(|(settled, _)| Arc::as_ptr(&settled.0.get("a/web/").unwrap().0));
         assert!(first == second && second != third);
 
-        for ((mut settled, mut resource_table), held) in envoys.into_iter().zip(helds) {
+        for ((mut settled, mut table), held) in envoys.into_iter().zip(helds) {
             let mut rollouts = Rollouts::default();
-            settled.take(&prefix, &mut rollouts, &mut resource_table);
+            settled.take(&prefix, &mut rollouts, &mut table);
             assert!(
                 rollouts.contains_key(&prefix)
-                    && resource_table.slot(ResourceKind::Filter, FILTER).unwrap().held == held
+                    && table.slot(ResourceKind::Filter, FILTER).unwrap().held == held
             );
         }
         assert_eq!(Arc::strong_count(&config), 1);

@@ -87,7 +87,7 @@ impl Snapshot {
         Ok(())
     }
 
-    /// The object that this one is there to stand in for.
+    /// Fetches the object that `stub` names. If the user may not read it, the stub takes its place.
     async fn get(&mut self, stub: Object) -> anyhow::Result<()> {
         let object = stub.reference();
         match self.collections.get(object.kind, &object.key).await {

@@ -182,9 +182,9 @@ mod tests {
     }
 
     /// How many seconds after the last of the observations, which are a second apart, the Lease may be taken.
-    fn wait(lease_versions: &[LeaseVersion]) -> u64 {
+    fn wait(versions: &[LeaseVersion]) -> u64 {
         let (mut observed, mut now) = (None, Instant::now());
-        for lease_version in lease_versions {
+        for lease_version in versions {
             now += Duration::from_secs(1);
             observed = Some(Observed::after(observed, lease_version.clone(), TERM, now));
         }

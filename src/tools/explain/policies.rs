@@ -56,14 +56,14 @@ pub(super) fn on_path(
     }
     let uses = found.into_iter().map(|(object, attached_to)| {
         let reference = object.reference();
-        let standing = in_force.iter().find(|(policy, _)| *policy == reference).map(|(_, how)| how.clone());
+        let how = in_force.iter().find(|(policy, _)| *policy == reference).map(|(_, how)| how.clone());
         let settings = object.body.policy().and_then(|policy| policy.settings.as_object());
         PolicyUse {
             kind: object.kind.name(),
             name: object.meta.key.clone(),
             attached_to,
-            in_force: standing.is_some(),
-            standing: standing.unwrap_or_else(|| why_not(subject, &reference)),
+            in_force: how.is_some(),
+            standing: how.unwrap_or_else(|| why_not(subject, &reference)),
             fields: settings.into_iter().flat_map(|settings| settings.keys().cloned()).collect(),
         }
     });
@@ -77,15 +77,13 @@ fn policies_of(winner: Winner<'_>) -> &Policies {
 fn how_applied<T>(kind: Kind, applied: &Applied<T>) -> Vec<(ObjectRef, String)> {
     let names: Vec<_> = applied.name.split('+').collect();
     let each = names.iter().enumerate().flat_map(|(at, peers)| {
-        let standing = match names.get(at + 1) {
+        let how = match names.get(at + 1) {
             _ if at > 0 => format!("It is in force where {} does not change it", names[at - 1]),
             Some(parent) => format!("It is in force, merged over {parent}"),
             None if applied.enforced => "It is enforced".into(),
             None => "It is in force".into(),
         };
-        peers
-            .split(',')
-            .filter_map(move |name| Some((ObjectRef::new(kind, name.parse().ok()?), standing.clone())))
+        peers.split(',').filter_map(move |name| Some((ObjectRef::new(kind, name.parse().ok()?), how.clone())))
     });
     each.collect()
 }

@@ -98,7 +98,7 @@ impl<H> Admission<H> {
         }
     }
 
-    pub(crate) fn knock(
+    pub(crate) fn decide(
         &mut self,
         node: &NodeId,
         owner_is_up: Option<bool>,
