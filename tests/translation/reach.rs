@@ -4,7 +4,7 @@ use berth::api::{Change, pod::PodSet};
 use serde_json::{Value, json};
 
 use crate::{
-    cluster::{Cluster, reference, route, to_app, with_web},
+    cluster::{Cluster, gateway, reference, route, to_app, with_web},
     print,
 };
 
@@ -136,6 +136,24 @@ fn an_ordinary_endpoint_waits_for_no_pod_and_its_pod_recomputes_nothing() {
     assert!(effects.gateways.is_empty() && effects.endpoints.len() == 1, "{effects:?}");
     assert_eq!(cluster.apply(pod("a/own", TARGET)), Default::default());
     assert_eq!(cluster.delete(&reference("Pod a/own")), Default::default());
+}
+
+#[test]
+fn a_slice_of_a_namespaces_pod_reviews_the_services_of_all_other_namespaces_and_none_of_its_own() {
+    let mut cluster = with_web();
+    // Such a pod is refused to its own namespace too, so a review shows for each of these Gateways.
+    cluster.apply(with(pod("b/envoy", TARGET), json!({"metadata": {"labels": {"berth.dev/fleet": "x"}}})));
+    for namespace in ["a", "b", "b-", "c"] {
+        let web = gateway(json!([{"name": "http", "port": 80, "protocol": "HTTP"}]));
+        cluster.put(&format!("Gateway {namespace}/web"), web);
+        cluster.put(&format!("Service {namespace}/app"), json!({"ports": [{"name": "http", "port": 80}]}));
+        cluster.put(&format!("HTTPRoute {namespace}/app"), route(to_app()));
+        cluster.apply(slice(&format!("{namespace}/app"), 8080, &[TARGET]));
+    }
+    let effects = cluster.settle().apply(slice("b/other", 8080, &[TARGET]));
+    let mut reviewed: Vec<_> = effects.gateways.iter().map(|key| &*key.namespace).collect();
+    reviewed.sort_unstable();
+    assert_eq!(reviewed, ["a", "b-", "c"]);
 }
 
 #[test]

@@ -67,6 +67,13 @@ impl Listings {
         all.take_while(move |(other, _)| *other == address).map(|(_, listing)| &**listing)
     }
 
+    /// The same from the first on, but for those of one namespace, which cost nothing however many they are.
+    pub(super) fn outside(&self, address: IpAddr, namespace: &str) -> impl Iterator<Item = &Listing> {
+        let earlier = self.from(address, ObjectKey::default());
+        let later = self.from(address, ObjectKey::new(format!("{namespace}\0"), ""));
+        earlier.take_while(move |listing| *listing.service.namespace < *namespace).chain(later)
+    }
+
     pub(super) fn by(&self, address: IpAddr, service: &ObjectKey) -> impl Iterator<Item = &Listing> {
         self.from(address, service.clone()).take_while(move |listing| listing.service == *service)
     }

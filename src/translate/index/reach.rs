@@ -168,12 +168,17 @@ impl Index {
             Kind::ReferenceGrant => addresses.owners.of_namespace(&reference.key.namespace).collect(),
             _ => Vec::new(),
         };
-        touched.into_iter().for_each(|address| addresses.review(address, &mut review));
+        // A namespace's slices and grants decide nothing of what it may reach itself.
+        let unaffected = match reference.kind {
+            Kind::EndpointSlice | Kind::ReferenceGrant => &*reference.key.namespace,
+            _ => "",
+        };
+        touched.into_iter().for_each(|address| addresses.review(address, unaffected, &mut review));
         // These addresses have an owner whatever happens here, so this changes no further Service's class.
         for service in std::mem::take(&mut review.flipped) {
             let service = held(Kind::Service, &service).and_then(Object::view::<Service>);
             let cluster_ips = service.iter().flat_map(|service| &service.spec.cluster_ips);
-            cluster_ips.for_each(|address| addresses.review(*address, &mut review));
+            cluster_ips.for_each(|address| addresses.review(*address, "", &mut review));
         }
         review.changed.into_iter().collect()
     }
@@ -187,10 +192,10 @@ struct Review {
 }
 
 impl Addresses {
-    /// For an address of which something is now said otherwise.
-    fn review(&mut self, address: IpAddr, review: &mut Review) {
+    /// For an address of which something is now said otherwise, to all but the namespace that is `unaffected`.
+    fn review(&mut self, address: IpAddr, unaffected: &str, review: &mut Review) {
         review.changed.insert(Lookup::Address(address));
-        let listings = self.listings.from(address, ObjectKey::default());
+        let listings = self.listings.outside(address, unaffected);
         for service in listings.map(|listing| listing.service.clone()).collect::<Vec<_>>() {
             self.classify(address, &service, review);
         }
