@@ -136,3 +136,25 @@ fn what_the_shared_class_does_not_let_a_gateway_ask_of_its_service_is_reported()
         assert!(run.code == 1 && run.out.contains(cause), "{run:?}");
     }
 }
+
+#[test]
+fn an_address_rule_is_not_blamed_for_the_service_of_a_gateway_that_is_assumed() {
+    let files = "
+apiVersion: gateway.networking.k8s.io/v1
+kind: HTTPRoute
+metadata: {name: shop}
+spec:
+  parentRefs: [{name: edge, namespace: infra}]
+---
+apiVersion: berth.dev/v1alpha1
+kind: SecurityPolicy
+metadata: {name: office}
+spec:
+  targetRefs: [{group: gateway.networking.k8s.io, kind: HTTPRoute, name: shop}]
+  authorization:
+    rules: [{action: Allow, principal: {clientCIDRs: [192.0.2.0/24]}}]
+";
+    let run = berth("check -q -f - -n team-a", &[("-", files.as_bytes())]);
+    run.assert_lines(&[]);
+    assert_eq!(run.code, 0);
+}

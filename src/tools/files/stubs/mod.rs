@@ -235,7 +235,12 @@ impl Supply<'_> {
 
     /// Gives a Gateway or a ListenerSet a listener that an object of kind `user` can name in this way.
     fn listener(&mut self, parent: &ObjectRef, user: Kind, section: Option<&str>, port: &Value) {
-        self.class(NAME, None);
+        // Whether address rules see the client there cannot be told from the files.
+        let proxy = ObjectKey::new(self.settings.namespace.clone(), format!("{NAME}-parent"));
+        let kubernetes = json!({"envoyService": {"externalTrafficPolicy": "Local"}});
+        self.object(Kind::EnvoyProxy, &proxy)["spec"] =
+            json!({"provider": {"type": "Kubernetes", "kubernetes": kubernetes}});
+        self.class(NAME, Some(&proxy));
         if parent.kind == Kind::ListenerSet {
             self.listener(&own_gateway(parent), parent.kind, None, &Value::Null);
         }
