@@ -7,7 +7,10 @@ use berth::{
 use berth_testbed::Authority;
 use serde_json::{Value, json};
 
-use crate::cluster::{Cluster, gateway, reference, with_web};
+use crate::{
+    cluster::{Cluster, gateway, reference, with_web},
+    print,
+};
 
 const SERVED: &str = "served";
 const GUARDED: &str = "guarded";
@@ -242,6 +245,79 @@ fn a_placeholder_takes_no_more_from_another_namespace_than_the_path_that_its_aut
     assert_eq!(answers(&mut cluster, ["/", "/shop"]), [SERVED, SERVED]);
     cluster.put("HTTPRoute a/app", route(&[rule("admin", regex("/admin/(?!x)"))]));
     assert_eq!(answers(&mut cluster, ["/admin/a", "/admin/b", "/"]), ["500", SERVED, SERVED]);
+}
+
+#[test]
+fn a_placeholder_that_yields_to_another_namespace_leaves_none_of_its_requests_to_its_own() {
+    let mut cluster = site();
+    cluster.put("SecurityPolicy a/guard", aimed("HTTPRoute app", basic()));
+    cluster.put("HTTPRoute a/app", route(&[rule("admin", regex("/api/(?!public).*"))]));
+    let own =
+        [prefix("/api/v1/things"), regex("/ap./v2"), prefix("/apiary/bees"), regex("/shop/.*"), prefix("/")];
+    cluster.put(
+        "HTTPRoute a/rest",
+        route(&own.map(|each| json!({"matches": [each], "backendRefs": [{"name": "app", "port": 80}]}))),
+    );
+    let paths = ["/api/v1/things", "/api/v2", "/apiary/bees", "/shop/cart", "/", "/api/b"];
+    assert_eq!(answers(&mut cluster, paths), ["500", "500", SERVED, SERVED, SERVED, "500"]);
+    let refusals =
+        |cluster: &mut Cluster| print::config(cluster.config("a/web")).matches(r#""status":500"#).count();
+    let before = refusals(&mut cluster);
+    cluster.put("HTTPRoute b/app", route(&[rule("all", prefix("/api/b"))]));
+    assert_eq!(answers(&mut cluster, paths), ["500", "500", SERVED, SERVED, SERVED, SERVED]);
+    assert_eq!(refusals(&mut cluster), before + 2);
+}
+
+#[test]
+fn the_guard_of_a_listener_set_that_is_not_allowed_keeps_its_routes_requests_from_a_catch_all() {
+    let mut cluster = site();
+    cluster.put("HTTPRoute a/rest", route(&[rule("all", prefix("/"))]));
+    let listeners = [listener("admin", 80, Some("x.org"))];
+    cluster.put("ListenerSet a/set", json!({"parentRef": {"name": "web"}, "listeners": listeners}));
+    let mut app = route(&[rule("admin", prefix("/admin"))]);
+    app["parentRefs"] = json!([{"kind": "ListenerSet", "name": "set"}]);
+    cluster.put("HTTPRoute a/app", app);
+    assert_eq!(answers(&mut cluster, ["/admin"]), [SERVED]);
+    cluster.put("SecurityPolicy a/guard", aimed("ListenerSet set", basic()));
+    assert_eq!(answers(&mut cluster, ["/admin", "/"]), ["500", SERVED]);
+    assert_told(&cluster, "HTTPRoute a/app", "False GuardedRouteNotServed");
+    cluster.put("SecurityPolicy a/guard", aimed("ListenerSet set", cors("https://a.org")));
+    assert_eq!(answers(&mut cluster, ["/admin"]), [SERVED]);
+}
+
+#[test]
+fn a_served_route_that_also_names_a_listener_in_vain_closes_only_that_listeners_port() {
+    let mut cluster = site();
+    let listeners =
+        [("plain", 80, None), ("x", 81, Some("x.org")), ("y", 82, Some("y.org")), ("any", 82, None)];
+    cluster
+        .put("Gateway a/web", gateway(json!(listeners.map(|(name, port, host)| listener(name, port, host)))));
+    cluster.put("HTTPRoute a/rest", route(&[rule("all", prefix("/"))]));
+    cluster.put("SecurityPolicy a/guard", aimed("HTTPRoute app", basic()));
+    let mut app = route(&[rule("admin", prefix("/admin"))]);
+    app["hostnames"] = json!(["x.org"]);
+    for (sections, expected) in [
+        (["x", "y"], [SERVED, GUARDED, "500"]),
+        (["x", "renamed"], ["500", GUARDED, "500"]),
+        (["y", "y"], ["500"; 3]),
+    ] {
+        app["parentRefs"] = json!(sections.map(|section| json!({"name": "web", "sectionName": section})));
+        cluster.put("HTTPRoute a/app", app.clone());
+        let urls = ["/admin", "http://x.org:81/admin", "http://x.org:82/admin"];
+        assert_eq!(answers(&mut cluster, urls), expected, "{sections:?}");
+    }
+}
+
+#[test]
+fn a_guarded_regex_refuses_no_spelling_of_a_path_that_cannot_be_its_own() {
+    let mut cluster = site();
+    cluster.put("HTTPRoute a/rest", route(&[rule("all", prefix("/"))]));
+    cluster.put("HTTPRoute a/app", route(&[rule("admin", regex("/v[0-9]{1,2}/admin"))]));
+    cluster.put("SecurityPolicy a/guard", aimed("HTTPRoute app", basic()));
+    let paths = ["/v1/admin", "/v1;a/admin", "/v1/admin;a", "/shop;jsessionid=1", "/v1/items/a%2Cb"];
+    assert_eq!(answers(&mut cluster, paths), [GUARDED, "400", "400", SERVED, SERVED]);
+    cluster.put("HTTPRoute a/app", route(&[rule("admin", regex("/v[0-9]{1,2}/a,b"))]));
+    assert_eq!(answers(&mut cluster, ["/v1/a,b", "/v1/a%2Cb"]), [GUARDED, "400"]);
 }
 
 #[test]

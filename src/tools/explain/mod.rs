@@ -109,7 +109,7 @@ fn follow(subject: Subject, request: &Request, report: &mut Explanation) -> Resu
     Ok(delivery::answer(subject, winner, &report.backends, &report.policies))
 }
 
-/// `Err` if the request is refused for how it is spelt.
+/// `Err` if the request is refused for how it is spelt, or for the sake of another route.
 fn first_match<'a>(
     subject: Subject<'a>,
     listener: &'a Listener,
@@ -118,12 +118,19 @@ fn first_match<'a>(
     let matches = Matches::new(listener);
     let in_order = matches.of(&arrived.hostname).map(|at| {
         let route = &*listener.routes[at.route];
-        (route, &route.entries()[at.entry])
+        (route, &route.entries()[at.entry], at.closed)
     });
     let in_order: Vec<_> = in_order.collect();
-    ambiguity::before_any_rule(in_order.iter().map(|(_, entry)| *entry), arrived)?;
-    for (route, entry) in in_order {
+    ambiguity::before_any_rule(in_order.iter().map(|(_, entry, _)| *entry), arrived)?;
+    for (route, entry, closed) in in_order {
         if matching::failures(entry, arrived).is_empty() {
+            if closed {
+                let because = format!(
+                    "rule {} of {} is closed, since it would get the requests of a guarded route that is not served",
+                    entry.rule.name, route.name
+                );
+                return Err(Answer::Responded { status: 500, because });
+            }
             return Ok(subject.winner(route, Some(entry)));
         }
         ambiguity::after_rule(route, entry, arrived)?;

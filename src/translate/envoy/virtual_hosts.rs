@@ -18,6 +18,7 @@ use crate::{
     translate::model::{
         Hostname, Listener, Route,
         hosts::{Matches, Owners},
+        http::Entry,
     },
 };
 
@@ -127,7 +128,13 @@ impl VirtualHosts {
                 canonical::append(&mut host, ROUTES, &ambiguous_path);
             }
             for position in matches.of(hostname) {
-                host.extend_from_slice(&encoded[position.route][position.entry]);
+                if position.closed {
+                    let route = &listener.routes[position.route];
+                    let entry = route.entries()[position.entry].closed();
+                    host.extend(encode_entry(context.scope, context.origin, route, &entry));
+                } else {
+                    host.extend_from_slice(&encoded[position.route][position.entry]);
+                }
             }
             canonical::append(table, VIRTUAL_HOSTS, &host);
             self.hosts.push((hostname.clone(), start..table.len()));
@@ -140,13 +147,14 @@ fn address(route: &Arc<Route>) -> usize {
 }
 
 fn encode(scope: Scope, origin: Origin, route: &Route) -> Entries {
-    let entries = route.entries().iter().map(|entry| {
-        let mut bytes = Vec::new();
-        for each in route::routes(scope, origin, route, entry) {
-            canonical::append(&mut bytes, ROUTES, &canonical::encode(&each));
-        }
-        bytes.shrink_to_fit();
-        bytes
-    });
-    entries.collect()
+    route.entries().iter().map(|entry| encode_entry(scope, origin, route, entry)).collect()
+}
+
+fn encode_entry(scope: Scope, origin: Origin, route: &Route, entry: &Entry) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    for each in route::routes(scope, origin, route, entry) {
+        canonical::append(&mut bytes, ROUTES, &canonical::encode(&each));
+    }
+    bytes.shrink_to_fit();
+    bytes
 }

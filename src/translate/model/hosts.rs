@@ -2,13 +2,14 @@
 
 use std::{
     cmp::Reverse,
-    collections::{HashMap, HashSet},
+    collections::{HashMap, HashSet, VecDeque},
     sync::Arc,
 };
 
 use super::{
     Hostname, Listener, Route,
-    http::{Path, PathRank, Rank},
+    http::{Entry, Path, PathRank, Rank},
+    respellings::literal_start,
 };
 
 /// Past this many HTTPS listeners on a port, each answers 421 for every name but its own. Listing the
@@ -45,7 +46,7 @@ impl<'a> Owners<'a> {
 ///
 /// A [placeholder](super::http::Rule::placeholder) may match more than its author wrote. So it comes after the matches
 /// of other namespaces that it overlaps, but for prefixes shorter than the start of its own path, which its rule would
-/// have outranked.
+/// have outranked. The matches of its own namespace that it falls behind in this way, and overlaps, are closed.
 pub struct Matches<'a>(HashMap<&'a str, Vec<Position>>);
 
 /// An entry of one of the listener's routes.
@@ -53,6 +54,8 @@ pub struct Matches<'a>(HashMap<&'a str, Vec<Position>>);
 pub struct Position {
     pub route: usize,
     pub entry: usize,
+    /// It is served as [`Entry::closed`].
+    pub closed: bool,
 }
 
 impl<'a> Matches<'a> {
@@ -60,7 +63,8 @@ impl<'a> Matches<'a> {
         let mut by_hostname: HashMap<&str, Vec<Position>> = HashMap::with_capacity(listener.routes.len());
         for (at, route) in listener.routes.iter().enumerate() {
             for hostname in &route.hostnames {
-                let positions = (0..route.entries().len()).map(|entry| Position { route: at, entry });
+                let positions =
+                    (0..route.entries().len()).map(|entry| Position { route: at, entry, closed: false });
                 by_hostname.entry(hostname.key()).or_default().extend(positions);
             }
         }
@@ -78,10 +82,11 @@ impl<'a> Matches<'a> {
     }
 }
 
+/// A placeholder and a match are taken to overlap once this many comparisons have not ruled it out.
+const MOST_COMPARED: usize = 64;
+
 /// `positions` are sorted by rank. Moves each placeholder behind the last match that it must yield to.
 fn yield_to_neighbours(listener: &Listener, positions: &mut Vec<Position>) {
-    /// A placeholder is taken to overlap whatever comes before this many matches that it does not.
-    const MOST_COMPARED: usize = 64;
     let entry = |at: &Position| &listener.routes[at.route].entries()[at.entry];
     if positions.iter().all(|at| entry(at).rule.placeholder.is_none()) {
         return;
@@ -113,10 +118,60 @@ fn yield_to_neighbours(listener: &Listener, positions: &mut Vec<Position>) {
         }
         None
     };
-    let key = |at: usize| behind(at).map_or((at, false), |other| (other, true));
-    let mut keyed: Vec<_> = positions.iter().enumerate().map(|(at, position)| (key(at), *position)).collect();
+    let mut moved: HashMap<&str, Moved> = HashMap::new();
+    let mut keyed = Vec::with_capacity(positions.len());
+    for (at, position) in positions.iter().enumerate() {
+        if let Some(other) = behind(at) {
+            moved.entry(namespaces[at]).or_default().add(entry(position), other);
+            keyed.push(((other, true), *position));
+        } else {
+            let closed = moved.get(namespaces[at]).is_some_and(|moved| moved.pass(entry(position), at));
+            keyed.push(((at, false), Position { closed, ..*position }));
+        }
+    }
     keyed.sort_by_key(|(key, _)| *key);
     *positions = keyed.into_iter().map(|(_, position)| position).collect();
+}
+
+/// The placeholders of one namespace that yield, each with the position that it falls behind.
+#[derive(Default)]
+struct Moved<'a> {
+    latest: VecDeque<(&'a Entry, usize)>,
+    /// The last position that any of the others falls behind.
+    others: usize,
+}
+
+impl<'a> Moved<'a> {
+    fn add(&mut self, placeholder: &'a Entry, behind: usize) {
+        self.latest.push_back((placeholder, behind));
+        if self.latest.len() > MOST_COMPARED {
+            self.others = self.others.max(self.latest.pop_front().map_or(0, |(_, behind)| behind));
+        }
+    }
+
+    /// Whether the entry at this position would get requests of a placeholder that outranks it.
+    fn pass(&self, entry: &Entry, at: usize) -> bool {
+        let mut passing = self.latest.iter().filter(|(_, behind)| at < *behind).peekable();
+        if entry.rule.placeholder.is_some() || at >= self.others && passing.peek().is_none() {
+            return false;
+        }
+        let (path, is_regex) = match &entry.matcher.path {
+            Path::Exact(path) | Path::Prefix(path) => (path.clone(), false),
+            Path::Regex(regex) => (literal_start(&regex.pattern), true),
+        };
+        let overlaps = |placeholder: &Entry| {
+            let start = placeholder.rule.placeholder.as_deref().unwrap_or_default();
+            match &placeholder.matcher.path {
+                _ if is_regex && start.starts_with(&path) => true,
+                Path::Exact(own) => own.trim_end_matches('/') == path.trim_end_matches('/'),
+                Path::Prefix(own) => {
+                    path.strip_prefix(own).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+                }
+                Path::Regex(_) => path.starts_with(start),
+            }
+        };
+        at < self.others || passing.any(|(placeholder, _)| overlaps(placeholder))
+    }
 }
 
 /// For each hostname of a TLS listener, the oldest of the routes that name it most specifically.

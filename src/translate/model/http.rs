@@ -21,6 +21,21 @@ pub struct Entry {
     pub rule: Arc<Rule>,
 }
 
+impl Entry {
+    /// The same match, answered with an error for the sake of a guarded rule that is not served.
+    pub(crate) fn closed(&self) -> Self {
+        let Rule { name, position, grpc, .. } = &*self.rule;
+        let rule = Rule {
+            name: name.clone(),
+            position: *position,
+            grpc: *grpc,
+            closed_for_another: true,
+            ..Rule::default()
+        };
+        Self { rule: Arc::new(rule), ..self.clone() }
+    }
+}
+
 /// Precedence among the matches of one hostname: the greater comes first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Rank {
@@ -121,7 +136,7 @@ pub struct Rule {
     pub grpc: bool,
     /// It only keeps the requests of a guarded rule that is not served from broader rules. With how their paths start.
     pub placeholder: Option<Box<str>>,
-    /// It is closed because a guarded rule has no room for a placeholder, so it must cost no more than it did.
+    /// It is closed because no placeholder comes before it for a guarded rule, and it must cost no more than it did.
     pub closed_for_another: bool,
     pub filters: Filters,
     /// With none, and no redirect, the rule answers with an error.

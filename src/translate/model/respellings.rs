@@ -51,7 +51,7 @@ impl Respellings {
             Path::Prefix(prefix) => whole(prefix, "/.*|"),
             Path::Exact(text) => whole(text, ""),
             Path::Regex(regex) => {
-                let literal = regex.pattern.replace("(?:", "(").replace("(?i:", "(");
+                let literal = without_counts(&regex.pattern).replace("(?:", "(").replace("(?i:", "(");
                 let reserved = b"!&',:=@".iter().filter(|byte| literal.as_bytes().contains(byte));
                 let escapes: String = reserved.map(|byte| format!("|(?i:%{byte:02x})")).collect();
                 Self::beneath(&literal_start(&regex.pattern), &format!(";{escapes}"))
@@ -59,11 +59,12 @@ impl Respellings {
         })
     }
 
-    /// The paths that have a `sign` after those whole segments of `start` that have but one spelling.
+    /// The paths that have a `sign` after as much of `start` as has but one spelling.
     fn beneath(start: &str, sign: &str) -> Self {
         let plain = start.bytes().take(LONGEST).take_while(|byte| *byte == b'/' || is_unreserved(*byte));
-        let directory = start[..plain.count()].rsplit_once('/').map_or("", |(directory, _)| directory);
-        Self { pattern: segments(directory, &format!("/.*(?:{sign}).*")), searched: Some(directory.into()) }
+        let (directory, begun) = start[..plain.count()].rsplit_once('/').unwrap_or_default();
+        let rest = format!("/{}.*(?:{sign}).*", characters(begun));
+        Self { pattern: segments(directory, &rest), searched: Some(directory.into()) }
     }
 }
 
@@ -71,8 +72,20 @@ fn is_unreserved(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || b"-._~".contains(&byte)
 }
 
+/// The comma of a count such as `{1,3}` matches no comma.
+fn without_counts(pattern: &str) -> String {
+    let is_count = |text: &str| {
+        text.starts_with(|it: char| it.is_ascii_digit())
+            && text.chars().all(|it| it.is_ascii_digit() || it == ',')
+    };
+    let parts = pattern.split('{');
+    parts
+        .map(|part| part.split_once('}').filter(|(count, _)| is_count(count)).map_or(part, |(_, rest)| rest))
+        .collect()
+}
+
 /// What every match of the expression starts with, as far as that can be told.
-fn literal_start(pattern: &str) -> String {
+pub(super) fn literal_start(pattern: &str) -> String {
     let literals = regex_syntax::parse(pattern).ok().map(|parsed| Extractor::new().extract(&parsed));
     let start = literals.as_ref().and_then(|literals| literals.longest_common_prefix());
     String::from_utf8_lossy(start.unwrap_or_default()).into_owned()

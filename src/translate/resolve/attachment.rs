@@ -12,7 +12,7 @@ use super::{
     budget::{Bids, Budgets},
     listener::Listener,
     members::Member,
-    placeholder::{Placeholders, Plan},
+    placeholder::{Placeholders, Plan, Unattached},
     policy::Engine,
 };
 use crate::{
@@ -88,6 +88,11 @@ pub(super) fn attach(
     objects.dedup_by(|a, b| std::ptr::eq(*a, *b));
     let positions: BTreeMap<ObjectRef, usize> =
         members.iter().enumerate().map(|(at, member)| (member.reference.clone(), at)).collect();
+    // Asked whichever routes are looked at, so that the Gateway always depends on these policies.
+    let lost_guards: Vec<_> = members
+        .iter()
+        .map(|member| !member.allowed && engine.guards_listener_set(&member.reference))
+        .collect();
 
     let (mut routes, mut policies) = (HashMap::with_capacity(objects.len()), BTreeMap::new());
     let mut waiting = false;
@@ -100,7 +105,9 @@ pub(super) fn attach(
         for (position, (parent, target)) in spec.parent_refs.iter().zip(&route.parents).enumerate() {
             if let Some(&at) = target.as_ref().and_then(|target| positions.get(target)) {
                 let outcome = select(reader, at, &members[at], parent, &route, &mut places);
-                unattached.extend((outcome != Attachment::Attached).then_some(at));
+                if outcome != Attachment::Attached {
+                    unattached.push(Unattached { member: at, parent, is_guarded: lost_guards[at] });
+                }
                 parents.push((position, outcome));
             }
         }
@@ -177,6 +184,12 @@ fn model<'r>(route: &'r ResolvedRoute, listener: &Listener) -> &'r Arc<Route> {
     }
 }
 
+/// Whether a reference to the listener's Gateway or ListenerSet includes it.
+pub(super) fn names(parent: &ParentRef, listener: &Listener) -> bool {
+    parent.section_name.as_deref().is_none_or(|name| name.is_empty() || name == listener.verdict.name)
+        && parent.port.is_none_or(|port| port == i64::from(listener.verdict.port.number))
+}
+
 /// Adds the listeners that take the route through one of its parent references to `places`.
 fn select(
     reader: &Reader,
@@ -189,9 +202,7 @@ fn select(
     let mut best = if member.allowed { Attachment::NoSuchListener } else { Attachment::ParentNotAllowed };
     for (at, listener) in member.listeners.iter().enumerate() {
         let verdict = &listener.verdict;
-        if parent.section_name.as_deref().is_some_and(|name| !name.is_empty() && name != verdict.name)
-            || parent.port.is_some_and(|port| port != i64::from(verdict.port.number))
-        {
+        if !names(parent, listener) {
             continue;
         }
         let outcome = if !verdict.kinds.contains(&route.reference.kind) {

@@ -10,7 +10,7 @@ use super::matches::literal_prefix;
 use crate::translate::{
     model::{
         Route, Rules,
-        http::{Entry, Path, Rule},
+        http::{Entry, Path},
     },
     resolve::listener::Listener,
 };
@@ -59,7 +59,7 @@ impl Unserved {
                         let paths = if entry.rule.policies.security == *inherited { &own } else { &all };
                         entry.rule.placeholder.is_none() && paths.iter().any(|paths| covers(entry, paths))
                     };
-                    let each = |entry: &Entry| if is_broader(entry) { closed(entry) } else { entry.clone() };
+                    let each = |entry: &Entry| if is_broader(entry) { entry.closed() } else { entry.clone() };
                     entries.iter().any(is_broader).then(|| Rules::Http(entries.iter().map(each).collect()))
                 }
                 Rules::Stream(shares) => {
@@ -84,16 +84,4 @@ fn covers(entry: &Entry, paths: &BTreeSet<Box<str>>) -> bool {
     };
     let mut later = paths.range::<str, _>((Bound::Included(start.as_str()), Bound::Unbounded));
     later.next().is_some_and(|path| path.starts_with(&start))
-}
-
-fn closed(entry: &Entry) -> Entry {
-    let Rule { name, position, grpc, .. } = &*entry.rule;
-    let rule = Rule {
-        name: name.clone(),
-        position: *position,
-        grpc: *grpc,
-        closed_for_another: true,
-        ..Rule::default()
-    };
-    Entry { rule: Arc::new(rule), ..entry.clone() }
 }

@@ -17,14 +17,14 @@ pub(crate) use matches::{has_guard_filter, widened};
 
 use super::{
     Fault, Reason, ResolvedRoute, RouteVerdict,
-    attachment::Place,
+    attachment::{Place, names},
     budget::{OverBudget, Size},
     listener::Listener,
     members::Member,
     policy::{Engine, Inherited},
 };
 use crate::{
-    api::{Kind, Object, ObjectRef},
+    api::{Kind, Object, ObjectRef, reference::ParentRef},
     translate::{
         index::Reader,
         model::{Protocol, Route, Rules, http::Entry},
@@ -57,6 +57,14 @@ impl Placeholder {
     }
 }
 
+/// A parent reference through which no listener takes the route.
+pub(super) struct Unattached<'a> {
+    pub member: usize,
+    pub parent: &'a ParentRef,
+    /// It names a ListenerSet that is not allowed and has a guard, which then counts as the route's own.
+    pub is_guarded: bool,
+}
+
 /// Where one route needs a placeholder.
 #[derive(Default)]
 pub(super) struct Plan {
@@ -69,15 +77,19 @@ pub(super) struct Plan {
 }
 
 impl Plan {
-    /// `attached` are the listeners that take the route, and `unattached` the members that it names in vain.
+    /// `attached` are the listeners that take the route.
     pub(super) fn new(
         engine: &mut Engine,
         (members, inherited): (&[Member], &[Vec<Inherited>]),
         (object, route): (&Object, &ResolvedRoute),
         attached: &[Place],
-        unattached: &[usize],
+        unattached: &[Unattached],
     ) -> Self {
-        let (reader, guarded) = (engine.reader, engine.guarded_rules(object, route));
+        let reader = engine.reader;
+        let guarded = match unattached.iter().any(|each| each.is_guarded) {
+            true => vec![true],
+            false => engine.guarded_rules(object, route),
+        };
         let mut make = |guarded: &[bool]| engine.memo.variants(&route.reference).placeholder(route, guarded);
         let own = guarded.contains(&true).then(|| make(&guarded));
         let on = |place: &Place| match inherited[place.member][place.listener].has_optional_guard() {
@@ -102,12 +114,13 @@ impl Plan {
 }
 
 /// The listeners of the `unattached` members and of the Gateway that could take the route and do not. A TCP or UDP
-/// port is no substitute for another.
+/// port is no substitute for another. Nor is any, if the route is served and the listeners that it names in vain exist:
+/// the other ports may have a redirect for it, and never had its requests.
 fn substitutes(
     reader: &Reader,
     members: &[Member],
     route: &ResolvedRoute,
-    unattached: &[usize],
+    unattached: &[Unattached],
     attached: &[Place],
 ) -> impl Iterator<Item = Place> + use<> {
     let takes = |listener: &Listener| {
@@ -119,11 +132,22 @@ fn substitutes(
         fits && route.model.hostnames.iter().any(|own| listener.hostname.intersect(own).is_some())
             && listener.admission.admits(reader, &route.reference.key.namespace)
     };
-    let of_member = |&member: &usize| {
+    let (mut ports, mut any_port) = (BTreeSet::new(), attached.is_empty());
+    for Unattached { member, parent, .. } in unattached {
+        let mut named =
+            members[*member].listeners.iter().filter(|listener| names(parent, listener)).peekable();
+        any_port |= named.peek().is_none();
+        ports.extend(named.map(|listener| listener.verdict.port));
+    }
+    let is_substitute =
+        |listener: &Listener| (any_port || ports.contains(&listener.verdict.port)) && takes(listener);
+    let of_member = |member: usize| {
         let listeners = members[member].listeners.iter().enumerate();
-        listeners.filter(|(_, listener)| takes(listener)).map(move |(listener, _)| Place { member, listener })
+        listeners
+            .filter(|(_, listener)| is_substitute(listener))
+            .map(move |(listener, _)| Place { member, listener })
     };
-    let places = unattached.iter().chain(&[0]).flat_map(of_member);
+    let places = unattached.iter().map(|each| each.member).chain([0]).flat_map(of_member);
     places.filter(|place| attached.binary_search(place).is_err()).collect::<BTreeSet<_>>().into_iter()
 }
 

@@ -9,7 +9,7 @@ use super::{
     envoy_gateway::{Attached, Needs, OnListener},
 };
 use crate::{
-    api::{Kind, Object, route},
+    api::{Kind, Object, ObjectRef, route},
     translate::{
         model::{
             Backend, BackendProtocol, Route, Rules, Weighted,
@@ -184,6 +184,15 @@ impl<'a> Engine<'_, 'a> {
             foreign: self.foreign.attached(object, &route.named_by, |name| has_rule(rules_of(object), name)),
             elsewhere: self.foreign.elsewhere(parents, route),
         }
+    }
+
+    /// Whether a policy asks for a guard on any of a ListenerSet, valid or not. It tells no policy anything.
+    pub(crate) fn guards_listener_set(&mut self, set: &ObjectRef) -> bool {
+        let reader = self.reader;
+        let Some(object) = reader.object(set.kind, &set.key) else { return false };
+        let foreign = self.foreign.attached(object, &[], |_| false);
+        self.claims(object, reader.policies(set)).iter().any(Claim::is_guard)
+            || !Needs::default().beneath(&foreign, None, false).is_empty()
     }
 
     /// For each rule, or once for all that are pooled, whether the route asks for a guard there, valid or not.
