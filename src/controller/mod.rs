@@ -1,4 +1,4 @@
-//! Runs translation against a cluster. Every replica keeps the `state` and is `serving` its fleets, and the `leader`
+//! Runs translation against a cluster. Every replica keeps the `state` and serves its fleets (`serving`). The `leader`
 //! also writes ports, Services, workloads and status. `engine` is the one loop that drives all three.
 
 mod allowances;
@@ -12,5 +12,6 @@ pub mod provision;
 mod queue;
 mod serving;
 mod state;
+mod work_queue;
 
 pub use context::{Context, Settings};

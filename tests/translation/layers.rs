@@ -11,7 +11,7 @@ const ORDERS: &[(&str, &str)] = &[
     ("crate::translate", "index parameters model resolve envoy status translator"),
     (
         "crate::controller",
-        "provision context queue state allowances drains serving inspector inspect leader engine",
+        "queue work_queue provision context state allowances drains serving inspector inspect leader engine",
     ),
 ];
 

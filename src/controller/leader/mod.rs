@@ -1,4 +1,4 @@
-//! One term of leadership. In: what has changed, and the Envoys' reports. Out: writes to Kubernetes.
+//! Writes ports, Services and status to Kubernetes for one term of leadership, as objects and Envoys' reports change.
 //!
 //! An object has at most one write under way. Its next is decided when the watch shows the last, from the
 //! state at that moment, so nothing is queued but names.
@@ -15,13 +15,12 @@ mod subject;
 mod writes;
 
 use std::{
-    collections::{BTreeSet, HashMap, HashSet, VecDeque},
-    future::pending,
+    collections::{BTreeSet, VecDeque},
     sync::Arc,
 };
 
 use futures::{FutureExt, future::BoxFuture};
-use tokio::{task::JoinSet, time::Instant};
+use tokio::time::Instant;
 use tracing::{debug, warn};
 
 use self::{
@@ -35,8 +34,8 @@ use self::{
 use super::{
     Context,
     provision::{fleets::FleetState, quota::Growth},
-    queue::FairQueue,
     state::{Changes, State},
+    work_queue::WorkQueue,
 };
 use crate::{
     api::{Kind, Object, ObjectRef, class::GatewayClass, gateway::Gateway, kept_parameters::KeptParameters},
@@ -65,16 +64,16 @@ struct Write {
 }
 
 pub(super) struct Finished {
-    target: ObjectRef,
     aspect: Aspect,
     basis: u64,
     result: Result<Outcome, WriteError>,
 }
 
 pub(super) enum Wake {
-    Finished(Finished),
+    Finished(ObjectRef, Finished),
     Fleet(FleetId, FleetState),
-    Alarm,
+    /// Delayed objects have joined the queue.
+    Due,
 }
 
 /// Dropping it ends the term's tasks.
@@ -84,11 +83,7 @@ pub(super) struct Leader {
     writer: Writer,
     /// Gateways that had no record when the term began, in the order in which they may choose.
     first: VecDeque<ObjectRef>,
-    queue: FairQueue<ObjectRef>,
-    alarms: BTreeSet<(Instant, ObjectRef)>,
-    alarm_of: HashMap<ObjectRef, Instant>,
-    writing: HashSet<ObjectRef>,
-    writes: JoinSet<Finished>,
+    queue: WorkQueue<ObjectRef, Finished>,
     attempts: Attempts,
     pace: Pace,
     quota: QuotaGate,
@@ -110,11 +105,7 @@ impl Leader {
             context,
             term,
             first: unrecorded(state),
-            queue: FairQueue::default(),
-            alarms: BTreeSet::new(),
-            alarm_of: HashMap::new(),
-            writing: HashSet::new(),
-            writes: JoinSet::new(),
+            queue: WorkQueue::fair(WRITES_AT_ONCE, |target| target.key.namespace.clone()),
             attempts: Attempts::default(),
             pace: Pace::default(),
             freed: false,
@@ -131,7 +122,7 @@ impl Leader {
     }
 
     fn enqueue(&mut self, targets: impl IntoIterator<Item = ObjectRef>) {
-        targets.into_iter().for_each(|target| self.queue.push(target.key.namespace.clone(), target));
+        targets.into_iter().for_each(|target| self.queue.add(target));
     }
 
     pub(super) fn note(&mut self, changes: Changes, affected: Affected, state: &State) {
@@ -158,53 +149,34 @@ impl Leader {
     }
 
     pub(super) fn has_work(&self) -> bool {
-        !self.paused
-            && self.writing.len() < WRITES_AT_ONCE
-            && !(self.first.is_empty() && self.queue.is_empty())
+        !self.paused && self.queue.has_room() && !(self.first.is_empty() && self.queue.is_empty())
     }
 
     pub(super) async fn wait(&mut self) -> Wake {
-        let alarm = self.alarms.first().map(|(at, _)| *at);
         tokio::select! {
-            Some(finished) = self.writes.join_next() => {
-                Wake::Finished(finished.expect("a write catches its own panic, and is aborted only with this set"))
-            }
+            ended = self.queue.wait() => ended.map_or(Wake::Due, |(target, it)| Wake::Finished(target, it)),
             Some((fleet, state)) = self.fleets.states.recv() => Wake::Fleet(fleet, state),
-            () = async { match alarm { Some(at) => tokio::time::sleep_until(at).await, None => pending().await } } => Wake::Alarm,
         }
     }
 
     pub(crate) fn wake(&mut self, wake: Wake, state: &mut State) {
         match wake {
-            Wake::Finished(finished) => self.finish(finished, state),
+            Wake::Finished(target, finished) => self.finish(&target, finished, state),
             Wake::Fleet(fleet, fleet_state) => {
                 self.enqueue(state.ledger.members(&fleet).map(gateway_ref));
                 self.fleets.set_state(fleet, fleet_state);
             }
-            Wake::Alarm => {
-                while self.alarms.first().is_some_and(|(at, _)| *at <= Instant::now())
-                    && let Some((_, target)) = self.alarms.pop_first()
-                {
-                    self.alarm_of.remove(&target);
-                    self.enqueue([target]);
-                }
-            }
+            Wake::Due => {}
         }
     }
 
-    /// An object has one alarm, the earliest. When that rings, any later need sets its own again.
-    fn set_alarm(&mut self, target: &ObjectRef, at: Instant) {
-        if self.alarm_of.get(target).is_none_or(|set| at < *set) {
-            if let Some(later) = self.alarm_of.insert(target.clone(), at) {
-                self.alarms.remove(&(later, target.clone()));
-            }
-            self.alarms.insert((at, target.clone()));
-        }
-    }
-
-    fn finish(&mut self, Finished { target, aspect, basis, result }: Finished, state: &mut State) {
-        self.writing.remove(&target);
-        let repeats = self.attempts.finish(&target, aspect, basis, &result);
+    fn finish(
+        &mut self,
+        target: &ObjectRef,
+        Finished { aspect, basis, result }: Finished,
+        state: &mut State,
+    ) {
+        let repeats = self.attempts.finish(target, aspect, basis, &result);
         if let Some(error) = result.as_ref().err().filter(|error| !error.is_outdated()) {
             count_write_failure(error.fault() == WriteFault::Refused);
         }
@@ -222,7 +194,6 @@ impl Leader {
             self.quota.finish(&target.key);
             self.gateways.finish(&target.key, &result);
         }
-        self.enqueue([target]);
     }
 
     pub(crate) fn work(&mut self, state: &mut State, tally: &Tally, until: Instant) {
@@ -230,7 +201,7 @@ impl Leader {
         while self.has_work() && Instant::now() < until {
             // One that is being written comes back to the queue when that ends.
             if let Some(target) = self.first.pop_front().or_else(|| self.queue.pop())
-                && !self.writing.contains(&target)
+                && !self.queue.is_writing(&target)
             {
                 self.attend(&target, state, tally);
                 let next = self.quota.next(&target.key);
@@ -268,8 +239,8 @@ impl Leader {
                         return self.start(target, aspect, write, state);
                     }
                 }
-                Gate::AwaitWatch(until) => return self.set_alarm(target, until),
-                Gate::BackOff(until) => self.set_alarm(target, until),
+                Gate::AwaitWatch(until) => return self.queue.add_at(target, until),
+                Gate::BackOff(until) => self.queue.add_at(target, until),
             }
         }
     }
@@ -278,7 +249,7 @@ impl Leader {
     fn in_turn(&mut self, target: &ObjectRef, mut write: Write) -> Option<Write> {
         let Some(growth) = write.growth.take() else { return Some(write) };
         if let Some(opens) = self.quota.closed_until() {
-            self.set_alarm(target, opens);
+            self.queue.add_at(target, opens);
             return None;
         }
         Some(Write { send: self.quota.admit(growth, write.send)?, ..write })
@@ -288,11 +259,10 @@ impl Leader {
         if write.intent.is_some() {
             state.ledger.intend(&target.key, write.intent);
         }
-        let (target, basis) = (target.clone(), write.basis);
-        self.writing.insert(target.clone());
-        self.writes.spawn(async move {
+        let basis = write.basis;
+        self.queue.start(target.clone(), async move {
             let result = std::panic::AssertUnwindSafe(write.send).catch_unwind().await;
-            Finished { target, aspect, basis, result: result.unwrap_or(Err(WriteError::Panicked)) }
+            Finished { aspect, basis, result: result.unwrap_or(Err(WriteError::Panicked)) }
         });
     }
 
@@ -300,7 +270,7 @@ impl Leader {
         match aspect {
             Aspect::Ports => {
                 let review = self.gateways.review(&target.key, state, tally, &self.fleets, &self.writer);
-                review.again.into_iter().for_each(|at| self.set_alarm(target, at));
+                review.again.into_iter().for_each(|at| self.queue.add_at(target, at));
                 review.write
             }
             Aspect::Status => self.status(target, state),

@@ -1,17 +1,16 @@
-//! Orders, watched changes and the results of writes in; writes and each fleet's state out.
+//! Keeps each fleet's objects as the leader has ordered them, and reports each fleet's state back.
 //!
 //! One loop owns all the state. A fleet has at most one batch of writes in flight, so a slow or failing
 //! fleet delays no other.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, VecDeque},
+    collections::{BTreeMap, BTreeSet},
     sync::Arc,
     time::{Duration, SystemTime},
 };
 
 use tokio::{
     sync::mpsc,
-    task::JoinSet,
     time::{Instant, sleep_until},
 };
 
@@ -28,6 +27,7 @@ use super::{
 use crate::{
     api::{Meta, gateway::Infrastructure},
     base::{backoff::Backoff, fleet::FleetId, retry_log::RetryLog},
+    controller::work_queue::WorkQueue,
     replica::pki::Authority,
     translate::parameters::Parameters,
 };
@@ -46,8 +46,6 @@ struct Entry {
     want: Option<Want>,
     live: Live,
     unseen: Unseen,
-    is_queued: bool,
-    is_writing: bool,
     /// Batches of writes since there was last nothing to write. It also slows a fight with a webhook that
     /// changes what Berth applies.
     attempts: u32,
@@ -57,7 +55,7 @@ struct Entry {
     told: Option<FleetState>,
 }
 
-type Written = (FleetId, Vec<Done>, Option<Failure>);
+type Written = (Vec<Done>, Option<Failure>);
 
 struct Reconciler {
     writer: Writer,
@@ -68,9 +66,7 @@ struct Reconciler {
     unlisted: BTreeSet<Source>,
     is_complete: bool,
     turns: Turns,
-    queue: VecDeque<FleetId>,
-    alarms: BTreeSet<(Instant, FleetId)>,
-    writing: JoinSet<Written>,
+    queue: WorkQueue<FleetId, Written>,
 }
 
 /// Runs until `orders` is closed. Dropping it ends its watches and writes.
@@ -92,23 +88,24 @@ pub async fn run(
         unlisted: Source::all().collect(),
         is_complete: false,
         turns,
-        queue: VecDeque::new(),
-        alarms: BTreeSet::new(),
-        writing: JoinSet::new(),
+        queue: WorkQueue::fifo(WRITERS),
     };
     let mut renewed = Instant::now();
     loop {
         let renewal = this.authority.as_ref().map(|authority| renewed + authority.renewal_interval());
-        let alarm = this.alarms.first().map(|(at, _)| *at);
         let turn = this.turns.next_deadline();
-        let has_work = this.unlisted.is_empty() && this.writing.len() < WRITERS && !this.queue.is_empty();
+        let has_work = this.unlisted.is_empty() && this.queue.has_room() && !this.queue.is_empty();
         tokio::select! {
             order = orders.recv() => match order {
                 Some(order) => this.obey(order),
                 None => return,
             },
             Some(change) = changes.recv() => this.observe(change),
-            Some(written) = this.writing.join_next() => this.finish(written.expect("a write does not panic")),
+            ended = this.queue.wait() => {
+                if let Some((fleet, written)) = ended {
+                    this.finish(&fleet, written);
+                }
+            }
             Ok(()) = authority.changed() => {
                 this.authority = authority.borrow_and_update().clone();
                 this.enqueue_all();
@@ -116,11 +113,6 @@ pub async fn run(
             () = sleep_until(renewal.unwrap_or(renewed)), if renewal.is_some() => {
                 renewed = Instant::now();
                 this.enqueue_all();
-            }
-            () = sleep_until(alarm.unwrap_or(renewed)), if alarm.is_some() => {
-                if let Some((_, fleet)) = this.alarms.pop_first() {
-                    this.enqueue(&fleet);
-                }
             }
             () = sleep_until(turn.unwrap_or(renewed)), if turn.is_some() => {}
             () = tokio::task::yield_now(), if has_work => this.step(),
@@ -137,24 +129,19 @@ pub async fn run(
 impl Reconciler {
     /// The fleet's entry, which is about to change.
     fn enqueue(&mut self, fleet: &FleetId) -> &mut Entry {
-        let entry = self.fleets.entry(fleet.clone()).or_default();
-        if !std::mem::replace(&mut entry.is_queued, true) {
-            self.queue.push_back(fleet.clone());
-        }
-        entry
+        self.queue.add(fleet.clone());
+        self.fleets.entry(fleet.clone()).or_default()
     }
 
     fn enqueue_all(&mut self) {
-        for fleet in self.fleets.keys().cloned().collect::<Vec<_>>() {
-            self.enqueue(&fleet);
-        }
+        self.fleets.keys().for_each(|fleet| self.queue.add(fleet.clone()));
     }
 
     fn obey(&mut self, order: Order) {
         match order {
             Order::Want { fleet, class, parameters, gateway } => {
                 let entry = self.enqueue(&fleet);
-                // New parameters may be the cure for whatever failed.
+                // New parameters may be the fix for whatever failed.
                 if entry.want.as_ref().is_none_or(|want| want.parameters != parameters) {
                     (entry.attempts, entry.not_before) = (0, None);
                 }
@@ -229,9 +216,8 @@ impl Reconciler {
         }
     }
 
-    fn finish(&mut self, (fleet, done, failure): Written) {
-        let entry = self.enqueue(&fleet);
-        entry.is_writing = false;
+    fn finish(&mut self, fleet: &FleetId, (done, failure): Written) {
+        let entry = self.enqueue(fleet);
         for done in done {
             match done {
                 Done::Applied(part, held) => entry.live.hold(part, held),
@@ -260,11 +246,10 @@ impl Reconciler {
     /// Plans the next fleet, starts its writes, and reports its state.
     fn step(&mut self) {
         self.turns.set_time(Instant::now());
-        let Some(id) = self.queue.pop_front() else { return };
-        let Some(mut entry) = self.fleets.remove(&id) else { return };
-        entry.is_queued = false;
+        let Some(id) = self.queue.pop() else { return };
+        let mut entry = self.fleets.remove(&id).unwrap_or_default();
         let mut problem = None;
-        if !entry.is_writing {
+        if !self.queue.is_writing(&id) {
             let plan = self.plan(&id, &mut entry);
             problem = plan.problem.clone();
             self.carry_out(&id, &mut entry, plan);
@@ -279,7 +264,7 @@ impl Reconciler {
             }
         }
         let is_gone = entry.live.parts.is_empty() && entry.live.pods.is_empty();
-        if entry.want.is_some() || entry.is_writing || !is_gone || !self.is_complete {
+        if entry.want.is_some() || self.queue.is_writing(&id) || !is_gone || !self.is_complete {
             self.fleets.insert(id, entry);
         }
     }
@@ -303,7 +288,7 @@ impl Reconciler {
             plan::upkeep(&fleet, &entry.live, self.authority.as_deref(), &self.turns, SystemTime::now());
         let now = Instant::now();
         match entry.unseen.first_due(&entry.live, install.settings.evict_after, now) {
-            Some((_, due)) if due > now => drop(self.alarms.insert((due, id.clone()))),
+            Some((_, due)) if due > now => self.queue.add_at(id, due),
             Some((pod, _)) => plan.writes.push(Write::Evict { uid: entry.live.pods[&pod].uid.clone(), pod }),
             None => {}
         }
@@ -327,21 +312,20 @@ impl Reconciler {
             (entry.attempts, entry.not_before, entry.refusal) = (0, None, None);
             entry.trouble.take().iter_mut().for_each(RetryLog::succeeded);
         } else if let Some(at) = entry.not_before.filter(|at| *at > Instant::now()) {
-            self.alarms.insert((at, id.clone()));
+            self.queue.add_at(id, at);
         } else {
-            entry.is_writing = true;
             progress = tries.or(progress);
             let (writer, id) = (self.writer.clone(), id.clone());
             let gateway = entry.want.as_ref().and_then(|want| Some(want.gateway.as_ref()?.0.clone()));
             let told = entry.refusal.clone();
-            self.writing.spawn(async move {
+            self.queue.start(id.clone(), async move {
                 let (done, failure) = writer.write(&id, plan.writes).await;
                 if let (Some(gateway), Some(Failure::Refused(cause))) = (gateway, &failure)
                     && told.as_ref() != Some(cause)
                 {
                     writer.warn(&gateway, cause).await;
                 }
-                (id, done, failure)
+                (done, failure)
             });
         }
         self.turns.note(id, progress);
