@@ -1,7 +1,8 @@
-//! Talks to the API server: the client, the watches, and whether those are current.
+//! Talks to the API server: the client, the watches and whether they are current, and the writes.
 
 pub mod client;
 mod freshness;
 pub mod watch;
+pub(crate) mod write;
 
 pub(crate) use freshness::Freshness;

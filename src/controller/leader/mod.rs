@@ -40,13 +40,12 @@ use super::{
 use crate::{
     api::{Kind, Object, ObjectRef, class::GatewayClass, gateway::Gateway, kept_parameters::KeptParameters},
     base::{digest::digest, fleet::FleetId, key::ObjectKey, names},
-    k8s::{Freshness, client::WriteFault},
+    k8s::Freshness,
     ports::{Outcome, Record, Recorded},
     replica::{
         lease::Term,
         report::{Affected, Tally},
     },
-    telemetry::metrics::count_write_failure,
     translate::parameters,
 };
 
@@ -177,8 +176,8 @@ impl Leader {
         state: &mut State,
     ) {
         let repeats = self.attempts.finish(target, aspect, basis, &result);
-        if let Some(error) = result.as_ref().err().filter(|error| !error.is_outdated()) {
-            count_write_failure(error.fault() == WriteFault::Refused);
+        if let Err(error) = &result {
+            error.fault().count();
         }
         match &result {
             Err(error) if !error.is_outdated() && repeats.is_power_of_two() => {

@@ -2,12 +2,12 @@
 
 use serde_json::Value;
 
-use super::writes::Warning;
 use crate::{
     api::{
         Kind, Object,
         condition::{self, Condition},
     },
+    k8s::write::Warning,
     replica::report::AckSummary,
     xds::report::Rejection,
 };
@@ -119,6 +119,8 @@ pub(super) fn rejection_event(object: &Object, patch: &Value) -> Option<Warning>
     };
     let note = next["message"].as_str()?.to_owned();
     (object.kind == Kind::Gateway && next["reason"] == REJECTED && is_new()).then(|| Warning {
+        object: object.reference(),
+        action: "Program",
         uid: object.meta.uid.clone(),
         reason: REJECTED,
         note,

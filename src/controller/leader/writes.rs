@@ -1,26 +1,24 @@
-//! The leader's calls to the API server. Each write is counted here.
+//! Sends the leader's writes to the API version at which each kind is served, and explains their failures.
 
 use std::sync::Arc;
 
-use k8s_openapi::{api::core::v1::ObjectReference, jiff::Timestamp};
+use k8s_openapi::jiff::Timestamp;
 use kube::{
-    api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions},
-    core::Request,
-    runtime::events::{Event, EventType, Recorder, Reporter},
+    api::Preconditions,
+    runtime::events::{Recorder, Reporter},
 };
-use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 
 use crate::{
     api::{Kind, Meta, ObjectRef},
-    base::{key::ObjectKey, names},
+    base::key::ObjectKey,
     controller::Context,
     k8s::{
         client::{WriteFault, describe},
         watch::{Collections, WatchError},
+        write::{ObjectWriter, Warning},
     },
     ports::Outcome,
-    telemetry::metrics::count_write,
     translate::parameters::Keep,
 };
 
@@ -67,23 +65,11 @@ impl WriteError {
     }
 }
 
-/// A warning for an object's owner, as a Kubernetes Event.
-pub(super) struct Warning {
-    pub uid: Box<str>,
-    pub reason: &'static str,
-    pub note: String,
-}
-
-/// The most that an Event's note holds, in bytes.
-const NOTE_LENGTH: usize = 1024;
-
 #[derive(Clone)]
 pub(super) struct Writer {
     pub collections: Collections,
     recorder: Arc<Recorder>,
 }
-
-type Built = Result<http::Request<Vec<u8>>, kube::core::request::Error>;
 
 impl Writer {
     pub(super) fn new(context: &Context) -> Self {
@@ -93,40 +79,29 @@ impl Writer {
         Self { collections: context.collections.clone(), recorder }
     }
 
-    async fn send<T: DeserializeOwned>(
-        &self,
-        target: &ObjectRef,
-        build: impl FnOnce(Request, &str) -> Built,
-    ) -> Result<T, WriteError> {
-        let request = build(self.collections.request(target.kind, &target.key.namespace), &target.key.name);
-        count_write(target.kind.name());
-        Ok(self.collections.client.request(request.map_err(kube::Error::BuildRequest)?).await?)
-    }
-
-    fn as_berth() -> PatchParams {
-        PatchParams { field_manager: Some(names::FIELD_MANAGER.to_owned()), ..PatchParams::default() }
+    fn to<'a>(&'a self, target: &'a ObjectRef) -> ObjectWriter<'a> {
+        ObjectWriter {
+            client: &self.collections.client,
+            kind: target.kind.name(),
+            collection: self.collections.request(target.kind, &target.key.namespace),
+            name: &target.key.name,
+        }
     }
 
     pub(super) async fn patch(&self, target: &ObjectRef, patch: &Value) -> Result<(), WriteError> {
-        self.send::<IgnoredAny>(target, |all, name| all.patch(name, &Self::as_berth(), &Patch::Merge(patch)))
-            .await
-            .map(drop)
+        Ok(self.to(target).merge_patch(patch).await?)
     }
 
     pub(super) async fn patch_status(&self, target: &ObjectRef, patch: &Value) -> Result<(), WriteError> {
-        let build = |all: Request, name: &str| {
-            all.patch_subresource("status", name, &Self::as_berth(), &Patch::Merge(patch))
-        };
-        self.send::<IgnoredAny>(target, build).await.map(drop)
+        Ok(self.to(target).merge_patch_status(patch).await?)
     }
 
     pub(super) async fn apply(&self, target: &ObjectRef, object: &Value) -> Result<Value, WriteError> {
-        self.send(target, |all, name| all.patch(name, &Self::as_berth().force(), &Patch::Apply(object))).await
+        Ok(self.to(target).apply(object).await?)
     }
 
     pub(super) async fn replace(&self, target: &ObjectRef, object: &Value) -> Result<Value, WriteError> {
-        let parameters = PostParams { field_manager: Some(names::FIELD_MANAGER.to_owned()), dry_run: false };
-        self.send(target, |all, name| all.replace(name, &parameters, object.to_string().into_bytes())).await
+        Ok(self.to(target).replace(object).await?)
     }
 
     pub(super) async fn delete(
@@ -134,10 +109,7 @@ impl Writer {
         target: &ObjectRef,
         preconditions: Option<Preconditions>,
     ) -> Result<Value, WriteError> {
-        self.send(target, |all, name| {
-            all.delete(name, &DeleteParams { preconditions, ..DeleteParams::default() })
-        })
-        .await
+        Ok(self.to(target).delete(preconditions, None).await?)
     }
 
     pub(super) async fn status(
@@ -148,35 +120,9 @@ impl Writer {
     ) -> Result<Outcome, WriteError> {
         self.patch_status(&target, &patch).await?;
         if let Some(warning) = warning {
-            self.warn(&target, warning).await?;
+            warning.publish(&self.recorder).await?;
         }
         Ok(Outcome::Done)
-    }
-
-    async fn warn(
-        &self,
-        target: &ObjectRef,
-        Warning { uid, reason, mut note }: Warning,
-    ) -> Result<(), WriteError> {
-        note.truncate(note.floor_char_boundary(NOTE_LENGTH));
-        let regarding = ObjectReference {
-            api_version: Some(format!("{}/{}", target.kind.group(), target.kind.versions()[0])),
-            kind: Some(target.kind.name().to_owned()),
-            namespace: Some(target.key.namespace.to_string()),
-            name: Some(target.key.name.to_string()),
-            uid: Some(uid.into()),
-            ..ObjectReference::default()
-        };
-        let action = "Program".to_owned();
-        let event = Event {
-            type_: EventType::Warning,
-            reason: reason.into(),
-            note: Some(note),
-            action,
-            secondary: None,
-        };
-        count_write("Event");
-        Ok(self.recorder.publish(&event, &regarding).await?)
     }
 
     pub(crate) async fn keep(self, keep: Keep) -> Result<Outcome, WriteError> {

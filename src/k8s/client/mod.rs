@@ -1,5 +1,5 @@
-//! The Kubernetes client. In: a cluster's configuration. Out: a client whose calls end in bounded time,
-//! whose answers can always be parsed, and whose writes are never repeated behind the caller's back.
+//! Builds the Kubernetes client. Its calls end in bounded time, its answers can always be parsed, and it never
+//! repeats a write by itself.
 
 mod discovery;
 mod follow;

@@ -1,4 +1,6 @@
-//! What a failed write to the API server means for the one who made it.
+//! Tells what a failed write to the API server means for the caller.
+
+use crate::telemetry::metrics::count_write_failure;
 
 /// Causes that the API server reports with 500, although they are verdicts and not faults of its own: a patch that
 /// does not fit the object's schema, and a range of NodePorts or cluster IPs that is full.
@@ -23,6 +25,13 @@ impl WriteFault {
             500 if VERDICTS.iter().any(|verdict| status.message.contains(verdict)) => Self::Refused,
             401 | 408 | 429 | 500.. => Self::Unavailable,
             _ => Self::Refused,
+        }
+    }
+
+    /// Counts a failed write. One that was only outdated is normal, and is left out.
+    pub(crate) fn count(self) {
+        if self != Self::Outdated {
+            count_write_failure(self == Self::Refused);
         }
     }
 }

@@ -1,12 +1,13 @@
-//! One fleet's writes in; what the API server made of each out.
+//! Sends one fleet's writes in order, and reports what the API server made of each.
 
-use std::sync::Arc;
+use std::{fmt, sync::Arc};
 
-use k8s_openapi::api::core::v1::{ObjectReference, Pod};
+use k8s_openapi::api::core::v1::Pod;
 use kube::{
-    Api,
-    api::{DeleteParams, DynamicObject, Patch, PatchParams, PostParams, Preconditions},
-    runtime::events::{Event, EventType, Recorder},
+    Api, Resource,
+    api::{ApiResource, DynamicObject, Preconditions, PropagationPolicy},
+    core::Request,
+    runtime::events::Recorder,
 };
 use serde_json::{Value, json};
 
@@ -17,16 +18,15 @@ use super::{
     plan::Write,
 };
 use crate::{
-    api::{Kind, Meta},
-    base::{fleet::FleetId, names},
+    api::{Kind, Meta, ObjectRef},
+    base::fleet::FleetId,
     controller::provision::manifest::Manifest,
-    k8s::client::{WriteFault, describe, has_code},
+    k8s::{
+        client::{WriteFault, describe, has_code},
+        write::{ObjectWriter, Warning},
+    },
     replica::lease::Term,
-    telemetry::metrics::{count_write, count_write_failure},
 };
-
-/// The most that an Event's note holds, in bytes.
-const NOTE_LENGTH: usize = 1024;
 
 #[derive(Clone)]
 pub(super) struct Writer {
@@ -51,6 +51,20 @@ pub(super) enum Failure {
     Refused(String),
 }
 
+/// The object that a write is for.
+struct Target {
+    kind: &'static str,
+    resource: ApiResource,
+    namespace: String,
+    name: String,
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}/{}", self.kind, self.namespace, self.name)
+    }
+}
+
 impl Writer {
     /// Stops at the first failure, since each write may need the ones before it.
     pub(super) async fn write(&self, fleet: &FleetId, writes: Vec<Write>) -> (Vec<Done>, Option<Failure>) {
@@ -71,43 +85,36 @@ impl Writer {
 
     /// Tells a dedicated fleet's owner, who cannot read Berth's log, and whose Gateway may be serving on.
     pub(crate) async fn warn(&self, gateway: &Meta, cause: &str) {
-        let regarding = ObjectReference {
-            api_version: Some(format!("{}/v1", Kind::Gateway.group())),
-            kind: Some(Kind::Gateway.name().to_owned()),
-            namespace: Some(gateway.key.namespace.to_string()),
-            name: Some(gateway.key.name.to_string()),
-            uid: Some(gateway.uid.to_string()),
-            ..Default::default()
+        let warning = Warning {
+            object: ObjectRef::new(Kind::Gateway, gateway.key.clone()),
+            uid: gateway.uid.clone(),
+            action: "Provision",
+            reason: "ProvisioningFailed",
+            note: cause.to_owned(),
         };
-        let event = Event {
-            type_: EventType::Warning,
-            reason: "ProvisioningFailed".to_owned(),
-            note: Some(cause[..cause.floor_char_boundary(NOTE_LENGTH)].to_owned()),
-            action: "Provision".to_owned(),
-            secondary: None,
-        };
-        let recorder = Recorder::new(self.client.clone(), "berth".into());
-        if self.begin("Event").is_ok()
-            && let Err(error) = recorder.publish(&event, &regarding).await
+        if self.term.holds()
+            && let Err(error) = warning.publish(&Recorder::new(self.client.clone(), "berth".into())).await
         {
             tracing::debug!(gateway = %gateway.key, cause = describe(&error), "cannot create an Event");
         }
     }
 
-    fn place(&self, fleet: &FleetId, part: Part) -> (Api<DynamicObject>, String, String) {
-        let (resource, namespace) = (part.resource(), fleet.namespace(&self.install.namespace));
-        let name = object_name(&self.install.controller, fleet);
-        let what = format!("{} {namespace}/{name}", resource.kind);
-        (Api::namespaced_with(self.client.clone(), namespace, &resource), name, what)
+    fn part(&self, fleet: &FleetId, part: Part) -> Target {
+        Target {
+            kind: part.kind(),
+            resource: part.resource(),
+            namespace: fleet.namespace(&self.install.namespace).to_owned(),
+            name: object_name(&self.install.controller, fleet),
+        }
     }
 
-    /// To be called last before a write is sent.
-    fn begin(&self, kind: &'static str) -> Result<(), Failure> {
+    /// Fails once the term is over, so it must be called last before a write is sent.
+    fn to<'a>(&'a self, target: &'a Target) -> Result<ObjectWriter<'a>, Failure> {
         if !self.term.holds() {
             return Err(Failure::Overtaken);
         }
-        count_write(kind);
-        Ok(())
+        let collection = Request::new(DynamicObject::url_path(&target.resource, Some(&target.namespace)));
+        Ok(ObjectWriter { client: &self.client, kind: target.kind, collection, name: &target.name })
     }
 
     async fn apply(
@@ -117,10 +124,13 @@ impl Writer {
         manifest: &Manifest,
         version: Option<Box<str>>,
     ) -> Result<Done, Failure> {
-        let (api, name, what) = self.place(fleet, part);
+        let target = self.part(fleet, part);
+        let api =
+            Api::<DynamicObject>::namespaced_with(self.client.clone(), &target.namespace, &target.resource);
         // The watch shows only labelled objects, so the name may be taken all the same.
         if version.is_none()
-            && let Some(found) = api.get_opt(&name).await.map_err(|error| failure("read", &what, &error))?
+            && let Some(found) =
+                api.get_opt(&target.name).await.map_err(|error| failure("read", &target, &error))?
         {
             let found = json!(found);
             let is_ours = live::applied_fields(&found).is_some()
@@ -128,44 +138,34 @@ impl Writer {
             return if is_ours {
                 Err(Failure::Found(part, Held::new(found)))
             } else {
-                Err(Failure::Refused(format!("{what} exists, and Berth did not create it")))
+                Err(Failure::Refused(format!("{target} exists, and Berth did not create it")))
             };
         }
         let mut body = manifest.json().clone();
         if let Some(version) = version {
             body["metadata"]["resourceVersion"] = Value::String(version.into());
         }
-        self.begin(part.kind())?;
-        let applied =
-            api.patch(&name, &PatchParams::apply(names::FIELD_MANAGER).force(), &Patch::Apply(body)).await;
-        let applied = applied.map_err(|error| failure("apply", &what, &error))?;
-        tracing::info!(%fleet, "applied {what}");
+        let applied = self.to(&target)?.apply::<DynamicObject>(&body).await;
+        let applied = applied.map_err(|error| failure("apply", &target, &error))?;
+        tracing::info!(%fleet, "applied {target}");
         Ok(Done::Applied(part, Held::new(json!(applied))))
     }
 
     async fn delete(&self, fleet: &FleetId, part: Part, uid: Box<str>) -> Result<Done, Failure> {
-        let (api, name, what) = self.place(fleet, part);
+        let target = self.part(fleet, part);
         let only = Preconditions { uid: Some(uid.to_string()), resource_version: None };
-        self.begin(part.kind())?;
-        match api.delete(&name, &DeleteParams::background().preconditions(only)).await {
-            Err(error) if !has_code(&error, 404) => return Err(failure("delete", &what, &error)),
-            _ => tracing::info!(%fleet, "deleted {what}"),
+        match self.to(&target)?.delete(Some(only), Some(PropagationPolicy::Background)).await {
+            Err(error) if !has_code(&error, 404) => return Err(failure("delete", &target, &error)),
+            _ => tracing::info!(%fleet, "deleted {target}"),
         }
         Ok(Done::Deleted(part, uid))
     }
 
     async fn evict(&self, fleet: &FleetId, pod: &str, uid: &str) -> Result<Done, Failure> {
         let namespace = fleet.namespace(&self.install.namespace);
-        let pods: Api<Pod> = Api::namespaced(self.client.clone(), namespace);
-        // kube's own `evict` misspells `deleteOptions`, and so would drop the precondition.
-        let eviction = json!({
-            "apiVersion": "policy/v1",
-            "kind": "Eviction",
-            "metadata": {"name": pod},
-            "deleteOptions": {"preconditions": {"uid": uid}},
-        });
-        self.begin("Pod")?;
-        match pods.create_subresource::<_, Value>("eviction", pod, &PostParams::default(), &eviction).await {
+        let resource = ApiResource::erase::<Pod>(&());
+        let target = Target { kind: "Pod", resource, namespace: namespace.to_owned(), name: pod.to_owned() };
+        match self.to(&target)?.evict(uid).await {
             Err(error) if !has_code(&error, 404) => {
                 Err(failure("evict", &format!("pod {namespace}/{pod}"), &error))
             }
@@ -177,15 +177,13 @@ impl Writer {
     }
 }
 
-fn failure(verb: &str, what: &str, error: &kube::Error) -> Failure {
-    let message = format!("cannot {verb} {what}: {}", describe(error));
-    let failure = match WriteFault::of(error) {
+fn failure(verb: &str, target: &impl fmt::Display, error: &kube::Error) -> Failure {
+    let message = format!("cannot {verb} {target}: {}", describe(error));
+    let fault = WriteFault::of(error);
+    fault.count();
+    match fault {
         WriteFault::Outdated => Failure::Overtaken,
         WriteFault::Refused => Failure::Refused(message),
         WriteFault::Unavailable => Failure::Unavailable(message),
-    };
-    if !matches!(failure, Failure::Overtaken) {
-        count_write_failure(matches!(failure, Failure::Refused(_)));
     }
-    failure
 }
