@@ -6,12 +6,10 @@
 mod attempts;
 mod fleets;
 mod gateway;
-mod overload;
 mod pace;
-mod programmed;
 mod quota;
+mod rejections;
 mod store;
-mod subject;
 mod writes;
 
 use std::{
@@ -296,7 +294,7 @@ impl Leader {
         }
         let object = state.translator.index().object(target.kind, &target.key)?;
         let patch = state.translator.status_patch(target, &writes::now())?;
-        let event = programmed::rejection_event(object, &patch);
+        let event = rejections::event(object, &patch);
         let send = self.writer.clone().status(target.clone(), patch, event).boxed();
         Some(Write {
             basis: digest([object.meta.resource_version.as_bytes()]),

@@ -1,7 +1,7 @@
-//! Objects as JSON in; their status, each Gateway resolved, and its Envoy resources out.
+//! Simulates a cluster in memory, to get each object's status and each Gateway's Envoy resources without one.
 //!
-//! It stands in for the API server and the engine: it holds the objects, and drives a [`Translator`] by its
-//! effects alone. Envoy is taken to accept at once whatever is built.
+//! It takes the place of the API server and the engine: it holds the objects, and drives a [`Translator`] by
+//! its effects alone. Envoy is taken to accept at once whatever is built.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashSet, VecDeque},
@@ -11,7 +11,7 @@ use std::{
 use serde_json::{Value, json};
 
 use crate::{
-    api::{Change, DecodeError, Kind, Object, ObjectRef, Presence, condition::Condition},
+    api::{Change, DecodeError, Kind, Object, ObjectRef, Presence},
     base::{
         fleet::FleetId,
         key::{ListenerPort, ObjectKey, PortMap},
@@ -19,7 +19,10 @@ use crate::{
     translate::{
         Effects, Resolved, Settings, Translator,
         envoy::GatewayConfig,
-        status::{Delivery, PortState},
+        status::{
+            Delivery,
+            programmed::{Facts, Placed},
+        },
     },
 };
 
@@ -162,7 +165,7 @@ impl Cluster {
             let nominal = |port: &ListenerPort| (*port, Ok(10_000 + port.number % 10_000));
             let placed = self.placed.get(gateway).cloned();
             let ports = placed.unwrap_or_else(|| resolved.declared.iter().map(nominal).collect());
-            let delivery = delivery(resolved, &ports);
+            let delivery = delivery(gateway, resolved, &ports);
             let bound: PortMap = ports.into_iter().filter_map(|(port, to)| Some((port, to.ok()?))).collect();
             self.configs.insert(gateway.clone(), self.translator.build(gateway, &bound));
             self.deliver(gateway, delivery);
@@ -215,25 +218,26 @@ impl Cluster {
     }
 }
 
-fn delivery(resolved: &Resolved, ports: &Ports) -> Delivery {
-    let programmed = |status, reason, message| Some(Condition::new("Programmed", status, reason, message));
-    if !resolved.accepted {
-        let programmed = programmed(false, "Invalid", "the Gateway is not accepted");
-        return Delivery { programmed, ..Delivery::default() };
-    }
-    let state = |port: &ListenerPort| match ports.get(port)? {
-        Ok(_) => Some((*port, PortState::Programmed)),
-        Err(cause) => Some((*port, PortState::Unavailable(cause.clone()))),
+/// What the leader would deliver if the Gateway's Service and Envoys worked at once.
+fn delivery(gateway: &ObjectKey, resolved: &Resolved, ports: &Ports) -> Delivery {
+    // A Gateway that is not accepted is given no ports.
+    let ports = || ports.iter().filter(|_| resolved.accepted);
+    let unavailable: BTreeMap<_, _> =
+        ports().filter_map(|(port, to)| Some((*port, to.clone().err()?))).collect();
+    let fleet = FleetId::Dedicated(gateway.clone());
+    let placed = Placed {
+        no_address: resolved.parameters.service.address_refusal(),
+        ..Placed::healthy(&fleet, ports().filter(|(_, to)| to.is_ok()).map(|(port, _)| *port))
     };
-    let ports: BTreeMap<_, _> = resolved.served.iter().filter_map(state).collect();
-    let programmed = if let Some((reason, message)) = resolved.parameters.service.address_refusal() {
-        Some(Condition::new("Programmed", false, reason, message))
-    } else if ports.values().any(|state| *state == PortState::Programmed) {
-        programmed(true, "Programmed", "")
-    } else if ports.is_empty() {
-        None
-    } else {
-        programmed(false, "NoResources", "no listener has a port")
+    let facts = Facts {
+        declared: &resolved.declared,
+        served: &resolved.served,
+        is_accepted: resolved.accepted,
+        is_deleting: false,
+        no_room: unavailable.values().next().cloned(),
+        unavailable,
+        placed: Some(placed).filter(|placed| !placed.ports.is_empty()),
     };
-    Delivery { programmed, ports, ..Delivery::default() }
+    let verdict = facts.verdict();
+    Delivery { programmed: verdict.condition(), ports: facts.port_states(&verdict), ..Delivery::default() }
 }

@@ -1,4 +1,4 @@
-//! The status of a Gateway and of its ListenerSets.
+//! Works out the status of a Gateway and of its ListenerSets.
 //!
 //! A delivery is `current` if it was made for the verdict's stamp. One that is not says nothing of what
 //! Envoy has accepted, so `Programmed=True` is never written for a generation that it has not seen.
@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::{
     Address, Delivery, OVERLOADED, PortState, Subject,
     listener::{self, Ports},
+    programmed::Verdict,
 };
 use crate::{
     api::{
@@ -44,13 +45,10 @@ pub(crate) fn gateway(
     if delivery.is_some() || !accepted.status {
         conditions.set(accepted);
     }
-    match delivery.filter(|_| current).and_then(|delivery| delivery.programmed.as_ref()) {
-        Some(programmed) => conditions.set(programmed),
-        None if resolved.served.is_empty() => {
-            conditions.set(&Condition::new("Programmed", false, "Invalid", "No listener can be served"));
-        }
-        None => {}
-    }
+    let delivered = delivery.filter(|_| current).and_then(|delivery| delivery.programmed.clone());
+    let programmed =
+        delivered.or_else(|| resolved.served.is_empty().then(Verdict::nothing_served)?.condition());
+    programmed.inspect(|programmed| conditions.set(programmed));
     conditions.set(&resolved_refs(resolved));
     const INSECURE: &str = "InsecureFrontendValidationMode";
     let message = "Clients whose certificates are missing or untrusted are admitted";

@@ -1,10 +1,10 @@
-//! The `status.listeners` of a Gateway or a ListenerSet.
+//! Works out the `status.listeners` of a Gateway or a ListenerSet.
 
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::{PortState, Subject};
+use super::{PortState, Subject, programmed::Verdict};
 use crate::{
     api::condition::Condition,
     base::key::ListenerPort,
@@ -39,9 +39,7 @@ pub(super) fn pending() -> Condition {
 /// `Programmed` for a valid listener on a port in this state, if that is known.
 pub(super) fn programmed(state: &PortState) -> Option<Condition> {
     Some(match state {
-        PortState::Programmed => {
-            Condition::new("Programmed", true, "Programmed", "Envoy has accepted the configuration")
-        }
+        PortState::Programmed => Verdict::Programmed.condition()?,
         PortState::Pending => pending(),
         PortState::Unknown => return None,
         PortState::Unavailable(cause) => Condition::new("Programmed", false, "PortUnavailable", cause),

@@ -1,4 +1,4 @@
-//! Verdicts, what was delivered and an object's present status in; the status that it should have out.
+//! Works out the status that an object should have, from its verdict, what was delivered, and its present status.
 //!
 //! Each function returns the fields of `status` that are Berth's to write, with other controllers'
 //! conditions and entries left as they were. A field that should be absent is null.
@@ -8,6 +8,7 @@ mod conditions;
 mod gateway;
 mod listener;
 mod parents;
+pub(crate) mod programmed;
 
 use std::collections::BTreeMap;
 

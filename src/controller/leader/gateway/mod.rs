@@ -1,4 +1,11 @@
-//! One look at a Gateway: its next port step, and what its status should say of ports, address and Envoys.
+//! Reviews a Gateway: decides its next port step, and what its status should say of its ports, address and Envoys.
+
+mod addresses;
+mod facts;
+mod overload;
+mod placement;
+mod service;
+mod snapshot;
 
 use std::{
     collections::{HashMap, HashSet},
@@ -6,14 +13,14 @@ use std::{
 };
 
 use futures::FutureExt;
+use serde_json::Value;
 use tokio::time::Instant;
 
+use self::snapshot::Snapshot;
 use super::{
     Write,
     fleets::Fleets,
-    programmed::{self, PROGRAMMED, ServiceFault, Verdict},
     store::{ApiStore, Planned, record_condition},
-    subject::Subject,
     writes::{self, WriteError, Writer},
 };
 use crate::{
@@ -27,10 +34,13 @@ use crate::{
     k8s::client::WriteFault,
     ports::{self, Outcome, Plan, Recorded, Step},
     replica::report::Tally,
-    translate::status::{Address, Delivery},
+    translate::status::{
+        Address, Delivery,
+        programmed::{Facts, PROGRAMMED, REJECTED, ServiceFault, Verdict},
+    },
 };
 
-/// What the leader remembers of Gateways between looks. None of it is needed to be safe.
+/// What the leader remembers of Gateways between reviews. None of it is needed to be safe.
 pub(super) struct Gateways {
     context: Arc<Context>,
     refused: HashSet<ObjectKey>,
@@ -59,7 +69,7 @@ impl Gateways {
         }
     }
 
-    /// The Gateways that wait for a port or a seat.
+    /// The Gateways that wait for a port, or for room in a fleet.
     pub(super) fn refused(&self) -> impl Iterator<Item = &ObjectKey> {
         self.refused.iter()
     }
@@ -89,39 +99,39 @@ impl Gateways {
         fleets: &Fleets,
         writer: &Writer,
     ) -> Review {
-        let mut subject = Subject::new(key, state, tally, fleets);
+        let mut snapshot = Snapshot::new(key, state, tally, fleets);
         let is_orphan = state.ledger.recorded(key).is_none() && !state.ledger.services(key).is_empty();
         let sweep =
             since(&mut self.orphaned_since, key, is_orphan).map(|at| at + self.context.settings.orphan_grace);
-        let mut plan = subject.plan(sweep.is_some_and(|at| at <= Instant::now()));
+        let mut plan = snapshot.plan(sweep.is_some_and(|at| at <= Instant::now()));
         if plan.unplaced.is_some() || !plan.unavailable.is_empty() {
             self.refused.insert(key.clone());
         } else {
             self.refused.remove(key);
         }
-        let (mut template, last_shortage) = (subject.template(), self.shortages.remove(key));
+        let (mut template, last_shortage) = (snapshot.template(), self.shortages.remove(key));
         let (step, content, growth) = match (plan.step.take(), &mut template) {
             (Some(Step::Expose(mut exposure)), Some(template)) => {
                 let share = self.context.settings.service_node_port_range.share();
-                match subject.admit_service(&mut exposure, template, share) {
+                match snapshot.admit_service(&mut exposure, template, share) {
                     Some((content, growth)) => (Some(Step::Expose(exposure)), content, growth),
                     None => (None, String::new(), None),
                 }
             }
             (step, _) => {
                 // The Service is judged only after the other steps, and its status must not waver meanwhile.
-                subject.shortage = last_shortage.filter(|_| step.is_some()).unwrap_or_default();
+                snapshot.shortage = last_shortage.filter(|_| step.is_some()).unwrap_or_default();
                 (step, String::new(), None)
             }
         };
-        if subject.shortage != Shortage::default() {
-            self.shortages.insert(key.clone(), subject.shortage.clone());
+        if snapshot.shortage != Shortage::default() {
+            self.shortages.insert(key.clone(), snapshot.shortage.clone());
         }
         if step.is_none() {
             self.service_faults.remove(key);
         }
-        let (delivery, hold) = self.delivery(&subject, &plan, matches!(step, Some(Step::Expose(_))));
-        if subject.gateway.is_some() && state.ledger.recorded(key) != Some(&Recorded::Foreign) {
+        let (delivery, hold) = self.delivery(&snapshot, &plan, matches!(step, Some(Step::Expose(_))));
+        if snapshot.gateway.is_some() && state.ledger.recorded(key) != Some(&Recorded::Foreign) {
             let effects = state.translator.deliver(key, delivery);
             // The Gateway's own status is looked at next in any case.
             let statuses = effects.statuses.into_iter().filter(|it| it.kind != Kind::Gateway).collect();
@@ -135,18 +145,19 @@ impl Gateways {
     /// Also returns when a verdict that is being held back will be due.
     fn delivery(
         &mut self,
-        subject: &Subject<'_>,
+        snapshot: &Snapshot<'_>,
         plan: &Plan,
         exposing: bool,
     ) -> (Delivery, Option<Instant>) {
-        let (key, state) = (subject.key, subject.state);
+        let (key, state) = (snapshot.key, snapshot.state);
         let status =
             state.translator.index().object(Kind::Gateway, key).map(|it| it.status()).unwrap_or_default();
-        let addresses = subject.addresses(&status);
+        let addresses = snapshot.addresses(&status);
         let fault = self.service_faults.get(key).filter(|_| exposing);
-        let mut verdict = subject.verdict(plan, &addresses, fault);
+        let facts = snapshot.facts(plan, &addresses, fault);
+        let mut verdict = facts.as_ref().map_or(Verdict::Unknown, Facts::verdict);
         let last = condition::find(&status["conditions"], PROGRAMMED);
-        let doubted = matches!(verdict, Verdict::Waiting(..)) && last.is_some_and(programmed::is_from_envoys);
+        let doubted = matches!(verdict, Verdict::Waiting(..)) && last.is_some_and(is_from_envoys);
         let due = since(&mut self.doubted_since, key, doubted)
             .map(|at| at + self.context.settings.programmed_grace);
         if due.is_some_and(|at| at > Instant::now()) {
@@ -157,14 +168,19 @@ impl Gateways {
         };
         let delivery = Delivery {
             programmed: verdict.condition(),
-            refusal: subject.refusal(plan),
-            overload: subject.overload(),
-            ports: subject.port_states(plan, &verdict),
+            refusal: snapshot.refusal(plan),
+            overload: snapshot.acks.as_ref().and_then(overload::condition),
+            ports: facts.map(|facts| facts.port_states(&verdict)).unwrap_or_default(),
             addresses: addresses.into_iter().map(address).collect(),
             record: state.ledger.record(key).map(record_condition),
         };
         (delivery, due)
     }
+}
+
+/// Whether a `Programmed` condition, as it is stored, is something that Envoys said.
+fn is_from_envoys(condition: &Value) -> bool {
+    condition["status"] == "True" || condition["reason"] == REJECTED
 }
 
 /// Since when something has held of a Gateway, if it does.

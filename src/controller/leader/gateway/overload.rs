@@ -1,4 +1,4 @@
-//! What a Gateway's Envoys report of the load that they turn away in; its condition for that out.
+//! Gives a Gateway the `Overloaded` condition while its Envoys report that they turn load away.
 
 use crate::{api::condition::Condition, replica::report::AckSummary, translate::status::OVERLOADED};
 

@@ -1,0 +1,78 @@
+//! Looks up all that the leader knows of one Gateway: its translation, placement, Service, fleet and Envoys.
+
+use std::sync::Arc;
+
+use crate::{
+    api::{View, gateway::Gateway, gateway_service::GatewayService},
+    base::key::ObjectKey,
+    controller::{
+        leader::fleets::Fleets,
+        provision::{fleets::FleetState, quota::Shortage},
+        state::State,
+    },
+    ports::Placement,
+    replica::report::{AckSummary, Readiness, Tally},
+    translate::{Resolved, parameters::Parameters},
+};
+
+pub(super) struct Snapshot<'a> {
+    pub key: &'a ObjectKey,
+    pub state: &'a State,
+    pub gateway: Option<View<'a, Gateway>>,
+    pub resolved: Option<&'a Resolved>,
+    pub parameters: Option<&'a Arc<Parameters>>,
+    pub placement: Option<Placement>,
+    pub fleet: Option<&'a FleetState>,
+    pub acks: Option<AckSummary>,
+    pub shortage: Shortage,
+}
+
+impl<'a> Snapshot<'a> {
+    pub(super) fn new(key: &'a ObjectKey, state: &'a State, tally: &Tally, fleets: &'a Fleets) -> Self {
+        let resolved = state.translator.resolved(key);
+        let parameters = resolved.and_then(|resolved| resolved.parameters.in_force.as_ref());
+        let placement = state.ledger.placement(key);
+        let fleet = placement.as_ref().and_then(|placement| fleets.state(&placement.fleet));
+        let readiness = match parameters {
+            Some(parameters) if !parameters.is_external => {
+                fleet.map(|fleet| Readiness::Pods(&fleet.ready_pods))
+            }
+            Some(_) => Some(Readiness::Reported),
+            None => None,
+        };
+        let acks =
+            (placement.as_ref().zip(resolved).zip(readiness)).map(|((placement, resolved), readiness)| {
+                tally.acks(&placement.fleet, key, resolved.stamp, readiness)
+            });
+        let gateway = state.translator.index().get(key);
+        Self {
+            key,
+            state,
+            gateway,
+            resolved,
+            parameters,
+            placement,
+            fleet,
+            acks,
+            shortage: Shortage::default(),
+        }
+    }
+
+    pub(super) fn service(&self) -> Option<View<'a, GatewayService>> {
+        let fleet = &self.placement.as_ref().map(|placement| &placement.fleet);
+        let services = self.state.ledger.services(self.key);
+        let service = services.iter().find(|service| fleet.is_none_or(|fleet| *fleet == service.fleet))?;
+        self.state.translator.index().get(&service.key)
+    }
+
+    pub(super) fn has_service(&self) -> bool {
+        self.parameters.map_or_else(|| self.service().is_some(), |parameters| parameters.has_service())
+    }
+
+    pub(super) fn is_on_nodes(&self) -> bool {
+        let has_pods = self.parameters.is_some_and(|parameters| !parameters.is_external);
+        let is_direct =
+            !self.has_service() && self.parameters.is_some_and(|parameters| parameters.host_network);
+        has_pods && (is_direct || self.service().is_some_and(|service| service.is_node_port))
+    }
+}
