@@ -1,4 +1,4 @@
-//! The Gateways that are built for one shared fleet in; each namespace's allowance, as it changes, out.
+//! Keeps each namespace's allowance in one shared fleet in step with the Gateways that are built for it.
 
 use std::{collections::HashMap, mem, sync::Arc};
 

@@ -1,5 +1,5 @@
-//! The one loop that owns the state. In: watch events, demands for fleets, and reports. Out: Envoy
-//! resources on every replica, and writes to Kubernetes on the leader.
+//! Runs the one loop that owns the state. It takes watch events, demands for fleets and reports. On every replica it
+//! publishes Envoy resources, and on the leader it also writes to Kubernetes.
 //!
 //! It takes all that is queued, with no fixed delay, and publishes nothing before the first sync. Serving
 //! never waits for leadership or for a write.

@@ -1,4 +1,4 @@
-//! Questions from the inspection endpoint in; copies of the loop's state out.
+//! Answers the inspection endpoint's questions with copies of the loop's state.
 //!
 //! The loop only copies pointers, or builds one Gateway. Comparing, printing and encoding are the asker's work.
 

@@ -1,4 +1,4 @@
-//! The fleets whose Envoys this replica serves. Only their resources are built and held.
+//! Builds and publishes the resources of the fleets whose Envoys this replica serves, and of no others.
 
 use std::{collections::HashMap, mem, sync::Arc, time::Instant};
 

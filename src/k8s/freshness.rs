@@ -1,4 +1,4 @@
-//! Whether a replica's watches are current.
+//! Says whether a replica's watches are current.
 
 /// How far a replica's view of the cluster can be trusted.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -1,4 +1,4 @@
-//! A replica's answers. In: an operator's request, which `guard` has let through. Out: `wire`'s types as JSON.
+//! Answers the operators' requests that `guard` has let through, with `wire`'s types as JSON.
 
 use std::{
     collections::BTreeMap,

@@ -1,4 +1,4 @@
-//! The inspection port. In: a connection from any pod. Out: only the requests that carry an operator's token.
+//! Guards the inspection port. Any pod can connect to it, but only requests with an operator's token get through.
 //!
 //! The API server's pod proxy does not say who called it. So a caller proves its rights by having been allowed
 //! to create a token for [`INSPECTOR`], and the API server is asked whether the token is good.

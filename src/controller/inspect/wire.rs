@@ -1,4 +1,4 @@
-//! What a command asks a replica, and the answers. A command must read the replicas of other releases.
+//! Defines what a command asks a replica, and the answers. A command must read the replicas of other releases.
 
 use std::{collections::BTreeMap, sync::Arc, time::SystemTime};
 

@@ -1,4 +1,4 @@
-//! What a replica knows in; the gauges that describe it out.
+//! Records the metrics that describe a replica's state.
 
 use std::collections::BTreeMap;
 

@@ -1,4 +1,4 @@
-//! What every replica knows: the translator and the port ledger, kept in step with the watches.
+//! Keeps what every replica knows, the translator and the port ledger, in step with the watches.
 
 mod metrics;
 mod throttle;
@@ -47,7 +47,7 @@ pub(super) struct Changes {
     /// Objects that may need a write.
     pub objects: BTreeSet<ObjectRef>,
     pub fleets: BTreeSet<FleetId>,
-    /// A port or a seat came free.
+    /// A port, or room in a fleet, came free.
     pub freed: bool,
     /// The namespaces whose Services or ResourceQuotas changed so that more may fit.
     pub room: BTreeSet<Arc<str>>,

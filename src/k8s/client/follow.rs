@@ -1,4 +1,4 @@
-//! A watch of a few of Berth's own objects. In: what to watch. Out: all of them, after every change.
+//! Watches a few of Berth's own objects, and gives all of them after every change.
 
 use std::{collections::BTreeMap, fmt::Debug, pin::pin, sync::Arc, time::Duration};
 

@@ -1,4 +1,4 @@
-//! The API server's answers in; the same, bounded in size and safe to parse, out.
+//! Bounds the size of the API server's answers, and makes them safe to parse.
 //!
 //! Every client is built on this, so no reader needs defences of its own against what a tenant can store.
 

@@ -1,4 +1,4 @@
-//! An object's JSON in; the same without `metadata.managedFields` out. That is often half of it, and nothing reads it.
+//! Parses an object's JSON without `metadata.managedFields`, which is often half of it and which nothing reads.
 
 use std::fmt;
 

@@ -1,4 +1,4 @@
-//! The API server in; trimmed objects, and word of whether each watch can be trusted, out.
+//! Watches the API server, and sends on trimmed objects and whether each watch is current.
 //!
 //! There is one task for each row of [`Kind`]'s table. It finds the kind's API version by trying them, so
 //! older CRDs work and one that is installed later is picked up.

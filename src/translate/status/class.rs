@@ -1,4 +1,4 @@
-//! A GatewayClass's status.
+//! Works out a GatewayClass's status.
 
 use serde_json::{Value, json};
 

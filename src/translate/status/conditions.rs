@@ -1,4 +1,4 @@
-//! Edits of a list of conditions that leave the others, and the order, as they are.
+//! Edits a list of conditions, and leaves the other conditions and their order as they are.
 
 use serde_json::Value;
 

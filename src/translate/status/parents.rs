@@ -1,5 +1,5 @@
-//! The `status.parents` of every kind of route, and the `status.ancestors` of every kind of policy: lists
-//! that several controllers share.
+//! Works out the `status.parents` of every kind of route, and the `status.ancestors` of every kind of policy.
+//! Several controllers share these lists.
 
 use serde_json::{Value, json};
 
