@@ -1,4 +1,4 @@
-//! A resolved Gateway and one request in; what Envoy does with the request, and why, out.
+//! Explains what Envoy does with one request to a resolved Gateway, and why.
 //!
 //! It reads the model from which Envoy's configuration is encoded, so the order of matches is the same by
 //! construction. What Envoy does by itself (normalising, matching, rewriting) is repeated here, and

@@ -1,4 +1,4 @@
-//! EndpointSlices in; the Services that list each address, and at which ports, out.
+//! Indexes EndpointSlices by address, to find the Services that list an address and at which ports.
 
 use std::{
     collections::{BTreeMap, btree_map::Entry},

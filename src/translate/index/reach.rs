@@ -1,4 +1,4 @@
-//! An address that a tenant names in; whether Envoy may connect to it on that tenant's behalf out.
+//! Decides whether Envoy may connect, on a tenant's behalf, to an address that the tenant names.
 //!
 //! A tenant can write any address, label and `targetRef` into an EndpointSlice, so only the address's owner counts.
 //! One that has no owner is allowed: it is a node's, or outside the cluster, or that of a pod whose status has not

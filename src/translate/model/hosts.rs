@@ -1,4 +1,4 @@
-//! The listeners of one port in; for each hostname, the routes that serve it in order of precedence, out.
+//! Lists, for each hostname of one port's listeners, the routes that serve it in order of precedence.
 
 use std::{
     cmp::Reverse,

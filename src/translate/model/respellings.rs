@@ -1,4 +1,5 @@
-//! A guarded path in; the other spellings of it that a backend may read alike, and that are refused, out.
+//! Describes the other spellings of a guarded path that a backend may read alike, so that they can be
+//! refused.
 //!
 //! Envoy normalises dots, slashes and the escapes of unreserved characters. It leaves other escapes, and the
 //! `;parameters` that servlet containers drop from each segment. A request that used those would miss the guarded
