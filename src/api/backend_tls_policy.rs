@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{DecodeError, Kind, Meta, ObjectRef, Spec, field, reference::Reference};
+use super::{DecodeError, Kind, Meta, ObjectRef, Spec, StatusShape, field, reference::Reference};
 use crate::base::key::ObjectKey;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -39,7 +39,7 @@ impl BackendTlsPolicy {
 }
 
 impl Spec for BackendTlsPolicy {
-    const KEEPS_STATUS: bool = true;
+    const STATUS: Option<StatusShape> = Some(StatusShape::Policy);
 
     fn decode(object: &Value) -> Result<Self, DecodeError> {
         #[derive(Default, Deserialize)]

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{DecodeError, Spec, field};
+use super::{DecodeError, Spec, StatusShape, field};
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -23,7 +23,7 @@ pub struct ParametersRef {
 }
 
 impl Spec for GatewayClass {
-    const KEEPS_STATUS: bool = true;
+    const STATUS: Option<StatusShape> = Some(StatusShape::GatewayClass);
 
     fn decode(object: &Value) -> Result<Self, DecodeError> {
         field(object, "spec")

@@ -4,6 +4,65 @@ use serde::Deserialize;
 
 use super::{known_fields::Unknown, reference::Reference};
 
+macro_rules! filter_types {
+    ($($variant:ident = $name:literal, $field:literal;)*) => {
+        /// Code that tells filters apart matches on this with no wildcard arm, so that the compiler lists what a
+        /// new type must decide.
+        #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+        pub(crate) enum FilterType { $($variant,)* }
+
+        impl FilterType {
+            pub(crate) const ALL: &[Self] = &[$(Self::$variant,)*];
+
+            /// As a filter's `type` spells it.
+            pub(crate) fn name(self) -> &'static str { match self { $(Self::$variant => $name,)* } }
+
+            /// The field that holds its settings.
+            pub(crate) const fn field(self) -> &'static str { match self { $(Self::$variant => $field,)* } }
+        }
+    };
+}
+
+filter_types! {
+    RequestHeaderModifier = "RequestHeaderModifier", "requestHeaderModifier";
+    ResponseHeaderModifier = "ResponseHeaderModifier", "responseHeaderModifier";
+    RequestMirror = "RequestMirror", "requestMirror";
+    ExtensionRef = "ExtensionRef", "extensionRef";
+    RequestRedirect = "RequestRedirect", "requestRedirect";
+    UrlRewrite = "URLRewrite", "urlRewrite";
+    Cors = "CORS", "cors";
+    ExternalAuth = "ExternalAuth", "externalAuth";
+}
+
+impl FilterType {
+    /// Whether one list of filters may have several.
+    pub(crate) fn is_repeatable(self) -> bool {
+        match self {
+            Self::RequestMirror => true,
+            Self::RequestHeaderModifier
+            | Self::ResponseHeaderModifier
+            | Self::ExtensionRef
+            | Self::RequestRedirect
+            | Self::UrlRewrite
+            | Self::Cors
+            | Self::ExternalAuth => false,
+        }
+    }
+
+    /// Whether it may be meant to refuse requests.
+    pub(crate) fn may_guard(self) -> bool {
+        match self {
+            Self::ExtensionRef | Self::ExternalAuth => true,
+            Self::RequestHeaderModifier
+            | Self::ResponseHeaderModifier
+            | Self::RequestMirror
+            | Self::RequestRedirect
+            | Self::UrlRewrite
+            | Self::Cors => false,
+        }
+    }
+}
+
 /// `type` says which of the other fields counts.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -17,6 +76,13 @@ pub struct Filter {
     pub cors: Option<Box<Cors>>,
     #[serde(skip)]
     pub unknown: Unknown,
+}
+
+impl Filter {
+    /// `None` for a type that only a newer Gateway API has.
+    pub(crate) fn known_type(&self) -> Option<FilterType> {
+        FilterType::ALL.iter().copied().find(|known| known.name() == self.r#type)
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
-    DecodeError, Kind, Meta, ObjectRef, Spec,
+    DecodeError, Kind, Meta, ObjectRef, Spec, StatusShape,
     class::ParametersRef,
     field,
     known_fields::{CLIENT_TLS, FRONTEND_TLS, GATEWAY_TLS, PORT_TLS, Unknown, beside},
@@ -133,7 +133,7 @@ impl Gateway {
 
 impl Spec for Gateway {
     const KEEPS_LABELS: bool = true;
-    const KEEPS_STATUS: bool = true;
+    const STATUS: Option<StatusShape> = Some(StatusShape::Gateway);
 
     fn decode(object: &Value) -> Result<Self, DecodeError> {
         let mut gateway: Self = field(object, "spec")?;

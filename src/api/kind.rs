@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::{
-    DecodeError, Meta, ObjectRef, Spec,
+    DecodeError, Meta, ObjectRef, Spec, StatusShape,
     backend_tls_policy::BackendTlsPolicy,
     class::GatewayClass,
     endpoint_slice::EndpointSlice,
@@ -64,6 +64,10 @@ impl Kind {
         Self::ALL.iter().copied().filter(whole).find(|kind| kind.is(group, name))
     }
 
+    pub(crate) fn keeps_status(self) -> bool {
+        self.status_shape().is_some()
+    }
+
     /// A manifest's `apiVersion`, for the preferred version.
     pub fn api_version(self) -> String {
         match self.group() {
@@ -120,8 +124,8 @@ macro_rules! kinds {
                 match self { $(Self::$variant => <$type>::KEEPS_LABELS,)* }
             }
 
-            pub(crate) fn keeps_status(self) -> bool {
-                match self { $(Self::$variant => <$type>::KEEPS_STATUS,)* }
+            pub(crate) fn status_shape(self) -> Option<StatusShape> {
+                match self { $(Self::$variant => <$type>::STATUS,)* }
             }
 
             pub(super) fn decode(self, object: &Value) -> Result<Body, DecodeError> {

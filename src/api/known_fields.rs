@@ -6,8 +6,10 @@
 use serde_json::Value;
 
 use self::Shape::{Any, Fields};
+use super::filter::FilterType;
 
 /// A list has the shape of its items.
+#[derive(Clone, Copy)]
 pub enum Shape {
     /// A value, a map with keys of the user's choice, or something that is refused whole.
     Any,
@@ -38,17 +40,28 @@ pub const MATCH: Shape = Fields(
     ],
 );
 
-pub const FILTER: Shape = Fields(
-    "type extensionRef externalAuth",
-    &[
-        ("requestHeaderModifier", HEADER_MODIFIER),
-        ("responseHeaderModifier", HEADER_MODIFIER),
-        ("requestRedirect", Fields("scheme hostname port statusCode", &[("path", PATH_MODIFIER)])),
-        ("urlRewrite", Fields("hostname", &[("path", PATH_MODIFIER)])),
-        ("requestMirror", MIRROR),
-        ("cors", Fields("allowOrigins allowCredentials allowMethods allowHeaders exposeHeaders maxAge", &[])),
-    ],
-);
+pub const FILTER: Shape = Fields("type", &{
+    let mut fields = [("", Any); FilterType::ALL.len()];
+    let mut at = 0;
+    while at < fields.len() {
+        fields[at] = (FilterType::ALL[at].field(), filter_settings(FilterType::ALL[at]));
+        at += 1;
+    }
+    fields
+});
+
+const fn filter_settings(r#type: FilterType) -> Shape {
+    match r#type {
+        FilterType::RequestHeaderModifier | FilterType::ResponseHeaderModifier => HEADER_MODIFIER,
+        FilterType::RequestMirror => MIRROR,
+        FilterType::RequestRedirect => Fields("scheme hostname port statusCode", &[("path", PATH_MODIFIER)]),
+        FilterType::UrlRewrite => Fields("hostname", &[("path", PATH_MODIFIER)]),
+        FilterType::Cors => {
+            Fields("allowOrigins allowCredentials allowMethods allowHeaders exposeHeaders maxAge", &[])
+        }
+        FilterType::ExtensionRef | FilterType::ExternalAuth => Any,
+    }
+}
 
 pub const LISTENER_TLS: Shape = Fields("mode options", &[("certificateRefs", REFERENCE)]);
 pub const LISTENER_FILTERS: Shape = Fields("requests", &[]);

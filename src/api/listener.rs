@@ -44,7 +44,7 @@ pub struct ListenerTls {
 #[serde(default)]
 pub struct AllowedRoutes {
     pub namespaces: Namespaces,
-    pub kinds: Vec<RouteKind>,
+    pub kinds: Vec<RouteGroupKind>,
 }
 
 /// The namespaces from which routes or ListenerSets may attach.
@@ -58,7 +58,7 @@ pub struct Namespaces {
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(default)]
-pub struct RouteKind {
+pub struct RouteGroupKind {
     /// Gateway API's own if absent.
     pub group: Option<String>,
     pub kind: String,

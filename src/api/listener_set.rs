@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
-    DecodeError, Kind, Meta, ObjectRef, Spec, field,
+    DecodeError, Kind, Meta, ObjectRef, Spec, StatusShape, field,
     listener::{self, Listener},
     reference::ParentRef,
 };
@@ -26,7 +26,7 @@ impl ListenerSet {
 
 impl Spec for ListenerSet {
     const KEEPS_LABELS: bool = true;
-    const KEEPS_STATUS: bool = true;
+    const STATUS: Option<StatusShape> = Some(StatusShape::ListenerSet);
 
     fn decode(object: &Value) -> Result<Self, DecodeError> {
         let mut set: Self = field(object, "spec")?;

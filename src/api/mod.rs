@@ -40,5 +40,5 @@ pub use kind::{Body, Kind, Scope};
 pub(crate) use kind::{Presence, Typed};
 use object::check_spec;
 pub use object::{Change, Object, ObjectRef, field};
-pub(crate) use object::{DecodeError, Meta, Spec, View};
+pub(crate) use object::{DecodeError, Meta, Spec, StatusShape, View};
 pub(crate) use schema::DURATION;

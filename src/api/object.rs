@@ -8,12 +8,22 @@ use serde_json::Value;
 use super::{Body, Kind, Typed};
 use crate::base::{json, key::ObjectKey, names};
 
+/// The forms of status that Berth writes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum StatusShape {
+    GatewayClass,
+    Gateway,
+    ListenerSet,
+    Route,
+    Policy,
+}
+
 /// The trimmed form of one kind.
 pub(crate) trait Spec: Sized {
     /// Labels are dropped unless selectors match them, so that editing them recomputes nothing.
     const KEEPS_LABELS: bool = false;
     /// The status is kept for the kinds whose status Berth writes.
-    const KEEPS_STATUS: bool = false;
+    const STATUS: Option<StatusShape> = None;
 
     /// Reads the whole object, of which most kinds need only `spec`.
     fn decode(object: &Value) -> Result<Self, DecodeError>;

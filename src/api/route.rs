@@ -4,18 +4,16 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
-    Body, DecodeError, Kind, Meta, ObjectRef, Spec, field,
+    Body, DecodeError, Kind, Meta, ObjectRef, Spec, StatusShape, field,
     filter::Filter,
     known_fields::{FILTER, MATCH, Unknown, beside},
     listener::Unread,
     reference::{ParentRef, Reference},
 };
 
-pub const KINDS: [Kind; 5] =
-    [Kind::HttpRoute, Kind::GrpcRoute, Kind::TlsRoute, Kind::TcpRoute, Kind::UdpRoute];
-
 #[derive(Debug, Clone, PartialEq)]
 pub struct Route {
+    pub kind: RouteKind,
     pub parent_refs: Vec<ParentRef>,
     pub hostnames: Vec<String>,
     /// Decoded apart from the parents, so that the route's status can say what is wrong with them.
@@ -123,7 +121,7 @@ impl Rule {
 }
 
 impl Route {
-    fn decode(object: &Value) -> Result<Self, DecodeError> {
+    fn decode(kind: RouteKind, object: &Value) -> Result<Self, DecodeError> {
         #[derive(Default, Deserialize)]
         #[serde(default, rename_all = "camelCase")]
         struct Head {
@@ -146,22 +144,44 @@ impl Route {
         parent_refs.shrink_to_fit();
         hostnames.shrink_to_fit();
         rules.iter_mut().for_each(Vec::shrink_to_fit);
-        Ok(Self { parent_refs, hostnames, rules })
+        Ok(Self { kind, parent_refs, hostnames, rules })
     }
 }
 
 macro_rules! routes {
-    ($($kind:ident),*) => {
+    ($($variant:ident($kind:ident)),*) => {
+        /// Code that tells routes apart matches on this with no wildcard arm, so that the compiler lists what a
+        /// new kind must decide.
+        #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+        pub enum RouteKind { $($variant,)* }
+
+        pub const KINDS: [Kind; RouteKind::ALL.len()] = [$(Kind::$kind,)*];
+
+        impl RouteKind {
+            pub(crate) const ALL: &[Self] = &[$(Self::$variant,)*];
+
+            pub(crate) fn kind(self) -> Kind { match self { $(Self::$variant => Kind::$kind,)* } }
+        }
+
+        impl Kind {
+            pub(crate) fn route(self) -> Option<RouteKind> {
+                match self {
+                    $(Self::$kind => Some(RouteKind::$variant),)*
+                    _ => None,
+                }
+            }
+        }
+
         $(
             #[derive(Debug, Clone, PartialEq)]
             pub struct $kind(Route);
 
             impl Spec for $kind {
                 const KEEPS_LABELS: bool = true;
-                const KEEPS_STATUS: bool = true;
+                const STATUS: Option<StatusShape> = Some(StatusShape::Route);
 
                 fn decode(object: &Value) -> Result<Self, DecodeError> {
-                    Route::decode(object).map(Self)
+                    Route::decode(RouteKind::$variant, object).map(Self)
                 }
 
                 fn links(&self, meta: &Meta) -> Vec<ObjectRef> {
@@ -182,4 +202,24 @@ macro_rules! routes {
     };
 }
 
-routes!(HttpRoute, GrpcRoute, TlsRoute, TcpRoute, UdpRoute);
+routes!(Http(HttpRoute), Grpc(GrpcRoute), Tls(TlsRoute), Tcp(TcpRoute), Udp(UdpRoute));
+
+impl RouteKind {
+    /// The protocols of the listeners that can take it, the plainest first.
+    pub(crate) fn listener_protocols(self) -> &'static [&'static str] {
+        match self {
+            Self::Http | Self::Grpc => &["HTTP", "HTTPS"],
+            Self::Tls => &["TLS"],
+            Self::Tcp => &["TCP"],
+            Self::Udp => &["UDP"],
+        }
+    }
+
+    /// Whether its rules match requests. The other kinds forward whole connections or datagrams.
+    pub(crate) fn is_http(self) -> bool {
+        match self {
+            Self::Http | Self::Grpc => true,
+            Self::Tls | Self::Tcp | Self::Udp => false,
+        }
+    }
+}

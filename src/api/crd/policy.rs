@@ -29,7 +29,7 @@ pub(super) fn policy_definition<Spec: JsonSchema>(kind: Kind, short_name: &str) 
 fn add_head(kind: Kind, spec: &mut Value) {
     const RULES: &str = "x-kubernetes-validations";
     let mut head = schema::<Head>()["properties"].take();
-    let kinds: Vec<_> = target_kinds(kind).iter().map(|kind| kind.name()).collect();
+    let kinds: Vec<_> = target_kinds(kind).map(Kind::name).collect();
     let group = Kind::Gateway.group();
     let rules = json!([
         {"rule": format!("!has(self.group) || self.group == '{group}'"), "message": format!("group must be {group}")},

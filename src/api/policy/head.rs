@@ -7,7 +7,7 @@ use kube::core::Selector;
 
 use super::{Policy, Target};
 use crate::{
-    api::{DecodeError, Kind, ObjectRef},
+    api::{DecodeError, Kind, ObjectRef, route},
     base::key::ObjectKey,
 };
 
@@ -97,12 +97,9 @@ impl Head {
 }
 
 /// What a kind of policy can be attached to.
-pub(crate) fn target_kinds(policy: Kind) -> &'static [Kind] {
-    use Kind::*;
-    match policy {
-        ClientTrafficPolicy => &[Gateway, ListenerSet],
-        _ => &[Gateway, ListenerSet, HttpRoute, GrpcRoute, TlsRoute, TcpRoute, UdpRoute],
-    }
+pub(crate) fn target_kinds(policy: Kind) -> impl Iterator<Item = Kind> {
+    let routes = route::KINDS.into_iter().filter(move |_| policy != Kind::ClientTrafficPolicy);
+    [Kind::Gateway, Kind::ListenerSet].into_iter().chain(routes)
 }
 
 /// Adds all that can be understood of `head` to `policy`, and returns the first thing that cannot.
@@ -154,6 +151,6 @@ fn add_selector(kind: Kind, selector: TargetSelector, policy: &mut Policy) -> Re
 
 fn target_kind(policy: Kind, group: Option<String>, name: Option<String>) -> Result<Kind, String> {
     let (group, name) = (group.as_deref().unwrap_or(Kind::Gateway.group()), name.unwrap_or_default());
-    let kind = target_kinds(policy).iter().find(|kind| kind.is(group, &name));
-    kind.copied().ok_or_else(|| format!("a {} cannot target this group and kind", policy.name()))
+    let kind = target_kinds(policy).find(|kind| kind.is(group, &name));
+    kind.ok_or_else(|| format!("a {} cannot target this group and kind", policy.name()))
 }

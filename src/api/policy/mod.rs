@@ -15,7 +15,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value, json};
 pub use values::*;
 
-use super::{Body, DecodeError, Kind, Meta, ObjectRef, Spec, check_spec, field};
+use super::{Body, DecodeError, Kind, Meta, ObjectRef, Spec, StatusShape, check_spec, field};
 use crate::base::key::ObjectKey;
 
 pub const KINDS: [Kind; 3] = [Kind::BackendTrafficPolicy, Kind::ClientTrafficPolicy, Kind::SecurityPolicy];
@@ -126,7 +126,7 @@ macro_rules! policies {
             pub struct $kind(Policy);
 
             impl Spec for $kind {
-                const KEEPS_STATUS: bool = true;
+                const STATUS: Option<StatusShape> = Some(StatusShape::Policy);
 
                 fn decode(object: &Value) -> Result<Self, DecodeError> {
                     Policy::decode(Kind::$kind, object).map(Self)

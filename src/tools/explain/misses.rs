@@ -4,7 +4,7 @@ use std::{cmp::Reverse, collections::HashMap};
 
 use super::{Miss, Request, RuleChosen, Subject, Winner, arrival::Arrived, matching, text::some_of};
 use crate::{
-    api::{Kind, Object, route},
+    api::{Object, route},
     translate::{
         model::{
             Hostname, Listener, Route,
@@ -39,7 +39,7 @@ pub(super) fn of_request(
         let (source, route) = (&*verdict.route, &*verdict.route.model);
         let obstacles = field.obstacles(verdict);
         let distance = obstacles.len();
-        if route.entries().is_empty() && matches!(source.reference.kind, Kind::HttpRoute | Kind::GrpcRoute) {
+        if route.entries().is_empty() && source.kind.is_http() {
             let because = vec![format!("it has no valid match: {}", Fault::list(&source.invalid))];
             let rule = RuleChosen::of(Winner { source, route, entry: None });
             misses.push(((distance, Reverse(0)), Miss { rule, because }));
@@ -68,7 +68,7 @@ pub(super) fn of_connection(
 ) -> Vec<Miss> {
     let field = Field::new(subject, all, listener, &request.server_name, winner);
     let streams = subject.resolved.routes.values().filter(|verdict| {
-        !matches!(verdict.route.reference.kind, Kind::HttpRoute | Kind::GrpcRoute)
+        !verdict.route.kind.is_http()
             && winner.is_none_or(|winner| winner.source.reference != verdict.route.reference)
     });
     let misses = streams.map(|verdict| {

@@ -14,7 +14,7 @@ use super::{
     },
 };
 use crate::{
-    api::{Kind, ObjectRef, condition, reference::ParentRef, route},
+    api::{Kind, ObjectRef, StatusShape, condition, reference::ParentRef},
     base::key::ObjectKey,
     translate::resolve::{Fault, ListenerVerdict},
 };
@@ -38,11 +38,13 @@ pub(super) fn of(
     for manifest in manifests {
         let status = &cluster.objects[&manifest.reference]["status"];
         findings.absences(manifest, controller);
-        match manifest.reference.kind {
-            Kind::GatewayClass | Kind::Gateway | Kind::ListenerSet => findings.refusal(manifest, status),
-            kind if route::KINDS.contains(&kind) => findings.attachments(manifest, status),
-            kind if kind.keeps_status() => findings.policy(manifest, status),
-            _ => {}
+        match manifest.reference.kind.status_shape() {
+            Some(StatusShape::GatewayClass | StatusShape::Gateway | StatusShape::ListenerSet) => {
+                findings.refusal(manifest, status)
+            }
+            Some(StatusShape::Route) => findings.attachments(manifest, status),
+            Some(StatusShape::Policy) => findings.policy(manifest, status),
+            None => {}
         }
     }
     let mut refused: HashMap<&str, Vec<&str>> = HashMap::new();

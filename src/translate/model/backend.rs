@@ -1,9 +1,16 @@
 //! The model of a backend, to which traffic is sent.
 
-use std::{net::IpAddr, sync::Arc};
+use std::{
+    net::IpAddr,
+    sync::{Arc, LazyLock},
+};
 
 use super::{Trust, client::Relay, policy::Applied, traffic::Traffic};
-use crate::{api::Kind, base::key::ObjectKey, translate::parameters::Collector};
+use crate::{
+    api::{Kind, route::RouteKind},
+    base::key::ObjectKey,
+    translate::parameters::Collector,
+};
 
 /// Backends of one name are equal, and share a cluster within a Gateway.
 #[derive(Debug, Clone, PartialEq)]
@@ -37,11 +44,28 @@ impl BackendProtocol {
     /// A ReferenceGrant from any of these kinds opens its addresses to a backend of this protocol. Routes of two kinds
     /// can share a cluster, so it cannot go by the route.
     pub(crate) fn grantees(self) -> &'static [Kind] {
+        use BackendProtocol::{Http1, Http2, Tcp, Udp};
+        static GRANTEES: LazyLock<[Vec<Kind>; 4]> = LazyLock::new(|| {
+            [Http1, Http2, Tcp, Udp].map(|protocol| {
+                let routes = RouteKind::ALL.iter().filter(|route| protocol.serves(**route));
+                [Kind::EndpointSlice].into_iter().chain(routes.map(|route| route.kind())).collect()
+            })
+        });
+        let [http1, http2, tcp, udp] = &*GRANTEES;
         match self {
-            Self::Http1 => &[Kind::EndpointSlice, Kind::HttpRoute],
-            Self::Http2 => &[Kind::EndpointSlice, Kind::HttpRoute, Kind::GrpcRoute],
-            Self::Tcp => &[Kind::EndpointSlice, Kind::TcpRoute, Kind::TlsRoute],
-            Self::Udp => &[Kind::EndpointSlice, Kind::UdpRoute],
+            Http1 => http1,
+            Http2 => http2,
+            Tcp => tcp,
+            Udp => udp,
+        }
+    }
+
+    fn serves(self, route: RouteKind) -> bool {
+        match route {
+            RouteKind::Http => matches!(self, Self::Http1 | Self::Http2),
+            RouteKind::Grpc => self == Self::Http2,
+            RouteKind::Tls | RouteKind::Tcp => self == Self::Tcp,
+            RouteKind::Udp => self == Self::Udp,
         }
     }
 }

@@ -13,7 +13,7 @@ use crate::{
     api::{
         Kind, ObjectRef, View,
         reference::Reference,
-        route::BackendRef,
+        route::{BackendRef, RouteKind},
         service::{self, Service},
     },
     base::key::is_dns_name,
@@ -54,7 +54,10 @@ impl<'r, 'a> Backends<'r, 'a> {
     }
 
     pub(crate) fn is_grpc(&self) -> bool {
-        self.route.kind == Kind::GrpcRoute
+        match self.route.kind.route() {
+            Some(RouteKind::Grpc) => true,
+            Some(RouteKind::Http | RouteKind::Tls | RouteKind::Tcp | RouteKind::Udp) | None => false,
+        }
     }
 
     /// `None` for a weight of zero.

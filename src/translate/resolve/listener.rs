@@ -13,6 +13,7 @@ use crate::{
         Kind, ObjectRef, View,
         gateway::Gateway,
         listener::{self, ListenerTls},
+        route::RouteKind,
     },
     base::key::ListenerPort,
     translate::{
@@ -185,26 +186,27 @@ pub(super) fn port_of(spec: &listener::Listener) -> ListenerPort {
 
 /// Fills in what the listener claims and admits, which counts even if it turns out to be invalid.
 fn declare(owner: &ObjectRef, spec: &listener::Listener, listener: &mut Listener) -> Result<Family, Fault> {
-    let (family, kinds): (_, &[Kind]) = match spec.protocol.as_str() {
-        "HTTP" => (Family::Http, &[Kind::HttpRoute, Kind::GrpcRoute]),
-        "HTTPS" => (Family::Tls, &[Kind::HttpRoute, Kind::GrpcRoute]),
-        "TLS" => (Family::Tls, &[Kind::TlsRoute]),
-        "TCP" => (Family::Tcp, &[Kind::TcpRoute]),
-        "UDP" => (Family::Udp, &[Kind::UdpRoute]),
+    let family = match spec.protocol.as_str() {
+        "HTTP" => Family::Http,
+        "HTTPS" | "TLS" => Family::Tls,
+        "TCP" => Family::Tcp,
+        "UDP" => Family::Udp,
         other => {
             // So that no wildcard listener answers for it.
             listener.hostname = spec.hostname.as_deref().and_then(Hostname::parse).unwrap_or_default();
             return Err(Fault::unknown("protocol", other).because(Reason::UnsupportedProtocol));
         }
     };
+    let fitting = RouteKind::ALL.iter().filter(|route| route.listener_protocols().contains(&&*spec.protocol));
+    let kinds = fitting.map(|route| route.kind());
     let asked = &spec.allowed_routes.kinds;
-    let names = |asked: &listener::RouteKind, kind: &Kind| {
+    let names = |asked: &listener::RouteGroupKind, kind: &Kind| {
         kind.is(asked.group.as_deref().unwrap_or(kind.group()), &asked.kind)
     };
     let wanted = |kind: &Kind| asked.is_empty() || asked.iter().any(|asked| names(asked, kind));
-    listener.verdict.kinds = kinds.iter().copied().filter(wanted).collect();
+    listener.verdict.kinds = kinds.clone().filter(wanted).collect();
     for (position, asked) in asked.iter().enumerate() {
-        if !kinds.iter().any(|kind| names(asked, kind)) {
+        if !kinds.clone().any(|kind| names(asked, &kind)) {
             let cause = format!("{} is not supported on protocol {}", quoted(&asked.kind), spec.protocol);
             let fault = Fault::new(Reason::InvalidRouteKinds, cause);
             listener.unresolved(fault.at(format_args!("allowedRoutes.kinds[{position}]")));

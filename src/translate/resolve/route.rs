@@ -16,8 +16,8 @@ use super::{
 };
 use crate::{
     api::{
-        Kind, Object, ObjectRef,
-        route::{self, Route, Rule},
+        Object, ObjectRef,
+        route::{self, Route, RouteKind, Rule},
     },
     base::key::ObjectKey,
     translate::{
@@ -30,6 +30,7 @@ use crate::{
 #[derive(Debug)]
 pub struct ResolvedRoute {
     pub reference: ObjectRef,
+    pub kind: RouteKind,
     pub uid: Box<str>,
     pub generation: i64,
     /// Some of it is valid.
@@ -128,16 +129,17 @@ fn resolve(reader: &Reader, settings: &Settings, object: &Object, spec: &Route) 
 
     let name = format!("{}/{}", reference.kind.name().to_ascii_lowercase(), reference.key);
     let model = |rules| Arc::new(model::Route::new(name.clone(), hostnames.clone(), rules));
-    let (protocol, secures) = match reference.kind {
-        Kind::HttpRoute => (BackendProtocol::Http1, true),
-        Kind::GrpcRoute => (BackendProtocol::Http2, true),
-        Kind::UdpRoute => (BackendProtocol::Udp, false),
-        _ => (BackendProtocol::Tcp, false),
+    let (protocol, secures, reencrypts) = match spec.kind {
+        RouteKind::Http => (BackendProtocol::Http1, true, false),
+        RouteKind::Grpc => (BackendProtocol::Http2, true, false),
+        RouteKind::Tls => (BackendProtocol::Tcp, false, true),
+        RouteKind::Tcp => (BackendProtocol::Tcp, false, false),
+        RouteKind::Udp => (BackendProtocol::Udp, false, false),
     };
     let mut backends = Backends::new(reader, settings, &reference, protocol, secures);
     let mut widened = Vec::new();
-    let plain = model(match reference.kind {
-        Kind::HttpRoute | Kind::GrpcRoute => {
+    let plain = model(match spec.kind {
+        RouteKind::Http | RouteKind::Grpc => {
             let mut entries = rule::entries(rules, &mut backends, &mut invalid);
             if !invalid.is_empty() {
                 widened = placeholder::widened(spec.rules.as_deref().ok(), backends.is_grpc());
@@ -148,11 +150,11 @@ fn resolve(reader: &Reader, settings: &Settings, object: &Object, spec: &Route) 
             }
             Rules::Http(entries)
         }
-        _ => Rules::Stream(
+        RouteKind::Tls | RouteKind::Tcp | RouteKind::Udp => Rules::Stream(
             shares(rules, &mut backends).map_err(|fault| invalid.push(fault)).unwrap_or_default(),
         ),
     });
-    let reencrypted = (reference.kind == Kind::TlsRoute).then(|| {
+    let reencrypted = reencrypts.then(|| {
         let mut secured = Backends::new(reader, settings, &reference, protocol, true);
         let shares = shares(rules, &mut secured).unwrap_or_default();
         backends.policies = secured.policies;
@@ -163,6 +165,7 @@ fn resolve(reader: &Reader, settings: &Settings, object: &Object, spec: &Route) 
         Rules::Stream(_) => false,
     };
     ResolvedRoute {
+        kind: spec.kind,
         uid: object.meta.uid.clone(),
         generation: object.meta.generation,
         usable: whole && (invalid.is_empty() || some_rule),

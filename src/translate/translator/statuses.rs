@@ -7,11 +7,8 @@ use serde_json::Value;
 use super::{Effects, Resolved, Translator};
 use crate::{
     api::{
-        Body, Kind, ObjectRef,
-        class::GatewayClass,
-        listener_set::ListenerSet,
-        reference::ParentRef,
-        route::{self, Route},
+        Body, Kind, ObjectRef, StatusShape, class::GatewayClass, listener_set::ListenerSet,
+        reference::ParentRef, route::Route,
     },
     base::key::ObjectKey,
     translate::{
@@ -69,16 +66,13 @@ impl Translator {
     pub fn status_patch(&self, target: &ObjectRef, now: &str) -> Option<Value> {
         let object = self.index.object(target.kind, &target.key)?;
         let subject = Subject::new(object, &self.settings.controller_name, now);
-        let fields = match (target.kind, &object.body) {
-            (Kind::Gateway, _) => self.gateway_status(&subject)?,
+        let fields = match (target.kind.status_shape()?, &object.body) {
+            (StatusShape::Gateway, _) => self.gateway_status(&subject)?,
             (_, Body::Undecodable(_)) => return None,
-            (Kind::GatewayClass, _) => self.class_status(&subject)?,
-            (Kind::ListenerSet, _) => self.listener_set_status(&subject)?,
-            (_, body) => match body.route() {
-                Some(route) => self.route_status(&subject, route),
-                None if target.kind.keeps_status() => self.policy_status(&subject),
-                None => return None,
-            },
+            (StatusShape::GatewayClass, _) => self.class_status(&subject)?,
+            (StatusShape::ListenerSet, _) => self.listener_set_status(&subject)?,
+            (StatusShape::Route, body) => self.route_status(&subject, body.route()?),
+            (StatusShape::Policy, _) => self.policy_status(&subject),
         };
         subject.patch(fields)
     }
@@ -179,8 +173,7 @@ impl Translator {
     }
 
     pub(super) fn note_ancestors(&mut self, subject: &ObjectRef) {
-        let other = matches!(subject.kind, Kind::GatewayClass | Kind::Gateway | Kind::ListenerSet);
-        if other || route::KINDS.contains(&subject.kind) || !subject.kind.keeps_status() {
+        if subject.kind.status_shape() != Some(StatusShape::Policy) {
             return;
         }
         let status =

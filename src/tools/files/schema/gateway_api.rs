@@ -10,7 +10,7 @@ use super::{
         extended, first_of, implied, keyed, list, map, number, object, or, set, string, text, with, words,
     },
 };
-use crate::api::{DURATION, Kind};
+use crate::api::{DURATION, Kind, filter::FilterType, route::RouteKind};
 
 macro_rules! label {
     () => {
@@ -44,13 +44,17 @@ pub fn schema(kind: Kind, version: &str) -> Value {
         ]),
         Kind::Gateway => gateway(),
         Kind::ListenerSet => object([("parentRef!", reference(Kind::Gateway)), ("listeners!", listeners())]),
-        Kind::HttpRoute | Kind::GrpcRoute => http_route(kind),
         Kind::ReferenceGrant => {
             let named = |last| list(object([("group!", text(0, 253)), ("kind!", text(1, 63)), last]), 1, 16);
             object([("from!", named(("namespace!", namespace()))), ("to!", named(("name", text(1, 253))))])
         }
         Kind::BackendTlsPolicy => backend_tls(),
-        _ => stream_route(kind, version),
+        _ => match kind.route() {
+            Some(RouteKind::Http) => http_route(false),
+            Some(RouteKind::Grpc) => http_route(true),
+            Some(RouteKind::Tls) => stream_route(true, version),
+            Some(RouteKind::Tcp | RouteKind::Udp) | None => stream_route(false, version),
+        },
     };
     object([("spec!", spec)])
 }
@@ -126,21 +130,21 @@ fn route<const N: usize>(fields: [(&str, Value); N]) -> Value {
 }
 
 /// The first version of each allowed more.
-fn stream_route(kind: Kind, version: &str) -> Value {
+fn stream_route(has_hostnames: bool, version: &str) -> Value {
     let rule = object([("name", name()), ("backendRefs!", list(weighted_backend(), 1, 16))]);
     let first = version == "v1alpha2";
     let rules = ("rules!", list(rule, 1, if first { 16 } else { 1 }));
-    match kind {
-        Kind::TlsRoute if first => route([rules, ("hostnames", list(hostname(), 0, 1024))]),
-        Kind::TlsRoute => route([rules, ("hostnames!", list(hostname(), 1, 1024))]),
-        _ => route([rules]),
+    match has_hostnames {
+        true if first => route([rules, ("hostnames", list(hostname(), 0, 1024))]),
+        true => route([rules, ("hostnames!", list(hostname(), 1, 1024))]),
+        false => route([rules]),
     }
 }
 
 const METHODS: &str = "GET HEAD POST PUT DELETE CONNECT OPTIONS TRACE PATCH";
 
-fn http_route(kind: Kind) -> Value {
-    let filters = list(filter(kind), 0, 16);
+fn http_route(is_grpc: bool) -> Value {
+    let filters = list(filter(is_grpc), 0, 16);
     let backends = list(extended(weighted_backend(), [("filters", filters.clone())]), 0, 16);
     let cookie = [
         ("name", header()),
@@ -166,7 +170,7 @@ fn http_route(kind: Kind) -> Value {
             "name",
         )
     };
-    let rules = if kind == Kind::GrpcRoute {
+    let rules = if is_grpc {
         let method = object([comparison.clone(), ("service", text(0, 1024)), ("method", text(0, 1024))]);
         let matches = list(object([("method", method), ("headers", values(4096))]), 0, 64);
         list(extended(rule, [("matches", matches)]), 0, 16)
@@ -191,22 +195,12 @@ fn http_route(kind: Kind) -> Value {
     route([("hostnames", list(hostname(), 0, 16)), ("rules", rules)])
 }
 
-fn filter(kind: Kind) -> Value {
-    const COMMON: &str = "RequestHeaderModifier ResponseHeaderModifier RequestMirror ExtensionRef";
+fn filter(is_grpc: bool) -> Value {
     let headers = keyed(list(object([("name!", header()), ("value!", text(1, 4096))]), 0, 16), "name");
     let modifier =
         object([("set", headers.clone()), ("add", headers), ("remove", set(list(string(), 0, 16)))]);
     let fraction = object([("numerator!", number(0, None)), ("denominator", or(number(1, None), 100))]);
     let mirror = [("backendRef!", backend()), ("percent", number(0, Some(100))), ("fraction", fraction)];
-    let common = object([
-        ("requestHeaderModifier", modifier.clone()),
-        ("responseHeaderModifier", modifier),
-        ("requestMirror", object(mirror)),
-        ("extensionRef", local_reference()),
-    ]);
-    if kind == Kind::GrpcRoute {
-        return extended(common, [("type!", words(COMMON))]);
-    }
     let path = object([
         ("type!", words("ReplaceFullPath ReplacePrefixMatch")),
         ("replaceFullPath", text(0, 1024)),
@@ -223,14 +217,25 @@ fn filter(kind: Kind) -> Value {
         ("allowCredentials", json!({"type": "boolean"})),
         ("maxAge", or(number(1, None), 5)),
     ]);
-    let more = [
-        ("type!", words(&format!("{COMMON} RequestRedirect URLRewrite CORS ExternalAuth"))),
-        ("requestRedirect", extended(rewrite.clone(), redirect)),
-        ("urlRewrite", rewrite),
-        ("cors", cors),
-        ("externalAuth", external_auth()),
-    ];
-    extended(common, more)
+    let (mut filter, mut types) = (object([]), Vec::new());
+    for &r#type in FilterType::ALL {
+        let (settings, grpc_has_it) = match r#type {
+            FilterType::RequestHeaderModifier | FilterType::ResponseHeaderModifier => {
+                (modifier.clone(), true)
+            }
+            FilterType::RequestMirror => (object(mirror.clone()), true),
+            FilterType::ExtensionRef => (local_reference(), true),
+            FilterType::RequestRedirect => (extended(rewrite.clone(), redirect.clone()), false),
+            FilterType::UrlRewrite => (rewrite.clone(), false),
+            FilterType::Cors => (cors.clone(), false),
+            FilterType::ExternalAuth => (external_auth(), false),
+        };
+        if grpc_has_it || !is_grpc {
+            filter = extended(filter, [(r#type.field(), settings)]);
+            types.push(r#type.name());
+        }
+    }
+    extended(filter, [("type!", words(&types.join(" ")))])
 }
 
 fn external_auth() -> Value {

@@ -12,7 +12,10 @@ use serde_json::{Value, json};
 
 use super::{Manifest, Problem, admission::NAME_LABEL};
 use crate::{
-    api::{Body, Kind, Object, ObjectRef, route},
+    api::{
+        Body, Kind, Object, ObjectRef,
+        route::{self, RouteKind},
+    },
     base::key::ObjectKey,
     translate::Settings,
 };
@@ -140,7 +143,10 @@ impl Supply<'_> {
                 "it is taken to exist and to admit what names it"
             }
             Kind::Service => {
-                let protocol = if by.reference.kind == Kind::UdpRoute { "UDP" } else { "TCP" };
+                let protocol = match by.reference.kind.route() {
+                    Some(RouteKind::Udp) => "UDP",
+                    Some(RouteKind::Http | RouteKind::Grpc | RouteKind::Tls | RouteKind::Tcp) | None => "TCP",
+                };
                 let number = port.as_u64().map_or(0, |number| number as u16);
                 let port = json!({"name": section.unwrap_or_default(), "port": number, "protocol": protocol});
                 add(&mut self.object(target.kind, &target.key)["spec"]["ports"], port);
@@ -244,12 +250,7 @@ impl Supply<'_> {
         if parent.kind == Kind::ListenerSet {
             self.listener(&own_gateway(parent), parent.kind, None, &Value::Null);
         }
-        let protocol = match user {
-            Kind::TlsRoute => "TLS",
-            Kind::TcpRoute => "TCP",
-            Kind::UdpRoute => "UDP",
-            _ => "HTTP",
-        };
+        let protocol = user.route().map_or("HTTP", |route| route.listener_protocols()[0]);
         let port = port.as_u64().and_then(|port| u16::try_from(port).ok());
         let name = section.map_or_else(|| format!("{protocol}-{}", port.unwrap_or(0)), str::to_owned);
         let first_port = if parent.kind == Kind::Gateway { 50_000 } else { 55_000 };
@@ -261,7 +262,7 @@ impl Supply<'_> {
         let held = spec["listeners"].as_array().map_or(&[][..], Vec::as_slice);
         if held.iter().all(|listener| listener["name"] != *name) {
             let port = port.unwrap_or(first_port + (held.len() % 5_000) as u16);
-            let tls = (user == Kind::TlsRoute).then(|| json!({"mode": "Passthrough"}));
+            let tls = (protocol == "TLS").then(|| json!({"mode": "Passthrough"}));
             let listener = json!({"name": name, "protocol": protocol, "port": port, "tls": tls, "allowedRoutes": everyone});
             add(&mut spec["listeners"], listener);
         }

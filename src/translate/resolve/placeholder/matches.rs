@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use crate::{
-    api::route::{self, GrpcMethod, Method, ValueMatch},
+    api::{
+        filter::FilterType,
+        route::{self, GrpcMethod, Method, ValueMatch},
+    },
     translate::{
         model::http::{Entry, Match, Path, PathRank, Rank, Rule, Text},
         resolve::{matches, regex, values},
@@ -17,7 +20,7 @@ const LONGEST_START: usize = 128;
 pub(crate) fn has_guard_filter(rule: &route::Rule) -> bool {
     let mut filters =
         rule.filters.iter().chain(rule.backend_refs.iter().flat_map(|backend| &backend.filters));
-    filters.any(|filter| ["ExternalAuth", "ExtensionRef"].contains(&filter.r#type.as_str()))
+    filters.any(|filter| filter.known_type().is_some_and(FilterType::may_guard))
 }
 
 /// A placeholder for each invalid match. Rules that could not be read at all, `None`, may match anything.

@@ -24,7 +24,7 @@ use super::{
     policy::{Engine, Inherited},
 };
 use crate::{
-    api::{Kind, Object, ObjectRef, reference::ParentRef},
+    api::{Object, ObjectRef, reference::ParentRef, route::RouteKind},
     translate::{
         index::Reader,
         model::{Protocol, Route, Rules, http::Entry},
@@ -124,10 +124,14 @@ fn substitutes(
     attached: &[Place],
 ) -> impl Iterator<Item = Place> + use<> {
     let takes = |listener: &Listener| {
-        let fits = match listener.protocol {
-            Protocol::Http | Protocol::Https(_) => matches!(route.model.rules, Rules::Http(_)),
-            Protocol::TlsPassthrough | Protocol::TlsTerminate(_) => route.reference.kind == Kind::TlsRoute,
-            _ => false,
+        let fits = match route.kind {
+            RouteKind::Http | RouteKind::Grpc => {
+                matches!(listener.protocol, Protocol::Http | Protocol::Https(_))
+            }
+            RouteKind::Tls => {
+                matches!(listener.protocol, Protocol::TlsPassthrough | Protocol::TlsTerminate(_))
+            }
+            RouteKind::Tcp | RouteKind::Udp => false,
         };
         fits && route.model.hostnames.iter().any(|own| listener.hostname.intersect(own).is_some())
             && listener.admission.admits(reader, &route.reference.key.namespace)

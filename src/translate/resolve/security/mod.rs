@@ -24,6 +24,7 @@ use super::{
 use crate::{
     api::{
         Body, Kind, ObjectRef, filter,
+        route::RouteKind,
         secret::Entries,
         security::{CorsSpec, ObjectReference, SecuritySpec, ServiceReference},
     },
@@ -103,14 +104,16 @@ impl Policy for Security {
 
     fn refuses(&self, kind: Kind) -> Option<Fault> {
         let mut rules = self.authorization.iter().flat_map(|authorization| &authorization.rules);
-        let cause = match kind {
-            Kind::UdpRoute if self.guards() => "a UDPRoute cannot be guarded",
-            Kind::TcpRoute | Kind::TlsRoute
+        let cause = match kind.route()? {
+            RouteKind::Udp if self.guards() => "a UDPRoute cannot be guarded",
+            RouteKind::Tcp | RouteKind::Tls
                 if self.authenticates() || rules.any(|rule| rule.only_clients().is_none()) =>
             {
                 "a TCPRoute or a TLSRoute can be guarded only by authorization rules of clientCIDRs alone"
             }
-            _ => return None,
+            RouteKind::Http | RouteKind::Grpc | RouteKind::Tls | RouteKind::Tcp | RouteKind::Udp => {
+                return None;
+            }
         };
         Some(Fault::unsupported(cause))
     }
