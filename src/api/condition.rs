@@ -1,11 +1,14 @@
-//! A status condition, before the writer gives it a time.
+//! Status conditions: those that Berth writes, and those that it reads from stored objects.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+
+use crate::base::json::or_default;
 
 /// What the schema allows.
 const MESSAGE_LENGTH: usize = 32_768;
 
+/// A condition before the writer gives it a time.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Condition {
@@ -42,4 +45,31 @@ impl Condition {
 /// The condition of a type in a JSON array of conditions.
 pub fn find<'a>(conditions: &'a Value, r#type: &str) -> Option<&'a Value> {
     conditions.as_array()?.iter().find(|condition| condition["type"] == r#type)
+}
+
+/// A condition as it is stored, on an object of any kind. It leaves out the times, since the API server
+/// stores some that k8s-openapi's condition types cannot parse.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct StoredCondition {
+    r#type: String,
+    pub status: String,
+    pub reason: String,
+    pub message: String,
+    #[serde(deserialize_with = "or_default")]
+    pub observed_generation: Option<i64>,
+}
+
+#[derive(Default, Deserialize)]
+pub(crate) struct StoredConditions(Vec<StoredCondition>);
+
+impl StoredConditions {
+    pub(crate) fn get(&self, r#type: &str) -> Option<&StoredCondition> {
+        self.0.iter().find(|condition| condition.r#type == r#type)
+    }
+
+    /// The condition of a type, if its status is `True`.
+    pub(crate) fn get_true(&self, r#type: &str) -> Option<&StoredCondition> {
+        self.get(r#type).filter(|condition| condition.status == "True")
+    }
 }

@@ -2,6 +2,10 @@
 
 use std::{collections::BTreeMap, str::FromStr, sync::Arc};
 
+use k8s_openapi::{
+    api::core::v1::{LoadBalancerStatus, ServicePort, ServiceSpec},
+    apimachinery::pkg::util::intstr::IntOrString,
+};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -38,25 +42,40 @@ pub struct Forwarding {
 }
 
 impl Forwarding {
-    pub fn of(service: &Value) -> Self {
-        let target =
-            |port: &Value| Some((listener_port(port)?, u16::try_from(port["targetPort"].as_u64()?).ok()?));
+    pub fn of(spec: &ServiceSpec) -> Self {
+        let target = |port| Some((listener_port(port)?, target_port(port)?));
         Self {
-            selects: service["spec"]["selector"][names::FLEET_LABEL].as_str().map(str::to_owned),
-            targets: service["spec"]["ports"].as_array().into_iter().flatten().filter_map(target).collect(),
+            selects: spec.selector.as_ref().and_then(|selector| selector.get(names::FLEET_LABEL)).cloned(),
+            targets: spec.ports.iter().flatten().filter_map(target).collect(),
         }
     }
 }
 
-/// The listener port that an item of a Service's `spec.ports` stands for.
-pub(crate) fn listener_port(port: &Value) -> Option<ListenerPort> {
-    format!("{}/{}", port["protocol"].as_str().unwrap_or("TCP"), port["port"]).parse().ok()
+/// The listener port that a Service's port stands for.
+pub(crate) fn listener_port(port: &ServicePort) -> Option<ListenerPort> {
+    format!("{}/{}", port.protocol.as_deref().unwrap_or("TCP"), port.port).parse().ok()
+}
+
+/// `None` if the target is a name.
+pub(crate) fn target_port(port: &ServicePort) -> Option<u16> {
+    match port.target_port {
+        Some(IntOrString::Int(number)) => number.try_into().ok(),
+        _ => None,
+    }
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct WireMeta {
+    labels: Option<BTreeMap<String, String>>,
     annotations: BTreeMap<String, String>,
+}
+
+/// Not `ServiceStatus`, which one condition with a time out of range would make unreadable.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct WireStatus {
+    load_balancer: LoadBalancerStatus,
 }
 
 impl WireMeta {
@@ -73,19 +92,15 @@ fn fault(annotation: &str, cause: &str) -> DecodeError {
     DecodeError { field: format!("metadata.annotations[{annotation}]"), cause: cause.to_owned() }
 }
 
-fn addresses(service: &Value) -> Vec<String> {
-    let texts: Vec<&Value> = if service["spec"]["type"] == "LoadBalancer" {
-        let ingress = service["status"]["loadBalancer"]["ingress"].as_array().into_iter().flatten();
-        ingress.flat_map(|point| [&point["ip"], &point["hostname"]]).collect()
+fn addresses(spec: &ServiceSpec, status: WireStatus) -> Vec<String> {
+    let mut all = if spec.type_.as_deref() == Some("LoadBalancer") {
+        let ingress = status.load_balancer.ingress.into_iter().flatten();
+        ingress.flat_map(|point| [point.ip, point.hostname]).flatten().collect()
     } else {
-        service["spec"]["clusterIPs"].as_array().into_iter().flatten().collect()
+        spec.cluster_ips.clone().unwrap_or_default()
     };
-    texts
-        .into_iter()
-        .filter_map(Value::as_str)
-        .filter(|text| !matches!(*text, "" | "None"))
-        .map(From::from)
-        .collect()
+    all.retain(|address| !matches!(address.as_str(), "" | "None"));
+    all
 }
 
 impl GatewayService {
@@ -106,16 +121,18 @@ impl GatewayService {
 impl Spec for GatewayService {
     fn decode(object: &Value) -> Result<Self, DecodeError> {
         let wire: WireMeta = field(object, "metadata")?;
-        let metadata = json!({"labels": object["metadata"]["labels"], "annotations": wire.annotations});
+        let spec: ServiceSpec = field(object, "spec")?;
+        let metadata = json!({"labels": wire.labels, "annotations": wire.annotations});
         Ok(Self {
             controller: wire.text(names::CONTROLLER_ANNOTATION)?.to_owned(),
             gateway: wire.annotation(names::GATEWAY_ANNOTATION)?,
             class: wire.annotation::<ObjectKey>(names::CLASS_ANNOTATION)?.name,
             fleet: wire.annotation(names::FLEET_ANNOTATION)?,
-            forwarding: Forwarding::of(object),
-            addresses: addresses(object),
-            is_node_port: object["spec"]["type"] == "NodePort",
-            usage: ServiceUsage::decode(object)?,
+            forwarding: Forwarding::of(&spec),
+            addresses: addresses(&spec, field(object, "status").unwrap_or_default()),
+            is_node_port: spec.type_.as_deref() == Some("NodePort"),
+            usage: ServiceUsage::with_ports(&spec, spec.ports.iter().flatten()),
+            // The spec as it came, since a patch may set fields that are newer than `ServiceSpec`.
             applied: json!({"metadata": metadata, "spec": object["spec"]}).to_string().into(),
         })
     }
@@ -137,6 +154,16 @@ mod tests {
         let service = GatewayService::decode(&json!({"metadata": {"annotations": annotations}})).unwrap();
         let key = ObjectKey::new(namespace, names::service_name(&service.gateway));
         service.is_genuine(&key, "ours", "berth-system")
+    }
+
+    #[test]
+    fn a_condition_that_only_kubernetes_can_hold_costs_no_address() {
+        let status = json!({
+            "conditions": [{"type": "A", "lastTransitionTime": "9999-12-31T23:59:59Z"}],
+            "loadBalancer": {"ingress": [{"ip": "192.0.2.1", "hostname": "a.example"}, {"ip": ""}]},
+        });
+        let spec = ServiceSpec { type_: Some("LoadBalancer".into()), ..ServiceSpec::default() };
+        assert_eq!(addresses(&spec, serde_json::from_value(status).unwrap()), ["192.0.2.1", "a.example"]);
     }
 
     #[test]

@@ -6,6 +6,7 @@
 use std::borrow::Cow;
 
 use k8s_openapi::jiff::Timestamp;
+use serde::{Deserialize, Deserializer, de::DeserializeOwned};
 use serde_json::Value;
 
 /// The deepest that a value which Berth uses may be.
@@ -124,6 +125,13 @@ fn unicode(string: &[u8]) -> Cow<'_, [u8]> {
         };
     }
     out
+}
+
+/// For `deserialize_with`: a field that is null, or does not fit its type, counts as absent and costs no other field.
+pub(crate) fn or_default<'de, D: Deserializer<'de>, T: DeserializeOwned + Default>(
+    field: D,
+) -> Result<T, D::Error> {
+    Ok(T::deserialize(Value::deserialize(field)?).unwrap_or_default())
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]

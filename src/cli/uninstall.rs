@@ -1,9 +1,12 @@
-//! `berth uninstall`: a cluster whose Berth is gone in; one that no longer waits for it out.
+//! `berth uninstall` clears the finalizers of a Berth that has been removed, and can delete what it created.
 
 use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::{anyhow, bail};
-use k8s_openapi::api::{coordination::v1::Lease, core::v1::Secret};
+use k8s_openapi::api::{
+    coordination::v1::{Lease, LeaseSpec},
+    core::v1::Secret,
+};
 use kube::{
     Api, Client, ResourceExt,
     api::{
@@ -11,12 +14,13 @@ use kube::{
         Preconditions,
     },
 };
+use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::access::Access;
 use crate::{
-    api::{Kind, condition, kept_parameters},
+    api::{Kind, condition::StoredConditions, field, kept_parameters},
     base::{key::ObjectKey, names},
     controller::provision::fleets::{Part, owner_of},
     k8s::client::{self, describe, has_code},
@@ -50,6 +54,24 @@ pub(super) struct Args {
     /// Print what would be done, and do nothing
     #[arg(long)]
     dry_run: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ClassSpec {
+    controller_name: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct GatewaySpec {
+    gateway_class_name: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct GatewayStatus {
+    conditions: StoredConditions,
 }
 
 struct Cleaner {
@@ -130,9 +152,10 @@ impl Cleaner {
                     "Berth is still running in namespace {namespace}; remove it first, with `helm uninstall`"
                 );
             }
-            let term =
-                members.iter().filter_map(|lease| lease.data["spec"]["leaseDurationSeconds"].as_u64()).max();
-            sleep(Duration::from_secs(term.unwrap_or(0))).await;
+            let term = |lease: &DynamicObject| {
+                u64::try_from(field::<LeaseSpec>(&lease.data, "spec").ok()?.lease_duration_seconds?).ok()
+            };
+            sleep(Duration::from_secs(members.iter().filter_map(term).max().unwrap_or(0))).await;
             before = versions;
         }
     }
@@ -205,19 +228,20 @@ impl Cleaner {
         let classes = self.list(&class_kind, None, "").await?;
         let is_our_class: BTreeMap<String, bool> = (classes.iter())
             .map(|class| {
-                (class.name_any(), class.data["spec"]["controllerName"] == self.args.controller_name)
+                let spec: ClassSpec = field(&class.data, "spec").unwrap_or_default();
+                (class.name_any(), spec.controller_name == self.args.controller_name)
             })
             .collect();
         let signature = format!("controller={}", self.args.controller_name);
         for gateway in self.list(&gateway_kind, None, "").await? {
             // Every install uses the same finalizer, so the record says whose it is, or failing that the class.
-            let record = condition::find(&gateway.data["status"]["conditions"], names::PORTS_CONDITION);
-            let is_ours = match record.and_then(|record| record["message"].as_str()) {
-                Some(record) => record.split(' ').any(|word| word == signature),
+            let status: GatewayStatus = field(&gateway.data, "status").unwrap_or_default();
+            let is_ours = match status.conditions.get(names::PORTS_CONDITION) {
+                Some(record) => record.message.split(' ').any(|word| word == signature),
                 None => {
-                    let class = gateway.data["spec"]["gatewayClassName"].as_str().unwrap_or_default();
+                    let spec: GatewaySpec = field(&gateway.data, "spec").unwrap_or_default();
                     let is_held = || gateway.finalizers().iter().any(|held| held == names::GATEWAY_FINALIZER);
-                    is_our_class.get(class).copied().unwrap_or_else(is_held)
+                    is_our_class.get(&spec.gateway_class_name).copied().unwrap_or_else(is_held)
                 }
             };
             if is_ours && self.args.purge {

@@ -2,8 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::Service;
-use kube::{Api, api::Preconditions};
+use k8s_openapi::api::core::v1::{Service, ServiceSpec};
+use kube::{
+    Api,
+    api::{ObjectMeta, Preconditions},
+};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::writes::{self, WriteError, Writer};
@@ -15,7 +19,10 @@ use crate::{
         listener_set::ListenerSet,
     },
     base::{key::ObjectKey, names},
-    controller::provision::service::{self, Template},
+    controller::provision::{
+        manifest::{Manifest, annotation, applied_by_berth},
+        service::{self, Template},
+    },
     k8s::{client::has_code, watch::WatchError},
     ports::{ClaimState, Exposure, LiveService, Record, Store, Targets},
 };
@@ -59,9 +66,33 @@ fn service_ref(key: &ObjectKey) -> ObjectRef {
     ObjectRef::new(Kind::GatewayService, key.clone())
 }
 
-fn key_of(service: &Value) -> ObjectRef {
-    let text = |field: &str| service["metadata"][field].as_str().unwrap_or_default();
-    service_ref(&ObjectKey::new(text("namespace"), text("name")))
+/// Fails where a default would pass for an object that is not there, or for a Service that targets nothing.
+fn read<'a, T: Deserialize<'a>>(part: &'a Value) -> Result<T, WriteError> {
+    Ok(T::deserialize(part).map_err(kube::Error::SerdeError)?)
+}
+
+fn metadata_of(object: &Value) -> Result<ObjectMeta, WriteError> {
+    read(&object["metadata"])
+}
+
+/// A Service as the API server returned it.
+pub(super) struct StoredService {
+    metadata: ObjectMeta,
+    json: Value,
+}
+
+impl StoredService {
+    fn new(json: Value) -> Result<Self, WriteError> {
+        Ok(Self { metadata: metadata_of(&json)?, json })
+    }
+
+    fn reference(&self) -> ObjectRef {
+        let ObjectMeta { namespace, name, .. } = &self.metadata;
+        service_ref(&ObjectKey::new(
+            namespace.as_deref().unwrap_or_default(),
+            name.as_deref().unwrap_or_default(),
+        ))
+    }
 }
 
 impl ApiStore {
@@ -74,39 +105,48 @@ impl ApiStore {
         self.gateway().1.template.as_ref().expect("a Service is exposed only under known parameters")
     }
 
+    async fn get_service(&self, key: &ObjectKey) -> Result<Option<StoredService>, WriteError> {
+        self.writer.collections.get(Kind::GatewayService, key).await?.map(StoredService::new).transpose()
+    }
+
     /// Ours by its annotations or, if somebody has stripped those, by the record of who applied it.
-    async fn is_ours(&self, service: &Value) -> Result<bool, WriteError> {
-        if let Some(controller) = service["metadata"]["annotations"][names::CONTROLLER_ANNOTATION].as_str() {
+    async fn is_ours(&self, service: &StoredService) -> Result<bool, WriteError> {
+        if let Some(controller) = annotation(&service.metadata, names::CONTROLLER_ANNOTATION) {
             return Ok(*controller == *self.controller);
         }
         // The usual read leaves `managedFields` out.
-        let (key, client) = (key_of(service).key, self.writer.collections.client.clone());
+        let (key, client) = (service.reference().key, self.writer.collections.client.clone());
         let whole = Api::<Service>::namespaced(client, &key.namespace).get_metadata(&key.name).await?;
-        Ok(whole.metadata.managed_fields.iter().flatten().any(|entry| {
-            entry.manager.as_deref() == Some(names::FIELD_MANAGER)
-                && entry.operation.as_deref() == Some("Apply")
-        }))
+        Ok(applied_by_berth(&whole.metadata).is_some())
     }
 
     /// The UID makes it fail if the Service has been deleted, where the version alone would create it anew.
-    async fn apply_over(&self, live: &Value, manifest: &Value) -> Result<Value, WriteError> {
-        let mut manifest = manifest.clone();
-        for field in ["uid", "resourceVersion"] {
-            manifest["metadata"][field] = live["metadata"][field].clone();
-        }
-        self.writer.apply(&key_of(live), &manifest).await
+    async fn apply_over(
+        &self,
+        live: &StoredService,
+        manifest: &Manifest,
+    ) -> Result<StoredService, WriteError> {
+        let manifest = (manifest.clone())
+            .with(&["metadata", "uid"], json!(live.metadata.uid))
+            .with(&["metadata", "resourceVersion"], json!(live.metadata.resource_version));
+        StoredService::new(self.writer.apply(&live.reference(), manifest.json()).await?)
+    }
+
+    async fn fence(&self, live: StoredService, targets: &Targets) -> Result<(), WriteError> {
+        self.writer.replace(&live.reference(), &service::fenced(live.json, targets)).await.map(drop)
     }
 }
 
 impl Store for ApiStore {
-    type Service = Value;
+    type Service = StoredService;
     type Error = WriteError;
 
     async fn is_as_planned(&self) -> Result<bool, WriteError> {
         Ok(match (self.writer.collections.get(Kind::Gateway, &self.key).await?, &self.planned) {
             (Some(live), Some(planned)) => {
-                live["metadata"]["uid"] == *planned.meta.uid
-                    && live["metadata"]["generation"] == planned.meta.generation
+                let ObjectMeta { uid, generation, .. } = metadata_of(&live)?;
+                uid.as_deref() == Some(&*planned.meta.uid)
+                    && generation == Some(planned.meta.generation)
                     && record_text(&live["status"]) == record_text(&planned.status)
             }
             (live, planned) => live.is_none() && planned.is_none(),
@@ -145,25 +185,24 @@ impl Store for ApiStore {
         self.writer.patch(&target, &patch).await
     }
 
-    async fn read_service(&self, key: &ObjectKey) -> Result<Option<LiveService<Value>>, WriteError> {
-        let Some(object) = self.writer.collections.get(Kind::GatewayService, key).await? else {
+    async fn read_service(&self, key: &ObjectKey) -> Result<Option<LiveService<StoredService>>, WriteError> {
+        let Some(object) = self.get_service(key).await? else { return Ok(None) };
+        if !self.is_ours(&object).await? {
             return Ok(None);
-        };
-        Ok(self.is_ours(&object).await?.then(|| {
-            let Forwarding { selects, targets } = Forwarding::of(&object);
-            let version = object["metadata"]["resourceVersion"].as_str().unwrap_or_default().into();
-            let terminating = object["metadata"]["deletionTimestamp"].is_string();
-            LiveService { version, selects, targets, terminating, object }
-        }))
+        }
+        let Forwarding { selects, targets } = Forwarding::of(&read::<ServiceSpec>(&object.json["spec"])?);
+        let version = object.metadata.resource_version.as_deref().unwrap_or_default().into();
+        let terminating = object.metadata.deletion_timestamp.is_some();
+        Ok(Some(LiveService { version, selects, targets, terminating, object }))
     }
 
     async fn create_service(&self, exposure: &Exposure) -> Result<(), WriteError> {
         let closed = exposure.listed.iter().map(|listener| (*listener, None)).collect();
-        let mut manifest = self.template().render(exposure, &closed, false).json().clone();
-        manifest["metadata"]["resourceVersion"] = NO_SUCH_VERSION.into();
-        match self.writer.apply(&service_ref(&exposure.service), &manifest).await {
+        let manifest = self.template().render(exposure, &closed, false);
+        let manifest = manifest.with(&["metadata", "resourceVersion"], NO_SUCH_VERSION.into());
+        match self.writer.apply(&service_ref(&exposure.service), manifest.json()).await {
             Err(WriteError::Call(error)) if has_code(&error, 409) => {
-                let live = self.writer.collections.get(Kind::GatewayService, &exposure.service).await?;
+                let live = self.get_service(&exposure.service).await?;
                 let is_foreign = matches!(&live, Some(live) if !self.is_ours(live).await?);
                 Err(if is_foreign { WriteError::Occupied(exposure.service.clone()) } else { error.into() })
             }
@@ -173,38 +212,45 @@ impl Store for ApiStore {
 
     async fn update_service(
         &self,
-        live: LiveService<Value>,
+        live: LiveService<StoredService>,
         exposure: &Exposure,
         targets: &Targets,
     ) -> Result<(), WriteError> {
         let manifest = self.template().render(exposure, targets, live.selects.is_some());
         let mut live = live.object;
-        if !manifest.is_carried_by(&live) {
-            live = match self.apply_over(&live, manifest.json()).await {
+        if !manifest.is_carried_by(&live.json) {
+            live = match self.apply_over(&live, &manifest).await {
                 Err(WriteError::Call(kube::Error::Api(status)))
                     if status.message.contains("spec.loadBalancerClass")
                         && status.message.contains("may not change") =>
                 {
-                    let plain = self.writer.replace(&key_of(&live), &service::without_balancer(live)).await?;
-                    self.apply_over(&plain, manifest.json()).await?
+                    let plain =
+                        self.writer.replace(&live.reference(), &service::without_balancer(live.json)).await?;
+                    self.apply_over(&StoredService::new(plain)?, &manifest).await?
                 }
                 applied => applied?,
             };
         }
-        if service::confined_ports(&live, targets) != live["spec"]["ports"] {
-            self.writer.replace(&key_of(&live), &service::fenced(live, targets)).await?;
+        if !service::is_confined(&live.json, targets) {
+            self.fence(live, targets).await?;
         }
         Ok(())
     }
 
-    async fn fence_service(&self, live: LiveService<Value>, targets: &Targets) -> Result<(), WriteError> {
-        self.writer.replace(&key_of(&live.object), &service::fenced(live.object, targets)).await.map(drop)
+    async fn fence_service(
+        &self,
+        live: LiveService<StoredService>,
+        targets: &Targets,
+    ) -> Result<(), WriteError> {
+        self.fence(live.object, targets).await
     }
 
-    async fn delete_service(&self, live: LiveService<Value>) -> Result<bool, WriteError> {
-        let uid = live.object["metadata"]["uid"].as_str().map(str::to_owned);
+    async fn delete_service(&self, live: LiveService<StoredService>) -> Result<bool, WriteError> {
+        let uid = live.object.metadata.uid.clone();
         let preconditions = Preconditions { uid, resource_version: Some(live.version.into()) };
-        let answer = self.writer.delete(&key_of(&live.object), Some(preconditions)).await?;
-        Ok(answer["metadata"]["finalizers"].as_array().is_none_or(Vec::is_empty))
+        let answer = self.writer.delete(&live.object.reference(), Some(preconditions)).await?;
+        // The answer is the Service or a `Status`, whose metadata has no finalizers.
+        let metadata: Option<ObjectMeta> = read(&answer["metadata"])?;
+        Ok(metadata.and_then(|metadata| metadata.finalizers).is_none_or(|held| held.is_empty()))
     }
 }

@@ -1,13 +1,14 @@
-//! What Berth would apply and what is live in; whether a write is needed out.
+//! Decides whether a live object already has what Berth would apply, so that no write is needed.
 //!
 //! A digest of the manifest, kept in an annotation, shows a field that Berth no longer wants. Comparing
 //! the fields that it does want shows drift. Fields that others have added count for nothing, as they
 //! would in a server-side apply.
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ManagedFieldsEntry, ObjectMeta};
 use serde_json::Value;
 
 use crate::{
-    base::digest::digest,
+    base::{digest::digest, names},
     translate::parameters::{
         patch::{is_same_item, merge_key},
         quantity,
@@ -19,7 +20,7 @@ const APPLIED_ANNOTATION: &str = "berth.dev/applied";
 /// Maps that the API server replaces whole, so that an added entry is drift.
 const ATOMIC_MAPS: [&str; 2] = ["selector", "nodeSelector"];
 
-/// The body of a server-side apply.
+/// The body of a server-side apply. It is JSON, since a user's patch may set fields that k8s-openapi lacks.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Manifest(Value);
 
@@ -55,6 +56,17 @@ impl Manifest {
                     || carries(name, &live[name], wanted)
             })
     }
+}
+
+/// The API server's record of Berth's applies to an object, if there have been any.
+pub(crate) fn applied_by_berth(metadata: &ObjectMeta) -> Option<&ManagedFieldsEntry> {
+    metadata.managed_fields.iter().flatten().find(|entry| {
+        entry.manager.as_deref() == Some(names::FIELD_MANAGER) && entry.operation.as_deref() == Some("Apply")
+    })
+}
+
+pub(crate) fn annotation<'a>(metadata: &'a ObjectMeta, name: &str) -> Option<&'a str> {
+    metadata.annotations.as_ref()?.get(name).map(String::as_str)
 }
 
 /// The same for equal values, whatever the order of their keys.

@@ -1,5 +1,4 @@
-//! A namespace's limits, its Services and the Service that one of its Gateways wants in; the part of that which
-//! fits out.
+//! Finds how much of the Service that a Gateway wants fits within its namespace's limits.
 //!
 //! A Gateway's Service counts for the Gateway's namespace, wherever it lives. Only growth is judged, so a namespace
 //! that is over a limit keeps what it has.
@@ -12,7 +11,7 @@ use super::service::Template;
 use crate::{
     api::{
         Body, Kind, Object, View, field,
-        gateway_service::GatewayService,
+        gateway_service::{GatewayService, listener_port},
         policy,
         quota::{QuotaResource, ResourceQuota, ServiceUsage},
         service::Service,
@@ -228,16 +227,12 @@ impl Account {
     }
 }
 
-fn listener_of(port: &ServicePort) -> Option<ListenerPort> {
-    format!("{}/{}", port.protocol.as_deref().unwrap_or("TCP"), port.port).parse().ok()
-}
-
 fn find_port(spec: Option<&ServiceSpec>, listener: ListenerPort) -> Option<&ServicePort> {
     spec?
         .ports
         .iter()
         .flatten()
-        .find(|port| port.port == i32::from(listener.number) && listener_of(port) == Some(listener))
+        .find(|port| port.port == i32::from(listener.number) && listener_port(port) == Some(listener))
 }
 
 /// A Service as it would be stored with every port.
@@ -252,7 +247,7 @@ impl Draft {
         let manifest = template.render(exposure, &closed, false);
         let mut spec: ServiceSpec = field(manifest.json(), "spec").unwrap_or_default();
         let stored = |mut port: ServicePort| {
-            let listener = listener_of(&port)?;
+            let listener = listener_port(&port)?;
             // A port keeps its NodePort when the Service stops allocating them.
             port.node_port = port
                 .node_port

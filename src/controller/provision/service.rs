@@ -1,8 +1,14 @@
-//! A Gateway, its parameters and its ports' targets in; its Service out.
+//! Builds a Gateway's Service from its parameters and its ports' targets, and edits a live one.
+//!
+//! A live Service is edited as JSON. It is written back whole, and would lose any field that k8s-openapi lacks.
 
 use std::sync::Arc;
 
-use k8s_openapi::api::core::v1::ServiceSpec;
+use k8s_openapi::{
+    api::core::v1::{Service, ServicePort, ServiceSpec},
+    apimachinery::pkg::{apis::meta::v1::ObjectMeta, util::intstr::IntOrString},
+};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::manifest::Manifest;
@@ -10,7 +16,7 @@ use crate::{
     api::{
         View,
         gateway::{Gateway, Infrastructure},
-        gateway_service::listener_port,
+        gateway_service::{listener_port, target_port},
     },
     base::{
         key::{ListenerPort, ObjectKey},
@@ -68,34 +74,37 @@ impl Template {
     /// leaves the EndpointSlices of a Service that loses its selector as they were.
     pub fn render(&self, exposure: &Exposure, targets: &Targets, has_selector: bool) -> Manifest {
         let selects = has_selector || targets.values().any(Option::is_some);
-        let mut ports: Vec<Value> =
+        let mut ports: Vec<ServicePort> =
             targets.iter().map(|(listener, target)| port(*listener, *target)).collect();
         if ports.is_empty() {
             ports.push(port(PLACEHOLDER, None));
         }
-        let ours = json!({
-            "apiVersion": "v1",
-            "kind": "Service",
-            "metadata": {
-                "namespace": exposure.service.namespace,
-                "name": exposure.service.name,
-                "labels": names::labels(&exposure.fleet, &exposure.class, Some(&self.gateway)),
-                "annotations": {
-                    names::CONTROLLER_ANNOTATION: self.controller,
-                    names::GATEWAY_ANNOTATION: self.gateway.to_string(),
-                    GATEWAY_UID_ANNOTATION: self.uid,
-                    names::CLASS_ANNOTATION: exposure.class,
-                    names::FLEET_ANNOTATION: exposure.fleet.to_string(),
-                },
+        let annotations = [
+            (names::CONTROLLER_ANNOTATION, self.controller.clone()),
+            (names::GATEWAY_ANNOTATION, self.gateway.to_string()),
+            (GATEWAY_UID_ANNOTATION, self.uid.to_string()),
+            (names::CLASS_ANNOTATION, exposure.class.to_string()),
+            (names::FLEET_ANNOTATION, exposure.fleet.to_string()),
+        ];
+        let ours = Service {
+            metadata: ObjectMeta {
+                namespace: Some(exposure.service.namespace.to_string()),
+                name: Some(exposure.service.name.to_string()),
+                labels: Some(names::labels(&exposure.fleet, &exposure.class, Some(&self.gateway))),
+                annotations: Some(annotations.map(|(name, text)| (name.to_owned(), text)).into()),
+                ..Default::default()
             },
-            "spec": {
-                "ports": ports,
-                "selector": selects.then(|| json!({names::FLEET_LABEL: names::fleet_label(&exposure.fleet)})),
-                "loadBalancerIP": self.grant.load_balancer_ip,
-            },
-        });
+            spec: Some(ServiceSpec {
+                ports: Some(ports),
+                selector: selects
+                    .then(|| [(names::FLEET_LABEL.into(), names::fleet_label(&exposure.fleet))].into()),
+                load_balancer_ip: self.grant.load_balancer_ip.map(|address| address.to_string()),
+                ..Default::default()
+            }),
+            status: None,
+        };
         let mut service = draft_service(&self.parameters, &self.infrastructure);
-        json_patch::merge(&mut service, &ours);
+        json_patch::merge(&mut service, &json!(ours));
         if let Some(patch) = &self.parameters.service().patch {
             patch::apply_to_service(&mut service, patch);
         }
@@ -122,36 +131,48 @@ fn restore_usage(service: &mut Value, live: &Value) {
     }
 }
 
-fn port(listener: ListenerPort, target: Option<u16>) -> Value {
+fn port(listener: ListenerPort, target: Option<u16>) -> ServicePort {
     let protocol = listener.transport.as_str();
-    json!({
-        "name": format!("{}-{}", protocol.to_lowercase(), listener.number),
-        "protocol": protocol,
-        "port": listener.number,
-        "targetPort": target.map_or(json!(CLOSED), Value::from),
-    })
+    ServicePort {
+        name: Some(format!("{}-{}", protocol.to_lowercase(), listener.number)),
+        protocol: Some(protocol.into()),
+        port: listener.number.into(),
+        target_port: Some(
+            target.map_or(IntOrString::String(CLOSED.into()), |it| IntOrString::Int(it.into())),
+        ),
+        ..Default::default()
+    }
 }
 
 /// The ports of a live Service with the unlisted ones removed, and any other target closed. An apply cannot
 /// do this: it removes only what Berth owns, and of a restored Service it owns nothing.
-pub(crate) fn confined_ports(live: &Value, targets: &Targets) -> Value {
-    let confine = |held: &Value| {
-        let target = targets.get(&listener_port(held)?)?;
-        let mut held = held.clone();
-        if target.is_none_or(|target| held["targetPort"] != target) {
-            held["targetPort"] = CLOSED.into();
-        }
-        Some(held)
+fn confined_ports(live: &Value, targets: &Targets) -> Value {
+    let held = || {
+        let ports = live["spec"]["ports"].as_array().into_iter().flatten();
+        ports.filter_map(|json| {
+            let port = ServicePort::deserialize(json).ok()?;
+            Some((listener_port(&port)?, target_port(&port), json.clone()))
+        })
     };
-    let live = live["spec"]["ports"].as_array().map_or(&[][..], Vec::as_slice);
-    let mut ports: Vec<Value> = live.iter().filter_map(confine).collect();
+    let closed = |mut port: Value| {
+        port["targetPort"] = CLOSED.into();
+        port
+    };
+    let confine = |(listener, target, json)| {
+        let wanted = *targets.get(&listener)?;
+        Some(if wanted.is_some() && wanted == target { json } else { closed(json) })
+    };
+    let mut ports: Vec<Value> = held().filter_map(confine).collect();
     if ports.is_empty() {
-        let placeholder = live.iter().find(|held| listener_port(held) == Some(PLACEHOLDER));
-        let mut placeholder = placeholder.cloned().unwrap_or_else(|| port(PLACEHOLDER, None));
-        placeholder["targetPort"] = CLOSED.into();
-        ports.push(placeholder);
+        let placeholder = held().find(|(listener, ..)| *listener == PLACEHOLDER);
+        ports.push(placeholder.map_or_else(|| json!(port(PLACEHOLDER, None)), |(.., json)| closed(json)));
     }
     ports.into()
+}
+
+/// Whether a live Service has no unlisted port and no wrong target.
+pub(crate) fn is_confined(live: &Value, targets: &Targets) -> bool {
+    confined_ports(live, targets) == live["spec"]["ports"]
 }
 
 /// A live Service, confined, and sure to differ from what is stored so that its resource version moves.
@@ -163,7 +184,7 @@ pub(crate) fn fenced(mut live: Value, targets: &Targets) -> Value {
 
 /// Whether a live Service needs no write.
 pub(crate) fn is_current(live: &Value, manifest: &Manifest, targets: &Targets) -> bool {
-    manifest.is_carried_by(live) && confined_ports(live, targets) == live["spec"]["ports"]
+    manifest.is_carried_by(live) && is_confined(live, targets)
 }
 
 /// A live Service as a `ClusterIP`, the only state from which its balancer class can change. The API server
@@ -179,12 +200,45 @@ pub(crate) fn without_balancer(mut live: Value) -> Value {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::controller::provision::manifest::digest_of;
 
     fn confined(live: &[(u16, Option<u16>)], targets: &[(u16, Option<u16>)]) -> Value {
-        let ports: Vec<Value> =
+        let ports: Vec<ServicePort> =
             live.iter().map(|(number, to)| port(ListenerPort::tcp(*number), *to)).collect();
         let targets = targets.iter().map(|(number, to)| (ListenerPort::tcp(*number), *to)).collect();
         confined_ports(&json!({"spec": {"ports": ports}}), &targets)
+    }
+
+    /// If this fails, upgrading Berth would rewrite every Service.
+    #[test]
+    fn a_service_is_the_same_in_every_release() {
+        let exposure = Exposure {
+            service: ObjectKey::new("berth-system", "web"),
+            fleet: "berth:0".parse().unwrap(),
+            class: "berth".into(),
+            listed: Vec::new(),
+            held: Default::default(),
+            accepted: Default::default(),
+        };
+        let digest = |address: Option<&str>, targets: &[(ListenerPort, Option<u16>)]| {
+            let mut template = Template {
+                controller: "berth.dev/c".into(),
+                gateway: ObjectKey::new("team", "web"),
+                uid: "1".into(),
+                infrastructure: Infrastructure::default(),
+                parameters: Arc::default(),
+                grant: ServiceGrant::default(),
+                frozen: None,
+            };
+            template.grant.load_balancer_ip = address.map(|text| text.parse().unwrap());
+            let manifest = template.render(&exposure, &targets.iter().copied().collect(), false);
+            format!("{:016x}", digest_of(manifest.json()))
+        };
+        let targets = [(ListenerPort::tcp(80), Some(10080)), (ListenerPort::udp(53), None)];
+        assert_eq!(
+            [digest(None, &[]), digest(Some("2001:db8::1"), &targets)],
+            ["257723696237229e", "de3a3ab80608cc00"]
+        );
     }
 
     #[test]

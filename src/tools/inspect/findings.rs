@@ -1,13 +1,7 @@
-//! An object's status in; what is wrong with it out, with each cause told once.
+//! Finds what an object's status says is wrong with it, and tells each cause once.
 
-use serde_json::Value;
-
-use crate::{
-    api::condition::find,
-    base::names::GUARDS_CONDITION,
-    controller::provision::fleets::{items, text},
-    translate::status::OVERLOADED,
-};
+use super::status::Status;
+use crate::{api::condition::StoredConditions, base::names::GUARDS_CONDITION, translate::status::OVERLOADED};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) struct Finding {
@@ -21,20 +15,19 @@ impl Finding {
     }
 }
 
-fn finding(conditions: &Value, r#type: &str, well: &str) -> Option<Finding> {
-    let condition = find(conditions, r#type).filter(|condition| condition["status"] != well)?;
-    Some(Finding::new(text(&condition["reason"]), text(&condition["message"])))
+fn finding(conditions: &StoredConditions, r#type: &str, well: &str) -> Option<Finding> {
+    let condition = conditions.get(r#type).filter(|condition| condition.status != well)?;
+    Some(Finding::new(&condition.reason, &condition.message))
 }
 
-fn outdated(conditions: &Value, generation: i64) -> Option<Finding> {
-    let observed =
-        find(conditions, "Accepted")?["observedGeneration"].as_i64().filter(|it| *it < generation)?;
+fn outdated(conditions: &StoredConditions, generation: i64) -> Option<Finding> {
+    let observed = conditions.get("Accepted")?.observed_generation.filter(|it| *it < generation)?;
     let message = format!("Its status is of generation {observed}, and it has been edited since");
     Some(Finding::new("Outdated", message))
 }
 
 /// Of a listener, a route under one parent, or a policy under one ancestor.
-fn of_part(conditions: &Value) -> Vec<Finding> {
+fn of_part(conditions: &StoredConditions) -> Vec<Finding> {
     let checks = [
         ("Conflicted", "False"),
         ("Accepted", "True"),
@@ -51,21 +44,21 @@ fn of_part(conditions: &Value) -> Vec<Finding> {
     found
 }
 
-pub(crate) fn of_entry(conditions: &Value, generation: i64) -> Vec<Finding> {
+pub(super) fn of_entry(conditions: &StoredConditions, generation: i64) -> Vec<Finding> {
     of_part(conditions).into_iter().chain(outdated(conditions, generation)).collect()
 }
 
 /// Of a Gateway or a ListenerSet. A condition that only sums up those of the listeners is left out.
-pub(super) fn of_listeners_owner(status: &Value, generation: i64) -> Vec<Finding> {
-    let conditions = &status["conditions"];
+pub(super) fn of_listeners_owner(status: &Status, generation: i64) -> Vec<Finding> {
+    let conditions = &status.conditions;
     let unprogrammed = finding(conditions, "Programmed", "True");
     let mut of_listeners = Vec::new();
-    for listener in items(&status["listeners"]) {
-        let mut found = of_part(&listener["conditions"]);
+    for listener in &status.listeners {
+        let mut found = of_part(&listener.conditions);
         if found.is_empty() && unprogrammed.is_none() {
-            found.extend(finding(&listener["conditions"], "Programmed", "True"));
+            found.extend(finding(&listener.conditions, "Programmed", "True"));
         }
-        let name = text(&listener["name"]);
+        let name = &listener.name;
         of_listeners.extend(
             found.iter().map(|it| Finding::new(&it.reason, format!("Listener {name}: {}", it.message))),
         );
@@ -86,7 +79,7 @@ pub(super) fn of_listeners_owner(status: &Value, generation: i64) -> Vec<Finding
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::*;
 
@@ -118,6 +111,7 @@ mod tests {
         ] {
             let status =
                 json!({"conditions": conditions(own), "listeners": [{"conditions": conditions(listener)}]});
+            let status = serde_json::from_value(status).unwrap();
             let found: Vec<_> =
                 of_listeners_owner(&status, generation).into_iter().map(|it| it.reason).collect();
             assert_eq!(found.join(" "), reasons, "{own}; {listener}");

@@ -22,6 +22,7 @@ mod mirror;
 mod objects;
 pub mod overview;
 mod replicas;
+mod status;
 mod survey;
 
 pub(crate) use assignments::Assignments;

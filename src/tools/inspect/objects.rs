@@ -1,18 +1,20 @@
-//! A Kubernetes object in; the little of it that an overview needs out.
+//! Trims a Kubernetes object to the little that an overview needs.
 
 use std::{collections::BTreeSet, sync::Arc};
 
+use kube::api::ObjectMeta;
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
     findings::{self, Finding},
     overview::Listener,
+    status::Status,
 };
 use crate::{
-    api::{Kind, ObjectRef, condition::find, reference::ParentRef},
+    api::{Kind, ObjectRef, field, reference::ParentRef},
     base::{fleet::FleetId, key::ObjectKey, names},
-    controller::provision::fleets::{Pod, items, text},
+    controller::provision::fleets::Pod,
     ports::Record,
 };
 
@@ -48,70 +50,118 @@ pub(super) struct Dependent {
 
 pub(crate) const PROGRAMMED: &str = "Programmed";
 
+/// The fields that are read from the spec of any kind. Each kind has only some of them.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    controller_name: String,
+    gateway_class_name: String,
+    listeners: Vec<ListenerSpec>,
+    allowed_listeners: Allowed,
+    parent_refs: Vec<ParentRef>,
+    parent_ref: Option<ParentRef>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ListenerSpec {
+    name: String,
+    protocol: String,
+    port: u64,
+    hostname: Option<String>,
+    allowed_routes: Allowed,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Allowed {
+    namespaces: AllowedNamespaces,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct AllowedNamespaces {
+    from: String,
+}
+
+impl Allowed {
+    fn is_open(&self) -> bool {
+        matches!(self.namespaces.from.as_str(), "All" | "Selector")
+    }
+}
+
 impl Item {
+    /// A spec or a status that cannot be read counts as empty.
     pub(super) fn read(kind: Kind, key: &ObjectKey, object: &Value, controller: &str) -> Self {
-        let generation = object["metadata"]["generation"].as_i64().unwrap_or_default();
+        let metadata: ObjectMeta = field(object, "metadata").unwrap_or_default();
+        let spec: Spec = field(object, "spec").unwrap_or_default();
+        let status: Status = field(object, "status").unwrap_or_default();
+        let generation = metadata.generation.unwrap_or_default();
         match kind {
-            Kind::GatewayClass => Self::Class(object["spec"]["controllerName"] == controller),
-            Kind::Gateway => Self::Gateway(gateway(object, generation)),
-            _ => Self::Dependent(dependent(kind, &key.namespace, object, generation, controller)),
+            Kind::GatewayClass => Self::Class(spec.controller_name == controller),
+            Kind::Gateway => Self::Gateway(gateway(&spec, &status, generation)),
+            _ => Self::Dependent(dependent(kind, &key.namespace, &spec, &status, generation, controller)),
         }
     }
 }
 
-fn gateway(object: &Value, generation: i64) -> Gateway {
-    let (spec, status) = (&object["spec"], &object["status"]);
+fn gateway(spec: &Spec, status: &Status, generation: i64) -> Gateway {
     let mut findings = findings::of_listeners_owner(status, generation);
-    let record = find(&status["conditions"], names::PORTS_CONDITION).and_then(|condition| {
+    let record = status.conditions.get(names::PORTS_CONDITION).and_then(|condition| {
         let unreadable =
             |error| Finding::new("UnreadableRecord", format!("Its port record cannot be read: {error}"));
-        text(&condition["message"]).parse().map_err(|error| findings.push(unreadable(error))).ok()
+        condition.message.parse().map_err(|error| findings.push(unreadable(error))).ok()
     });
-    let listener = |listener: &Value| {
-        let held = items(&status["listeners"]).find(|held| held["name"] == listener["name"]);
+    let listener = |listener: &ListenerSpec| {
+        let held = status.listeners.iter().find(|held| held.name == listener.name);
         Listener {
-            name: text(&listener["name"]).to_owned(),
-            protocol: text(&listener["protocol"]).to_owned(),
-            port: listener["port"].as_u64().unwrap_or_default(),
-            hostname: listener["hostname"].as_str().map(str::to_owned),
-            routes: held.and_then(|held| held["attachedRoutes"].as_u64()).unwrap_or_default(),
+            name: listener.name.clone(),
+            protocol: listener.protocol.clone(),
+            port: listener.port,
+            hostname: listener.hostname.clone(),
+            routes: held.map_or(0, |held| held.attached_routes),
         }
     };
-    let admissions = items(&spec["listeners"]).map(|listener| &listener["allowedRoutes"]);
-    let is_open = |allowed: &Value| matches!(text(&allowed["namespaces"]["from"]), "All" | "Selector");
-    let state = match find(&status["conditions"], PROGRAMMED) {
-        Some(condition) if condition["status"] == "True" => PROGRAMMED,
-        Some(condition) => text(&condition["reason"]),
+    let admissions = spec.listeners.iter().map(|listener| &listener.allowed_routes);
+    let state = match status.conditions.get(PROGRAMMED) {
+        Some(condition) if condition.status == "True" => PROGRAMMED,
+        Some(condition) => &condition.reason,
         None => "Pending",
     };
     Gateway {
-        class: text(&spec["gatewayClassName"]).into(),
+        class: spec.gateway_class_name.as_str().into(),
         record,
-        addresses: items(&status["addresses"]).map(|address| text(&address["value"]).to_owned()).collect(),
-        listeners: items(&spec["listeners"]).map(listener).collect(),
+        addresses: status.addresses.iter().map(|address| address.value.clone()).collect(),
+        listeners: spec.listeners.iter().map(listener).collect(),
         state: state.to_owned(),
-        is_open: admissions.chain([&spec["allowedListeners"]]).any(is_open),
+        is_open: admissions.chain([&spec.allowed_listeners]).any(Allowed::is_open),
         findings,
     }
 }
 
-fn dependent(kind: Kind, namespace: &str, object: &Value, generation: i64, controller: &str) -> Dependent {
-    let (spec, status) = (&object["spec"], &object["status"]);
-    let target = |reference: &Value| ParentRef::deserialize(reference).ok()?.target(namespace);
+fn dependent(
+    kind: Kind,
+    namespace: &str,
+    spec: &Spec,
+    status: &Status,
+    generation: i64,
+    controller: &str,
+) -> Dependent {
+    let target = |reference: &ParentRef| reference.target(namespace);
     let mut unanswered: BTreeSet<_> =
-        items(&spec["parentRefs"]).chain(spec.get("parentRef")).filter_map(target).collect();
+        spec.parent_refs.iter().chain(&spec.parent_ref).filter_map(target).collect();
     let mut found = Vec::new();
     if let (Kind::ListenerSet, Some(parent)) = (kind, unanswered.first()) {
         let findings = findings::of_listeners_owner(status, generation);
         found.extend(findings.into_iter().map(|finding| (parent.clone(), finding)));
     }
-    for entry in items(&status["parents"]).chain(items(&status["ancestors"])) {
-        let reference = entry.get("parentRef").unwrap_or(&entry["ancestorRef"]);
+    for entry in &status.parents {
         // A policy whose target is missing has that target for its ancestor, of whatever kind.
-        let parent = target(reference).unwrap_or_else(|| ObjectRef::new(kind, ObjectKey::default()));
+        let parent = entry.parent_ref.as_ref().and_then(target);
+        let parent = parent.unwrap_or_else(|| ObjectRef::new(kind, ObjectKey::default()));
         unanswered.remove(&parent);
-        if entry["controllerName"] == controller {
-            let findings = findings::of_entry(&entry["conditions"], generation);
+        if entry.controller_name == controller {
+            let findings = findings::of_entry(&entry.conditions, generation);
             found.extend(findings.into_iter().map(|finding| (parent.clone(), finding)));
         }
     }

@@ -1,4 +1,4 @@
-//! Watched objects in; those that are this install's, trimmed and by fleet, out.
+//! Picks this install's objects and pods out of those that are watched, and keeps what is needed of each.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -8,14 +8,19 @@ use std::{
 use k8s_openapi::api::{
     apps::v1::{DaemonSet, Deployment},
     autoscaling::v2::HorizontalPodAutoscaler,
-    core::v1::{Secret, ServiceAccount},
+    core::v1::{ContainerStateWaiting, HostIP, NodeAddress, Secret, ServiceAccount},
     policy::v1::PodDisruptionBudget,
 };
-use kube::api::ApiResource;
+use kube::api::{ApiResource, ObjectMeta};
+use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use super::object_name;
-use crate::base::{fleet::FleetId, names};
+use super::{object_name, workload::Workload};
+use crate::{
+    api::{condition::StoredConditions, field},
+    base::{fleet::FleetId, names},
+    controller::provision::manifest::{annotation, applied_by_berth},
+};
 
 /// The objects that a fleet can have, one of each, in the order in which they are created.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -61,28 +66,30 @@ impl Part {
     }
 }
 
+/// A top-level field of an object. One that cannot be read counts as absent, and so stops no watch.
+fn read<T: DeserializeOwned + Default>(object: &Value, name: &str) -> T {
+    field(object, name).unwrap_or_default()
+}
+
 /// The fleet that an object says it belongs to, if it is in the place for that. A tenant can write any
 /// annotation, but only in its own namespace, and so can speak for no fleet but its own.
-fn claimed_fleet(own_namespace: &str, controller: &str, object: &Value) -> Option<FleetId> {
-    let metadata = &object["metadata"];
-    let fleet: FleetId = metadata["annotations"][names::FLEET_ANNOTATION].as_str()?.parse().ok()?;
-    (metadata["annotations"][names::CONTROLLER_ANNOTATION] == controller
-        && metadata["namespace"] == fleet.namespace(own_namespace))
+fn claimed_fleet(own_namespace: &str, controller: &str, metadata: &ObjectMeta) -> Option<FleetId> {
+    let fleet: FleetId = annotation(metadata, names::FLEET_ANNOTATION)?.parse().ok()?;
+    (annotation(metadata, names::CONTROLLER_ANNOTATION) == Some(controller)
+        && metadata.namespace.as_deref() == Some(fleet.namespace(own_namespace)))
     .then_some(fleet)
 }
 
 /// The fleet for which this install created an object. A copy under another name is not Berth's.
 pub fn owner_of(own_namespace: &str, controller: &str, object: &Value) -> Option<FleetId> {
-    claimed_fleet(own_namespace, controller, object)
-        .filter(|fleet| object["metadata"]["name"] == object_name(controller, fleet))
+    let metadata: ObjectMeta = read(object, "metadata");
+    claimed_fleet(own_namespace, controller, &metadata)
+        .filter(|fleet| metadata.name == Some(object_name(controller, fleet)))
 }
 
 /// The fields that Berth has applied and nobody has taken over.
-pub(super) fn applied_fields(object: &Value) -> Option<&Value> {
-    let mut entries = object["metadata"]["managedFields"].as_array()?.iter();
-    let ours =
-        entries.find(|entry| entry["manager"] == names::FIELD_MANAGER && entry["operation"] == "Apply");
-    ours.map(|entry| &entry["fieldsV1"])
+pub(super) fn applied_fields(object: &Value) -> Option<Value> {
+    applied_by_berth(&read(object, "metadata")).map(|entry| json!(entry.fields_v1))
 }
 
 /// It has no `Debug`, for a Secret's holds a key.
@@ -101,20 +108,30 @@ impl Held {
     pub(super) fn new(mut object: Value) -> Self {
         let owns_replicas =
             applied_fields(&object).is_some_and(|fields| fields["f:spec"].get("f:replicas").is_some());
-        let metadata = object["metadata"].take();
-        let kept = ["labels", "annotations", "ownerReferences", "generation"];
-        object["metadata"] = kept.into_iter().map(|name| (name, metadata[name].clone())).collect();
+        let ObjectMeta {
+            uid,
+            resource_version,
+            deletion_timestamp,
+            labels,
+            annotations,
+            owner_references,
+            generation,
+            ..
+        } = read(&object, "metadata");
+        object["metadata"] =
+            json!(ObjectMeta { labels, annotations, owner_references, generation, ..Default::default() });
         Self {
-            uid: text(&metadata["uid"]).into(),
-            version: text(&metadata["resourceVersion"]).into(),
-            deleting: !metadata["deletionTimestamp"].is_null(),
+            uid: uid.unwrap_or_default().into(),
+            version: resource_version.unwrap_or_default().into(),
+            deleting: deletion_timestamp.is_some(),
             owns_replicas,
             json: object.to_string().into(),
         }
     }
 
-    pub(super) fn json(&self) -> Value {
-        serde_json::from_str(&self.json).unwrap_or_else(|_| json!({}))
+    /// The object as `T`, or the default if it does not fit.
+    pub(super) fn read<T: DeserializeOwned + Default>(&self) -> T {
+        serde_json::from_str(&self.json).unwrap_or_default()
     }
 
     /// The answer to a write reaches the store before the watch has caught up with it.
@@ -122,14 +139,6 @@ impl Held {
         let number = |held: &Self| held.version.parse::<u128>().ok();
         number(self).zip(number(other)).is_some_and(|(ours, theirs)| ours > theirs)
     }
-}
-
-pub(crate) fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
-pub(crate) fn items(value: &Value) -> impl Iterator<Item = &Value> {
-    value.as_array().into_iter().flatten()
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -146,49 +155,86 @@ pub struct Pod {
     pub trouble: Option<String>,
 }
 
+/// Not k8s-openapi's `Pod`, which a time that only Kubernetes can hold would make unreadable.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct PodSpec {
+    node_name: Box<str>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct PodStatus {
+    conditions: StoredConditions,
+    #[serde(rename = "hostIPs")]
+    host_ips: Vec<HostIP>,
+    init_container_statuses: Vec<ContainerStatus>,
+    container_statuses: Vec<ContainerStatus>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ContainerStatus {
+    state: ContainerState,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ContainerState {
+    waiting: ContainerStateWaiting,
+}
+
+impl PodStatus {
+    /// The reason and message of the first container that waits for something other than its turn to start.
+    fn waiting(&self) -> Option<(&str, &str)> {
+        self.init_container_statuses.iter().chain(&self.container_statuses).find_map(|container| {
+            let ContainerStateWaiting { reason, message } = &container.state.waiting;
+            let reason = reason
+                .as_deref()
+                .filter(|it| !matches!(*it, "" | "PodInitializing" | "ContainerCreating"))?;
+            Some((reason, message.as_deref().unwrap_or_default()))
+        })
+    }
+}
+
 impl Pod {
     /// `None` unless one of the fleet's workloads made the pod.
     pub fn read(own_namespace: &str, controller: &str, object: &Value) -> Option<(FleetId, Arc<str>, Self)> {
-        let fleet = claimed_fleet(own_namespace, controller, object)?;
-        let (metadata, status) = (&object["metadata"], &object["status"]);
+        let metadata: ObjectMeta = read(object, "metadata");
+        let fleet = claimed_fleet(own_namespace, controller, &metadata)?;
         let workload = object_name(controller, &fleet);
-        let owner =
-            items(&metadata["ownerReferences"]).find(|owner| text(&owner["name"]).starts_with(&workload))?;
-        let condition = |name: &str| items(&status["conditions"]).find(|condition| condition["type"] == name);
-        let unscheduled =
-            condition("PodScheduled").filter(|condition| condition["reason"] == "Unschedulable");
-        let waiting = items(&status["initContainerStatuses"])
-            .chain(items(&status["containerStatuses"]))
-            .map(|container| &container["state"]["waiting"])
-            .find(|waiting| {
-                !matches!(text(&waiting["reason"]), "" | "PodInitializing" | "ContainerCreating")
-            });
-        let stopping = !metadata["deletionTimestamp"].is_null();
+        let owner = metadata.owner_references?.into_iter().find(|owner| owner.name.starts_with(&workload))?;
+        let status: PodStatus = read(object, "status");
+        let unscheduled = status.conditions.get("PodScheduled").filter(|it| it.reason == "Unschedulable");
+        let trouble = unscheduled.map(|it| (it.reason.as_str(), it.message.as_str())).or(status.waiting());
+        let stopping = metadata.deletion_timestamp.is_some();
         let pod = Self {
-            uid: text(&metadata["uid"]).into(),
-            of_daemon_set: owner["kind"] == "DaemonSet",
-            ready: !stopping && condition("Ready").is_some_and(|condition| condition["status"] == "True"),
+            uid: metadata.uid.unwrap_or_default().into(),
+            of_daemon_set: owner.kind == "DaemonSet",
+            ready: !stopping && status.conditions.get_true("Ready").is_some(),
             stopping,
             unschedulable: unscheduled.is_some(),
-            node: text(&object["spec"]["nodeName"]).into(),
-            host_ips: items(&status["hostIPs"]).map(|address| text(&address["ip"]).to_owned()).collect(),
-            trouble: unscheduled
-                .or(waiting)
-                .map(|why| format!("{}: {}", text(&why["reason"]), text(&why["message"]))),
+            node: read::<PodSpec>(object, "spec").node_name,
+            trouble: trouble.map(|(reason, message)| format!("{reason}: {message}")),
+            host_ips: status.host_ips.into_iter().map(|address| address.ip).collect(),
         };
-        Some((fleet, text(&metadata["name"]).into(), pod))
+        Some((fleet, metadata.name.unwrap_or_default().into(), pod))
     }
 }
 
 /// A node's external addresses, by its name.
 pub(super) type Nodes = HashMap<Box<str>, Vec<String>>;
 
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct NodeStatus {
+    addresses: Vec<NodeAddress>,
+}
+
 pub(super) fn read_node(object: &Value) -> (Box<str>, Vec<String>) {
-    let external = items(&object["status"]["addresses"]).filter(|address| address["type"] == "ExternalIP");
-    (
-        text(&object["metadata"]["name"]).into(),
-        external.map(|address| text(&address["address"]).to_owned()).collect(),
-    )
+    let (metadata, status): (ObjectMeta, NodeStatus) = (read(object, "metadata"), read(object, "status"));
+    let external = status.addresses.into_iter().filter(|address| address.type_ == "ExternalIP");
+    (metadata.name.unwrap_or_default().into(), external.map(|address| address.address).collect())
 }
 
 /// What exists of one fleet.
@@ -199,12 +245,12 @@ pub(super) struct Live {
 }
 
 impl Live {
-    pub(super) fn json(&self, part: Part) -> Option<Value> {
-        self.parts.get(&part).map(Held::json)
+    pub(super) fn read<T: DeserializeOwned + Default>(&self, part: Part) -> Option<T> {
+        self.parts.get(&part).map(Held::read)
     }
 
-    pub(super) fn workloads(&self) -> impl Iterator<Item = Value> {
-        [Part::Deployment, Part::DaemonSet].into_iter().filter_map(|part| self.json(part))
+    pub(super) fn workloads(&self) -> impl Iterator<Item = Workload> {
+        [Part::Deployment, Part::DaemonSet].into_iter().filter_map(|part| self.read(part))
     }
 
     pub(crate) fn hold(&mut self, part: Part, held: Held) {

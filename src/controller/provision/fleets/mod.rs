@@ -1,4 +1,4 @@
-//! Orders in; each fleet's Envoys running in Kubernetes, and what is known of their pods, out.
+//! Runs each fleet's Envoys in Kubernetes as the leader orders, and reports what is known of their pods.
 //!
 //! `pod` and `objects` render, `plan` compares that with `live` and decides, `writer` writes. Only
 //! `reconciler` and `writer` touch a client or a clock. Nothing is remembered that the objects do not
@@ -17,11 +17,12 @@ mod state;
 mod tests;
 mod turns;
 mod watches;
+mod workload;
 mod writer;
 
 use std::{collections::BTreeSet, sync::Arc};
 
-pub(crate) use live::{Part, items, text};
+pub(crate) use live::Part;
 pub use live::{Pod, owner_of};
 pub use reconciler::run;
 pub use settings::Settings;

@@ -1,12 +1,31 @@
-//! A fleet in; each of its Kubernetes objects, with the class's and the Gateway's patches, out.
+//! Builds each of a fleet's Kubernetes objects, and applies the class's and the Gateway's patches.
 
 use std::collections::BTreeMap;
 
+use k8s_openapi::{
+    api::{
+        apps::v1::{
+            DaemonSet, DaemonSetSpec, DaemonSetUpdateStrategy, Deployment, DeploymentSpec,
+            DeploymentStrategy, RollingUpdateDaemonSet, RollingUpdateDeployment,
+        },
+        autoscaling::v2::{
+            CrossVersionObjectReference, HorizontalPodAutoscaler, HorizontalPodAutoscalerSpec, MetricSpec,
+            MetricTarget, ResourceMetricSource,
+        },
+        core::v1::{PodTemplateSpec, Secret, ServiceAccount},
+        policy::v1::{PodDisruptionBudget, PodDisruptionBudgetSpec},
+    },
+    apimachinery::pkg::{
+        apis::meta::v1::{LabelSelector, ObjectMeta, OwnerReference},
+        util::intstr::IntOrString,
+    },
+};
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{
     Fleet, Part, object_name,
-    pod::{self, Release, merged},
+    pod::{self, Release},
 };
 use crate::{
     api::{Kind, envoy_proxy::Patch},
@@ -17,6 +36,16 @@ use crate::{
 type Entries = BTreeMap<String, String>;
 
 pub(super) const DEFAULT_REPLICAS: i32 = 2;
+const REVISION_HISTORY: i32 = 3;
+
+/// JSON from here on, since a patch may set fields that k8s-openapi lacks.
+fn patched(object: impl Serialize, patch: Option<&Patch>) -> Value {
+    let mut object = json!(object);
+    if let Some(patch) = patch {
+        patch::apply_keeping_identity(&mut object, patch);
+    }
+    object
+}
 
 impl Fleet<'_> {
     /// The Gateway's, then those given, then Berth's own, each overriding the one before.
@@ -37,74 +66,110 @@ impl Fleet<'_> {
         (all.labels, all.annotations)
     }
 
-    pub(super) fn selector(&self) -> Value {
-        json!({"matchLabels": {names::FLEET_LABEL: names::fleet_label(self.id)}})
+    pub(super) fn selector(&self) -> LabelSelector {
+        let labels = [(names::FLEET_LABEL.into(), names::fleet_label(self.id))];
+        LabelSelector { match_labels: Some(labels.into()), match_expressions: None }
     }
 
     pub(super) fn workload_part(&self) -> Part {
         if self.parameters.workload().is_daemon_set { Part::DaemonSet } else { Part::Deployment }
     }
 
-    fn object(&self, part: Part, body: Value, patch: Option<&Patch>) -> Value {
+    fn metadata(&self) -> ObjectMeta {
         let (labels, annotations) = self.labels_and_annotations(None, None);
-        let owner = self.gateway.map(|(meta, _)| {
-            let version = format!("{}/v1", Kind::Gateway.group());
-            json!([{"apiVersion": version, "kind": "Gateway", "name": meta.key.name, "uid": meta.uid, "controller": true}])
+        let owner = self.gateway.map(|(meta, _)| OwnerReference {
+            api_version: format!("{}/v1", Kind::Gateway.group()),
+            kind: Kind::Gateway.name().into(),
+            name: meta.key.name.to_string(),
+            uid: meta.uid.to_string(),
+            controller: Some(true),
+            block_owner_deletion: None,
         });
-        let resource = part.resource();
-        let head = json!({
-            "apiVersion": resource.api_version,
-            "kind": resource.kind,
-            "metadata": {
-                "namespace": self.id.namespace(&self.install.namespace),
-                "name": object_name(&self.install.controller, self.id),
-                "labels": labels,
-                "annotations": annotations,
-                "ownerReferences": owner,
-            },
-        });
-        // A JSON merge also drops the nulls that absent options left in objects.
-        let mut object = merged(merged(json!({}), head), body);
-        if let Some(patch) = patch {
-            patch::apply_keeping_identity(&mut object, patch);
+        ObjectMeta {
+            namespace: Some(self.id.namespace(&self.install.namespace).into()),
+            name: Some(object_name(&self.install.controller, self.id)),
+            labels: Some(labels),
+            annotations: Some(annotations),
+            owner_references: owner.map(|owner| vec![owner]),
+            ..Default::default()
         }
-        object
     }
 
     /// Without its data.
     pub(super) fn secret(&self) -> Value {
-        self.object(Part::Secret, json!({"type": "kubernetes.io/tls"}), None)
+        json!(Secret {
+            metadata: self.metadata(),
+            type_: Some("kubernetes.io/tls".into()),
+            ..Default::default()
+        })
     }
 
     /// It has no rights. It keeps Envoy from whatever identity the namespace's default account carries.
     pub(super) fn service_account(&self) -> Value {
-        self.object(Part::ServiceAccount, json!({"automountServiceAccountToken": false}), None)
+        json!(ServiceAccount {
+            metadata: self.metadata(),
+            automount_service_account_token: Some(false),
+            ..Default::default()
+        })
+    }
+
+    /// The default `maxSurge` and `maxUnavailable`.
+    fn rolling_limits(&self) -> [Option<IntOrString>; 2] {
+        // On the host's network a new pod cannot start beside the one that it replaces.
+        if self.parameters.host_network {
+            [IntOrString::Int(0), IntOrString::Int(1)].map(Some)
+        } else {
+            [IntOrString::String("25%".into()), IntOrString::Int(0)].map(Some)
+        }
+    }
+
+    fn deployment(&self, template: PodTemplateSpec) -> Deployment {
+        let own = self.parameters.kubernetes().and_then(|kubernetes| kubernetes.envoy_deployment.as_ref());
+        let [max_surge, max_unavailable] = self.rolling_limits();
+        let rolling = DeploymentStrategy {
+            type_: Some("RollingUpdate".into()),
+            rolling_update: Some(RollingUpdateDeployment { max_surge, max_unavailable }),
+        };
+        let spec = DeploymentSpec {
+            selector: self.selector(),
+            template,
+            revision_history_limit: Some(REVISION_HISTORY),
+            strategy: own.and_then(|own| own.strategy.clone()).or(Some(rolling)),
+            replicas: own.and_then(|own| own.replicas),
+            ..Default::default()
+        };
+        Deployment { metadata: self.metadata(), spec: Some(spec), status: None }
+    }
+
+    fn daemon_set(&self, template: PodTemplateSpec) -> DaemonSet {
+        let own = self.parameters.kubernetes().and_then(|kubernetes| kubernetes.envoy_daemon_set.as_ref());
+        let [max_surge, max_unavailable] = self.rolling_limits();
+        let rolling = DaemonSetUpdateStrategy {
+            type_: Some("RollingUpdate".into()),
+            rolling_update: Some(RollingUpdateDaemonSet { max_surge, max_unavailable }),
+        };
+        let spec = DaemonSetSpec {
+            selector: self.selector(),
+            template,
+            revision_history_limit: Some(REVISION_HISTORY),
+            update_strategy: own.and_then(|own| own.strategy.clone()).or(Some(rolling)),
+            ..Default::default()
+        };
+        DaemonSet { metadata: self.metadata(), spec: Some(spec), status: None }
     }
 
     /// It has `replicas` only if the parameters fix them.
     pub(super) fn workload(&self, release: &Release) -> Value {
-        let kubernetes = self.parameters.kubernetes();
-        // On the host's network a new pod cannot start beside the one that it replaces.
-        let (surge, unavailable) =
-            if self.parameters.host_network { (json!(0), 1) } else { (json!("25%"), 0) };
-        let rolling = json!({"type": "RollingUpdate", "rollingUpdate": {"maxSurge": surge, "maxUnavailable": unavailable}});
-        let mut spec = json!({"selector": self.selector(), "template": pod::template(self, release), "revisionHistoryLimit": 3});
-        match kubernetes.and_then(|kubernetes| kubernetes.envoy_daemon_set.as_ref()) {
-            Some(set) => spec["updateStrategy"] = set.strategy.as_ref().map_or(rolling, |own| json!(own)),
-            None => {
-                let deployment = kubernetes.and_then(|kubernetes| kubernetes.envoy_deployment.as_ref());
-                spec["strategy"] =
-                    deployment.and_then(|d| d.strategy.as_ref()).map_or(rolling, |own| json!(own));
-                spec["replicas"] = json!(deployment.and_then(|deployment| deployment.replicas));
-            }
-        }
-        let unpatched = spec.clone();
-        let mut workload =
-            self.object(self.workload_part(), json!({"spec": spec}), self.parameters.workload().patch);
+        let (template, patch) = (pod::template(self, release), self.parameters.workload().patch);
+        let unpatched = json!({"metadata": template.metadata});
+        let mut workload = match self.workload_part() {
+            Part::DaemonSet => patched(self.daemon_set(template), patch),
+            _ => patched(self.deployment(template), patch),
+        };
         if let Some(Value::Object(spec)) = workload.get_mut("spec") {
-            spec.insert("selector".into(), self.selector());
+            spec.insert("selector".into(), json!(self.selector()));
             if let Some(template @ Value::Object(_)) = spec.get_mut("template") {
-                patch::restore_metadata(template, &unpatched["template"]);
+                patch::restore_metadata(template, &unpatched);
             }
             if self.min_replicas().is_some() {
                 spec.remove("replicas");
@@ -121,30 +186,40 @@ impl Fleet<'_> {
 
     pub(super) fn autoscaler(&self) -> Option<Value> {
         let hpa = self.parameters.kubernetes()?.envoy_hpa.as_ref()?;
-        let name = object_name(&self.install.controller, self.id);
-        let cpu = json!([{
-            "type": "Resource",
-            "resource": {"name": "cpu", "target": {"type": "Utilization", "averageUtilization": 80}},
-        }]);
-        let spec = json!({
-            "scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": name},
-            "minReplicas": self.min_replicas(),
-            "maxReplicas": hpa.max_replicas,
-            "metrics": merged(cpu, hpa.metrics.as_ref().filter(|metrics| !metrics.is_empty())),
-            "behavior": hpa.behavior,
-        });
-        Some(self.object(Part::Autoscaler, json!({"spec": spec}), hpa.patch.as_ref()))
+        let target =
+            MetricTarget { type_: "Utilization".into(), average_utilization: Some(80), ..Default::default() };
+        let cpu = MetricSpec {
+            type_: "Resource".into(),
+            resource: Some(ResourceMetricSource { name: "cpu".into(), target }),
+            ..Default::default()
+        };
+        let spec = HorizontalPodAutoscalerSpec {
+            scale_target_ref: CrossVersionObjectReference {
+                api_version: Some("apps/v1".into()),
+                kind: Part::Deployment.kind().into(),
+                name: object_name(&self.install.controller, self.id),
+            },
+            min_replicas: self.min_replicas(),
+            max_replicas: hpa.max_replicas?,
+            metrics: hpa.metrics.clone().filter(|metrics| !metrics.is_empty()).or(Some(vec![cpu])),
+            behavior: hpa.behavior.clone(),
+        };
+        let autoscaler =
+            HorizontalPodAutoscaler { metadata: self.metadata(), spec: Some(spec), status: None };
+        Some(patched(autoscaler, hpa.patch.as_ref()))
     }
 
     pub(super) fn budget(&self) -> Option<Value> {
         let pdb = self.parameters.kubernetes()?.envoy_pdb.as_ref()?;
-        let spec = json!({
-            "selector": self.selector(),
-            "minAvailable": pdb.min_available,
-            "maxUnavailable": merged(json!(pdb.min_available.is_none().then_some(1)), &pdb.max_unavailable),
+        let one = pdb.min_available.is_none().then_some(IntOrString::Int(1));
+        let spec = PodDisruptionBudgetSpec {
+            selector: Some(self.selector()),
+            min_available: pdb.min_available.clone(),
+            max_unavailable: pdb.max_unavailable.clone().or(one),
             // An Envoy that serves nothing must not hold up the draining of its node.
-            "unhealthyPodEvictionPolicy": "AlwaysAllow",
-        });
-        Some(self.object(Part::Budget, json!({"spec": spec}), pdb.patch.as_ref()))
+            unhealthy_pod_eviction_policy: Some("AlwaysAllow".into()),
+        };
+        let budget = PodDisruptionBudget { metadata: self.metadata(), spec: Some(spec), status: None };
+        Some(patched(budget, pdb.patch.as_ref()))
     }
 }

@@ -1,7 +1,8 @@
-//! What a fleet should be and what it is in; the writes that close the gap, in order, out.
+//! Compares what a fleet should be with what exists, and lists the writes that close the gap, in order.
 
 use std::{collections::BTreeMap, sync::Arc, time::SystemTime};
 
+use k8s_openapi::api::core::v1::Secret;
 use serde_json::{Value, json};
 
 use super::{
@@ -11,6 +12,7 @@ use super::{
     pod::{self, Release},
     rollout::{self, IMAGE_ANNOTATION, REVISION, REVISION_ANNOTATION, ROLLING_ANNOTATION},
     turns::Turns,
+    workload::Workload,
 };
 use crate::{
     controller::provision::manifest::{Manifest, digest_of},
@@ -96,8 +98,7 @@ fn secret(
     authority: &Authority,
     now: SystemTime,
 ) -> Result<Manifest, crate::replica::pki::Error> {
-    let data =
-        live.json(Part::Secret).and_then(|mut secret| serde_json::from_value(secret["data"].take()).ok());
+    let data = live.read::<Secret>(Part::Secret).and_then(|secret| secret.data);
     let held = data.as_ref().and_then(Credentials::from_data);
     let credentials = authority.renew(fleet.id, held.as_ref(), now)?.or(held);
     Ok(Manifest::new(fleet.secret())
@@ -106,8 +107,8 @@ fn secret(
 
 /// Whether the workload of kind `new` can carry the traffic of the one of kind `old`.
 fn has_taken_over(live: &Live, new: Part, old: Part) -> bool {
-    let (Some(successor), Some(predecessor)) = (live.json(new), live.json(old)) else { return false };
-    let on_host = |workload: &Value| workload["spec"]["template"]["spec"]["hostNetwork"] == true;
+    let (Some(successor), Some(predecessor)) = (live.read(new), live.read(old)) else { return false };
+    let on_host = |workload: &Workload| workload.spec.template.spec.host_network;
     let pods =
         || live.pods.values().filter(|pod| pod.of_daemon_set == (new == Part::DaemonSet) && !pod.stopping);
     // Those that wait for the old pods' host ports can start only once these are gone.
@@ -116,9 +117,10 @@ fn has_taken_over(live: &Live, new: Part, old: Part) -> bool {
         && pods().any(|pod| pod.unschedulable)
         && pods().all(|pod| pod.ready || pod.unschedulable);
     let is_serving = rollout::is_settled(&successor) && pods().any(|pod| pod.ready);
-    is_blocked || is_serving || successor["spec"]["replicas"] == 0
+    is_blocked || is_serving || successor.spec.replicas == Some(0)
 }
 
+/// In a workload that has been patched, and so is JSON.
 fn envoy_image(workload: &mut Value) -> Option<&mut Value> {
     let containers = workload.pointer_mut("/spec/template/spec/containers")?.as_array_mut()?;
     containers.iter_mut().find(|container| container["name"] == pod::ENVOY)?.get_mut("image")
@@ -127,7 +129,7 @@ fn envoy_image(workload: &mut Value) -> Option<&mut Value> {
 impl Plan {
     fn ensure(&mut self, live: &Live, part: Part, manifest: Manifest) {
         let held = live.parts.get(&part);
-        if !held.is_some_and(|held| held.deleting || manifest.is_carried_by(&held.json())) {
+        if !held.is_some_and(|held| held.deleting || manifest.is_carried_by(&held.read())) {
             self.writes.push(Write::Apply { part, manifest, version: held.map(|held| held.version.clone()) });
         }
     }
@@ -141,10 +143,10 @@ impl Plan {
     /// `None` leaves a workload of an earlier revision as it is until its turn.
     fn workload(&mut self, fleet: &Fleet, live: &Live, turns: &Turns) -> Option<Manifest> {
         let part = fleet.workload_part();
-        let running = live.json(part).unwrap_or_default();
-        let mut kept = fleet.workload(&Release::of(&running["spec"]["template"]));
+        let running: Workload = live.read(part).unwrap_or_default();
+        let mut kept = fleet.workload(&Release::of(&running.spec.template));
         let mut annotations = BTreeMap::from([(REVISION_ANNOTATION, REVISION.to_owned())]);
-        let running_stamp = &running["metadata"]["annotations"][TEMPLATE_ANNOTATION];
+        let running_stamp = running.annotation(TEMPLATE_ANNOTATION).unwrap_or_default();
         let finish = |mut workload: Value, image: &str| {
             if let Some(field) = envoy_image(&mut workload) {
                 *field = image.into();
@@ -160,7 +162,7 @@ impl Plan {
         let takes_turns = is_rolling || live.pods.values().any(|pod| pod.ready);
         if let Some(applied) = rollout::applied_image(&running).filter(|_| takes_turns) {
             let is_upgraded =
-                !rollout::has_revision(&running) && *running_stamp != finish(kept.clone(), applied).1;
+                !rollout::has_revision(&running) && running_stamp != finish(kept.clone(), applied).1;
             let needs_turn = is_upgraded || applied != image;
             if needs_turn && turns.ahead_of(fleet.id, &image).is_some() {
                 self.awaits = Some(std::mem::replace(&mut image, applied.to_owned()));
@@ -177,18 +179,18 @@ impl Plan {
         }
 
         let (mut workload, mut stamp) = finish(kept, &image);
-        if *running_stamp != stamp {
+        if running_stamp != stamp {
             (workload, stamp) = finish(fleet.workload(&Release::current(fleet)), &image);
         }
         annotations.extend([(TEMPLATE_ANNOTATION, stamp), (IMAGE_ANNOTATION, image)]);
         let is_scaled_by_others = part == Part::Deployment && workload["spec"]["replicas"].is_null();
-        let manifest =
-            Manifest::new(pod::merged(workload, json!({"metadata": {"annotations": annotations}})));
+        json_patch::merge(&mut workload, &json!({"metadata": {"annotations": annotations}}));
+        let manifest = Manifest::new(workload);
         // Leaving out a field that Berth still owns would reset it, to a single Envoy.
         let replicas = match live.parts.get(&part) {
             _ if !is_scaled_by_others => return Some(manifest),
             Some(held) if !held.owns_replicas => return Some(manifest),
-            Some(_) if fleet.min_replicas().is_some() => running["spec"]["replicas"].clone(),
+            Some(_) if fleet.min_replicas().is_some() => running.spec.replicas.into(),
             _ => fleet.min_replicas().unwrap_or(DEFAULT_REPLICAS).into(),
         };
         Some(manifest.with(&["spec", "replicas"], replicas))

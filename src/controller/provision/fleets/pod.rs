@@ -1,14 +1,24 @@
-//! A fleet in; its pod template, before any patch, out.
+//! Builds a fleet's pod template, before any patch.
 //!
 //! Any change to the template restarts the fleet's Envoys. So it holds nothing per Gateway or listener,
 //! and what differs between releases of Berth is gathered in a [`Release`], which a running fleet keeps.
 
 use std::{collections::BTreeMap, path::Path};
 
-use serde::Serialize;
+use k8s_openapi::{
+    DeepMerge,
+    api::core::v1::{
+        Capabilities, Container, ContainerPort, DownwardAPIVolumeFile, DownwardAPIVolumeSource,
+        EmptyDirVolumeSource, EnvVar, EnvVarSource, ExecAction, HTTPGetAction, Lifecycle, LifecycleHandler,
+        ObjectFieldSelector, PodSecurityContext, PodSpec, PodTemplateSpec, Probe, ResourceRequirements,
+        SeccompProfile, SecretVolumeSource, SecurityContext, SleepAction, TopologySpreadConstraint, Volume,
+        VolumeMount,
+    },
+    apimachinery::pkg::{api::resource::Quantity, apis::meta::v1::ObjectMeta, util::intstr::IntOrString},
+};
 use serde_json::{Value, json};
 
-use super::{Fleet, live::items, object_name};
+use super::{Fleet, object_name, workload::PodTemplate};
 use crate::{
     api::envoy_proxy::{ContainerSpec, LogLevel},
     base::names::POD_VARIABLE,
@@ -21,6 +31,9 @@ use crate::{
 pub(super) const ENVOY: &str = "envoy";
 const HELPER: &str = "berth-helper";
 
+const CREDENTIALS_VOLUME: &str = "berth-credentials";
+const FILES_VOLUME: &str = "berth-config";
+const RUN_VOLUME: &str = "berth-run";
 const CREDENTIALS_DIR: &str = "/berth/credentials";
 const FILES_DIR: &str = "/berth/config";
 const RUN_DIR: &str = "/berth/run";
@@ -31,7 +44,7 @@ const BOOTSTRAP_OPTION: &str = "--config-yaml";
 const FILE_ANNOTATION: &str = "berth.dev/file.";
 
 /// The user of distroless images.
-const NON_ROOT: u32 = 65532;
+const NON_ROOT: i64 = 65532;
 const MEMORY_REQUEST: &str = "128Mi";
 
 /// The parts of a template that an upgrade of Berth changes.
@@ -53,21 +66,18 @@ impl Release {
         }
     }
 
-    pub(super) fn of(template: &Value) -> Self {
-        let annotations = template["metadata"]["annotations"].as_object().into_iter().flatten();
-        let file = |(key, text): (&String, &Value)| {
-            Some((key.strip_prefix(FILE_ANNOTATION)?.to_owned(), text.as_str()?.to_owned()))
+    pub(super) fn of(PodTemplate { metadata, spec }: &PodTemplate) -> Self {
+        let file = |(key, text): (&String, &String)| {
+            Some((key.strip_prefix(FILE_ANNOTATION)?.to_owned(), text.clone()))
         };
-        let container =
-            |list: &str, name: &str| items(&template["spec"][list]).find(|held| held["name"] == name);
-        let arguments = container("containers", ENVOY).into_iter().flat_map(|envoy| items(&envoy["args"]));
+        let helper = spec.init_containers.iter().find(|container| container.name == HELPER);
+        let envoy = spec.containers.iter().find(|container| container.name == ENVOY);
+        let arguments = envoy.and_then(|envoy| envoy.args.as_ref()).into_iter().flatten();
         let bootstrap = arguments.skip_while(|argument| *argument != BOOTSTRAP_OPTION).nth(1);
         Self {
-            helper_image: container("initContainers", HELPER)
-                .and_then(|helper| helper["image"].as_str())
-                .map(str::to_owned),
-            bootstrap: bootstrap.and_then(Value::as_str).unwrap_or_default().to_owned(),
-            files: annotations.filter_map(file).collect(),
+            helper_image: helper.and_then(|helper| helper.image.clone()),
+            bootstrap: bootstrap.cloned().unwrap_or_default(),
+            files: metadata.annotations.iter().filter_map(file).collect(),
         }
     }
 }
@@ -107,23 +117,23 @@ pub(super) fn bootstrap_inputs(fleet: &Fleet) -> Value {
     let always = [json!(replicas), json!(dual_stack), json!(timers.map(|timer| timer.as_millis() as u64))];
     let connections = fleet.parameters.fleet_connections().map(Value::from);
     let open = open_metrics.then(|| json!("open metrics"));
-    followed_by(always.into_iter().chain(connections).chain(open), Some(&metric_sinks)).into()
+    let sinks = metric_sinks.iter().map(|sink| json!(sink));
+    always.into_iter().chain(connections).chain(open).chain(sinks).collect()
 }
 
 /// `base` with `own` merged over it.
-pub(super) fn merged(mut base: Value, own: impl Serialize) -> Value {
-    let own = json!(own);
-    if !own.is_null() {
-        json_patch::merge(&mut base, &own);
+fn merged<T: DeepMerge>(mut base: T, own: Option<T>) -> T {
+    if let Some(own) = own {
+        base.merge_from(own);
     }
     base
 }
 
-fn followed_by(ours: impl IntoIterator<Item = Value>, theirs: Option<&[impl Serialize]>) -> Vec<Value> {
-    ours.into_iter().chain(theirs.into_iter().flatten().map(|item| json!(item))).collect()
+fn followed_by<T: Clone>(ours: impl IntoIterator<Item = T>, theirs: Option<&[T]>) -> Vec<T> {
+    ours.into_iter().chain(theirs.into_iter().flatten().cloned()).collect()
 }
 
-pub(super) fn template(fleet: &Fleet, release: &Release) -> Value {
+pub(super) fn template(fleet: &Fleet, release: &Release) -> PodTemplateSpec {
     let workload = fleet.parameters.workload();
     let pod = workload.pod.cloned().unwrap_or_default();
     let container = workload.container.cloned().unwrap_or_default();
@@ -133,120 +143,187 @@ pub(super) fn template(fleet: &Fleet, release: &Release) -> Value {
     let (labels, mut annotations) = fleet.labels_and_annotations(pod.labels, pod.annotations);
     annotations
         .extend(release.files.iter().map(|(name, text)| (format!("{FILE_ANNOTATION}{name}"), text.clone())));
-    let files = release.files.keys().map(|name| {
-        let path = format!("metadata.annotations['{FILE_ANNOTATION}{name}']");
-        json!({"path": name, "fieldRef": {"apiVersion": "v1", "fieldPath": path}})
-    });
-    let volumes = [
-        json!({"name": "berth-credentials", "secret": {"secretName": name}}),
-        json!({"name": "berth-config", "downwardAPI": {"items": files.collect::<Vec<_>>()}}),
-        json!({"name": "berth-run", "emptyDir": {}}),
-    ];
-    let spread = json!([{
-        "maxSkew": 1,
-        "topologyKey": "kubernetes.io/hostname",
-        "whenUnsatisfiable": "ScheduleAnyway",
-        "labelSelector": fleet.selector(),
-    }]);
-    let security = json!({
-        "runAsNonRoot": true,
-        "runAsUser": NON_ROOT,
-        "runAsGroup": NON_ROOT,
-        "seccompProfile": {"type": "RuntimeDefault"},
-    });
+    let spread = TopologySpreadConstraint {
+        max_skew: 1,
+        topology_key: "kubernetes.io/hostname".into(),
+        when_unsatisfiable: "ScheduleAnyway".into(),
+        label_selector: Some(fleet.selector()),
+        ..Default::default()
+    };
+    let spread = (!workload.is_daemon_set).then(|| vec![spread]);
+    let security = PodSecurityContext {
+        run_as_non_root: Some(true),
+        run_as_user: Some(NON_ROOT),
+        run_as_group: Some(NON_ROOT),
+        seccomp_profile: Some(SeccompProfile { type_: "RuntimeDefault".into(), localhost_profile: None }),
+        ..Default::default()
+    };
     let helper = release.helper_image.as_ref().map(|image| helper(image, resources(fleet, &container)));
-    let spec = json!({
-        "serviceAccountName": name,
-        "automountServiceAccountToken": false,
-        "enableServiceLinks": false,
-        "hostNetwork": host_network.then_some(true),
-        "dnsPolicy": if host_network { "ClusterFirstWithHostNet" } else { "ClusterFirst" },
-        "terminationGracePeriodSeconds": fleet.parameters.drain_timeout.as_secs() + 10,
-        "securityContext": merged(security, pod.security_context),
-        "initContainers": followed_by(helper, Some(workload.init_containers)),
-        "containers": [envoy(fleet, release, &container)],
-        "volumes": followed_by(volumes, pod.volumes.as_deref()),
-        "nodeSelector": pod.node_selector,
-        "tolerations": pod.tolerations,
-        "affinity": pod.affinity,
-        "topologySpreadConstraints": merged(if workload.is_daemon_set { Value::Null } else { spread }, pod.topology_spread_constraints),
-        "priorityClassName": pod.priority_class_name,
-        "imagePullSecrets": pod.image_pull_secrets,
+    let spec = PodSpec {
+        volumes: Some(followed_by(volumes(&name, release), pod.volumes.as_deref())),
+        service_account_name: Some(name),
+        automount_service_account_token: Some(false),
+        enable_service_links: Some(false),
+        host_network: host_network.then_some(true),
+        dns_policy: Some(if host_network { "ClusterFirstWithHostNet" } else { "ClusterFirst" }.into()),
+        termination_grace_period_seconds: Some(fleet.parameters.drain_timeout.as_secs().cast_signed() + 10),
+        security_context: Some(merged(security, pod.security_context)),
+        init_containers: Some(followed_by(helper, Some(workload.init_containers))),
+        containers: vec![envoy(fleet, release, &container)],
+        node_selector: pod.node_selector,
+        tolerations: pod.tolerations,
+        affinity: pod.affinity,
+        topology_spread_constraints: pod.topology_spread_constraints.or(spread),
+        priority_class_name: pod.priority_class_name,
+        image_pull_secrets: pod.image_pull_secrets,
+        ..Default::default()
+    };
+    let metadata = ObjectMeta { labels: Some(labels), annotations: Some(annotations), ..Default::default() };
+    PodTemplateSpec { metadata: Some(metadata), spec: Some(spec) }
+}
+
+fn pod_field(path: String) -> ObjectFieldSelector {
+    ObjectFieldSelector { api_version: Some("v1".into()), field_path: path }
+}
+
+fn volumes(secret: &str, release: &Release) -> [Volume; 3] {
+    let secret = SecretVolumeSource { secret_name: Some(secret.into()), ..Default::default() };
+    let files = release.files.keys().map(|name| DownwardAPIVolumeFile {
+        path: name.clone(),
+        field_ref: Some(pod_field(format!("metadata.annotations['{FILE_ANNOTATION}{name}']"))),
+        ..Default::default()
     });
-    json!({"metadata": {"labels": labels, "annotations": annotations}, "spec": spec})
+    let files = DownwardAPIVolumeSource { items: Some(files.collect()), default_mode: None };
+    [
+        Volume { name: CREDENTIALS_VOLUME.into(), secret: Some(secret), ..Default::default() },
+        Volume { name: FILES_VOLUME.into(), downward_api: Some(files), ..Default::default() },
+        Volume {
+            name: RUN_VOLUME.into(),
+            empty_dir: Some(EmptyDirVolumeSource::default()),
+            ..Default::default()
+        },
+    ]
 }
 
-fn restricted() -> Value {
-    json!({"allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]}})
+fn mount(volume: &str, path: &str) -> VolumeMount {
+    VolumeMount { name: volume.into(), mount_path: path.into(), ..Default::default() }
 }
 
-fn resources(fleet: &Fleet, container: &ContainerSpec) -> Value {
-    let requests = json!({"requests": {"cpu": "100m", "memory": MEMORY_REQUEST}});
-    let written = container.resources.as_ref().map_or(requests, |own| json!(own));
-    let is_limited = !written["limits"]["memory"].is_null() || fleet.parameters.mode == FleetMode::Dedicated;
+fn restricted() -> SecurityContext {
+    SecurityContext {
+        allow_privilege_escalation: Some(false),
+        read_only_root_filesystem: Some(true),
+        capabilities: Some(Capabilities { add: None, drop: Some(vec!["ALL".into()]) }),
+        ..Default::default()
+    }
+}
+
+fn quantities(amounts: &[(&str, &str)]) -> BTreeMap<String, Quantity> {
+    amounts.iter().map(|&(resource, amount)| (resource.into(), Quantity(amount.into()))).collect()
+}
+
+fn resources(fleet: &Fleet, container: &ContainerSpec) -> ResourceRequirements {
+    let written = container.resources.clone().unwrap_or_else(|| ResourceRequirements {
+        requests: Some(quantities(&[("cpu", "100m"), ("memory", MEMORY_REQUEST)])),
+        ..Default::default()
+    });
+    let is_limited = written.limits.as_ref().is_some_and(|limits| limits.contains_key("memory"))
+        || fleet.parameters.mode == FleetMode::Dedicated;
     let Some(limit) = fleet.parameters.envoy_memory().filter(|_| !is_limited) else { return written };
-    // Without a request, Kubernetes would reserve the whole limit.
-    merged(json!({"requests": {"memory": MEMORY_REQUEST}, "limits": {"memory": limit.to_string()}}), written)
+    let limited = ResourceRequirements {
+        // Without a request, Kubernetes would reserve the whole limit.
+        requests: Some(quantities(&[("memory", MEMORY_REQUEST)])),
+        limits: Some(quantities(&[("memory", &limit.to_string())])),
+        claims: None,
+    };
+    merged(limited, Some(written))
 }
 
 /// It has Envoy's resources, which costs the pod nothing and satisfies any quota that Envoy does.
-fn helper(image: &str, resources: Value) -> Value {
-    json!({
-        "name": HELPER,
-        "image": image,
-        "args": ["drain", "--install", format!("{RUN_DIR}/berth")],
-        "resources": resources,
-        "securityContext": restricted(),
-        "terminationMessagePolicy": "FallbackToLogsOnError",
-        "volumeMounts": [{"name": "berth-run", "mountPath": RUN_DIR}],
-    })
+fn helper(image: &str, resources: ResourceRequirements) -> Container {
+    Container {
+        name: HELPER.into(),
+        image: Some(image.into()),
+        args: Some(vec!["drain".into(), "--install".into(), format!("{RUN_DIR}/berth")]),
+        resources: Some(resources),
+        security_context: Some(restricted()),
+        termination_message_policy: Some("FallbackToLogsOnError".into()),
+        volume_mounts: Some(vec![mount(RUN_VOLUME, RUN_DIR)]),
+        ..Default::default()
+    }
 }
 
-fn envoy(fleet: &Fleet, release: &Release, own: &ContainerSpec) -> Value {
-    let parameters = fleet.parameters;
+fn envoy(fleet: &Fleet, release: &Release, own: &ContainerSpec) -> Container {
     // Kubernetes gives an added capability to root alone, and allows no sysctl on the host's network.
-    let binds_low_ports =
-        json!({"runAsUser": 0, "runAsNonRoot": false, "capabilities": {"add": ["NET_BIND_SERVICE"]}});
-    let security = merged(restricted(), parameters.host_network.then_some(binds_low_ports));
-    let pre_stop = match release.helper_image {
-        Some(_) => json!({"exec": {"command": [
-            format!("{RUN_DIR}/berth"),
-            "drain",
-            format!("--admin-socket={}", bootstrap_of(fleet).admin_socket.display()),
-            format!("--at-least={}ms", parameters.min_drain_duration.as_millis()),
-            format!("--at-most={}ms", parameters.drain_timeout.as_millis()),
-        ]}}),
-        None => json!({"sleep": {"seconds": parameters.min_drain_duration.as_secs().max(1)}}),
+    let binds_low_ports = SecurityContext {
+        run_as_user: Some(0),
+        run_as_non_root: Some(false),
+        capabilities: Some(Capabilities { add: Some(vec!["NET_BIND_SERVICE".into()]), drop: None }),
+        ..Default::default()
     };
-    let pod_name = json!({"name": POD_VARIABLE, "valueFrom": {"fieldRef": {"apiVersion": "v1", "fieldPath": "metadata.name"}}});
+    let security = merged(restricted(), fleet.parameters.host_network.then_some(binds_low_ports));
+    let pod_name = EnvVarSource { field_ref: Some(pod_field("metadata.name".into())), ..Default::default() };
+    let pod_name = EnvVar { name: POD_VARIABLE.into(), value: None, value_from: Some(pod_name) };
     let mounts = [
-        json!({"name": "berth-credentials", "mountPath": CREDENTIALS_DIR, "readOnly": true}),
-        json!({"name": "berth-config", "mountPath": FILES_DIR, "readOnly": true}),
-        json!({"name": "berth-run", "mountPath": RUN_DIR}),
+        VolumeMount { read_only: Some(true), ..mount(CREDENTIALS_VOLUME, CREDENTIALS_DIR) },
+        VolumeMount { read_only: Some(true), ..mount(FILES_VOLUME, FILES_DIR) },
+        mount(RUN_VOLUME, RUN_DIR),
     ];
     // The name tells Prometheus how to scrape, so it goes with the bootstrap that the fleet has.
     let metrics = if release.bootstrap.contains(SCRAPER_URI) { "metrics-tls" } else { "metrics" };
-    let ready = json!({"path": READY_PATH, "port": READY_PORT});
-    json!({
-        "name": ENVOY,
-        "image": own.image.as_ref().unwrap_or(&fleet.install.settings.envoy_image),
-        "command": ["envoy"],
-        "args": arguments(fleet, release),
-        "env": followed_by([pod_name], own.env.as_deref()),
+    Container {
+        name: ENVOY.into(),
+        image: Some(own.image.as_ref().unwrap_or(&fleet.install.settings.envoy_image).clone()),
+        command: Some(vec!["envoy".into()]),
+        args: Some(arguments(fleet, release)),
+        env: Some(followed_by([pod_name], own.env.as_deref())),
         // On the host's network these also keep the scheduler from putting two Envoys on a node.
-        "ports": [
-            {"name": metrics, "containerPort": STATS_PORT, "protocol": "TCP"},
-            {"name": "readiness", "containerPort": READY_PORT, "protocol": "TCP"},
-        ],
+        ports: Some(vec![tcp_port(metrics, STATS_PORT), tcp_port("readiness", READY_PORT)]),
         // An Envoy waits for Berth for as long as it takes: a restart would not help, and would delay it.
-        "startupProbe": {"httpGet": ready, "periodSeconds": 1, "timeoutSeconds": 3, "failureThreshold": 1_000_000},
-        "readinessProbe": {"httpGet": ready, "periodSeconds": 5, "timeoutSeconds": 3, "failureThreshold": 3},
-        "lifecycle": {"preStop": pre_stop},
-        "resources": resources(fleet, own),
-        "securityContext": merged(security, &own.security_context),
-        "terminationMessagePolicy": "FallbackToLogsOnError",
-        "volumeMounts": followed_by(mounts, own.volume_mounts.as_deref()),
-    })
+        startup_probe: Some(Probe {
+            period_seconds: Some(1),
+            failure_threshold: Some(1_000_000),
+            ..ready_probe()
+        }),
+        readiness_probe: Some(Probe { period_seconds: Some(5), failure_threshold: Some(3), ..ready_probe() }),
+        lifecycle: Some(Lifecycle { pre_stop: Some(pre_stop(fleet, release)), ..Default::default() }),
+        resources: Some(resources(fleet, own)),
+        security_context: Some(merged(security, own.security_context.clone())),
+        termination_message_policy: Some("FallbackToLogsOnError".into()),
+        volume_mounts: Some(followed_by(mounts, own.volume_mounts.as_deref())),
+        ..Default::default()
+    }
+}
+
+fn tcp_port(name: &str, number: u16) -> ContainerPort {
+    ContainerPort {
+        name: Some(name.into()),
+        container_port: number.into(),
+        protocol: Some("TCP".into()),
+        ..Default::default()
+    }
+}
+
+fn ready_probe() -> Probe {
+    let port = IntOrString::Int(READY_PORT.into());
+    let request = HTTPGetAction { path: Some(READY_PATH.into()), port, ..Default::default() };
+    Probe { http_get: Some(request), timeout_seconds: Some(3), ..Default::default() }
+}
+
+fn pre_stop(fleet: &Fleet, release: &Release) -> LifecycleHandler {
+    let parameters = fleet.parameters;
+    if release.helper_image.is_none() {
+        let seconds = parameters.min_drain_duration.as_secs().max(1).cast_signed();
+        return LifecycleHandler { sleep: Some(SleepAction { seconds }), ..Default::default() };
+    }
+    let command = vec![
+        format!("{RUN_DIR}/berth"),
+        "drain".into(),
+        format!("--admin-socket={}", bootstrap_of(fleet).admin_socket.display()),
+        format!("--at-least={}ms", parameters.min_drain_duration.as_millis()),
+        format!("--at-most={}ms", parameters.drain_timeout.as_millis()),
+    ];
+    LifecycleHandler { exec: Some(ExecAction { command: Some(command) }), ..Default::default() }
 }
 
 fn arguments(fleet: &Fleet, release: &Release) -> Vec<String> {

@@ -1,4 +1,4 @@
-//! A fleet's pods and the nodes in; what its Gateways' status needs to know out.
+//! Sums up a fleet's pods and their nodes, for the status of its Gateways.
 
 use std::collections::BTreeSet;
 
@@ -28,13 +28,13 @@ fn why_none_is_ready(live: &Live) -> Option<String> {
         |(name, pod): (_, &super::live::Pod)| Some(format!("pod {name}: {}", pod.trouble.as_ref()?));
     live.pods.iter().filter(|(_, pod)| !pod.stopping).find_map(of_a_pod).or_else(|| {
         live.workloads().find_map(|workload| {
-            let is_observed = !workload["status"]["observedGeneration"].is_null();
+            let is_observed = workload.status.observed_generation.is_some();
             if let Some(cause) = rollout::creation_failure(&workload) {
                 Some(format!("the Deployment cannot create pods: {cause}"))
-            } else if workload["spec"]["replicas"] == 0 {
+            } else if workload.spec.replicas == Some(0) {
                 Some("the Deployment is scaled to zero".to_owned())
             } else {
-                (is_observed && workload["status"]["desiredNumberScheduled"] == 0)
+                (is_observed && workload.status.desired_number_scheduled == Some(0))
                     .then(|| "no node matches the DaemonSet".to_owned())
             }
         })

@@ -1,4 +1,5 @@
-//! The pure decisions, against a stand-in that stores what is applied and lets a test play the controllers.
+//! Tests the pure decisions, against a fake API server that stores what is applied. Each test plays Kubernetes's
+//! controllers itself.
 
 use std::time::{Duration, SystemTime};
 
@@ -99,7 +100,7 @@ impl Case {
     }
 
     fn edit(&mut self, part: Part, change: Value) {
-        let mut held = Held::new(pod::merged(self.live.json(part).unwrap(), &change));
+        let mut held = Held::new(merged(self.live.json(part).unwrap(), &change));
         held.owns_replicas = self.live.parts[&part].owns_replicas && change["spec"]["replicas"].is_null();
         self.live.parts.insert(part, held);
     }
@@ -115,6 +116,21 @@ impl Case {
     fn pod(&self) -> Value {
         self.live.json(self.fleet().workload_part()).unwrap()["spec"]["template"]["spec"].take()
     }
+}
+
+impl Live {
+    fn json(&self, part: Part) -> Option<Value> {
+        self.read(part)
+    }
+}
+
+fn merged(mut object: Value, change: &Value) -> Value {
+    json_patch::merge(&mut object, change);
+    object
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
 }
 
 const NOTHING: [&str; 0] = [];
@@ -135,8 +151,8 @@ fn a_fleet_is_created_once_and_loses_what_its_parameters_drop() {
 #[test]
 fn the_pod_template_is_the_same_in_every_release_of_a_revision() {
     let digest = |kubernetes: Value, mode: &str| {
-        let release =
-            Release::of(&json!({"spec": {"initContainers": [{"name": "berth-helper", "image": "berth:1"}]}}));
+        let running = json!({"spec": {"initContainers": [{"name": "berth-helper", "image": "berth:1"}]}});
+        let release = Release::of(&serde_json::from_value(running).unwrap());
         let mut case = Case::new("berth:0", json!({}));
         let spec = json!({"fleet": {"mode": mode}, "provider": {"kubernetes": kubernetes}});
         case.parameters = Parameters::new(serde_json::from_value(spec).unwrap());
@@ -147,6 +163,64 @@ fn the_pod_template_is_the_same_in_every_release_of_a_revision() {
     assert_eq!(
         [digest(json!({}), "Dedicated"), digest(on_host, "Dedicated"), digest(json!({}), "Shared")],
         ["7577a1ed72c3a891", "6e53eacbdaa64a37", "dbc7f0031d3d133d"]
+    );
+}
+
+/// If this fails, upgrading Berth would rewrite the objects of fleets that have these settings.
+#[test]
+fn objects_with_every_setting_are_the_same_in_every_release_of_a_revision() {
+    let digest = |kubernetes: Value| {
+        let case = Case::new("team/web", kubernetes);
+        let meta = Meta { key: "team/web".parse().unwrap(), uid: "1".into(), ..Meta::default() };
+        let gateway = (meta, Infrastructure::default());
+        let fleet = Fleet { gateway: Some(&gateway), ..case.fleet() };
+        let template = json!({"metadata": {"annotations": {"berth.dev/file.a": "b"}}});
+        let workload = fleet.workload(&Release::of(&serde_json::from_value(template).unwrap()));
+        let all =
+            json!([fleet.secret(), fleet.service_account(), workload, fleet.autoscaler(), fleet.budget()]);
+        format!("{:016x}", digest_of(&all))
+    };
+    let pod = json!({
+        "labels": {"a": "b"},
+        "annotations": {"c": "d"},
+        "nodeSelector": {},
+        "tolerations": [{"operator": "Exists"}],
+        "affinity": {"nodeAffinity": {}},
+        "topologySpreadConstraints": [],
+        "securityContext": {"runAsUser": 7, "seccompProfile": {"localhostProfile": "p"}, "sysctls": []},
+        "priorityClassName": "high",
+        "imagePullSecrets": [{"name": "registry"}],
+        "volumes": [{"name": "more", "emptyDir": {}}],
+        "hostNetwork": true,
+    });
+    let container = json!({
+        "image": "envoy:2",
+        "resources": {"requests": {"cpu": 1}, "claims": [{"name": "c"}]},
+        "env": [{"name": "A", "value": ""}],
+        "volumeMounts": [{"name": "more", "mountPath": "/more"}],
+        "securityContext": {"capabilities": {"add": ["NET_RAW"], "drop": []}, "privileged": false},
+    });
+    let own = json!({
+        "envoyDeployment": {
+            "pod": pod,
+            "container": container,
+            "initContainers": [{"name": "first"}],
+            "strategy": {"type": "Recreate"},
+            "patch": {"value": {"spec": {"minReadySeconds": 3, "unknown": 1}}},
+        },
+        "envoyHpa": {"maxReplicas": 9, "metrics": [{"type": "Pods"}], "behavior": {"scaleUp": {}}},
+        "envoyPDB": {"minAvailable": "50%"},
+    });
+    let digests = [
+        own,
+        json!({"envoyDeployment": {"replicas": 3}, "envoyPDB": {}}),
+        json!({"envoyHpa": {"maxReplicas": 1, "metrics": []}, "envoyPDB": {"maxUnavailable": 2}}),
+        json!({"envoyDaemonSet": {"container": {"resources": {}}}}),
+        json!({"envoyDaemonSet": {"pod": pod, "strategy": {"type": "OnDelete"}}}),
+    ];
+    assert_eq!(
+        digests.map(digest),
+        ["73f2f281be119cfd", "33694664856e9d1e", "a8ea73b10b060526", "c64f4618a4832e5e", "caddc6e4211bc7d8"]
     );
 }
 
@@ -163,7 +237,8 @@ fn a_shared_envoy_has_a_memory_limit_and_four_workers_unless_its_operator_says_o
     ] {
         let case = Case::running("berth:0", json!({"envoyDeployment": deployment}));
         let envoy = case.pod()["containers"][0].take();
-        let workers = items(&envoy["args"]).skip_while(|it| *it != "--concurrency").nth(1).unwrap();
+        let workers =
+            envoy["args"].as_array().unwrap().iter().skip_while(|it| *it != "--concurrency").nth(1).unwrap();
         let [request, limit] = ["requests", "limits"].map(|kind| &envoy["resources"][kind]["memory"]);
         assert_eq!([request, limit, workers].map(text), expected);
         assert_eq!(
@@ -300,7 +375,7 @@ fn a_patch_cannot_move_pods_to_another_fleet_and_its_host_networking_counts() {
 fn an_object_is_ours_only_under_its_own_name_in_its_own_namespace() {
     let secret = Case::new("berth:0", json!({})).fleet().secret();
     let owner = |change: Value| {
-        owner_of("berth-system", "berth.dev/c", &pod::merged(secret.clone(), json!({"metadata": change})))
+        owner_of("berth-system", "berth.dev/c", &merged(secret.clone(), &json!({"metadata": change})))
     };
     assert_eq!(owner(json!({})), "berth:0".parse().ok());
     for change in [
@@ -310,6 +385,46 @@ fn an_object_is_ours_only_under_its_own_name_in_its_own_namespace() {
     ] {
         assert_eq!(owner(change), None);
     }
+}
+
+#[test]
+fn a_time_that_only_kubernetes_can_hold_costs_a_workload_and_a_pod_nothing() {
+    let late = "9999-12-31T23:59:59Z";
+    let conditions = json!([{"type": "Ready", "status": "True", "lastTransitionTime": late}]);
+    let mut case = Case::running("berth:0", json!({}));
+    let template = json!({"metadata": {"creationTimestamp": late}});
+    case.edit(
+        Part::Deployment,
+        json!({"spec": {"template": template}, "status": {"conditions": conditions}}),
+    );
+    assert_eq!(case.reconcile(), NOTHING);
+    assert!(
+        case.live
+            .workloads()
+            .any(|workload| rollout::is_settled(&workload) && rollout::has_revision(&workload))
+    );
+
+    let metadata = case.fleet().secret()["metadata"].take();
+    let owners = json!({"ownerReferences": [{"kind": "DaemonSet", "name": metadata["name"]}]});
+    let containers = json!([
+        {"state": {"running": {"startedAt": late}}},
+        {"state": {"waiting": {"reason": "PodInitializing"}}},
+        {"state": {"waiting": {"reason": "ErrImagePull", "message": "no such image"}}},
+    ]);
+    let object = json!({
+        "metadata": merged(metadata, &owners),
+        "spec": {"nodeName": "a"},
+        "status": {"conditions": conditions, "hostIPs": [{"ip": "10.0.0.1"}], "containerStatuses": containers},
+    });
+    let expected = Pod {
+        of_daemon_set: true,
+        ready: true,
+        node: "a".into(),
+        host_ips: vec!["10.0.0.1".into()],
+        trouble: Some("ErrImagePull: no such image".into()),
+        ..Pod::default()
+    };
+    assert_eq!(Pod::read("berth-system", "berth.dev/c", &object).unwrap().2, expected);
 }
 
 #[test]

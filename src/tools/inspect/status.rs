@@ -1,0 +1,43 @@
+//! The fields that the commands read from the status of a Gateway, a ListenerSet, a route or a policy.
+
+use serde::Deserialize;
+
+use crate::{
+    api::{condition::StoredConditions, reference::ParentRef},
+    base::json::or_default,
+};
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Status {
+    pub conditions: StoredConditions,
+    pub addresses: Vec<Address>,
+    pub listeners: Vec<ListenerStatus>,
+    /// A route's parents, or a policy's ancestors.
+    #[serde(alias = "ancestors")]
+    pub parents: Vec<ParentStatus>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Address {
+    pub value: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct ListenerStatus {
+    pub name: String,
+    #[serde(deserialize_with = "or_default")]
+    pub attached_routes: u64,
+    pub conditions: StoredConditions,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct ParentStatus {
+    #[serde(alias = "ancestorRef", deserialize_with = "or_default")]
+    pub parent_ref: Option<ParentRef>,
+    pub controller_name: String,
+    pub conditions: StoredConditions,
+}
