@@ -1,5 +1,4 @@
-//! The addresses that a Gateway asks for and those that it has in; its status's addresses, or why they do
-//! not do, out.
+//! Chooses the addresses in a Gateway's status, and says why an address that it asks for is not met.
 
 use std::net::IpAddr;
 

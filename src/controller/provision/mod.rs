@@ -1,4 +1,4 @@
-//! Placements and parameters in; Services, and the Envoys behind them, out. The leader alone runs it.
+//! Creates and maintains Gateways' Services, and the Envoys behind them. Only the leader runs it.
 
 pub mod addresses;
 pub mod fleets;

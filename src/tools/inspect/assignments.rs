@@ -1,4 +1,4 @@
-//! Gateways' port records and the leader's quarantine in; who has each container port out.
+//! Lists who has each container port, from Gateways' port records and the leader's quarantine.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::Serialize;

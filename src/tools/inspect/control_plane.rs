@@ -1,4 +1,4 @@
-//! The replicas' Leases and accounts in; the ring, the leader and what is wrong with them out.
+//! Describes the ring, the leader and their problems, from the replicas' Leases and answers.
 
 use super::{
     Scope,

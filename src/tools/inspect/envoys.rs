@@ -1,4 +1,4 @@
-//! The fleets' pods and the replicas' streams in; each Envoy and fleet, and what is wrong with them, out.
+//! Describes each Envoy and fleet, and their problems, from the fleets' pods and the replicas' streams.
 
 use std::{
     collections::{BTreeMap, BTreeSet},

@@ -1,4 +1,4 @@
-//! The mirrored objects and the replicas' accounts in; one [`Overview`] out. Pure.
+//! Joins the mirrored objects and the replicas' answers into one [`Overview`]. It does no I/O.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 

@@ -1,5 +1,5 @@
-//! One list, or one watch, with the user's own rights. In: a kind and a namespace. Out: its trimmed objects, and
-//! whether they can be trusted.
+//! Lists or watches one kind with the user's own rights, and keeps its trimmed objects and whether they can be
+//! trusted.
 
 use std::{collections::BTreeMap, pin::pin, sync::Arc, time::Duration};
 

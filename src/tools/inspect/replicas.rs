@@ -1,5 +1,5 @@
-//! The command's way to the replicas. In: Berth's Leases. Out: each replica's answer, fetched through the API
-//! server's pod proxy, over TLS, with a short-lived token.
+//! Finds the replicas by their Leases and queries each through the API server's pod proxy, over TLS, with a
+//! short-lived token.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 

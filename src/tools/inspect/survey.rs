@@ -1,4 +1,4 @@
-//! What to look at in; an [`Overview`] of it out, once or as often as it is asked for.
+//! Gathers an [`Overview`] of a cluster, a namespace or a Gateway, once or as often as it is asked for.
 
 use std::{collections::BTreeMap, sync::Arc};
 

@@ -1,4 +1,4 @@
-//! A fleet's pods, those that have a stream, and the time in; the Ready Envoy that has lost xDS out.
+//! Finds the Ready Envoy that has lost its xDS stream, and when to evict it.
 //!
 //! Such an Envoy serves ever staler routes and keeps new ports from being granted. It is evicted only
 //! while a sibling is connected, which shows that the fault is the pod's and that a new one can start.

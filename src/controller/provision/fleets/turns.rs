@@ -1,4 +1,4 @@
-//! Which fleets try, run and wait for each image in; whose turn it is out.
+//! Decides which fleet takes a new Envoy image next.
 //!
 //! Only the operator can break a shared fleet, so one that is trying an image holds up every other for as long as
 //! that takes. A tenant can break its dedicated fleet, or forge its status. So that holds up no shared fleet, and

@@ -1,4 +1,4 @@
-//! A client in; changes to the fleets' objects, their pods and the nodes, trimmed, out.
+//! Watches the fleets' objects, their pods and the nodes, and passes on each change, trimmed.
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
