@@ -24,7 +24,7 @@ pub struct GatewayService {
     pub class: Arc<str>,
     pub fleet: FleetId,
     pub forwarding: Forwarding,
-    /// The balancer's IPs and hostnames for a `LoadBalancer`, else the cluster IPs.
+    /// The load balancer's IPs and hostnames for a `LoadBalancer`, else the cluster IPs.
     pub addresses: Vec<String>,
     pub is_node_port: bool,
     pub usage: ServiceUsage,

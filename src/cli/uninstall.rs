@@ -1,4 +1,5 @@
-//! `berth uninstall` clears the finalizers of a Berth that has been removed, and can delete what it created.
+//! `berth uninstall` clears the finalizers of a Berth that has been removed, and keeps or deletes what it
+//! created.
 
 use std::{collections::BTreeMap, time::Duration};
 

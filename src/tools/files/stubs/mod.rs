@@ -1,6 +1,6 @@
-//! Manifests in; objects that stand in for those that they name but do not hold, and a note for each, out.
+//! Creates a stub, and a note, for each object that the manifests name but do not hold.
 //!
-//! A stand-in agrees to whatever it is asked for, so that the objects that are there can be checked in full.
+//! A stub agrees to whatever it is asked for, so that the objects that are there can be checked in full.
 
 mod contents;
 pub(super) mod references;
@@ -24,7 +24,7 @@ use crate::{
 pub(super) const OWN_NAMESPACE: &str = "berth-system";
 /// The chart's one class with shared fleets.
 const SHARED_CLASS: &str = "berth";
-/// The name of what a stand-in needs for itself, such as a parent.
+/// The name of what a stub needs for itself, such as a parent.
 const NAME: &str = "berth-stand-in";
 
 /// Which of the objects that the files name, but do not hold, are taken to exist.
