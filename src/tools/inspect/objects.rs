@@ -167,3 +167,49 @@ fn dependent(
     }
     Dependent { kind, findings: found, unanswered }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn read(kind: Kind, spec: Value, status: Value) -> Item {
+        let object = json!({"metadata": {"generation": 1}, "spec": spec, "status": status});
+        Item::read(kind, &ObjectKey::new("team", "a"), &object, "ours")
+    }
+
+    #[test]
+    fn a_number_out_of_range_in_a_gateways_status_costs_only_its_own_field() {
+        let allowed = json!({"namespaces": {"from": "All"}});
+        let listeners =
+            json!([{"name": "a", "port": 80, "allowedRoutes": allowed}, {"name": "b", "port": 81}]);
+        let status = json!({
+            "conditions": [{"type": "Programmed", "status": "True", "observedGeneration": 1e30}],
+            "addresses": [{"value": "192.0.2.1"}],
+            "listeners": [{"name": "a", "attachedRoutes": -1}, {"name": "b", "attachedRoutes": 3}],
+        });
+        let spec = json!({"gatewayClassName": "berth", "listeners": listeners});
+        let Item::Gateway(gateway) = read(Kind::Gateway, spec, status) else { panic!("not a Gateway") };
+        assert_eq!((&*gateway.class, &*gateway.state, gateway.is_open), ("berth", PROGRAMMED, true));
+        assert_eq!(gateway.addresses, ["192.0.2.1"]);
+        let listeners: Vec<_> = gateway.listeners.iter().map(|it| (it.port, it.routes)).collect();
+        assert_eq!(listeners, [(80, 0), (81, 3)]);
+    }
+
+    #[test]
+    fn a_routes_parents_and_a_policys_ancestors_give_only_this_controllers_findings() {
+        let gateway = |name| ObjectRef::new(Kind::Gateway, ObjectKey::new("team", name));
+        for (kind, list, reference) in
+            [(Kind::HttpRoute, "parents", "parentRef"), (Kind::BackendTlsPolicy, "ancestors", "ancestorRef")]
+        {
+            let refused = json!([{"type": "Accepted", "status": "False", "reason": "No", "message": "no"}]);
+            let entry = |name: &str| json!({reference: {"name": name}, "controllerName": name, "conditions": refused});
+            let spec = json!({"parentRefs": [{"name": "ours"}, {"name": "theirs"}, {"name": "missing"}]});
+            let status = json!({list: [entry("ours"), entry("theirs")]});
+            let Item::Dependent(dependent) = read(kind, spec, status) else { panic!("not a dependent") };
+            assert_eq!(dependent.findings, [(gateway("ours"), Finding::new("No", "no"))]);
+            assert_eq!(dependent.unanswered, [gateway("missing")].into());
+        }
+    }
+}
