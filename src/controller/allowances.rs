@@ -54,6 +54,16 @@ impl Allowances {
         self.changed.insert(namespace.clone(), allowance);
     }
 
+    /// Gives each namespace the bytes that `room` says it has now.
+    pub(super) fn resize(&mut self, room: impl Fn(&str) -> Option<u64>) {
+        for (namespace, allowance) in &mut self.by_namespace {
+            if let Some(bytes) = room(namespace).filter(|bytes| *bytes != allowance.budget.bytes) {
+                Arc::make_mut(allowance).budget.bytes = bytes;
+                self.changed.insert(namespace.clone(), Some(allowance.clone()));
+            }
+        }
+    }
+
     pub(super) fn take_changes(&mut self) -> Changes {
         let (allowances, rebuilt) = (mem::take(&mut self.changed), mem::take(&mut self.rebuilt));
         let mut body_limits = Vec::new();

@@ -140,9 +140,11 @@ impl Serving {
 
     /// Adds to a fleet's update the limits that depend on more than one Gateway.
     fn share_out(&mut self, id: &FleetId, state: &mut State) {
-        let Some(changes) = self.fleets.get_mut(id).map(|fleet| fleet.allowances.take_changes()) else {
-            return;
-        };
+        let Some(fleet) = self.fleets.get_mut(id) else { return };
+        if self.updates.get(id).is_some_and(|update| !update.gateways.is_empty()) {
+            fleet.allowances.resize(|namespace| state.translator.room_for_traffic(id, namespace));
+        }
+        let changes = fleet.allowances.take_changes();
         self.updates.entry(id.clone()).or_default().allowances.extend(changes.allowances);
         for (key, limit) in changes.body_limits {
             if let Some(config) = state.translator.add_to_build(&key, limit) {
@@ -159,8 +161,9 @@ impl Serving {
             return;
         };
         let parameters = resolved.parameters.in_force.as_ref();
+        let room = state.translator.room_for_traffic(&placement.fleet, &key.namespace);
         let budget =
-            parameters.map_or_else(|| fleet.allowances.budget(&key.namespace), |it| it.traffic_budget());
+            parameters.map_or_else(|| fleet.allowances.budget(&key.namespace), |it| it.traffic_budget(room));
         fleet
             .allowances
             .set(key, budget.map(|budget| (budget, Costs::of(key, &resolved.model, &placement.ports))));

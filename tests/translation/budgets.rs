@@ -73,7 +73,7 @@ fn assert_a_restart_changes_nothing(cluster: &Cluster) {
     }
 }
 
-/// Adds routes of about 1 MiB to a namespace's own Gateway until one is refused, which it deletes.
+/// Adds routes of about 4 MiB to a namespace's own Gateway until one is refused, which it deletes.
 fn fill(cluster: &mut Cluster, namespace: &str) -> String {
     add_gateway(cluster, &format!("{namespace}/web"));
     for n in 0..200 {
@@ -96,8 +96,8 @@ fn used(cluster: &Cluster) -> u64 {
 #[test]
 fn one_namespace_gets_its_share_of_a_fleet_and_all_together_get_the_fleets() {
     let mut cluster = with_memory("100Mi");
-    assert!(fill(&mut cluster, "a").contains("its namespace past its share of each Envoy's memory, 35 MiB"));
-    assert!((31 * MIB..35 * MIB).contains(&used(&cluster)), "{}", used(&cluster));
+    assert!(fill(&mut cluster, "a").contains("its namespace past its share of each Envoy's memory, 45 MiB"));
+    assert!((39 * MIB..45 * MIB).contains(&used(&cluster)), "{}", used(&cluster));
 
     add_gateway(&mut cluster, "a/second");
     let mut second = hosted("a", "second", 16, rules(16));
@@ -114,6 +114,30 @@ fn one_namespace_gets_its_share_of_a_fleet_and_all_together_get_the_fleets() {
         cluster.delete(&reference(key));
     }
     assert_eq!(used(cluster.settle()), 0);
+}
+
+#[test]
+fn a_namespaces_traffic_gets_what_its_configuration_leaves_of_half_the_limit() {
+    let mut cluster = with_memory("100Mi");
+    let traffic =
+        |cluster: &Cluster, namespace| cluster.translator.room_for_traffic(&fleet(), namespace).unwrap();
+    let percent = |cluster: &Cluster, namespace| traffic(cluster, namespace).div_ceil(MIB);
+    add_gateway(&mut cluster, "small/web");
+    assert_eq!(percent(cluster.settle(), "small"), 39);
+
+    add_gateway(&mut cluster, "a/web");
+    for n in 0..50 {
+        cluster.put(&format!("HTTPRoute a/r{n}"), hosted("a", &format!("r{n}"), 16, rules(16)));
+        let configuration = cluster.settle().translator.memory_of(&"a/web".parse().unwrap());
+        let (draining, _) = cluster.translator.room_to_drain(&fleet(), "a").unwrap();
+        // HTTP/2 streams may pass the budget by a quarter, and Envoy holds half of the estimate at rest.
+        assert!(configuration + traffic(&cluster, "a") * 5 / 4 <= 50 * MIB, "{n}");
+        assert!(configuration / 2 + draining + traffic(&cluster, "a") <= 50 * MIB, "{n}");
+    }
+    assert!(!refused(&cluster).is_empty() && percent(&cluster, "a") >= 4);
+
+    fill(&mut cluster, "b");
+    assert!((15..20).contains(&percent(&cluster, "small")), "{}", percent(&cluster, "small"));
 }
 
 #[test]
@@ -237,7 +261,7 @@ fn a_lower_limit_takes_effect_and_a_higher_one_restores_all() {
     fill(&mut cluster, "a");
     let parameters = cluster.objects[&reference("EnvoyProxy berth/berth")].clone();
     cluster.apply(with_memory("50Mi").objects[&reference("EnvoyProxy berth/berth")].clone());
-    assert!(!refused(cluster.settle()).is_empty() && used(&cluster) <= 18 * MIB);
+    assert!(!refused(cluster.settle()).is_empty() && used(&cluster) <= 23 * MIB);
     cluster.apply(parameters);
     assert!(refused(cluster.settle()).is_empty());
 }
@@ -256,7 +280,7 @@ fn the_defaults_take_5000_routes_on_one_gateway() {
 }
 
 #[test]
-fn the_defaults_take_2500_listener_sets_on_one_gateway() {
+fn the_defaults_take_2500_listener_sets_with_a_route_and_a_service_each_in_one_namespace() {
     let (mut cluster, authority) = (Cluster::new(), Authority::new("authority"));
     add_gateway(&mut cluster, "a/web");
     let certificate = authority.issue(&["*.org"]);
@@ -269,7 +293,9 @@ fn the_defaults_take_2500_listener_sets_on_one_gateway() {
             json!({"parentRef": {"name": "web"}, "listeners": [listener]}),
         );
         let parent = json!({"kind": "ListenerSet", "name": format!("l{n}")});
-        cluster.put(&format!("HTTPRoute a/r{n}"), json!({"parentRefs": [parent], "rules": to_app()}));
+        add_service(&mut cluster, &format!("a/s{n}"));
+        let rules = json!([{"backendRefs": [{"name": format!("s{n}"), "port": 80}]}]);
+        cluster.put(&format!("HTTPRoute a/r{n}"), json!({"parentRefs": [parent], "rules": rules}));
     }
     assert!(refused(cluster.settle()).is_empty());
     assert_eq!(cluster.status("Gateway a/web")["attachedListenerSets"], 2500);

@@ -105,7 +105,7 @@ spec:
                     minimum: 1
                     type: integer
                   descriptorsPerEnvoy:
-                    description: "File descriptors that a shared Envoy may use: at most the hard limit that the nodes give a container. Listeners get a quarter and connections two thirds, and a namespace a quarter of each. The default is 65536."
+                    description: "File descriptors that a shared Envoy may use: at most the hard limit that the nodes give a container. Listeners get a quarter and connections two thirds, of which each namespace has a share. The default is 65536."
                     format: int32
                     minimum: 1024
                     type: integer

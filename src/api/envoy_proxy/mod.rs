@@ -158,7 +158,7 @@ section! {
         #[schemars(range(min = 1))]
         connections_per_gateway: i32,
         /// File descriptors that a shared Envoy may use: at most the hard limit that the nodes give a container.
-        /// Listeners get a quarter and connections two thirds, and a namespace a quarter of each. The default is 65536.
+        /// Listeners get a quarter and connections two thirds, of which each namespace has a share. The default is 65536.
         #[schemars(range(min = 1024))]
         descriptors_per_envoy: i32,
     }

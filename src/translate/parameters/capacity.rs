@@ -10,10 +10,13 @@ use super::{FleetMode, Parameters};
 
 /// What is assumed of Envoys that Berth does not run, unless `concurrency` says.
 const ASSUMED_WORKERS: u32 = 4;
-/// It takes this many namespaces to use up a fleet's ports or connections.
+/// It takes this many namespaces to use up a fleet's ports.
 const SHARES: usize = 4;
+/// The same for its connections.
+const CONNECTION_SHARES: u32 = 3;
 /// A range of ports this narrow is not divided among namespaces, and none of it is held back.
 const NARROW_RANGE: usize = 256;
+/// What a namespace's traffic may take of the memory limit, however much configuration others have.
 const TRAFFIC_PERCENT: u64 = 15;
 
 /// Counts of container ports.
@@ -49,6 +52,9 @@ impl PortBudget {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct TrafficBudget {
     pub bytes: u64,
+    /// The most of those that large bodies get. Envoy counts them from nothing when their limit changes, so this does
+    /// not follow the fleet's configuration.
+    pub body_bytes: u64,
     pub connections: u32,
 }
 
@@ -68,11 +74,14 @@ impl Parameters {
         (self.mode == FleetMode::Shared).then_some(self.limits.descriptors_per_envoy / 3)
     }
 
-    /// `None` for a dedicated fleet, and for Envoys whose memory is not known.
-    pub(crate) fn traffic_budget(&self) -> Option<TrafficBudget> {
+    /// `room` is the bytes that configuration leaves for it, if that is known. `None` for a dedicated fleet, and for
+    /// Envoys whose memory is not known.
+    pub(crate) fn traffic_budget(&self, room: Option<u64>) -> Option<TrafficBudget> {
+        let assured = self.envoy_memory()? / 100 * TRAFFIC_PERCENT;
         Some(TrafficBudget {
-            bytes: self.envoy_memory()? / 100 * TRAFFIC_PERCENT,
-            connections: self.fleet_connections()? / SHARES as u32,
+            bytes: room.unwrap_or(assured),
+            body_bytes: assured / 2,
+            connections: self.fleet_connections()? / CONNECTION_SHARES,
         })
     }
 }

@@ -31,8 +31,13 @@ impl Translator {
     }
 
     /// The bytes of each Envoy's memory that replaced listeners may take: those of a namespace, and those of all.
-    pub(crate) fn room_to_drain(&self, fleet: &FleetId, namespace: &str) -> Option<(u64, u64)> {
+    pub fn room_to_drain(&self, fleet: &FleetId, namespace: &str) -> Option<(u64, u64)> {
         self.budgets.room_to_drain(fleet, namespace)
+    }
+
+    /// The bytes of each Envoy's memory that a namespace's connections and buffers may take.
+    pub fn room_for_traffic(&self, fleet: &FleetId, namespace: &str) -> Option<u64> {
+        self.budgets.room_for_traffic(fleet, namespace)
     }
 
     /// Each fleet, with the estimate for all its Gateways, and the most that this may be.

@@ -77,7 +77,7 @@ fn a_namespace_gets_neither_half_of_an_envoys_memory_nor_seconds_of_its_time() {
                 }
             }
         }
-        assert!((2..=4).contains(&served), "{served} of the 12 are served");
+        assert!((3..=5).contains(&served), "{served} of the 12 are served");
 
         let replica = &site.bystander.replica;
         let estimate = eventually("the fleet's use of its budget", async || {

@@ -30,8 +30,9 @@ async fn site_with_memory(bed: &Bed, mebibytes: u64) -> Site<'_> {
     Site::start_with(bed, &[&format!("--set={limit}={mebibytes}Mi")]).await
 }
 
+/// For the traffic of a namespace that has little configuration.
 fn share_of(mebibytes: u64) -> u64 {
-    mebibytes * MIB * 15 / 100
+    mebibytes * MIB * 39 / 100
 }
 
 fn policy(kind: &str, key: &str, mut spec: Value) -> Value {
@@ -128,7 +129,7 @@ fn stalled_uploads_take_no_more_than_their_namespaces_share_of_memory() {
         }
         let grown = heap(envoy).await - before;
         println!("140 stalled uploads took {} MiB", grown / MIB);
-        assert!((32 * MIB..share_of(1024)).contains(&grown), "{grown}");
+        assert!((32 * MIB..share_of(1024) / 3).contains(&grown), "{grown}");
         assert!(condition(&bed.get("Gateway", "bystander/web").await["status"], OVERLOADED).is_none());
         let metrics = envoy.admin("/stats/prometheus").await.text();
         let alerts =
@@ -156,9 +157,9 @@ fn stalled_uploads_take_no_more_than_their_namespaces_share_of_memory() {
 #[test]
 fn a_namespaces_connections_sessions_and_streams_share_one_budget_that_follows_the_load() {
     Bed::run(async |bed| {
-        let site = site_with_memory(bed, 512).await;
+        let site = site_with_memory(bed, 256).await;
         let (envoy, (tenant, _backend)) = (&site.bystander.envoy, site.tenant("team-a").await);
-        let (keys, budget) = ([WEB, "team-a/b", "team-a/c"], share_of(512) / CONNECTION);
+        let (keys, budget) = ([WEB, "team-a/b", "team-a/c"], share_of(256) / CONNECTION);
         join_all(keys[1..].iter().map(|key| add_gateway(&tenant, key))).await;
         let mut udp = gateway("team-a/udp", "berth", &[]);
         udp["spec"]["listeners"] = json!([{"name": "udp", "protocol": "UDP", "port": 53}]);
@@ -240,7 +241,7 @@ fn a_fleet_that_is_short_of_memory_sheds_heavy_and_stalled_streams_and_says_so()
         }
         let pressure = async || sum(envoy, "overload.", "heap.pressure").await;
 
-        // Each namespace stays within its budget of 351, and together they fill the heap.
+        // Each namespace stays within its budget, and together they fill the heap.
         let (mut streams, mut batches) = (JoinSet::new(), keys.iter().cycle().take(80));
         eventually("heavy HTTP/2 streams to be reset", async || {
             stall_streams(&site, batches.next().expect("no stream was reset"), (50, 58_000), &mut streams)

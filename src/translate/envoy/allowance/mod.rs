@@ -63,13 +63,17 @@ impl Allowance {
 
     /// The limit on large bodies of each Gateway that reads any.
     pub(crate) fn body_limits(&self) -> impl Iterator<Item = (&ObjectKey, impl FnOnce() -> Resource)> {
-        let bytes = self.budget.bytes / 2 / self.body_chains().max(1);
+        let bytes = self.body_bytes() / self.body_chains().max(1);
         let readers = self.gateways.iter().filter(|(_, costs)| costs.body_chains > 0);
         readers.map(move |(key, costs)| (key, move || large_bodies::resource(key, costs.largest_body, bytes)))
     }
 
+    fn body_bytes(&self) -> u64 {
+        if self.body_chains() > 0 { self.budget.body_bytes.min(self.budget.bytes / 2) } else { 0 }
+    }
+
     fn connection_bytes(&self) -> u64 {
-        if self.body_chains() > 0 { self.budget.bytes / 2 } else { self.budget.bytes }
+        self.budget.bytes - self.body_bytes()
     }
 
     /// However little memory a connection takes, it has its descriptors.
@@ -184,7 +188,7 @@ mod tests {
             most: u64::MAX,
         };
         let costs = Costs { ports: costs.iter().enumerate().map(port).collect(), ..Costs::default() };
-        let budget = TrafficBudget { bytes: 300 << 20, connections: 5000 };
+        let budget = TrafficBudget { bytes: 300 << 20, body_bytes: 150 << 20, connections: 5000 };
         Allowance { budget, gateways: [(ObjectKey::new("a", "web"), costs)].into() }
     }
 

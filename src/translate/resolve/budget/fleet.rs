@@ -109,6 +109,10 @@ impl Fleet {
         self.memory.room_to_drain(&self.spent, namespace)
     }
 
+    pub(super) fn room_for_traffic(&self, namespace: &str) -> Option<u64> {
+        self.memory.room_for_traffic(&self.spent, namespace)
+    }
+
     pub(super) fn memory_of(&self, gateway: &ObjectKey) -> i64 {
         self.accounts.get(gateway).map_or(0, |account| account.tally.total.memory)
     }

@@ -11,12 +11,21 @@ use crate::translate::parameters::{FleetMode, Parameters};
 
 /// The parts of an Envoy's memory limit that configuration may take, in percent. Connections and buffers have the rest.
 const SHARED_FLEET: i64 = 60;
-const NAMESPACE: i64 = 35;
+const NAMESPACE: i64 = 45;
 /// A dedicated fleet's owner has no neighbours to keep room for.
 const DEDICATED_FLEET: i64 = 90;
 
-/// What draining listeners may take beyond these, and whatever of these is not used.
+/// What a fleet's draining listeners may take beyond its configuration's part, and whatever of that is not used.
 const DRAINING: i64 = 10;
+
+/// The most that a namespace's configuration, traffic and draining listeners take together.
+const HALF: i64 = 50;
+/// The most that a fleet's configuration and one namespace's traffic take together, which is just below where Envoy
+/// refuses everybody's requests.
+const CONFIGURATION_AND_TRAFFIC: i64 = 75;
+/// Of what a namespace's configuration leaves of its half, one part in this many is for draining listeners, and the
+/// rest for traffic.
+const PARTS: i64 = 5;
 
 /// The limit that a route or a listener would pass.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -182,13 +191,26 @@ impl Memory {
         }
     }
 
+    /// The bytes that a namespace's traffic may take. It is a whole percentage, so that few edits change it.
+    pub(crate) fn room_for_traffic(&self, spent: &Spent, namespace: &str) -> Option<u64> {
+        let Self::Limited { bytes, .. } = self else { return None };
+        let percent = (bytes / 100).max(1);
+        // Placeholders can take a namespace past its share.
+        let own = spent.of(namespace).min(percent * NAMESPACE);
+        let room = (percent * HALF - own) * (PARTS - 1) / PARTS;
+        let room = room.min(percent * CONFIGURATION_AND_TRAFFIC - spent.total).max(0);
+        Some((room - room % percent).cast_unsigned())
+    }
+
     /// The bytes that may be draining for a namespace, and for the whole fleet.
     pub(crate) fn room_to_drain(&self, spent: &Spent, namespace: &str) -> Option<(u64, u64)> {
         let Self::Limited { bytes, .. } = self else { return None };
-        let room = |limit: i64, spent: i64| ((limit - spent).max(0) + bytes * DRAINING / 100).cast_unsigned();
-        let fleet = room(self.of_fleet()?, spent.total);
-        let own = spent.namespaces.get(namespace).copied().unwrap_or(0);
-        Some((self.of_namespace(namespace).map_or(fleet, |limit| room(limit, own).min(fleet / 2)), fleet))
+        let fleet = (self.of_fleet()? - spent.total).max(0) + bytes * DRAINING / 100;
+        let own = spent.of(namespace);
+        // Half of an estimate is for the copy that an update replaces, and that is the one which drains.
+        let room = own / 2 + (bytes * HALF / 100 - own).max(0) / PARTS;
+        let room = self.of_namespace(namespace).map_or(fleet, |_| room.min(fleet / 2));
+        Some((room.cast_unsigned(), fleet.cast_unsigned()))
     }
 
     /// Of the namespaces, only those that were touched are looked at. `own` is looked at first.

@@ -249,6 +249,11 @@ impl Budgets {
         self.fleets.get(&Pool::Fleet(fleet.clone()))?.room_to_drain(namespace)
     }
 
+    /// In bytes. `None` if the fleet has no limit.
+    pub(crate) fn room_for_traffic(&self, fleet: &FleetId, namespace: &str) -> Option<u64> {
+        self.fleets.get(&Pool::Fleet(fleet.clone()))?.room_for_traffic(namespace)
+    }
+
     /// In bytes, of all that a Gateway was granted.
     pub(crate) fn memory_of(&self, gateway: &ObjectKey) -> u64 {
         let fleet = self.pools.get(gateway).and_then(|pool| self.fleets.get(pool));

@@ -30,6 +30,12 @@ pub(super) struct Spent {
     pub touched: BTreeSet<Arc<str>>,
 }
 
+impl Spent {
+    pub(super) fn of(&self, namespace: &str) -> i64 {
+        self.namespaces.get(namespace).copied().unwrap_or(0)
+    }
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Tally {
     pub routes: i64,
