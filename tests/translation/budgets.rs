@@ -1,7 +1,10 @@
 //! The budgets of a fleet and of its namespaces: what is served stays served, and the edit that does not fit is refused.
 
+use berth::translate::envoy::ResourceKind;
 use berth::{api::Kind, base::fleet::FleetId};
 use berth_testbed::Authority;
+use envoy_types::pb::envoy::config::endpoint::v3::ClusterLoadAssignment;
+use prost::Message;
 use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, gateway, reference, route, to_app};
@@ -151,8 +154,7 @@ fn however_the_oldest_route_grows_in_a_full_fleet_it_alone_is_refused() {
     };
     let object = |kind: &str, name: &str, spec: Value| json!({"kind": kind, "metadata": {"namespace": "old", "name": name}, "spec": spec});
     let limit = json!({"clientSelectors": [{"headers": [{"name": "a", "type": "Distinct"}]}], "limit": {"requests": 1, "unit": "Second"}});
-    let endpoints: Vec<_> =
-        (0..3000).map(|n| json!({"addresses": [format!("10.0.{}.{}", n / 250, n % 250)]})).collect();
+
     let growths = [
         object("HTTPRoute", "old", hosted("old", "old", 16, rules(128))),
         object(
@@ -161,10 +163,6 @@ fn however_the_oldest_route_grows_in_a_full_fleet_it_alone_is_refused() {
             json!({"targetRefs": target, "rateLimit": {"local": {"rules": [limit]}}}),
         ),
         users(1000),
-        json!({
-            "kind": "EndpointSlice", "ports": [{"name": "http", "port": 80}], "endpoints": endpoints,
-            "metadata": {"namespace": "old", "name": "app", "labels": {"kubernetes.io/service-name": "app"}},
-        }),
     ];
     for growth in growths {
         let mut cluster = with_memory("100Mi");
@@ -186,6 +184,65 @@ fn however_the_oldest_route_grows_in_a_full_fleet_it_alone_is_refused() {
         assert_eq!(refused(cluster.settle()), ["old/old"], "{kind}");
         assert_a_restart_changes_nothing(&cluster);
     }
+}
+
+fn scale(cluster: &mut Cluster, namespace: &str, pods: usize) {
+    let endpoints: Vec<_> =
+        (0..pods).map(|n| json!({"addresses": [format!("10.0.{}.{}", n / 250, n % 250)]})).collect();
+    cluster.apply(json!({
+        "kind": "EndpointSlice", "ports": [{"name": "http", "port": 80}], "endpoints": endpoints,
+        "metadata": {"namespace": namespace, "name": "app", "labels": {"kubernetes.io/service-name": "app"}},
+    }));
+}
+
+/// How many the one cluster of a namespace's Gateway has.
+fn endpoints(cluster: &Cluster, namespace: &str) -> usize {
+    let mut resources = cluster.config(&format!("{namespace}/web")).resources.iter();
+    let endpoints = resources.find(|resource| resource.kind == ResourceKind::Endpoints).unwrap();
+    ClusterLoadAssignment::decode(&*endpoints.body).unwrap().endpoints[0].lb_endpoints.len()
+}
+
+#[test]
+fn a_route_whose_service_outgrows_a_full_fleet_is_served_with_the_endpoints_that_fit() {
+    let mut cluster = with_memory("100Mi");
+    for (namespace, pods) in [("first", 2000), ("second", 10)] {
+        add_gateway(&mut cluster, &format!("{namespace}/web"));
+        // With enough routes, an edit looks again only at some.
+        for n in 0..10 {
+            cluster.put(
+                &format!("HTTPRoute {namespace}/r{n}"),
+                hosted(namespace, &format!("r{n}"), 1, to_app()),
+            );
+        }
+        scale(&mut cluster, namespace, pods);
+    }
+    fill(&mut cluster, "a");
+    fill(&mut cluster, "b");
+    let resolved_refs =
+        |cluster: &Cluster| cluster.condition("HTTPRoute first/r0", "/parents/0", "ResolvedRefs");
+
+    scale(&mut cluster, "first", 9000);
+    assert_eq!(endpoints(&restarted(&cluster), "first"), 2048);
+    assert_eq!(endpoints(cluster.settle(), "first"), 2048);
+    assert!(
+        resolved_refs(&cluster).starts_with("False ConfigurationTooLarge: Envoy gets at most 2048 endpoints")
+    );
+    assert_a_restart_changes_nothing(&cluster);
+
+    // It grows less, and so has its turn first.
+    scale(&mut cluster, "second", 2000);
+    scale(&mut cluster, "first", 9001);
+    cluster.settle().put("HTTPRoute first/plain", hosted("first", "plain", 1, rules(1)));
+    cluster.settle().delete(&reference("HTTPRoute first/plain"));
+    assert_eq!(endpoints(cluster.settle(), "first"), 2048);
+    assert!((512..2000).contains(&endpoints(&cluster, "second")), "{}", endpoints(&cluster, "second"));
+    assert!(refused(&cluster).is_empty() && used(&cluster) <= 60 * MIB);
+    assert_a_restart_changes_nothing(&cluster);
+
+    scale(&mut cluster, "first", 5000);
+    cluster.settle().delete(&reference("Gateway a/web"));
+    assert_eq!([endpoints(cluster.settle(), "first"), endpoints(&cluster, "second")], [5000, 2000]);
+    assert!(resolved_refs(&cluster).starts_with("True"));
 }
 
 #[test]

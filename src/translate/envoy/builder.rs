@@ -42,6 +42,7 @@ impl Builder {
         let mut secrets = Secrets { scope, by_name: BTreeMap::new() };
         let (mut config, mut routes, mut other_backends) = (GatewayConfig::default(), Vec::new(), Vec::new());
         let mut tables: BTreeMap<_, _> = mem::take(&mut self.tables).into_iter().collect();
+        let mut endpoint_limits = model.endpoint_limits.clone();
         let served =
             model.ports.iter().filter_map(|(port, listeners)| Some((*port, *ports.get(port)?, listeners)));
         for (port, container_port, listeners) in served.clone() {
@@ -53,7 +54,14 @@ impl Builder {
             self.tables.push((port, own));
             for listener in listeners {
                 match &listener.protocol {
-                    Protocol::Udp => other_backends.push(Arc::new(stream::udp_pool(port, listener))),
+                    Protocol::Udp => {
+                        let pool = stream::udp_pool(port, listener);
+                        let members = listener.routes.iter().take(1).flat_map(|route| &route.backends);
+                        let limit =
+                            members.filter_map(|member| model.endpoint_limits.get(&member.name)).min();
+                        endpoint_limits.extend(limit.map(|limit| (pool.name.clone(), *limit)));
+                        other_backends.push(Arc::new(pool));
+                    }
                     Protocol::Tcp => routes.extend(listener.routes.first()),
                     _ => routes.extend(&listener.routes),
                 }
@@ -70,6 +78,7 @@ impl Builder {
             other_backends.extend(model.collectors.iter().cloned());
         }
         self.clusters.update(scope, index, &routes, other_backends);
+        self.clusters.limit_endpoints(endpoint_limits, index, model.options.local.is_some());
         for tls in self.clusters.backends().filter_map(|backend| backend.tls.as_ref()) {
             tls.trust.iter().for_each(|trust| secrets.trust(trust));
             model.options.client_certificate.iter().for_each(|certificate| secrets.certificate(certificate));

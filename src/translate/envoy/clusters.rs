@@ -9,7 +9,7 @@ use crate::{
     base::{key::ObjectKey, multimap::Multimap},
     translate::{
         index::Index,
-        model::{Backend, Route},
+        model::{Backend, EndpointLimits, Route},
     },
 };
 
@@ -29,6 +29,7 @@ struct Counted {
     feeds: Multimap<ObjectKey, Arc<str>>,
     /// The Services that may have joined or left `feeds`.
     touched: Vec<ObjectKey>,
+    limits: EndpointLimits,
 }
 
 #[derive(Debug)]
@@ -64,6 +65,17 @@ impl Clusters {
         self.counted.by_name.values().map(|held| &*held.backend)
     }
 
+    /// Replaces the limits on endpoints.
+    pub(super) fn limit_endpoints(&mut self, new: EndpointLimits, index: &Index, local: bool) {
+        let Counted { by_name, limits, .. } = &mut self.counted;
+        for name in limits.keys().chain(new.keys()).filter(|name| limits.get(*name) != new.get(*name)) {
+            let Some(held) = by_name.get_mut(name) else { continue };
+            let limit = new.get(name).copied();
+            held.endpoints = endpoints::endpoints(&held.cluster.name, &held.backend, index, local, limit);
+        }
+        *limits = new;
+    }
+
     /// The clusters by name, and then their endpoints.
     pub(super) fn resources(&self) -> impl Iterator<Item = &Resource> {
         let all = || self.counted.by_name.values();
@@ -82,7 +94,8 @@ impl Clusters {
         let mut changed = Vec::new();
         for name in self.counted.feeds.get(service) {
             let Some(held) = self.counted.by_name.get_mut(name) else { continue };
-            let fresh = endpoints::endpoints(&held.cluster.name, &held.backend, index, local);
+            let limit = self.counted.limits.get(name).copied();
+            let fresh = endpoints::endpoints(&held.cluster.name, &held.backend, index, local, limit);
             if fresh != held.endpoints {
                 changed.extend(fresh.clone());
                 held.endpoints = fresh;
@@ -115,7 +128,9 @@ impl Counted {
             self.touched.push(port.service.clone());
         }
         let cluster = cluster::cluster(scope, backend);
-        let endpoints = endpoints::endpoints(&cluster.name, backend, index, scope.options.local.is_some());
+        let limit = self.limits.get(&backend.name).copied();
+        let endpoints =
+            endpoints::endpoints(&cluster.name, backend, index, scope.options.local.is_some(), limit);
         let held = Cluster { backend: backend.clone(), users, cluster, endpoints };
         self.by_name.insert(backend.name.clone(), Box::new(held));
     }

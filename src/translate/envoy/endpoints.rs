@@ -23,12 +23,14 @@ use crate::{
     },
 };
 
-/// `None` for a cluster that finds its own endpoints. Only a `local` Envoy is given any on loopback.
+/// `None` for a cluster that finds its own endpoints. Only a `local` Envoy is given any on loopback. Of each
+/// Service it has the first `limit`.
 pub(crate) fn endpoints(
     cluster: &Arc<str>,
     backend: &Backend,
     index: &Index,
     local: bool,
+    limit: Option<u32>,
 ) -> Option<Resource> {
     let mut localities = match &backend.target {
         Target::Dns { .. } => return None,
@@ -36,6 +38,9 @@ pub(crate) fn endpoints(
         Target::Pool(members) => pool(members, |port| locality(index, port, backend, local)),
     };
     localities.retain(|locality| !locality.lb_endpoints.is_empty());
+    if let Some(limit) = limit {
+        localities.iter_mut().for_each(|locality| locality.lb_endpoints.truncate(limit as usize));
+    }
     let assignment = ClusterLoadAssignment {
         cluster_name: cluster.to_string(),
         endpoints: localities,

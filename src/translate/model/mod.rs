@@ -39,7 +39,11 @@ pub struct Gateway {
     pub ports: BTreeMap<ListenerPort, Vec<Listener>>,
     /// Where its logs and spans go. Each has its [`collector_name`].
     pub collectors: Vec<Arc<Backend>>,
+    pub endpoint_limits: EndpointLimits,
 }
+
+/// By name, the backends that may not have all their endpoints, and how many each of their Services may have.
+pub(crate) type EndpointLimits = BTreeMap<Arc<str>, u32>;
 
 /// What holds for all of a Gateway's resources.
 #[derive(Debug, Clone, PartialEq)]

@@ -9,7 +9,7 @@ use std::{
 use super::{
     Attachment, PolicyVerdict, ResolvedRoute, RouteVerdict,
     attachment_cache::{AttachmentCache, CachedAttachment},
-    budget::{Bids, Budgets},
+    budget::{Bids, Budgets, Decision},
     listener::Listener,
     members::Member,
     placeholder::{Placeholders, Plan, Unattached},
@@ -20,7 +20,7 @@ use crate::{
     base::key::ObjectKey,
     translate::{
         index::Reader,
-        model::{Protocol, Route},
+        model::{EndpointLimits, Protocol, Route},
     },
 };
 
@@ -39,6 +39,7 @@ pub(super) struct Attached {
     pub memoized: BTreeSet<ObjectRef>,
     pub revisited: Option<BTreeSet<ObjectRef>>,
     pub attachment_cache: AttachmentCache,
+    pub endpoint_limits: EndpointLimits,
 }
 
 /// The older first, and then by `NAMESPACE/NAME` as text.
@@ -95,7 +96,7 @@ pub(super) fn attach(
         .collect();
 
     let (mut routes, mut policies) = (HashMap::with_capacity(objects.len()), BTreeMap::new());
-    let mut waiting = false;
+    let (mut waiting, mut limited) = (false, HashMap::new());
     let (mut places, mut placeholders) = (Vec::new(), Placeholders::default());
     for object in objects {
         let Some(spec) = object.body.route() else { continue };
@@ -127,13 +128,19 @@ pub(super) fn attach(
         let placeholder_cost: Vec<_> =
             plan.sizes(true).map(|(place, size)| (listener(place), size)).collect();
         let placeholder_cost = (!placeholder_cost.is_empty()).then(|| placeholder_cost.iter().copied());
-        let (reservation, refusal) = match sizes.is_empty() {
-            true => (None, None),
+        let (reservation, decision) = match sizes.is_empty() {
+            true => (None, Decision::Granted),
             false => (
                 bids.route(object, &route.model.hostnames, sizes.iter().copied(), placeholder_cost),
-                budgets.refusal(bids, &route.reference),
+                budgets.decision(bids, &route.reference),
             ),
         };
+        let (refusal, endpoint_limit) = (decision.refusal(), decision.endpoint_limit());
+        let reservation = endpoint_limit.map_or(reservation, |limit| bids.limited(&route.reference, limit));
+        if let Some(limit) = endpoint_limit {
+            limited.insert(route.model.name.clone(), limit);
+            attachment_cache.unsettled.insert(route.reference.clone());
+        }
         engine.settle(|_| refusal.is_none());
         let outcome = placeholders.carry_out(&plan, refusal);
         if engine.consulted || route.waiting || !route.policies.is_empty() || outcome.is_some() {
@@ -166,14 +173,33 @@ pub(super) fn attach(
         });
         attachment_cache.cached(CachedAttachment::new(object, route.usable, models.collect()));
         let closed = closed.map(Box::new);
-        routes.insert(route.reference.clone(), RouteVerdict { route, parents, reservation, closed });
+        routes.insert(
+            route.reference.clone(),
+            RouteVerdict { route, parents, reservation, closed, endpoint_limit },
+        );
     }
     attachment_cache.fill(members);
     attachment_cache.is_entangled = placeholders.closes_others();
     placeholders.finish(members, &mut routes);
     let memoized = std::mem::take(&mut engine.memoized);
     waiting |= engine.finish(&mut policies);
-    Attached { routes, policies, waiting, memoized, revisited, attachment_cache }
+    let endpoint_limits =
+        if limited.is_empty() { EndpointLimits::new() } else { endpoint_limits(members, &limited) };
+    Attached { routes, policies, waiting, memoized, revisited, attachment_cache, endpoint_limits }
+}
+
+/// `limited` has the limits by route. A cluster that routes share gets the most that any of them was granted.
+fn endpoint_limits(members: &[Member], limited: &HashMap<String, u32>) -> EndpointLimits {
+    let mut limits = EndpointLimits::new();
+    for route in members.iter().flat_map(|member| &member.listeners).flat_map(|listener| &listener.routes) {
+        let granted = limited.get(&route.name).copied().unwrap_or(u32::MAX);
+        for backend in &route.backends {
+            let limit = limits.entry(backend.name.clone()).or_default();
+            *limit = granted.max(*limit);
+        }
+    }
+    limits.retain(|_, limit| *limit != u32::MAX);
+    limits
 }
 
 /// Without policies.

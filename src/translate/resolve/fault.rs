@@ -20,6 +20,7 @@ macro_rules! reasons {
 
 reasons! {
     BackendNotFound,
+    ConfigurationTooLarge,
     Conflicted,
     EnvoyGatewayPolicy,
     GuardedRouteNotServed,

@@ -107,7 +107,12 @@ pub(crate) fn gateway(
     let options = options(reader, request, &in_force, presented);
     let declared =
         distinct(members.iter().flat_map(|member| &member.listeners).map(|each| each.verdict.port));
-    let model = model::Gateway { options, ports: ports(&mut members), collectors };
+    let model = model::Gateway {
+        options,
+        ports: ports(&mut members),
+        collectors,
+        endpoint_limits: attached.endpoint_limits,
+    };
 
     let refusal = match &parameters.problem {
         Some(problem) => Some(Condition::new("Accepted", false, problem.reason, &problem.message)),
@@ -177,6 +182,7 @@ pub(crate) fn failed(reader: &Reader, request: &Request, last: Option<&Resolved>
                 options: options(reader, request, &Parameters::default(), None),
                 ports: BTreeMap::new(),
                 collectors: Vec::new(),
+                endpoint_limits: BTreeMap::new(),
             },
             verdict,
             set_verdicts: BTreeMap::new(),

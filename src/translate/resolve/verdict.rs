@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use super::{Excess, Fault, Reservation, ResolvedRoute, fault::quoted};
+use super::{Excess, Fault, Reason, Reservation, ResolvedRoute, fault::quoted};
 use crate::{
     api::{Kind, ObjectRef, condition::Condition},
     base::key::{ListenerPort, ObjectKey},
@@ -81,6 +81,21 @@ pub struct RouteVerdict {
     /// Why some of its requests are refused for the sake of a guard.
     pub closed: Option<Box<Fault>>,
     pub reservation: Option<Reservation>,
+    /// The most endpoints that it may have in each cluster, if there is no memory for them all.
+    pub endpoint_limit: Option<u32>,
+}
+
+impl RouteVerdict {
+    pub(crate) fn resolved_refs(&self) -> Condition {
+        let limited = self.endpoint_limit.map(|limit| {
+            let cause = format!(
+                "Envoy gets at most {limit} endpoints of each backend, because more would take the namespace or its \
+                 fleet past the memory that configuration may use"
+            );
+            Fault::new(Reason::ConfigurationTooLarge, cause)
+        });
+        Fault::resolved_refs(&self.route.unresolved.iter().cloned().chain(limited).collect::<Vec<_>>())
+    }
 }
 
 /// Equal verdicts give equal status, whatever the routes' models.
@@ -90,6 +105,7 @@ impl PartialEq for RouteVerdict {
         self.parents == other.parents
             && self.closed == other.closed
             && self.reservation == other.reservation
+            && self.endpoint_limit == other.endpoint_limit
             && (Arc::ptr_eq(ours, theirs)
                 || (ours.uid == theirs.uid
                     && ours.generation == theirs.generation

@@ -35,7 +35,7 @@ pub(crate) fn route(
         let mut accepted = accepted(route, *attachment);
         accepted.message.extend(verdict.reservation.filter(|_| accepted.status).map(|it| it.to_string()));
         conditions.set(&accepted);
-        conditions.set(&Fault::resolved_refs(&route.unresolved));
+        conditions.set(&verdict.resolved_refs());
         let partly = route.invalid.first().filter(|_| accepted.status).map(|first| {
             let message = format!("Dropped Rule(s): {}", Fault::list(&route.invalid));
             Condition::new("PartiallyInvalid", true, first.reason.as_str(), message)

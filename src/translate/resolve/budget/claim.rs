@@ -1,6 +1,6 @@
 //! A route or a listener on one Gateway in; all that it asks of the budget out.
 
-use std::sync::Arc;
+use std::{iter, sync::Arc};
 
 use super::{
     cost::Cost,
@@ -12,6 +12,9 @@ use crate::{
     base::{digest::digest, key::ListenerPort},
     translate::{model::Hostname, resolve::listener::Listener},
 };
+
+/// No cluster is charged for fewer.
+const FEWEST_ENDPOINTS: u32 = 4;
 
 /// Whose claim it is. Those of listeners sort last.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -108,6 +111,18 @@ impl Claim {
             copies: copies.into_iter().collect(),
             shared: shared.iter().map(|shared| rates.apply(shared)).collect(),
         }
+    }
+
+    /// The same with at most `limit` endpoints in each cluster.
+    pub(super) fn limited_to(&self, limit: u32) -> Self {
+        Self { shared: self.shared.iter().map(|shared| shared.limited_to(limit)).collect(), ..self.clone() }
+    }
+
+    /// The limits on endpoints that make it smaller, the highest first.
+    pub(super) fn endpoint_limits(&self) -> impl Iterator<Item = u32> + use<> {
+        let most = self.shared.iter().map(Shared::endpoints).max().unwrap_or(0);
+        iter::successors(Some(most / 2), |limit| Some(limit / 2))
+            .take_while(|limit| *limit >= FEWEST_ENDPOINTS)
     }
 
     /// The memory that it would take on a Gateway by itself.

@@ -3,8 +3,11 @@
 //! The outcome is that of granting the claims one by one in order of precedence, each if it fits, and so depends only
 //! on the objects. It is reached with less work: while no limit is near, the order does not matter, and otherwise
 //! only the claims that are not [`Precedence::Unchanged`] are gone through.
+//!
+//! A served route that no longer fits is granted with fewer endpoints, if that is enough.
 
 use std::{
+    borrow::Cow,
     cmp::Ordering,
     collections::{BTreeMap, BTreeSet},
     mem,
@@ -38,11 +41,30 @@ pub(crate) struct OverBudget {
     pub has_placeholder: bool,
 }
 
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Decision {
+    #[default]
+    Granted,
+    /// With at most this many endpoints in each cluster.
+    Limited(u32),
+    Refused(OverBudget),
+}
+
+impl Decision {
+    pub(crate) fn refusal(self) -> Option<OverBudget> {
+        if let Self::Refused(refusal) = self { Some(refusal) } else { None }
+    }
+
+    pub(crate) fn endpoint_limit(self) -> Option<u32> {
+        if let Self::Limited(limit) = self { Some(limit) } else { None }
+    }
+}
+
 #[derive(Debug)]
 struct Entry {
     bid: Bid,
     recorded: Recorded,
-    refusal: Option<OverBudget>,
+    decision: Decision,
 }
 
 impl Entry {
@@ -51,15 +73,25 @@ impl Entry {
     }
 
     /// What the tally holds of it.
-    fn granted(&self) -> Option<&Claim> {
-        match self.refusal {
-            None => Some(&self.bid.claim),
-            Some(refusal) => self.bid.placeholder_cost.as_deref().filter(|_| refusal.has_placeholder),
+    fn granted(&self) -> Option<Cow<'_, Claim>> {
+        match self.decision {
+            Decision::Granted => Some(Cow::Borrowed(&self.bid.claim)),
+            Decision::Limited(limit) => Some(Cow::Owned(self.bid.claim.limited_to(limit))),
+            Decision::Refused(refusal) => {
+                self.bid.placeholder_cost.as_deref().filter(|_| refusal.has_placeholder).map(Cow::Borrowed)
+            }
         }
     }
 
+    /// If it has grown, the claim with as many endpoints as its recorded size has room for.
+    fn before_growth(&self) -> Option<Claim> {
+        let (Recorded::Reserved(held), claim) = (self.recorded, &self.bid.claim) else { return None };
+        let limits = claim.endpoint_limits().take_while(|_| self.bid.reservation.kib > held.kib);
+        limits.map(|limit| claim.limited_to(limit)).find(|claim| claim.memory_alone() >> 10 <= held.kib)
+    }
+
     fn is_settled(&self) -> bool {
-        self.refusal.is_none() && self.precedence() == Precedence::Unchanged
+        self.decision == Decision::Granted && self.precedence() == Precedence::Unchanged
     }
 }
 
@@ -67,7 +99,7 @@ impl Entry {
 struct Account {
     limits: Limits,
     entries: BTreeMap<Claimant, Box<Entry>>,
-    /// Those that are refused, or are not [`Precedence::Unchanged`].
+    /// Those that are not granted whole, or are not [`Precedence::Unchanged`].
     unsettled: BTreeSet<Claimant>,
     tally: Tally,
 }
@@ -88,12 +120,12 @@ struct Contested {
     fleet: bool,
 }
 
-/// The claims whose refusals have changed.
+/// The claims whose decisions have changed.
 pub(super) type Overturned = Vec<(ObjectKey, Claimant)>;
 
 impl Fleet {
-    pub(super) fn refusal(&self, gateway: &ObjectKey, claimant: &Claimant) -> Option<OverBudget> {
-        self.accounts.get(gateway)?.entries.get(claimant)?.refusal
+    pub(super) fn decision(&self, gateway: &ObjectKey, claimant: &Claimant) -> Option<Decision> {
+        Some(self.accounts.get(gateway)?.entries.get(claimant)?.decision)
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -141,10 +173,11 @@ impl Fleet {
                 continue;
             }
             let old = account.remove(&claimant, &mut self.spent);
-            before.extend(old.as_ref().and_then(|old| old.refusal).map(|it| (claimant.clone(), it)));
+            let decision = old.as_ref().map(|old| old.decision).filter(|it| *it != Decision::Granted);
+            before.extend(decision.map(|it| (claimant.clone(), it)));
             let recorded = old.map_or_else(|| read(&claimant), |old| old.recorded);
             account.tally.add(&bid.claim, 1, &mut self.spent);
-            let entry = Entry { bid, recorded, refusal: None };
+            let entry = Entry { bid, recorded, decision: Decision::Granted };
             account.unsettled.extend((!entry.is_settled()).then(|| claimant.clone()));
             account.entries.insert(claimant, Box::new(entry));
             changed = true;
@@ -152,7 +185,7 @@ impl Fleet {
         let mut overturned = if changed { self.decide(gateway, has_new_limits) } else { Vec::new() };
         // To `decide`, a bid that was replaced had been granted.
         overturned.retain(|(key, claimant)| key != gateway || !before.contains_key(claimant));
-        let differing = before.into_iter().filter(|(it, old)| self.refusal(gateway, it) != Some(*old));
+        let differing = before.into_iter().filter(|(it, old)| self.decision(gateway, it) != Some(*old));
         overturned.extend(differing.map(|(claimant, _)| (gateway.clone(), claimant)));
         overturned
     }
@@ -160,7 +193,7 @@ impl Fleet {
     pub(super) fn withdraw(&mut self, gateway: &ObjectKey) -> Overturned {
         let Some(mut account) = self.accounts.remove(gateway) else { return Vec::new() };
         for claim in account.entries.values().filter_map(|entry| entry.granted()) {
-            account.tally.add(claim, -1, &mut self.spent);
+            account.tally.add(&claim, -1, &mut self.spent);
         }
         self.decide(gateway, true)
     }
@@ -181,9 +214,10 @@ impl Fleet {
             false => account.unsettled.insert(claimant.clone()),
         };
         // A status that only confirms the outcome cannot change it.
-        let confirms = match entry.refusal {
-            None => entry.precedence() == Precedence::Unchanged,
-            Some(_) => entry.precedence() >= before,
+        let confirms = match entry.decision {
+            Decision::Granted => entry.precedence() == Precedence::Unchanged,
+            Decision::Limited(_) => false,
+            Decision::Refused(_) => entry.precedence() >= before,
         };
         if confirms || entry.precedence() == before {
             return Vec::new();
@@ -227,12 +261,18 @@ impl Fleet {
 
         self.contested = Contested::default();
         let (mut refused, mut overturned) = (Vec::new(), Vec::new());
-        for turn in turns {
-            let is_new = turn.entry.precedence() == Precedence::Newcomer;
-            let allowance = if is_new { Allowance::Newcomer } else { Allowance::Served };
-            match self.try_grant(&turn.gateway, &turn.entry.bid.claim, allowance) {
-                Ok(()) => self.put_back(turn, None, &mut overturned),
-                Err(excess) => refused.push((turn, Some(excess))),
+        let rest =
+            turns.split_off(turns.partition_point(|turn| turn.entry.precedence() == Precedence::Unchanged));
+        for group in [turns, rest] {
+            let mut kept = self.keep_room(&group).into_iter();
+            for turn in group {
+                if let Some(claim) = kept.next().flatten() {
+                    self.release(&turn.gateway, &claim);
+                }
+                match self.grant_what_fits(&turn) {
+                    Ok(decision) => self.put_back(turn, decision, &mut overturned),
+                    Err(excess) => refused.push((turn, Some(excess))),
+                }
             }
         }
         // The limit that is named is the one that is passed beside all that was granted, whatever the order was.
@@ -250,10 +290,49 @@ impl Fleet {
             let placeholder_cost = turn.entry.bid.placeholder_cost.as_deref();
             let has_placeholder = placeholder_cost
                 .is_some_and(|it| self.try_grant(&turn.gateway, it, Allowance::StandIn).is_ok());
-            self.put_back(turn, excess.map(|excess| OverBudget { excess, has_placeholder }), &mut overturned);
+            let decision = excess.map(|excess| Decision::Refused(OverBudget { excess, has_placeholder }));
+            self.put_back(turn, decision.unwrap_or_default(), &mut overturned);
         }
         self.spent.touched.clear();
         overturned
+    }
+
+    /// Grants each route that has grown the endpoints that it had, so that no earlier turn takes their room. Returns
+    /// what each turn was granted, or nothing if all that are served fit whole.
+    fn keep_room(&mut self, turns: &[Turn]) -> Vec<Option<Claim>> {
+        let served = &turns[..turns.partition_point(|turn| turn.entry.precedence() != Precedence::Newcomer)];
+        let earlier: Vec<_> = served.iter().map(|turn| turn.entry.before_growth()).collect();
+        if earlier.iter().all(Option::is_none) {
+            return Vec::new();
+        }
+        let fits =
+            |turn: &&Turn| self.try_grant(&turn.gateway, &turn.entry.bid.claim, Allowance::Served).is_ok();
+        let fitting = served.iter().take_while(fits).count();
+        served[..fitting].iter().for_each(|turn| self.release(&turn.gateway, &turn.entry.bid.claim));
+        if fitting == served.len() {
+            return Vec::new();
+        }
+        let keep = |(turn, claim): (&Turn, Option<Claim>)| {
+            claim.filter(|claim| self.try_grant(&turn.gateway, claim, Allowance::Served).is_ok())
+        };
+        served.iter().zip(earlier).map(keep).collect()
+    }
+
+    fn grant_what_fits(&mut self, Turn { gateway, entry, .. }: &Turn) -> Result<Decision, Excess> {
+        let claim = &entry.bid.claim;
+        if entry.precedence() == Precedence::Newcomer {
+            return self.try_grant(gateway, claim, Allowance::Newcomer).map(|()| Decision::Granted);
+        }
+        let Err(excess) = self.try_grant(gateway, claim, Allowance::Served) else {
+            return Ok(Decision::Granted);
+        };
+        let fits =
+            |limit: &u32| self.try_grant(gateway, &claim.limited_to(*limit), Allowance::Served).is_ok();
+        claim.endpoint_limits().find(fits).map(Decision::Limited).ok_or(excess)
+    }
+
+    fn release(&mut self, gateway: &ObjectKey, claim: &Claim) {
+        self.accounts.entry(gateway.clone()).or_default().tally.add(claim, -1, &mut self.spent);
     }
 
     /// Takes some entries of each account out of it, and out of its tally.
@@ -268,8 +347,8 @@ impl Fleet {
         turns
     }
 
-    fn put_back(&mut self, mut turn: Turn, refusal: Option<OverBudget>, overturned: &mut Overturned) {
-        if mem::replace(&mut turn.entry.refusal, refusal) != refusal {
+    fn put_back(&mut self, mut turn: Turn, decision: Decision, overturned: &mut Overturned) {
+        if mem::replace(&mut turn.entry.decision, decision) != decision {
             overturned.push((turn.gateway.clone(), turn.claimant.clone()));
         }
         let account = self.accounts.entry(turn.gateway).or_default();

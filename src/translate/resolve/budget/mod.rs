@@ -22,7 +22,7 @@ use std::{
 };
 
 use ahash::HashMap;
-pub(crate) use fleet::OverBudget;
+pub(crate) use fleet::{Decision, OverBudget};
 pub(crate) use limits::Excess;
 pub(crate) use reservation::Reservation;
 use serde_json::Value;
@@ -92,6 +92,17 @@ impl Bids {
         self.bid(Claimant::route(&route.reference()), &route.meta, 0, claim, placeholder_cost)
     }
 
+    /// What to record for a route that was bid for, and is served with at most `limit` endpoints in each cluster.
+    pub(super) fn limited(&self, route: &ObjectRef, limit: u32) -> Option<Reservation> {
+        let claim = self.bids.get(&Claimant::route(route))?.claim.limited_to(limit);
+        self.fleet.is_some().then(|| self.reservation(&claim))
+    }
+
+    fn reservation(&self, claim: &Claim) -> Reservation {
+        let digest = self.fleet.as_ref().map_or(0, |fleet| claim.digest(fleet));
+        Reservation { kib: (claim.memory_alone() >> 10).min(u32::MAX.into()), digest }
+    }
+
     /// Bids for each listener that holds a port. Those that are refused are closed, and let go of their routes.
     pub(super) fn listeners(&mut self, members: &mut [Member], index: &Index, budgets: &Budgets) {
         for member in members {
@@ -99,7 +110,7 @@ impl Bids {
             for (at, listener) in member.listeners.iter_mut().enumerate().filter(|(_, it)| it.claim.is_some())
             {
                 let claimant = Claimant::listener(&member.reference, listener);
-                let refusal = budgets.of(&self.gateway, &claimant);
+                let refusal = budgets.of(&self.gateway, &claimant).refusal();
                 let claim = Claim::of_listener(&owner.meta.key.namespace, listener, &self.rates);
                 listener.verdict.reservation = self.bid(claimant, &owner.meta, at, claim, None);
                 let Some(OverBudget { excess, .. }) = refusal else { continue };
@@ -120,8 +131,7 @@ impl Bids {
         claim: Claim,
         placeholder_cost: Option<Box<Claim>>,
     ) -> Option<Reservation> {
-        let digest = self.fleet.as_ref().map_or(0, |fleet| claim.digest(fleet));
-        let reservation = Reservation { kib: (claim.memory_alone() >> 10).min(u32::MAX.into()), digest };
+        let reservation = self.reservation(&claim);
         self.bids.insert(
             claimant,
             Bid { claim, placeholder_cost, reservation, created: meta.created.clone(), position },
@@ -167,12 +177,13 @@ impl Budgets {
     }
 
     /// As it stands before `bids` are submitted.
-    pub(super) fn refusal(&self, bids: &Bids, route: &ObjectRef) -> Option<OverBudget> {
+    pub(super) fn decision(&self, bids: &Bids, route: &ObjectRef) -> Decision {
         self.of(&bids.gateway, &Claimant::route(route))
     }
 
-    fn of(&self, gateway: &ObjectKey, claimant: &Claimant) -> Option<OverBudget> {
-        self.fleets.get(self.pools.get(gateway)?)?.refusal(gateway, claimant)
+    fn of(&self, gateway: &ObjectKey, claimant: &Claimant) -> Decision {
+        let fleet = self.pools.get(gateway).and_then(|pool| self.fleets.get(pool));
+        fleet.and_then(|fleet| fleet.decision(gateway, claimant)).unwrap_or_default()
     }
 
     /// With `only`, the bids of all other routes stand. Returns the Gateway's own objects whose refusals have changed.
@@ -188,8 +199,11 @@ impl Budgets {
             self.placements.get(&gateway).cloned().map_or_else(|| Pool::Alone(gateway.clone()), Pool::Fleet);
         let mut refused = Vec::new();
         if self.pools.get(&gateway).is_some_and(|old| *old != pool) {
-            refused
-                .extend(bids.keys().filter(|it| self.of(&gateway, it).is_some()).map(|it| it.object.clone()));
+            refused.extend(
+                bids.keys()
+                    .filter(|it| self.of(&gateway, it) != Decision::Granted)
+                    .map(|it| it.object.clone()),
+            );
             self.close(&gateway);
         }
         self.pools.insert(gateway.clone(), pool.clone());

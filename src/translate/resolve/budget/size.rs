@@ -69,6 +69,29 @@ pub(super) struct Shared {
     pub role: Role,
     pub name: Arc<str>,
     pub cost: Cost,
+    endpoints: Endpoints,
+}
+
+/// How a cluster's memory follows from its endpoints.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct Endpoints {
+    count: u32,
+    bytes_each: u32,
+    /// With no endpoint, and not rounded.
+    other_bytes: i64,
+}
+
+impl Shared {
+    pub(super) fn endpoints(&self) -> u32 {
+        self.endpoints.count
+    }
+
+    /// Its cost is what it would be if its Service had no more endpoints than `limit`.
+    pub(super) fn limited_to(&self, limit: u32) -> Self {
+        let endpoints = Endpoints { count: self.endpoints.count.min(limit), ..self.endpoints };
+        let memory = endpoints.other_bytes + i64::from(endpoints.count) * i64::from(endpoints.bytes_each);
+        Self { cost: Cost { memory, ..self.cost }.rounded(), endpoints, ..self.clone() }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -84,7 +107,8 @@ pub(super) enum Role {
 }
 
 fn shared(role: Role, name: impl Into<Arc<str>>, encoded: usize, memory: usize) -> Shared {
-    Shared { role, name: name.into(), cost: Cost::new(encoded, memory) }
+    let endpoints = Endpoints { other_bytes: memory as i64, ..Endpoints::default() };
+    Shared { role, name: name.into(), cost: Cost::new(encoded, memory), endpoints }
 }
 
 /// What a route costs on any Gateway.
@@ -158,7 +182,9 @@ impl Rates {
             Role::TlsCluster => per_worker + Cost::new(0, memory::PEM_FACTOR * self.client_certificate),
             _ => Cost::default(),
         };
-        Shared { cost: (shared.cost + extra).rounded(), ..shared.clone() }
+        let mut shared = shared.clone();
+        shared.endpoints.other_bytes += extra.memory;
+        shared.limited_to(u32::MAX)
     }
 }
 
@@ -247,12 +273,14 @@ fn cluster(backend: &Backend) -> Shared {
         let trust = tls.trust.as_ref().map(|trust| memory::PEM_FACTOR * trust.pem.len());
         memory::TLS_CONTEXT + trust.unwrap_or(memory::SYSTEM_TRUST)
     });
-    let bytes = memory::CLUSTER
-        + policy.map_or(0, |own| traffic::cluster_memory(own, endpoints))
-        + endpoints * if is_checked { memory::CHECKED_ENDPOINT } else { memory::ENDPOINT }
-        + tls.unwrap_or(0);
+    let bytes =
+        memory::CLUSTER + policy.map_or(0, |own| traffic::cluster_memory(own, endpoints)) + tls.unwrap_or(0);
     let role = if tls.is_some() { Role::TlsCluster } else { Role::Cluster };
-    shared(role, backend.name.clone(), encoded::CLUSTER + settings, bytes)
+    let mut cluster = shared(role, backend.name.clone(), encoded::CLUSTER + settings, bytes);
+    cluster.endpoints.count = endpoints.try_into().unwrap_or(u32::MAX);
+    cluster.endpoints.bytes_each =
+        if is_checked { memory::CHECKED_ENDPOINT } else { memory::ENDPOINT } as u32;
+    cluster.limited_to(u32::MAX)
 }
 
 fn policies(policies: &Policies) -> Cost {
