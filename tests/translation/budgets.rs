@@ -3,7 +3,7 @@
 use berth::translate::envoy::ResourceKind;
 use berth::{api::Kind, base::fleet::FleetId};
 use berth_testbed::Authority;
-use envoy_types::pb::envoy::config::endpoint::v3::ClusterLoadAssignment;
+use envoy_types::pb::envoy::config::{cluster::v3 as envoy, endpoint::v3::ClusterLoadAssignment};
 use prost::Message;
 use serde_json::{Value, json};
 
@@ -371,6 +371,26 @@ fn the_defaults_take_50_gateways_in_one_namespace() {
     }
     assert!(refused(cluster.settle()).is_empty());
     assert!(cluster.gateways().all(|(_, resolved)| resolved.accepted && resolved.served.len() == 1));
+}
+
+#[test]
+fn only_a_gateways_own_namespace_can_raise_the_buffers_that_price_its_connections() {
+    for (namespace, expected) in [("shared", 4 << 20), ("guest", 32 << 10)] {
+        let mut cluster = Cluster::new();
+        add_gateway(&mut cluster, "shared/web");
+        add_service(&mut cluster, &format!("{namespace}/app"));
+        cluster.put(&format!("HTTPRoute {namespace}/app"), hosted("shared", "app", 1, to_app()));
+        let target = json!([{"group": "gateway.networking.k8s.io", "kind": "HTTPRoute", "name": "app"}]);
+        cluster.put(
+            &format!("BackendTrafficPolicy {namespace}/large"),
+            json!({"targetRefs": target, "connection": {"bufferLimit": "4Mi"}}),
+        );
+        let mut resources = cluster.settle().config("shared/web").resources.iter();
+        let backend = resources
+            .find(|resource| resource.name.contains("/policy/") && resource.kind == ResourceKind::Cluster);
+        let backend = envoy::Cluster::decode(&*backend.unwrap().body).unwrap();
+        assert_eq!(backend.per_connection_buffer_limit_bytes.unwrap().value, expected);
+    }
 }
 
 #[test]

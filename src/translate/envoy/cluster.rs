@@ -1,6 +1,6 @@
 //! A backend in; its cluster out.
 
-use std::collections::HashMap;
+use std::{borrow::Cow, collections::HashMap, sync::Arc};
 
 use envoy_types::pb::{
     envoy::{
@@ -34,8 +34,30 @@ use crate::translate::model::{Backend, BackendProtocol, Target};
 
 /// Envoy's own default of three would leave most requests unretried just when a backend fails.
 const CONCURRENT_RETRIES: u32 = 1024;
+/// Of an HTTP/2 stream.
+pub(super) const DEFAULT_WINDOW: u32 = 64 << 10;
+
+/// The backend as Envoy gets it. On a shared fleet, the largest buffer behind a port decides how many connections
+/// the port may hold for everybody. So a policy from outside the Gateway's namespace cannot raise one.
+pub(super) fn with_allowed_buffers<'a>(scope: Scope, backend: &'a Backend) -> Cow<'a, Backend> {
+    let Some(traffic) = backend.traffic.as_deref().filter(|_| scope.options.is_shared) else {
+        return Cow::Borrowed(backend);
+    };
+    let upstream = &traffic.upstream;
+    if traffic.is_from(&scope.gateway.namespace) || (upstream.buffer.is_none() && upstream.http2.is_none()) {
+        return Cow::Borrowed(backend);
+    }
+    let mut traffic = traffic.clone();
+    let upstream = &mut traffic.value.upstream;
+    upstream.buffer.take_if(|buffer| *buffer > proto::CONNECTION_BUFFER);
+    if let Some(http2) = &mut upstream.http2 {
+        http2.stream_window.take_if(|window| *window > DEFAULT_WINDOW);
+    }
+    Cow::Owned(Backend { traffic: Some(Arc::new(traffic)), ..backend.clone() })
+}
 
 pub(super) fn cluster(scope: Scope, backend: &Backend) -> Resource {
+    let backend = &*with_allowed_buffers(scope, backend);
     let name = scope.cluster(Some(backend));
     let stats = stat_name(&name);
     let limit = proto::count(scope.options.max_connections);

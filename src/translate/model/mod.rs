@@ -51,6 +51,8 @@ pub struct Options {
     /// Listen on IPv6 as well as IPv4.
     pub ipv6: bool,
     pub host_network: bool,
+    /// Its fleet is, and so its connections come out of a budget.
+    pub is_shared: bool,
     /// See [`crate::translate::resolve::Settings::local`].
     pub local: Option<IpAddr>,
     pub max_connections: u32,

@@ -15,6 +15,13 @@ pub struct Applied<T> {
     pub value: T,
 }
 
+impl<T> Applied<T> {
+    /// Whether every policy in it is of this namespace.
+    pub(crate) fn is_from(&self, namespace: &str) -> bool {
+        self.name.split([',', '+']).all(|name| name.split('/').next() == Some(namespace))
+    }
+}
+
 impl<T: PartialEq> PartialEq for Applied<T> {
     fn eq(&self, other: &Self) -> bool {
         std::ptr::eq(self, other)

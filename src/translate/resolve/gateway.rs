@@ -237,6 +237,7 @@ fn options(
     model::Options {
         ipv6,
         host_network: parameters.host_network || request.settings.local.is_some(),
+        is_shared: parameters.mode == parameters::FleetMode::Shared,
         local: request.settings.local,
         max_connections: parameters.limits.connections_per_gateway,
         telemetry: parameters.telemetry.clone(),

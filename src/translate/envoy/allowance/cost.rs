@@ -3,14 +3,18 @@
 use crate::{
     base::key::{ListenerPort, ObjectKey, PortMap, Transport},
     translate::{
-        envoy::{proto::CONNECTION_BUFFER, scope::Scope, stream},
+        envoy::{
+            cluster::{DEFAULT_WINDOW, with_allowed_buffers},
+            proto::CONNECTION_BUFFER,
+            scope::Scope,
+            stream,
+        },
         model::{self, Backend, Listener, Protocol, Route, policy::Http2},
     },
 };
 
 /// What a connection and its backend's take beside their buffers.
 const CONNECTION: u64 = 48 << 10;
-const DEFAULT_WINDOW: u32 = 64 << 10;
 const DEFAULT_HEADER_KIB: u32 = 60;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -63,7 +67,7 @@ impl Port {
             }
         };
         let bytes = |listener: &Listener| {
-            let upstream = listener.routes.iter().map(|route| upstream(route)).max();
+            let upstream = listener.routes.iter().map(|route| upstream(scope, route)).max();
             CONNECTION + downstream(listener) + upstream.unwrap_or(0).max(CONNECTION_BUFFER.into())
         };
         let bytes = listeners.iter().map(bytes).max().unwrap_or(CONNECTION);
@@ -90,8 +94,9 @@ fn downstream(listener: &Listener) -> u64 {
 }
 
 /// A request goes to one destination, and to each mirror on a connection of its own.
-fn upstream(route: &Route) -> u64 {
+fn upstream(scope: Scope, route: &Route) -> u64 {
     let buffer = |backend: &Backend| {
+        let backend = with_allowed_buffers(scope, backend);
         let upstream = backend.traffic.as_ref().map(|traffic| &traffic.upstream);
         buffered(upstream.and_then(|it| it.buffer), upstream.and_then(|it| it.http2).unwrap_or_default())
     };
