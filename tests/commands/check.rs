@@ -158,3 +158,33 @@ spec:
     run.assert_lines(&[]);
     assert_eq!(run.code, 0);
 }
+
+#[test]
+fn the_gateways_of_a_namespace_share_its_budget() {
+    let object = |kind: &str, name: String, spec| {
+        let version = "gateway.networking.k8s.io/v1";
+        json!({"apiVersion": version, "kind": kind, "metadata": {"name": name}, "spec": spec})
+    };
+    let check = |gateways: usize| {
+        let parents: Vec<_> = (0..gateways).map(|n| json!({"name": format!("g{n}")})).collect();
+        let gateway = json!({"gatewayClassName": "berth", "listeners": [{"name": "http", "port": 80, "protocol": "HTTP"}]});
+        let mut objects: Vec<_> =
+            (0..gateways).map(|n| object("Gateway", format!("g{n}"), gateway.clone())).collect();
+        for n in 0..125 {
+            let hostnames: Vec<_> = (0..16).map(|at| format!("{n}-{at}.example.org")).collect();
+            objects.push(object(
+                "HTTPRoute",
+                format!("r{n}"),
+                json!({"parentRefs": parents, "hostnames": hostnames}),
+            ));
+        }
+        let rules: Vec<_> =
+            (0..16).map(|n| json!({"matches": [{"path": {"value": format!("/{n}")}}]})).collect();
+        objects.push(object("HTTPRoute", "hostless".into(), json!({"parentRefs": parents, "rules": rules})));
+        let text: String = objects.iter().map(|object| format!("---\n{object}\n")).collect();
+        berth("check -q -f -", &[("-", text.as_bytes())])
+    };
+    check(1).assert_lines(&[]);
+    let run = check(8);
+    assert!(run.code == 1 && run.out.contains("its namespace past its share"), "{run:?}");
+}

@@ -11,7 +11,7 @@ use std::{
 use serde_json::{Value, json};
 
 use crate::{
-    api::{Change, DecodeError, Kind, Object, ObjectRef, Presence},
+    api::{Change, DecodeError, Kind, Object, ObjectRef, Presence, gateway::Gateway},
     base::{
         fleet::FleetId,
         key::{ListenerPort, ObjectKey, PortMap},
@@ -19,6 +19,7 @@ use crate::{
     translate::{
         Effects, Resolved, Settings, Translator,
         envoy::GatewayConfig,
+        parameters::FleetMode,
         status::{
             Delivery,
             programmed::{Facts, Placed},
@@ -114,6 +115,36 @@ impl Cluster {
     pub fn join(&mut self, gateway: &ObjectKey, fleet: &FleetId) {
         let effects = self.translator.place(gateway, Some(fleet));
         self.absorb(&effects);
+    }
+
+    /// Puts the Gateways that a namespace has of one shared class in a fleet together, as many as a fleet takes, so
+    /// that they share its budget. No status is written before that, or their routes would count as served.
+    pub(super) fn join_by_namespace(&mut self) {
+        let is_write = |task: &Task| matches!(task, Task::Write(_));
+        let mut writes = VecDeque::new();
+        while let Some(task) = self.queue.front() {
+            if is_write(task) {
+                writes.extend(self.queue.pop_front());
+            } else {
+                self.step(|_| 0);
+            }
+        }
+        let mut groups: BTreeMap<_, Vec<ObjectKey>> = BTreeMap::new();
+        for (key, resolved) in self.gateways() {
+            let shared = resolved.parameters.in_force.as_ref().filter(|it| it.mode == FleetMode::Shared);
+            let Some((parameters, gateway)) = shared.zip(self.translator.index().get::<Gateway>(key)) else {
+                continue;
+            };
+            let group = (gateway.class().name, key.namespace.clone(), parameters.max_gateways.max(1));
+            groups.entry(group).or_default().push(key.clone());
+        }
+        let fleets = groups
+            .iter()
+            .flat_map(|((class, _, size), keys)| keys.chunks(*size).map(move |keys| (class, keys)));
+        for (index, (class, keys)) in (0..).zip(fleets.filter(|(_, keys)| keys.len() > 1)) {
+            keys.iter().for_each(|key| self.join(key, &FleetId::Shared { class: class.clone(), index }));
+        }
+        self.queue.extend(writes);
     }
 
     /// Does all that is pending.

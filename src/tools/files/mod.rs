@@ -106,6 +106,7 @@ impl Loaded {
         for (reference, object) in written.chain(&assumed.objects) {
             cluster.apply(reference.kind, object.clone()).expect("admission has read the metadata");
         }
+        cluster.join_by_namespace();
         cluster.settle();
 
         problems.extend(findings::of(&cluster, &manifests, &assumed, &settings.controller_name, &problems));

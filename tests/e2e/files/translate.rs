@@ -18,6 +18,8 @@ fn foreseeable(status: &Value) -> Value {
             let kept = kept.filter(|(name, _)| !(is_programmed && *name == "message"));
             Value::Object(kept.map(|(name, value)| (name.clone(), foreseeable(value))).collect())
         }
+        // The record of what a fleet's budget has granted.
+        Value::String(text) => text.split(" [budget v1: ").next().into(),
         other => other.clone(),
     }
 }
