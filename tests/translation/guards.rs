@@ -107,6 +107,28 @@ fn assert_told(cluster: &Cluster, object: &str, start: &str) {
 }
 
 #[test]
+fn a_policy_with_only_cors_keeps_the_guards_that_it_inherits() {
+    let mut cluster = site();
+    cluster.put("HTTPRoute a/app", route(&[rule("all", prefix("/"))]));
+    cluster.put("SecurityPolicy a/login", aimed("Gateway web", basic()));
+    let mut enforced = cors("https://a.org");
+    enforced["enforced"] = true.into();
+    for (target, spec, answer) in [
+        ("HTTPRoute app", cors("https://a.org"), GUARDED),
+        ("Gateway web http", cors("https://a.org"), GUARDED),
+        ("Gateway web http", enforced, GUARDED),
+        ("HTTPRoute app", json!({}), SERVED),
+    ] {
+        cluster.put("SecurityPolicy a/own", aimed(target, spec.clone()));
+        assert_eq!(answers(&mut cluster, ["/"]), [answer], "{target} {spec}");
+        assert_told(&cluster, "SecurityPolicy a/own", "True");
+    }
+    cluster.put("SecurityPolicy a/own", aimed("HTTPRoute app", cors("https://a.org")));
+    cluster.put("SecurityPolicy a/login", aimed("Gateway web gone", basic()));
+    assert_eq!(answers(&mut cluster, ["/"]), ["500"]);
+}
+
+#[test]
 fn policies_on_one_target_all_apply_unless_their_guards_differ() {
     let mut cluster = site();
     cluster.put("HTTPRoute a/app", route(&[rule("all", prefix("/app"))]));

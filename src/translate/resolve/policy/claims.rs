@@ -57,6 +57,11 @@ impl<'a> Claim<'a> {
         }
     }
 
+    /// Whether it is a SecurityPolicy that says nothing of who is admitted. An empty one says that everybody is.
+    pub(super) fn is_only_cors(&self) -> bool {
+        self.reference.kind == Kind::SecurityPolicy && self.fields().next().is_some() && !self.is_guard()
+    }
+
     fn client_validation(&self) -> &'a Value {
         &self.policy.settings["tls"]["clientValidation"]
     }

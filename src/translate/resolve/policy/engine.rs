@@ -159,6 +159,12 @@ impl Inherited<'_> {
     }
 }
 
+/// Whether a level is merged over the less specific ones. Adding `cors` to a route must not take its login away.
+fn inherits(level: &[Claim]) -> bool {
+    level.iter().any(|claim| claim.policy.merge.is_some())
+        || !level.is_empty() && level.iter().all(Claim::is_only_cors)
+}
+
 pub(super) fn valid(traffic: &Line<Traffic>, security: &Line<Security>) -> Policies {
     Policies {
         traffic: traffic.links().find_map(|link| link.applied().ok().cloned()),
@@ -316,14 +322,22 @@ impl<'r, 'a> Engine<'r, 'a> {
         let is_new = |claim: &Claim| !inherited.links().any(|link| link.has(claim));
         if holding.claims.iter().any(is_new) {
             let parent = line.links.pop_if(|last| !last.head().policy.enforced);
-            if holding.claims.iter().all(|claim| claim.policy.merge.is_none()) {
-                line.closures.retain(|closure| closure.enforced);
-            }
             let (mut enforced, others): (Level, Level) =
                 holding.claims.into_iter().partition(|claim| claim.policy.enforced);
+            if !inherits(&enforced) && !inherits(&others) {
+                line.closures.retain(|closure| closure.enforced);
+            }
             enforced.retain(is_new);
-            for level in [enforced, others].into_iter().filter(|level| !level.is_empty()) {
-                line.links.push(Rc::new(self.link(level, parent.as_deref())));
+            // Merging would make the inherited guards enforced, so they stay a link of their own.
+            let stands_aside =
+                enforced.iter().all(|claim| claim.is_only_cors() && claim.policy.merge.is_none());
+            if !enforced.is_empty() {
+                line.links.push(Rc::new(self.link(enforced, parent.as_deref().filter(|_| !stands_aside))));
+            }
+            if others.is_empty() {
+                line.links.extend(parent.filter(|_| stands_aside));
+            } else {
+                line.links.push(Rc::new(self.link(others, parent.as_deref())));
             }
         }
         for closure in holding.closures {
@@ -341,7 +355,7 @@ impl<'r, 'a> Engine<'r, 'a> {
         let mut above: Vec<Level> =
             above.map(|each| each.iter().filter(is_other).cloned().collect()).collect();
         above.retain(|each| !each.is_empty());
-        let merges = level.iter().any(|claim| claim.policy.merge.is_some());
+        let merges = inherits(&level);
         let chain: Vec<_> = [level].into_iter().chain(above.iter().filter(|_| merges).cloned()).collect();
         let effective = self.effective::<T>(&chain);
         let overridden = match merges {
