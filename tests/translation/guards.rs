@@ -456,8 +456,15 @@ fn a_listener_that_cannot_validate_clients_as_it_was_asked_to_is_closed() {
     cluster.delete(&reference("ClientTrafficPolicy a/mutual"));
     let validation = json!({"validation": mutual()["tls"]["clientValidation"]});
     web["tls"]["frontend"]["perPort"] = json!([{"port": 80, "tls": validation}]);
+    cluster.put("Gateway a/web", web.clone());
+    assert_eq!(answers(&mut cluster, BOTH), [SERVED, SERVED]);
+    web["listeners"][0]["protocol"] = "TCP".into();
     cluster.put("Gateway a/web", web);
-    assert_eq!(answers(&mut cluster, BOTH), ["closed", SERVED]);
+    let told = cluster.settle().condition("Gateway a/web", "/listeners/0", "Accepted");
+    assert!(
+        told.starts_with("False Invalid: spec.tls.frontend.perPort[0] asks for client certificates"),
+        "{told}"
+    );
 }
 
 #[test]

@@ -44,6 +44,7 @@ pub(super) fn close_unvalidated<'a>(
 }
 
 /// `spec.tls.frontend` holds for HTTPS listeners alone, so on a port that can have none it would guard nothing.
+/// Gateway API requires an HTTP listener there to be served all the same.
 fn close_ports_without_https(engine: &Engine, member: &mut Member) {
     let Some(gateway) = engine.reader.get::<Gateway>(&member.reference.key) else { return };
     let admits_sets = gateway.allowed_listeners.namespaces.from.as_deref().is_some_and(|from| from != "None");
@@ -55,7 +56,7 @@ fn close_ports_without_https(engine: &Engine, member: &mut Member) {
         }
         let is_open = |listener: &Listener| match &listener.protocol {
             Protocol::TlsTerminate(tls) => tls.clients.is_none(),
-            other => !matches!(other, Protocol::Closed | Protocol::Udp),
+            other => !matches!(other, Protocol::Closed | Protocol::Udp | Protocol::Http),
         };
         let listeners = member.listeners.iter_mut().filter(|each| each.verdict.port.number == entry.port);
         for listener in listeners.filter(|each| is_open(each)) {
