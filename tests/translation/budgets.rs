@@ -1,7 +1,6 @@
 //! The budgets of a fleet and of its namespaces: what is served stays served, and the edit that does not fit is refused.
 
-use berth::translate::envoy::ResourceKind;
-use berth::{api::Kind, base::fleet::FleetId};
+use berth::{api::Kind, base::fleet::FleetId, translate::envoy::ResourceKind};
 use berth_testbed::Authority;
 use envoy_types::pb::envoy::config::{cluster::v3 as envoy, endpoint::v3::ClusterLoadAssignment};
 use prost::Message;

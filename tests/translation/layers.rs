@@ -5,13 +5,27 @@ use std::{fs, path::Path};
 
 use proc_macro2::{Delimiter, TokenStream, TokenTree};
 
-/// A module, and all its children. Each child may import only from those before it.
+/// A module, and all its children. Each child may import only from those before it. A name with a capital is a
+/// type that is imported from the module itself. Other re-exports are refused, since they could hide a circle.
 const ORDERS: &[(&str, &str)] = &[
     ("crate", "base api translate ports telemetry k8s xds replica controller tools cli"),
     ("crate::translate", "index parameters model resolve envoy status translator"),
     (
+        "crate::translate::resolve",
+        "Settings Request fault order regex values encoded_size reservation policy_verdict grant host namespaces \
+         certificates backend_tls backend collectors matches widening retry filter rule listener members conflict \
+         source_address policy security traffic budget route variants attachment_cache memo policy_engine client \
+         verdict placeholder attachment gateway",
+    ),
+    (
+        "crate::translate::envoy",
+        "canonical json proto resource print memo scope values aliases cors dns headers retry collector access_log \
+         tracing endpoints client tls hooks traffic security policy cluster clusters route virtual_hosts route_table \
+         connection_manager stream listener builder overload allowance bootstrap readiness standalone",
+    ),
+    (
         "crate::controller",
-        "queue work_queue provision context state allowances drains serving inspector inspect leader engine",
+        "queue work_queue provision context Context state allowances drains serving inspector inspect leader engine",
     ),
 ];
 
@@ -79,9 +93,12 @@ fn offences(module: &str, source: &str) -> Vec<String> {
         let points_back = ORDERS.iter().any(|(parent, children)| {
             let rank =
                 |path| children.split(' ').position(|child| is_within(path, &format!("{parent}::{child}")));
-            rank(module).zip(rank(path)).is_some_and(|(own, other)| own < other)
+            let is_inside = path.starts_with(&format!("{parent}::"));
+            is_inside && rank(module).is_some_and(|own| rank(path).is_none_or(|other| own < other))
         });
-        let has = |word| format!("::{path}::").contains(&format!("::{word}::"));
+        // Envoy's messages are plain data, though some are named after OpenTelemetry.
+        let has =
+            |word| !is_within(path, "envoy_types") && format!("::{path}::").contains(&format!("::{word}::"));
         let is_impure = path.starts_with("crate::") && !is_pure(path) || IMPURE.split_whitespace().any(has);
         points_back || is_pure(module) && is_impure
     };
@@ -124,6 +141,7 @@ fn a_wrong_import_is_found_however_it_is_written() {
         ("use crate::xds::Ads;", "crate::xds::Ads"),
         ("use crate::{api::Kind, k8s::{watch::Event}};", "crate::k8s::watch::Event"),
         ("use crate::{base::{key::{self, ObjectKey}, backoff}};", "crate::base::backoff"),
+        ("use crate::translate::Translator;", "crate::translate::Translator"),
         ("use super::super::envoy as later;", "crate::translate::envoy"),
         (r#"fn f() { format!("{}", crate::ports::RANGE); }"#, "crate::ports::RANGE"),
         ("use std::{collections::BTreeMap, fs};", "std::fs"),

@@ -3,8 +3,13 @@
 use std::{collections::BTreeMap, mem, sync::Arc};
 
 use super::{
-    GatewayConfig, Resource, clusters::Clusters, listener, route_table::RouteTables, scope::Scope, security,
-    stream, tls, virtual_hosts::EncodedRoutes,
+    clusters::Clusters,
+    listener,
+    resource::{GatewayConfig, Resource},
+    route_table::RouteTables,
+    scope::Scope,
+    security, stream, tls,
+    virtual_hosts::EncodedRoutes,
 };
 use crate::{
     base::key::{ListenerPort, ObjectKey, PortMap},

@@ -4,16 +4,12 @@ use std::{borrow::Cow, collections::HashMap, sync::Arc};
 
 use envoy_types::pb::{
     envoy::{
-        config::{
-            cluster::v3::{
-                CircuitBreakers, Cluster, TrackClusterStats, circuit_breakers,
-                cluster::{self, ClusterDiscoveryType, DiscoveryType, common_lb_config},
-            },
-            core::v3::{DnsResolverOptions, TypedExtensionConfig},
+        config::cluster::v3::{
+            CircuitBreakers, Cluster, TrackClusterStats, circuit_breakers,
+            cluster::{self, ClusterDiscoveryType, DiscoveryType, common_lb_config},
         },
         extensions::{
             clusters::{common::dns::v3::DnsLookupFamily, dns::v3::DnsCluster},
-            network::dns_resolver::cares::v3::CaresDnsResolverConfig,
             upstreams::http::v3::{
                 HttpProtocolOptions,
                 http_protocol_options::{ExplicitHttpConfig, UpstreamProtocolOptions, explicit_http_config},
@@ -24,9 +20,12 @@ use envoy_types::pb::{
 };
 
 use super::{
-    Resource, ResourceKind, canonical, client, endpoints,
+    canonical, client,
+    dns::resolver_without_search,
+    endpoints,
     policy::HOOKS,
     proto,
+    resource::{Resource, ResourceKind},
     scope::{Scope, stat_name},
     tls,
 };
@@ -127,15 +126,6 @@ fn discover(cluster: &mut Cluster, backend: &Backend, ipv6: bool) {
             common_lb_config::LocalityConfigSpecifier::LocalityWeightedLbConfig(Default::default());
         cluster.common_lb_config =
             Some(cluster::CommonLbConfig { locality_config_specifier: Some(weighted), ..Default::default() });
-    }
-}
-
-pub(super) fn resolver_without_search() -> TypedExtensionConfig {
-    let options = DnsResolverOptions { no_default_search_domain: true, ..Default::default() };
-    let resolver = CaresDnsResolverConfig { dns_resolver_options: Some(options), ..Default::default() };
-    TypedExtensionConfig {
-        name: "envoy.network.dns_resolver.cares".into(),
-        typed_config: Some(canonical::pack(&resolver)),
     }
 }
 

@@ -4,7 +4,7 @@
 
 use std::{collections::BTreeMap, mem, sync::Arc};
 
-use super::{Resource, cluster, endpoints, memo::Memo, scope::Scope};
+use super::{cluster, endpoints, memo::Memo, resource::Resource, scope::Scope};
 use crate::{
     base::{key::ObjectKey, multimap::Multimap},
     translate::{

@@ -4,22 +4,22 @@ use envoy_types::pb::{
     envoy::extensions::filters::{
         http::{cors::v3::Cors, router::v3::Router},
         network::http_connection_manager::v3::{
-            HttpConnectionManager, HttpFilter, Rds,
+            HttpConnectionManager, Rds,
             http_connection_manager::{
                 ForwardClientCertDetails, PathWithEscapedSlashesAction, RouteSpecifier,
                 ServerHeaderTransformation, SetCurrentClientCertDetails, UpgradeConfig,
             },
-            http_filter,
         },
     },
     google::protobuf::Any,
 };
 
 use super::{
-    access_log, canonical, client,
-    policy::{self, HOOKS, Stage},
-    proto,
-    route::aliases,
+    access_log, aliases, canonical, client,
+    cors::CORS_FILTER,
+    hooks::Stage,
+    policy::{self, HOOKS},
+    proto::{self, http_filter},
     scope::Scope,
     tracing::tracing,
 };
@@ -27,8 +27,6 @@ use crate::{
     base::key::ListenerPort,
     translate::model::{ClientValidation, Listener, aliases::OF_ENVOYS_HEADERS},
 };
-
-pub(super) const CORS_FILTER: &str = "envoy.filters.http.cors";
 
 pub(super) fn connection_manager(
     scope: Scope,
@@ -42,9 +40,9 @@ pub(super) fn connection_manager(
     let router = Router { suppress_envoy_headers, ..Default::default() };
     let used = policy::used(listeners);
     let mut filters = vec![
-        (Stage::Cors, filter(CORS_FILTER, canonical::pack(&Cors::default()))),
+        (Stage::Cors, http_filter(CORS_FILTER, canonical::pack(&Cors::default()))),
         (Stage::Router, aliases::filter()),
-        (Stage::Router, filter("envoy.filters.http.router", canonical::pack(&router))),
+        (Stage::Router, http_filter("envoy.filters.http.router", canonical::pack(&router))),
     ];
     filters.extend(HOOKS.iter().flat_map(|hooks| hooks.http_filters(scope, &used)));
     filters.sort_by_key(|(stage, _)| *stage);
@@ -87,12 +85,4 @@ pub(super) fn connection_manager(
     }
     client.inspect(|each| client::connection_manager(each, listeners, &mut manager));
     canonical::pack(&manager)
-}
-
-pub(super) fn filter(name: &str, config: Any) -> HttpFilter {
-    HttpFilter {
-        name: name.into(),
-        config_type: Some(http_filter::ConfigType::TypedConfig(config)),
-        ..Default::default()
-    }
 }

@@ -14,7 +14,10 @@ use envoy_types::pb::envoy::config::{
     },
 };
 
-use super::{Resource, ResourceKind, canonical, proto};
+use super::{
+    canonical, proto,
+    resource::{Resource, ResourceKind},
+};
 use crate::{
     api::{Kind, ObjectRef, endpoint_slice::EndpointSlice},
     translate::{

@@ -9,8 +9,9 @@ use envoy_types::pb::{
     envoy::{
         config::{
             core::v3::{SocketAddress, socket_address},
-            listener::v3::{
-                self as pb, Filter, FilterChain, FilterChainMatch, ListenerFilter, filter, listener_filter,
+            listener::{
+                v3 as pb,
+                v3::{Filter, FilterChain, FilterChainMatch, filter},
             },
         },
         extensions::filters::{
@@ -21,7 +22,11 @@ use envoy_types::pb::{
 };
 
 use super::{
-    Resource, ResourceKind, canonical, client, connection_manager::connection_manager, proto, scope::Scope,
+    canonical, client,
+    connection_manager::connection_manager,
+    proto::{self, listener_filter},
+    resource::{Resource, ResourceKind},
+    scope::Scope,
     security, stream, tls,
 };
 use crate::{
@@ -192,9 +197,4 @@ fn dotted_names(chains: &[FilterChain]) -> Option<FilterChain> {
         }),
         ..Default::default()
     })
-}
-
-pub(super) fn listener_filter(name: &str, config: Any) -> ListenerFilter {
-    let config_type = Some(listener_filter::ConfigType::TypedConfig(config));
-    ListenerFilter { name: name.into(), config_type, ..Default::default() }
 }

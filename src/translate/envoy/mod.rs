@@ -1,6 +1,7 @@
 //! A Gateway's model in, encoded Envoy resources out.
 
 mod access_log;
+mod aliases;
 pub(crate) mod allowance;
 pub mod bootstrap;
 mod builder;
@@ -10,16 +11,21 @@ mod cluster;
 mod clusters;
 mod collector;
 mod connection_manager;
+mod cors;
+mod dns;
 pub(crate) mod endpoints;
+mod headers;
+mod hooks;
+mod json;
 mod listener;
 mod memo;
-mod metric_sinks;
 mod overload;
 mod policy;
 pub mod print;
 mod proto;
 pub(crate) mod readiness;
 mod resource;
+mod retry;
 mod route;
 mod route_table;
 mod scope;
@@ -29,6 +35,7 @@ mod stream;
 mod tls;
 mod tracing;
 mod traffic;
+mod values;
 mod virtual_hosts;
 
 pub(crate) use builder::Builder;

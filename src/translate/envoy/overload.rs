@@ -5,7 +5,7 @@
 
 use serde_json::{Value, json};
 
-use super::bootstrap::typed;
+use super::json::typed;
 
 const HEAP: &str = "envoy.resource_monitors.fixed_heap";
 

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use prost_reflect::{DescriptorPool, DynamicMessage, FieldDescriptor, MessageDescriptor, SerializeOptions};
 use serde_json::{Value, json};
 
-use super::Resource;
+use super::resource::Resource;
 
 /// What stands in place of a private key or a credential.
 pub(crate) const REDACTED: &str = "(redacted)";

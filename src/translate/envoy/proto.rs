@@ -2,16 +2,20 @@
 
 use envoy_types::pb::{
     envoy::{
-        config::core::v3::{
-            Address, AggregatedConfigSource, ApiVersion, ConfigSource, DataSource, Http2ProtocolOptions,
-            RuntimeFractionalPercent, SocketAddress, address, config_source, data_source, socket_address,
+        config::{
+            core::v3::{
+                Address, AggregatedConfigSource, ApiVersion, ConfigSource, DataSource, Http2ProtocolOptions,
+                RuntimeFractionalPercent, SocketAddress, address, config_source, data_source, socket_address,
+            },
+            listener::v3::{ListenerFilter, listener_filter},
         },
+        extensions::filters::network::http_connection_manager::v3::{HttpFilter, http_filter},
         r#type::{
             matcher::v3::{RegexMatcher, StringMatcher, string_matcher::MatchPattern},
             v3::{FractionalPercent, fractional_percent::DenominatorType},
         },
     },
-    google::protobuf::{BoolValue, Duration, UInt32Value},
+    google::protobuf::{Any, BoolValue, Duration, UInt32Value},
 };
 
 use crate::translate::model::http::Text;
@@ -95,6 +99,19 @@ pub(super) fn http2() -> Http2ProtocolOptions {
         max_concurrent_streams: count(100),
         initial_stream_window_size: count(64 << 10),
         initial_connection_window_size: count(1 << 20),
+        ..Default::default()
+    }
+}
+
+pub(super) fn listener_filter(name: &str, config: Any) -> ListenerFilter {
+    let config_type = Some(listener_filter::ConfigType::TypedConfig(config));
+    ListenerFilter { name: name.into(), config_type, ..Default::default() }
+}
+
+pub(super) fn http_filter(name: &str, config: Any) -> HttpFilter {
+    HttpFilter {
+        name: name.into(),
+        config_type: Some(http_filter::ConfigType::TypedConfig(config)),
         ..Default::default()
     }
 }

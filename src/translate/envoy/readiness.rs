@@ -23,9 +23,9 @@ use envoy_types::pb::{
 use prost::Message;
 
 use super::{
-    Resource, ResourceKind,
     bootstrap::{DUAL_STACK_KEY, LOCAL_KEY, READY_PATH, READY_PORT},
     canonical::pack,
+    resource::{Resource, ResourceKind},
 };
 
 /// It has no slash, so it is no Gateway's.

@@ -8,7 +8,8 @@ use std::{
 use envoy_types::pb::envoy::config::route::v3::{RouteConfiguration, VirtualHost};
 
 use super::{
-    Resource, ResourceKind, canonical,
+    canonical,
+    resource::{Resource, ResourceKind},
     route::{self, Origin},
     scope::Scope,
     virtual_hosts::{Context, EncodedRoutes, VIRTUAL_HOSTS, VirtualHosts},

@@ -5,9 +5,10 @@ use std::{collections::HashMap, path::Path};
 use serde_json::{Map, Value, json};
 
 use super::{
-    Resource, ResourceKind,
-    bootstrap::{self, Bootstrap, LOCAL_KEY, XDS_CLUSTER, http2, load_assignment},
+    bootstrap::{self, Bootstrap, LOCAL_KEY, XDS_CLUSTER},
+    json::{http2, load_assignment},
     print,
+    resource::{Resource, ResourceKind},
 };
 use crate::base::fleet::NodeId;
 

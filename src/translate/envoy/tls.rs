@@ -18,7 +18,11 @@ use envoy_types::pb::{
     google::protobuf::Any,
 };
 
-use super::{Resource, ResourceKind, canonical, client, proto, scope::Scope};
+use super::{
+    canonical, client, proto,
+    resource::{Resource, ResourceKind},
+    scope::Scope,
+};
 use crate::translate::model::{AltName, BackendTls, Certificate, Termination, Trust, client::Tls};
 
 /// Where the official Envoy images keep the system's authorities.

@@ -1,35 +1,29 @@
 //! A Gateway's listeners and the routes that name them in; each route on the listeners that take it out.
 
 use std::{
-    cmp::Ordering,
     collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
 };
 
 use super::{
-    Attachment, PolicyVerdict, ResolvedRoute, RouteVerdict,
     attachment_cache::{AttachmentCache, CachedAttachment},
     budget::{Bids, Budgets, Decision},
-    listener::Listener,
-    members::Member,
+    listener::{Listener, names},
+    members::{Member, Place},
+    order::by_age,
     placeholder::{Placeholders, Plan, Unattached},
-    policy::Engine,
+    policy_engine::Engine,
+    policy_verdict::PolicyVerdict,
+    route::ResolvedRoute,
+    verdict::{Attachment, RouteVerdict},
 };
 use crate::{
-    api::{Meta, Object, ObjectRef, reference::ParentRef, route},
-    base::key::ObjectKey,
+    api::{Object, ObjectRef, reference::ParentRef, route},
     translate::{
         index::Reader,
         model::{EndpointLimits, Protocol, Route},
     },
 };
-
-/// A listener, by position.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Place {
-    pub member: usize,
-    pub listener: usize,
-}
 
 pub(super) struct Attached {
     pub routes: HashMap<ObjectRef, RouteVerdict>,
@@ -40,18 +34,6 @@ pub(super) struct Attached {
     pub revisited: Option<BTreeSet<ObjectRef>>,
     pub attachment_cache: AttachmentCache,
     pub endpoint_limits: EndpointLimits,
-}
-
-/// The older first, and then by `NAMESPACE/NAME` as text.
-pub(super) fn by_age(a: &Meta, b: &Meta) -> Ordering {
-    a.created.cmp(&b.created).then_with(|| by_name(&a.key, &b.key))
-}
-
-pub(crate) fn by_name(a: &ObjectKey, b: &ObjectKey) -> Ordering {
-    if a.namespace == b.namespace {
-        return a.name.cmp(&b.name);
-    }
-    a.namespace.bytes().chain([b'/']).cmp(b.namespace.bytes().chain([b'/']))
 }
 
 /// Each route adds to `bids`, and is left out if `budgets` has refused it so far. With the `last` seating, only its
@@ -208,12 +190,6 @@ fn model<'r>(route: &'r ResolvedRoute, listener: &Listener) -> &'r Arc<Route> {
         (Protocol::TlsTerminate(_), Some(reencrypted)) => reencrypted,
         _ => &route.model,
     }
-}
-
-/// Whether a reference to the listener's Gateway or ListenerSet includes it.
-pub(super) fn names(parent: &ParentRef, listener: &Listener) -> bool {
-    parent.section_name.as_deref().is_none_or(|name| name.is_empty() || name == listener.verdict.name)
-        && parent.port.is_none_or(|port| port == i64::from(listener.verdict.port.number))
 }
 
 /// Adds the listeners that take the route through one of its parent references to `places`.

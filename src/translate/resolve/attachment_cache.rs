@@ -7,8 +7,8 @@
 use std::{cmp::Ordering, collections::BTreeSet, sync::Arc};
 
 use super::{
-    attachment::{Place, by_name},
-    members::Member,
+    members::{Member, Place},
+    order::by_name,
 };
 use crate::{
     api::{Object, ObjectRef},

@@ -3,10 +3,11 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
-    PolicyVerdict, Settings, backend_tls,
+    Settings, backend_tls,
     fault::{At, Fault, Reason, quoted},
     grant::{Expected, follow},
     host::{self, Host, Named},
+    policy_verdict::PolicyVerdict,
     values,
 };
 use crate::{

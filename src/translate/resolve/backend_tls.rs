@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use super::{
-    PolicyVerdict,
-    attachment::by_age,
     certificates,
     fault::{At, Fault, Reason, each, quoted},
+    order::by_age,
+    policy_verdict::PolicyVerdict,
     values,
 };
 use crate::{

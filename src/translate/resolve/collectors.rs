@@ -5,7 +5,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use super::{Fault, PolicyVerdict, Settings, backend::Backends};
+use super::{Settings, backend::Backends, fault::Fault, policy_verdict::PolicyVerdict};
 use crate::{
     api::{Kind, ObjectRef, reference::Reference},
     translate::{

@@ -3,15 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::{
-    GatewayVerdict, ListenerSetVerdict, ListenerVerdict, Request, Resolved, RouteMemo, attachment,
+    Request, attachment,
     budget::Budgets,
     certificates, client, collectors, conflict,
     fault::{At, Fault, Reason, each},
-    listener::port_of,
+    listener::{ListenerVerdict, port_of},
     members::{Member, members},
+    memo::RouteMemo,
     namespaces::Admission,
-    policy::Engine,
+    policy_engine::Engine,
     source_address::SourceAddress,
+    verdict::{GatewayVerdict, ListenerSetVerdict, Resolved},
 };
 use crate::{
     api::{

@@ -3,9 +3,10 @@
 use std::{collections::HashMap, sync::Arc};
 
 use super::{
-    ListenerVerdict, certificates,
+    certificates,
     fault::{At, Fault, Reason, quoted},
     namespaces::Admission,
+    reservation::Reservation,
     values,
 };
 use crate::{
@@ -13,6 +14,7 @@ use crate::{
         Kind, ObjectRef, View,
         gateway::Gateway,
         listener::{self, ListenerTls},
+        reference::ParentRef,
         route::RouteKind,
     },
     base::key::ListenerPort,
@@ -48,6 +50,21 @@ pub(super) struct Listener {
     pub verdict: ListenerVerdict,
     /// Its field in its owner.
     pub field: String,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct ListenerVerdict {
+    pub name: String,
+    pub port: ListenerPort,
+    pub kinds: Vec<Kind>,
+    pub attached_routes: usize,
+    /// Why it is not accepted.
+    pub refusal: Option<Fault>,
+    pub unresolved: Vec<Fault>,
+    /// Another listener that ends TLS on its port covers some of its names.
+    pub overlapping: bool,
+    pub served: bool,
+    pub reservation: Option<Reservation>,
 }
 
 impl Listener {
@@ -253,4 +270,10 @@ fn clients(reader: &Reader, gateway: View<Gateway>, port: u16) -> Clients {
         trust.map(|trust| Some(ClientValidation::new(trust, !optional, !optional))).ok_or_else(none),
         faults.into_iter().map(|fault| fault.at(&field)).collect(),
     )
+}
+
+/// Whether a reference to the listener's Gateway or ListenerSet includes it.
+pub(super) fn names(parent: &ParentRef, listener: &Listener) -> bool {
+    parent.section_name.as_deref().is_none_or(|name| name.is_empty() || name == listener.verdict.name)
+        && parent.port.is_none_or(|port| port == i64::from(listener.verdict.port.number))
 }

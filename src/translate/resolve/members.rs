@@ -3,6 +3,7 @@
 use super::{
     listener::{Checker, Listener},
     namespaces::Admission,
+    order::by_age,
 };
 use crate::{
     api::{Kind, Meta, ObjectRef, View, gateway::Gateway, listener, listener_set::ListenerSet},
@@ -34,10 +35,17 @@ pub(super) fn members<'a>(
     };
     let mut members = vec![member(Kind::Gateway, gateway.meta, &gateway.listeners, true)];
     let mut sets: Vec<_> = reader.linked::<ListenerSet>(&members[0].reference).collect();
-    sets.sort_by(|a, b| super::attachment::by_age(a.meta, b.meta));
+    sets.sort_by(|a, b| by_age(a.meta, b.meta));
     for set in sets {
         let allowed = admission.admits(reader, &set.meta.key.namespace);
         members.push(member(Kind::ListenerSet, set.meta, &set.listeners, allowed));
     }
     members
+}
+
+/// A listener, by position.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Place {
+    pub member: usize,
+    pub listener: usize,
 }

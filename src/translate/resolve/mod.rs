@@ -15,6 +15,7 @@ mod certificates;
 mod client;
 mod collectors;
 mod conflict;
+mod encoded_size;
 mod fault;
 mod filter;
 mod gateway;
@@ -23,10 +24,15 @@ mod host;
 mod listener;
 mod matches;
 mod members;
+mod memo;
 mod namespaces;
+mod order;
 mod placeholder;
 mod policy;
+mod policy_engine;
+mod policy_verdict;
 mod regex;
+mod reservation;
 mod retry;
 mod route;
 mod rule;
@@ -34,20 +40,23 @@ mod security;
 mod source_address;
 mod traffic;
 mod values;
+mod variants;
 mod verdict;
+mod widening;
 
 use std::{net::IpAddr, sync::Arc};
 
-pub(crate) use budget::{Budgets, Excess, Reservation};
+pub(crate) use budget::Budgets;
 pub use fault::Fault;
 pub(crate) use fault::Reason;
 pub(crate) use gateway::{failed, gateway, internal_error};
+pub(crate) use listener::ListenerVerdict;
+pub(crate) use memo::RouteMemo;
 pub(crate) use policy::missing_targets;
+pub(crate) use policy_verdict::PolicyVerdict;
 pub(crate) use regex::respell;
-pub(crate) use route::{ResolvedRoute, RouteMemo};
-pub(crate) use verdict::{
-    Attachment, GatewayVerdict, ListenerSetVerdict, ListenerVerdict, PolicyVerdict, Resolved, RouteVerdict,
-};
+pub(crate) use route::ResolvedRoute;
+pub(crate) use verdict::{Attachment, ListenerSetVerdict, Resolved, RouteVerdict};
 
 #[derive(Debug, Clone)]
 pub struct Settings {

@@ -10,7 +10,11 @@ use std::cell::{Cell, OnceCell};
 use k8s_openapi::api::core::v1::{Service, ServiceSpec};
 use serde_json::Value;
 
-use super::{Fault, Reason, Settings, listener::Listener};
+use super::{
+    Settings,
+    fault::{Fault, Reason},
+    listener::Listener,
+};
 use crate::{
     api::{View, gateway::Gateway, gateway_service::GatewayService},
     base::{key::ObjectKey, names},

@@ -5,9 +5,16 @@ use std::{
     sync::Arc,
 };
 
-use super::{Excess, Fault, Reason, Reservation, ResolvedRoute, fault::quoted};
+use super::{
+    budget::{Excess, largest_context},
+    fault::{Fault, Reason, quoted},
+    listener::ListenerVerdict,
+    policy_verdict::PolicyVerdict,
+    reservation::Reservation,
+    route::ResolvedRoute,
+};
 use crate::{
-    api::{Kind, ObjectRef, condition::Condition},
+    api::{ObjectRef, condition::Condition},
     base::key::{ListenerPort, ObjectKey},
     translate::{model, parameters},
 };
@@ -56,21 +63,6 @@ pub struct ListenerSetVerdict {
     pub generation: i64,
     pub accepted: Condition,
     pub listeners: Vec<ListenerVerdict>,
-}
-
-#[derive(Debug, Clone, PartialEq)]
-pub struct ListenerVerdict {
-    pub name: String,
-    pub port: ListenerPort,
-    pub kinds: Vec<Kind>,
-    pub attached_routes: usize,
-    /// Why it is not accepted.
-    pub refusal: Option<Fault>,
-    pub unresolved: Vec<Fault>,
-    /// Another listener that ends TLS on its port covers some of its names.
-    pub overlapping: bool,
-    pub served: bool,
-    pub reservation: Option<Reservation>,
 }
 
 #[derive(Debug, Clone)]
@@ -138,24 +130,9 @@ impl ResolvedRoute {
     }
 }
 
-/// What a policy of any kind is told about one Gateway, its ancestor.
-#[derive(Debug, Clone, Default, PartialEq)]
-pub struct PolicyVerdict {
-    pub generation: i64,
-    /// Why it is not accepted.
-    pub refusal: Option<Fault>,
-    pub unresolved: Vec<Fault>,
-    /// It is in force at some target, whatever was refused at another.
-    pub applies: bool,
-    /// The more specific policies of its kind that replace it, or change it by a merge.
-    pub overridden_by: BTreeSet<ObjectKey>,
-}
-
-impl PolicyVerdict {
-    /// A policy with several targets under one Gateway hears the first refusal among them.
-    pub(super) fn merge_into(&self, policy: &ObjectRef, verdicts: &mut BTreeMap<ObjectRef, Self>) {
-        if verdicts.get(policy).is_none_or(|held| held.refusal.is_none() && self.refusal.is_some()) {
-            verdicts.insert(policy.clone(), self.clone());
-        }
+impl Resolved {
+    /// The most bytes of Envoy's memory that the certificates of one of its filter chains take.
+    pub(crate) fn largest_context(&self) -> usize {
+        largest_context(&self.model)
     }
 }

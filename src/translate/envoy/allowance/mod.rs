@@ -5,7 +5,6 @@
 //! a quiet port keeps a little, and busy ones share the rest. HTTP/2 streams are held to the same part, but
 //! only after a reading has shown too many.
 
-pub(super) mod bootstrap;
 mod cost;
 mod usage;
 
@@ -17,12 +16,11 @@ use envoy_types::pb::{
 };
 
 pub(crate) use self::{
-    bootstrap::{USAGE_PATH, USAGE_PORT},
     cost::Costs,
-    usage::Usage,
+    usage::{ADMIN_QUERY, USAGE_PATH, USAGE_PORT, Usage},
 };
 use super::{
-    Resource, Version,
+    resource::{Resource, Version},
     traffic::{large_bodies, request_limit},
 };
 use crate::{

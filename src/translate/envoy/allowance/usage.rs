@@ -4,13 +4,17 @@ use std::collections::HashMap;
 
 use crate::{
     base::key::ObjectKey,
-    translate::envoy::{overload::SHEDDING_FROM, owner_of},
+    translate::envoy::{overload::SHEDDING_FROM, resource::owner_of},
 };
+
+/// Only a replica's certificate opens it.
+pub(crate) const USAGE_PORT: u16 = 19002;
+pub(crate) const USAGE_PATH: &str = "/usage";
 
 pub(super) const PRESSURE: &str = "overload.envoy.resource_monitors.fixed_heap.pressure";
 
 /// Of Envoy's admin interface. The statistics of single workers have one more dot.
-pub(super) const ADMIN_QUERY: &str = "/stats?usedonly&filter=\
+pub(crate) const ADMIN_QUERY: &str = "/stats?usedonly&filter=\
     %5E(listener%5C.%5B%5E.%5D*%5C.downstream_cx_(active%7Coverflow)%7C\
     udp%5C..*downstream_sess_active%7Chttp%5C..*downstream_rq_active%7Cextension.*rq_blocked%7C\
     overload%5C..*heap%5C.pressure)$";

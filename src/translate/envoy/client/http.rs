@@ -30,11 +30,9 @@ use envoy_types::pb::envoy::{
 use super::http1;
 use crate::translate::{
     envoy::{
-        canonical,
-        connection_manager::filter,
-        policy::values,
-        proto,
-        route::{aliases, headers},
+        aliases, canonical, headers,
+        proto::{self, http_filter},
+        values,
     },
     model::{
         Listener,
@@ -196,7 +194,7 @@ fn outermost_filters(http: &Http) -> Vec<HttpFilter> {
     if !response_mutations.is_empty() || !request_mutations.is_empty() {
         let mutations = Some(late::Mutations { request_mutations, response_mutations, ..Default::default() });
         let config = late::HeaderMutation { mutations, ..Default::default() };
-        filters.push(filter("berth.client_headers", canonical::pack(&config)));
+        filters.push(http_filter("berth.client_headers", canonical::pack(&config)));
     }
     if let Some(path) = &http.health_path {
         let exact = HeaderMatchSpecifier::StringMatch(values::text_match(&TextMatch::Exact(path.clone())));
@@ -204,7 +202,7 @@ fn outermost_filters(http: &Http) -> Vec<HttpFilter> {
             HeaderMatcher { name: ":path".into(), header_match_specifier: Some(exact), ..Default::default() };
         let config =
             HealthCheck { pass_through_mode: proto::flag(false), headers: vec![path], ..Default::default() };
-        filters.push(filter("envoy.filters.http.health_check", canonical::pack(&config)));
+        filters.push(http_filter("envoy.filters.http.health_check", canonical::pack(&config)));
     }
     filters
 }

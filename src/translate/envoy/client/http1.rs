@@ -21,7 +21,7 @@ use envoy_types::pb::envoy::{
 use prost::{Message, Name};
 
 use crate::translate::{
-    envoy::{canonical, policy::values},
+    envoy::{canonical, values},
     model::{
         Listener,
         client::{Http1, Relay},

@@ -5,7 +5,7 @@ mod http1;
 mod tls;
 
 use envoy_types::pb::envoy::{
-    config::listener::v3::{self as pb},
+    config::listener::v3 as pb,
     extensions::filters::{
         listener::proxy_protocol::v3 as proxy_protocol,
         network::{connection_limit::v3::ConnectionLimit, tcp_proxy::v3::TcpProxy},
@@ -15,7 +15,11 @@ pub(crate) use http::connection_manager;
 pub(super) use http1::cluster;
 pub(super) use tls::{handshake, validation};
 
-use super::{canonical, listener::listener_filter, policy::values, proto};
+use super::{
+    canonical,
+    proto::{self, listener_filter},
+    values,
+};
 use crate::translate::model::{
     Listener,
     client::{Client, ProxyProtocol, Socket},

@@ -7,7 +7,7 @@ use envoy_types::pb::envoy::extensions::transport_sockets::tls::v3::{
 };
 
 use crate::translate::{
-    envoy::policy::values,
+    envoy::values,
     model::{
         ClientValidation, NameKind,
         client::{Tls, TlsVersion},

@@ -1,7 +1,5 @@
 //! How a request goes to its backends: weights, rewrites, mirrors, timeouts and retries.
 
-use std::time::Duration;
-
 use envoy_types::pb::envoy::{
     config::route::v3::{
         RetryPolicy, RouteAction, WeightedCluster, retry_policy,
@@ -10,13 +8,16 @@ use envoy_types::pb::envoy::{
         },
         weighted_cluster::ClusterWeight,
     },
-    extensions::retry::host::previous_hosts::v3::PreviousHostsPredicate,
     r#type::matcher::v3::RegexMatchAndSubstitute,
 };
 
 use super::Branch;
 use crate::translate::{
-    envoy::{canonical, proto, scope::Scope},
+    envoy::{
+        proto,
+        retry::{retry_elsewhere, timeout},
+        scope::Scope,
+    },
     model::http::{Destination, Mirror, PathEdit, Retry, Rule, WHOLE},
 };
 
@@ -57,12 +58,6 @@ pub(super) fn forward(scope: Scope, rule: &Rule, branch: &Branch, edit: Option<P
     action
 }
 
-/// Without retries the one attempt is the whole request, whose timeout also covers the response's body.
-pub(crate) fn timeout(rule: &Rule, request: Option<Duration>, retries: bool) -> Duration {
-    let once = rule.backend_timeout.filter(|_| !retries);
-    request.filter(|time| !time.is_zero()).into_iter().chain(once).min().unwrap_or_default()
-}
-
 fn clusters(scope: Scope, destinations: &[Destination]) -> ClusterSpecifier {
     let name = |destination: &Destination| scope.cluster(destination.share.backend.as_deref());
     if let [only] = destinations {
@@ -86,21 +81,6 @@ fn mirror(scope: Scope, branch: &Branch, mirror: &Mirror) -> RequestMirrorPolicy
         runtime_fraction: proto::millionths(branch.draws.start + within as u32)
             .filter(|_| mirror.fraction < WHOLE),
         disable_shadow_host_suffix_append: true,
-        ..Default::default()
-    }
-}
-
-/// Has a retry go to an endpoint that the request has not yet tried.
-pub(crate) fn retry_elsewhere() -> RetryPolicy {
-    let elsewhere = retry_policy::RetryHostPredicate {
-        name: "envoy.retry_host_predicates.previous_hosts".into(),
-        config_type: Some(retry_policy::retry_host_predicate::ConfigType::TypedConfig(canonical::pack(
-            &PreviousHostsPredicate {},
-        ))),
-    };
-    RetryPolicy {
-        retry_host_predicate: vec![elsewhere],
-        host_selection_retry_max_attempts: 5,
         ..Default::default()
     }
 }

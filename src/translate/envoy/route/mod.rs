@@ -1,18 +1,19 @@
 //! One match of an HTTPRoute or a GRPCRoute, with its rule, in; the Envoy routes that serve it out.
 
-pub(super) mod aliases;
-pub(super) mod cors;
-pub(super) mod forward;
-pub(super) mod headers;
+mod forward;
 mod matcher;
 pub(super) mod refusals;
 mod url;
 
 use std::ops::Range;
 
-use envoy_types::pb::envoy::config::route::v3::{self as pb, DirectResponseAction, route::Action};
+use envoy_types::pb::envoy::config::route::{
+    v3 as pb,
+    v3::{DirectResponseAction, route::Action},
+};
 
 use super::{
+    aliases, cors, headers,
     policy::HOOKS,
     proto,
     scope::{Scope, stat_name},

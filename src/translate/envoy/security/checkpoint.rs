@@ -25,7 +25,11 @@ use prost::Name;
 
 use super::{authorization, credentials, ext_auth, jwt};
 use crate::translate::{
-    envoy::{Resource, ResourceKind, canonical, proto, scope::Scope},
+    envoy::{
+        canonical, proto,
+        resource::{Resource, ResourceKind},
+        scope::Scope,
+    },
     model::{policy::Applied, security::Security},
 };
 

@@ -26,9 +26,10 @@ use crate::{
     base::digest::digest,
     translate::{
         envoy::{
-            Resource, ResourceKind, canonical,
-            cluster::resolver_without_search,
+            canonical,
+            dns::resolver_without_search,
             proto,
+            resource::{Resource, ResourceKind},
             scope::{Scope, stat_name},
             tls,
         },

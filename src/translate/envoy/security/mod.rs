@@ -29,9 +29,9 @@ pub(crate) use sources::by_source;
 
 use self::checkpoint::{Checkpoint, Layer};
 use super::{
-    Resource,
-    policy::{Hooks, Stage},
-    route::cors,
+    cors,
+    hooks::{Hooks, Stage},
+    resource::Resource,
     scope::Scope,
 };
 use crate::translate::model::{Listener, http::Entry, policy::Policies};

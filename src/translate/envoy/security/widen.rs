@@ -15,7 +15,7 @@ use envoy_types::pb::{
 use prost::{Message, Name};
 
 use super::{authorization, checkpoint};
-use crate::translate::envoy::{Resource, canonical};
+use crate::translate::envoy::{canonical, resource::Resource};
 
 impl Resource {
     /// For a filter. `None` if it serves the routes of its `earlier` versions as it is.

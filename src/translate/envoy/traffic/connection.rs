@@ -6,8 +6,9 @@ use envoy_types::pb::{
     envoy::{
         config::{
             cluster::v3::{Cluster, UpstreamConnectionOptions, cluster::PreconnectPolicy},
-            core::v3::{
-                self as core, ProxyProtocolConfig, TransportSocket, proxy_protocol_config, transport_socket,
+            core::{
+                v3 as core,
+                v3::{ProxyProtocolConfig, TransportSocket, proxy_protocol_config, transport_socket},
             },
         },
         extensions::{
@@ -28,7 +29,7 @@ use envoy_types::pb::{
 use prost::Name;
 
 use crate::translate::{
-    envoy::{canonical, policy::values, proto},
+    envoy::{canonical, proto, values},
     model::{
         BackendProtocol,
         traffic::{ProxyProtocolVersion, Upstream},

@@ -40,7 +40,10 @@ use super::predicate::{self, action, all, not};
 use crate::{
     base::key::ObjectKey,
     translate::{
-        envoy::{Resource, ResourceKind, canonical, proto},
+        envoy::{
+            canonical, proto,
+            resource::{Resource, ResourceKind},
+        },
         model::traffic::SMALL_BODY,
     },
 };

@@ -29,8 +29,8 @@ use envoy_types::pb::{
 };
 
 use super::{
-    connection_manager::filter,
-    policy::{Hooks, Stage},
+    hooks::{Hooks, Stage},
+    proto::http_filter,
     scope::Scope,
 };
 use crate::translate::model::{Backend, BackendProtocol, Route, http::Entry, policy::Policies};
@@ -49,7 +49,9 @@ impl Hooks for Encoder {
             (Stage::Buffer, request_buffer::filter()),
         ]);
         filters
-            .map(|(stage, (name, config))| (stage, HttpFilter { disabled: true, ..filter(name, config) }))
+            .map(|(stage, (name, config))| {
+                (stage, HttpFilter { disabled: true, ..http_filter(name, config) })
+            })
             .chain(
                 [request_limit::filter, large_bodies::filter]
                     .map(|filter| (Stage::Budget, filter(scope.gateway))),

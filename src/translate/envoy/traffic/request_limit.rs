@@ -13,7 +13,7 @@ use envoy_types::pb::envoy::{
 use crate::{
     base::key::ObjectKey,
     translate::{
-        envoy::{canonical, connection_manager, proto, scope::stat_name},
+        envoy::{canonical, proto, scope::stat_name},
         model::http::WHOLE,
     },
 };
@@ -39,5 +39,5 @@ pub(crate) fn filter(gateway: &ObjectKey) -> HttpFilter {
         filter_enforced: proto::millionths(WHOLE),
         ..Default::default()
     };
-    connection_manager::filter("berth.request_limit", canonical::pack(&limit))
+    proto::http_filter("berth.request_limit", canonical::pack(&limit))
 }

@@ -22,7 +22,7 @@ use envoy_types::pb::{
 
 use super::{Settings, predicate};
 use crate::translate::{
-    envoy::{canonical, proto, route::headers},
+    envoy::{canonical, headers, proto},
     model::{policy::TextMatch, traffic::Override},
 };
 

@@ -7,7 +7,10 @@ use envoy_types::pb::envoy::config::route::v3::{
 };
 
 use crate::translate::{
-    envoy::{proto, route::forward},
+    envoy::{
+        proto,
+        retry::{retry_elsewhere, timeout},
+    },
     model::{
         http::Rule,
         traffic::{Retry, Traffic},
@@ -21,11 +24,8 @@ pub(super) fn apply(traffic: &Traffic, rule: &Rule, action: &mut RouteAction) {
         action.retry_policy = Some(policy(retry, rule.backend_timeout.or(retry.timeout)));
     }
     let retries = action.retry_policy.as_ref().is_some_and(|policy| policy.num_retries != proto::count(0));
-    action.timeout = Some(proto::duration(forward::timeout(
-        rule,
-        rule.request_timeout.or(traffic.timeouts.request),
-        retries,
-    )));
+    action.timeout =
+        Some(proto::duration(timeout(rule, rule.request_timeout.or(traffic.timeouts.request), retries)));
     action.idle_timeout = traffic.timeouts.idle.map(proto::duration);
     action.max_stream_duration = (traffic.timeouts.stream).map(|time| MaxStreamDuration {
         max_stream_duration: Some(proto::duration(time)),
@@ -50,6 +50,6 @@ fn policy(retry: &Retry, each: Option<Duration>) -> RetryPolicy {
             base_interval: Some(proto::duration(base)),
             max_interval: most.map(proto::duration),
         }),
-        ..forward::retry_elsewhere()
+        ..retry_elsewhere()
     }
 }

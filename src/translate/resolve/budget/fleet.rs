@@ -17,10 +17,14 @@ use std::{
 use super::{
     claim::{Claim, Claimant},
     limits::{Allowance, Excess, Limits, Memory},
-    reservation::{Precedence, Recorded, Reservation},
+    reservation::{Precedence, Recorded},
     tally::{Spent, Tally},
 };
-use crate::{api::Kind, base::key::ObjectKey, translate::resolve::attachment::by_name};
+use crate::{
+    api::Kind,
+    base::key::ObjectKey,
+    translate::resolve::{order::by_name, reservation::Reservation},
+};
 
 /// A claim, with all that decides its turn.
 #[derive(Debug, PartialEq)]

@@ -24,10 +24,8 @@ use std::{
 use ahash::HashMap;
 pub(crate) use fleet::{Decision, OverBudget};
 pub(crate) use limits::Excess;
-pub(crate) use reservation::Reservation;
 use serde_json::Value;
-pub(crate) use size::{ITEM, Size};
-pub(super) use size::{regex, text};
+pub(super) use size::{Size, largest_context};
 
 use self::{
     claim::{Claim, Claimant},
@@ -37,10 +35,10 @@ use self::{
     size::Rates,
 };
 use super::{
-    Resolved,
     fault::{Fault, Reason},
     listener::Listener,
     members::Member,
+    reservation::Reservation,
 };
 use crate::{
     api::{Meta, Object, ObjectRef, gateway::Gateway, listener_set::ListenerSet},
@@ -57,13 +55,6 @@ use crate::{
 enum Pool {
     Fleet(FleetId),
     Alone(ObjectKey),
-}
-
-impl Resolved {
-    /// The most bytes of Envoy's memory that the certificates of one of its filter chains take.
-    pub(crate) fn largest_context(&self) -> usize {
-        size::largest_context(&self.model)
-    }
 }
 
 /// What one resolution of a Gateway asks for.

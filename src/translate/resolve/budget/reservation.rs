@@ -4,39 +4,14 @@
 //! route also grows through its policies, its Secrets and its endpoints. So the message of `Accepted` ends with a
 //! digest of the costs, which every replica reads alike, also after a restart.
 
-use std::fmt;
-
 use serde_json::Value;
 
 use super::claim::Claimant;
 use crate::{
     api::{Kind, Object, condition::find, listener_set::ListenerSet, reference::ParentRef},
     base::key::ObjectKey,
-    translate::index::Index,
+    translate::{index::Index, resolve::reservation::Reservation},
 };
-
-const OPENING: &str = " [budget v1: ";
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Reservation {
-    /// The memory that it would take on a Gateway by itself.
-    pub(super) kib: i64,
-    pub(super) digest: u64,
-}
-
-impl Reservation {
-    fn parse(message: &str) -> Option<Self> {
-        let (kib, digest) = message.split_once(OPENING)?.1.strip_suffix(']')?.split_once("KiB ")?;
-        Some(Self { kib: kib.parse::<u32>().ok()?.into(), digest: u64::from_str_radix(digest, 16).ok()? })
-    }
-}
-
-/// As the end of a message.
-impl fmt::Display for Reservation {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{OPENING}{}KiB {:016x}]", self.kib, self.digest)
-    }
-}
 
 /// What an object's status says of one claim.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -11,12 +11,18 @@ use crate::translate::{
     model::{
         Backend, Certificate, Gateway, Protocol, Route, Termination, Trust,
         aliases::Aliases,
-        http::{Entry, Filters, HeaderAction, Path, PathEdit, Regex, Text},
+        http::{Entry, Filters, HeaderAction, Path, PathEdit},
         policy::Policies,
         respellings::Respellings,
     },
     parameters::Parameters,
-    resolve::{listener::Listener, policy::Policy, security::verifier_size, traffic},
+    resolve::{
+        encoded_size::{ITEM, regex, text},
+        listener::Listener,
+        policy::Policy,
+        security::verifier_size,
+        traffic,
+    },
 };
 
 /// What `configBytesPerGateway` counts.
@@ -26,9 +32,7 @@ mod encoded {
     /// A filter chain, which is what a hostname of a TLSRoute becomes.
     pub(super) const CHAIN: usize = 2048;
     pub(super) const ENTRY: usize = 160;
-    pub(super) const INSTRUCTION: usize = 16;
 }
-pub(crate) const ITEM: usize = 64;
 
 mod memory {
     pub(super) const KIB: usize = 1024;
@@ -364,15 +368,4 @@ fn size_of_filters(filters: &Filters) -> usize {
 
 fn backend(backend: Option<&Backend>) -> usize {
     ITEM + backend.map_or(0, |backend| backend.name.len())
-}
-
-pub(crate) fn text(text: &Text) -> usize {
-    match text {
-        Text::Exact(value) => ITEM + value.len(),
-        Text::Regex(pattern) => ITEM + regex(pattern),
-    }
-}
-
-pub(crate) fn regex(regex: &Regex) -> usize {
-    regex.pattern.len() + encoded::INSTRUCTION * regex.size
 }

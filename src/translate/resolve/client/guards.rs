@@ -5,10 +5,10 @@ use crate::{
     translate::{
         model::{Protocol, client::Client},
         resolve::{
-            Fault, Reason,
+            fault::{Fault, Reason},
             listener::Listener,
             members::Member,
-            policy::{Engine, Line},
+            policy_engine::{Engine, Line},
         },
     },
 };

@@ -18,8 +18,7 @@ use crate::{
             policy::Http2,
         },
         resolve::{
-            Fault,
-            fault::{At, each, quoted},
+            fault::{At, Fault, each, quoted},
             filter::headers,
             policy::{
                 values as shared,

@@ -10,9 +10,8 @@ use std::time::Duration;
 pub(super) use ports::apply;
 
 use super::{
-    Fault,
-    budget::{ITEM, regex},
-    fault::At,
+    encoded_size::{ITEM, regex},
+    fault::{At, Fault},
     policy::{
         Context, Policy,
         values::{count, duration, keepalive, quantity},

@@ -15,10 +15,10 @@ use crate::{
             client::{Client, Socket},
         },
         resolve::{
-            Fault, Reason,
+            fault::{Fault, Reason},
             listener::{Family, Listener},
             members::Member,
-            policy::{Engine, Line, Link},
+            policy_engine::{Engine, Line, Link},
         },
     },
 };

@@ -16,8 +16,8 @@ use crate::{
             policy::TextMatch,
         },
         resolve::{
-            Fault, Reason, certificates,
-            fault::{At, each, quoted},
+            certificates,
+            fault::{At, Fault, Reason, each, quoted},
             policy::{Context, values::string_match},
         },
     },

@@ -6,13 +6,12 @@ use std::{
     sync::Arc,
 };
 
-use super::matches::literal_prefix;
 use crate::translate::{
     model::{
         Route, Rules,
         http::{Entry, Path},
     },
-    resolve::listener::Listener,
+    resolve::{listener::Listener, widening::literal_prefix},
 };
 
 /// By namespace, and then by each hostname that covers one of theirs, how the paths of some placeholders start.

@@ -6,56 +6,29 @@
 //! namespace are closed instead, which costs nothing.
 
 mod broader;
-mod matches;
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     sync::Arc,
 };
 
-pub(crate) use matches::{has_guard_filter, widened};
-
 use super::{
-    Fault, Reason, ResolvedRoute, RouteVerdict,
-    attachment::{Place, names},
     budget::{OverBudget, Size},
-    listener::Listener,
-    members::Member,
-    policy::{Engine, Inherited},
+    fault::{Fault, Reason},
+    listener::{Listener, names},
+    members::{Member, Place},
+    policy_engine::{Engine, Inherited},
+    route::ResolvedRoute,
+    variants::Placeholder,
+    verdict::RouteVerdict,
 };
 use crate::{
     api::{Object, ObjectRef, reference::ParentRef, route::RouteKind},
     translate::{
         index::Reader,
-        model::{Protocol, Route, Rules, http::Entry},
+        model::{Protocol, Route, Rules},
     },
 };
-
-/// A route with only its guarded rules, each of which refuses its requests. It has no backend, no policy and none of
-/// the author's regular expressions.
-#[derive(Debug)]
-pub(super) struct Placeholder {
-    route: Arc<Route>,
-    size: Size,
-}
-
-impl Placeholder {
-    /// `guarded` has a flag for each rule, or one for all.
-    pub(super) fn new(route: &ResolvedRoute, guarded: &[bool]) -> Self {
-        let model = &route.model;
-        let rules = match &model.rules {
-            Rules::Http(entries) => {
-                let is_guarded = |entry: &&Entry| *guarded.get(entry.rule.position).unwrap_or(&guarded[0]);
-                Rules::Http(
-                    entries.iter().chain(&route.widened).filter(is_guarded).map(matches::refusing).collect(),
-                )
-            }
-            Rules::Stream(_) => Rules::Stream(Vec::new()),
-        };
-        let route = Arc::new(Route::new(model.name.clone(), model.hostnames.clone(), rules));
-        Self { size: Size::of(&route), route }
-    }
-}
 
 /// A parent reference through which no listener takes the route.
 pub(super) struct Unattached<'a> {

@@ -8,7 +8,11 @@ use crate::{
     api::{Kind, Meta, Object, ObjectRef, policy::Policy},
     translate::{
         index::Index,
-        resolve::{Fault, PolicyVerdict, Reason, attachment::by_age, fault::quoted},
+        resolve::{
+            fault::{Fault, Reason, quoted},
+            order::by_age,
+            policy_verdict::PolicyVerdict,
+        },
     },
 };
 
@@ -17,14 +21,14 @@ const MOST_PEERS: usize = 16;
 
 /// A policy that asks for a target.
 #[derive(Clone)]
-pub(super) struct Claim<'a> {
+pub(crate) struct Claim<'a> {
     pub reference: ObjectRef,
     pub meta: &'a Meta,
     pub policy: &'a Policy,
 }
 
 impl<'a> Claim<'a> {
-    pub(super) fn new(object: &'a Object) -> Option<Self> {
+    pub(crate) fn new(object: &'a Object) -> Option<Self> {
         Some(Self { reference: object.reference(), meta: &object.meta, policy: object.body.policy()? })
     }
 
@@ -34,17 +38,17 @@ impl<'a> Claim<'a> {
     }
 
     /// The sections of the target that it asks for, and `None` for the whole.
-    pub(super) fn sections(&self, target: &Object) -> impl Iterator<Item = Option<&'a str>> {
+    pub(crate) fn sections(&self, target: &Object) -> impl Iterator<Item = Option<&'a str>> {
         sections_named(self.policy, target).chain(self.selects(target).then_some(None))
     }
 
     /// The top-level fields that it sets.
-    pub(super) fn fields(&self) -> impl Iterator<Item = (&'a String, &'a Value)> + use<'a> {
+    pub(crate) fn fields(&self) -> impl Iterator<Item = (&'a String, &'a Value)> + use<'a> {
         self.policy.settings.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null())
     }
 
     /// Whether it may be meant to refuse some clients. It is judged by its text, so an invalid one counts.
-    pub(super) fn is_guard(&self) -> bool {
+    pub(crate) fn is_guard(&self) -> bool {
         match self.reference.kind {
             Kind::SecurityPolicy => {
                 self.policy.flaw.is_some() || self.fields().any(|(name, _)| super::peers::is_guard(name))
@@ -58,7 +62,7 @@ impl<'a> Claim<'a> {
     }
 
     /// Whether it is a SecurityPolicy that says nothing of who is admitted. An empty one says that everybody is.
-    pub(super) fn is_only_cors(&self) -> bool {
+    pub(crate) fn is_only_cors(&self) -> bool {
         self.reference.kind == Kind::SecurityPolicy && self.fields().next().is_some() && !self.is_guard()
     }
 
@@ -68,7 +72,7 @@ impl<'a> Claim<'a> {
 }
 
 /// The sections of the target that a policy names, and `None` for the whole.
-pub(super) fn sections_named<'a>(
+pub(crate) fn sections_named<'a>(
     policy: &'a Policy,
     target: &Object,
 ) -> impl Iterator<Item = Option<&'a str>> {
@@ -79,14 +83,14 @@ pub(super) fn sections_named<'a>(
 
 /// A guard that cannot be applied to a target, which is closed in its stead.
 #[derive(Clone)]
-pub(super) struct Closure {
+pub(crate) struct Closure {
     /// No more specific policy lifts it.
     pub enforced: bool,
     pub cause: Fault,
 }
 
 impl Closure {
-    pub(super) fn new(claim: &Claim, fault: &Fault) -> Self {
+    pub(crate) fn new(claim: &Claim, fault: &Fault) -> Self {
         let cause = format!("{} cannot be applied: {fault}", claim.reference);
         Self { enforced: claim.policy.enforced, cause: Fault::new(fault.reason, cause) }
     }
@@ -94,7 +98,7 @@ impl Closure {
 
 /// What one level adds to what it inherits.
 #[derive(Default)]
-pub(super) struct Holding<'a> {
+pub(crate) struct Holding<'a> {
     /// Oldest first. Only SecurityPolicies are ever more than one.
     pub claims: Vec<Claim<'a>>,
     pub closures: Vec<Closure>,
@@ -102,7 +106,7 @@ pub(super) struct Holding<'a> {
 
 /// The policies of one kind that hold an object and its sections.
 #[derive(Default)]
-pub(super) struct Holders<'a> {
+pub(crate) struct Holders<'a> {
     held: Vec<(Option<&'a str>, Claim<'a>)>,
     /// The guards that lost a section, or the whole, to older policies.
     lost: Vec<(Option<&'a str>, Closure)>,
@@ -113,7 +117,7 @@ pub(super) struct Holders<'a> {
 impl<'a> Holders<'a> {
     /// SecurityPolicies share a target, and of the other kinds the oldest wins. Those that lose, and those for
     /// a section that does not exist, are told so.
-    pub(super) fn new(
+    pub(crate) fn new(
         target: &Object,
         has_section: impl Fn(&str) -> bool,
         mut claims: Vec<&Claim<'a>>,
@@ -190,12 +194,12 @@ impl<'a> Holders<'a> {
         fault
     }
 
-    pub(super) fn of_whole(&self) -> Holding<'a> {
+    pub(crate) fn of_whole(&self) -> Holding<'a> {
         self.of(|section| section.is_none())
     }
 
     /// Of a listener, a rule, or rules that are pooled. A rule may have no name.
-    pub(super) fn of_sections(&self, names: &[&str]) -> Holding<'a> {
+    pub(crate) fn of_sections(&self, names: &[&str]) -> Holding<'a> {
         let mut holding = self.of(|section| section.is_some_and(|name| names.contains(&name)));
         let is_in_force = |policy: &ObjectRef| match &holding.claims[..] {
             [] => self.holds(policy, None),
@@ -219,7 +223,7 @@ impl<'a> Holders<'a> {
     }
 
     /// Whether its sections may differ from the whole.
-    pub(super) fn has_sections(&self) -> bool {
+    pub(crate) fn has_sections(&self) -> bool {
         !self.astray.is_empty() || self.held.iter().any(|(section, _)| section.is_some())
     }
 }

@@ -22,14 +22,18 @@ use crate::{
     translate::{
         index::{Lookup, Reader},
         model::policy::Applied,
-        resolve::{Fault, PolicyVerdict, Reason, Settings, fault::At},
+        resolve::{
+            Settings,
+            fault::{At, Fault, Reason},
+            policy_verdict::PolicyVerdict,
+        },
     },
 };
 
 /// The policies that hold one target, oldest first.
-pub(super) type Level<'a> = Vec<Claim<'a>>;
+pub(crate) type Level<'a> = Vec<Claim<'a>>;
 
-pub(super) struct Effective<T> {
+pub(crate) struct Effective<T> {
     pub applied: Result<Arc<Applied<T>>, Fault>,
     /// What to tell the policies of the most specific level, the most important first.
     pub refusals: Vec<(ObjectRef, Fault)>,
@@ -42,7 +46,7 @@ pub(super) struct Effective<T> {
 }
 
 /// `chain` has the most specific level first.
-pub(super) fn resolve<T: Policy>(reader: &Reader, settings: &Settings, chain: &[Level]) -> Effective<T> {
+pub(crate) fn resolve<T: Policy>(reader: &Reader, settings: &Settings, chain: &[Level]) -> Effective<T> {
     let (mut merged, mut alters, mut outvoted, mut conflict) = (json!({}), false, Vec::new(), None);
     for level in chain.iter().rev() {
         let combined = peers::combine(level);
@@ -109,9 +113,9 @@ fn blame(level: &[Claim], fault: &Fault) -> Vec<(ObjectRef, Fault)> {
     level.iter().map(|claim| (claim.reference.clone(), told(claim))).collect()
 }
 
-pub(super) type Shared = Arc<dyn Any + Send + Sync>;
+pub(crate) type Shared = Arc<dyn Any + Send + Sync>;
 
-pub(super) fn downcast<T: Policy>(held: &Shared) -> Arc<Effective<T>> {
+pub(crate) fn downcast<T: Policy>(held: &Shared) -> Arc<Effective<T>> {
     held.clone().downcast().unwrap_or_else(|_| unreachable!("a kind of policy has one model"))
 }
 
@@ -127,7 +131,7 @@ impl Memo {
         self.held.remove(policy);
     }
 
-    pub(super) fn get<T: Policy>(
+    pub(crate) fn get<T: Policy>(
         &mut self,
         reader: &Reader,
         settings: &Settings,

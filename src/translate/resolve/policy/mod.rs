@@ -1,36 +1,27 @@
-//! Policies and what they target in; the ones in force on each listener and rule, and their verdicts, out.
+//! Works out which policies hold one target, and what they say once they are merged.
 //!
-//! The engine walks down from the Gateway, through ListenerSet, listener and route, to the rule. At each
-//! level one policy, or a group of SecurityPolicies, holds the target, and replaces what was inherited or is merged
-//! over it. A guard that cannot be applied closes its target. A kind of policy only says, by [`Policy`], what its
-//! settings mean.
+//! A kind of policy only says, by [`Policy`], what its settings mean. `policy_engine` walks a Gateway's targets.
 
-mod claims;
-mod effective;
-mod engine;
-mod envoy_gateway;
+pub(super) mod claims;
+pub(super) mod effective;
 mod merge;
 mod peers;
-mod policy_verdicts;
-mod routes;
+pub(super) mod policy_verdicts;
 pub(super) mod values;
 
 use std::{collections::BTreeMap, fmt::Debug, sync::Arc};
 
 pub(crate) use claims::missing_targets;
 pub(crate) use effective::Memo;
-pub(super) use engine::Engine;
-pub(crate) use engine::{Inherited, Line, Link};
-pub(crate) use routes::RouteVariants;
 use serde::{Serialize, de::DeserializeOwned};
 
 use self::claims::Claim;
-use super::{Fault, PolicyVerdict, Settings, backend::Backends};
+use super::{Settings, backend::Backends, fault::Fault, policy_verdict::PolicyVerdict};
 use crate::{
     api::{Kind, ObjectRef, reference::Reference},
     translate::{
         index::Reader,
-        model::{Backend, BackendProtocol},
+        model::{Backend, BackendProtocol, policy::Policies},
     },
 };
 
@@ -102,5 +93,18 @@ impl<'r> Context<'r, '_> {
         let field = format!("spec{}", pointer.replace('/', "."));
         self.unresolved.extend(backends.unresolved.into_iter().map(|fault| fault.at(&field)));
         backend.map(Arc::new)
+    }
+}
+
+impl Policies {
+    /// An estimate of the bytes that they add to each of Envoy's routes.
+    pub(super) fn size(&self) -> usize {
+        let traffic = self.traffic.iter().map(|traffic| traffic.size());
+        traffic.chain(self.security.iter().map(|layer| layer.size())).sum()
+    }
+
+    pub(super) fn backends(&self) -> impl Iterator<Item = Arc<Backend>> {
+        let traffic = self.traffic.iter().flat_map(|traffic| traffic.backends());
+        traffic.chain(self.security.iter().flat_map(|layer| layer.backends()))
     }
 }

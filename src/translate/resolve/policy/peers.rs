@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 use super::claims::Claim;
 use crate::{
     api::ObjectRef,
-    translate::resolve::{Fault, Reason},
+    translate::resolve::fault::{Fault, Reason},
 };
 
 /// Whether a top-level field of a SecurityPolicy may refuse a request. One that Berth lacks may.

@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use super::claims::Claim;
 use crate::{
     api::ObjectRef,
-    translate::resolve::{Fault, PolicyVerdict},
+    translate::resolve::{fault::Fault, policy_verdict::PolicyVerdict},
 };
 
 #[derive(Default)]
-pub(super) struct PolicyVerdicts(pub BTreeMap<ObjectRef, PolicyVerdict>);
+pub(crate) struct PolicyVerdicts(pub BTreeMap<ObjectRef, PolicyVerdict>);
 
 impl PolicyVerdicts {
-    pub(super) fn of(&mut self, claim: &Claim) -> &mut PolicyVerdict {
+    pub(crate) fn of(&mut self, claim: &Claim) -> &mut PolicyVerdict {
         let verdict = self.0.entry(claim.reference.clone()).or_default();
         verdict.generation = claim.meta.generation;
         verdict

@@ -10,8 +10,7 @@ use crate::{
     translate::{
         model::policy::{Http2, Keepalive, TextMatch},
         resolve::{
-            Fault,
-            fault::{At, quoted},
+            fault::{At, Fault, quoted},
             regex, values,
         },
     },

@@ -13,8 +13,8 @@ use crate::{
         index::Referrer,
         model::{AltName, Backend, BackendProtocol, BackendTls, http::Scheme, is_routable},
         resolve::{
-            Fault,
             backend::leads_home,
+            fault::Fault,
             host::{self, Host, Named},
             policy::Context,
         },

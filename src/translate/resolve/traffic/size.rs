@@ -6,7 +6,7 @@ use crate::translate::{
         policy::TextMatch,
         traffic::{Balancer, HashKey, Override, Part, RateRule, Selector, Traffic},
     },
-    resolve::budget::{ITEM, regex, text},
+    resolve::encoded_size::{ITEM, regex, text},
 };
 
 /// One filter's settings for a route.

@@ -2,29 +2,27 @@
 
 use std::sync::Arc;
 
+use super::{matches, regex, values};
 use crate::{
     api::{
         filter::FilterType,
         route::{self, GrpcMethod, Method, ValueMatch},
     },
-    translate::{
-        model::http::{Entry, Match, Path, PathRank, Rank, Rule, Text},
-        resolve::{matches, regex, values},
-    },
+    translate::model::http::{Entry, Match, Path, PathRank, Rank, Rule, Text},
 };
 
 /// How much of a path's start is kept where it needs a regular expression.
 const LONGEST_START: usize = 128;
 
 /// Whether a rule has a filter that may be meant to refuse requests. Berth applies none of these.
-pub(crate) fn has_guard_filter(rule: &route::Rule) -> bool {
+pub(super) fn has_guard_filter(rule: &route::Rule) -> bool {
     let mut filters =
         rule.filters.iter().chain(rule.backend_refs.iter().flat_map(|backend| &backend.filters));
     filters.any(|filter| filter.known_type().is_some_and(FilterType::may_guard))
 }
 
 /// A placeholder for each invalid match. Rules that could not be read at all, `None`, may match anything.
-pub(crate) fn widened(rules: Option<&[route::Rule]>, grpc: bool) -> Vec<Entry> {
+pub(super) fn widened(rules: Option<&[route::Rule]>, grpc: bool) -> Vec<Entry> {
     let check =
         |written: &route::Match| if grpc { matches::grpc(written) } else { matches::http(written) }.ok();
     let entry = |position: usize, name: Option<&String>, (matcher, rank)| {
@@ -112,7 +110,7 @@ fn anything() -> Text {
 }
 
 /// The entry as a placeholder. Its regular expressions may be why its route was refused, so they are widened too.
-pub(crate) fn refusing(entry: &Entry) -> Entry {
+pub(super) fn refusing(entry: &Entry) -> Entry {
     let mut matcher = entry.matcher.clone();
     if let Path::Regex(regex) = &matcher.path {
         matcher.path = starting(&literal_prefix(&regex.pattern));

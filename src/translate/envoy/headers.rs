@@ -4,13 +4,11 @@ use envoy_types::pb::envoy::config::core::v3::{
     HeaderValue, HeaderValueOption, header_value_option::HeaderAppendAction,
 };
 
-use crate::translate::{
-    envoy::proto,
-    model::http::{HeaderAction, HeaderEdit},
-};
+use super::proto;
+use crate::translate::model::http::{HeaderAction, HeaderEdit};
 
 /// The headers to add, and those to remove.
-pub(crate) fn edits(edits: &[HeaderEdit]) -> (Vec<HeaderValueOption>, Vec<String>) {
+pub(super) fn edits(edits: &[HeaderEdit]) -> (Vec<HeaderValueOption>, Vec<String>) {
     let (mut add, mut remove) = (Vec::new(), Vec::new());
     for HeaderEdit { name, action } in edits {
         match action {

@@ -2,15 +2,18 @@
 
 use serde_json::{Value, json};
 
-use super::{RUNTIME_LAYER, usage::ADMIN_QUERY};
-use crate::translate::envoy::bootstrap::{ADMIN_CLUSTER, Bootstrap, own_address, replica_tls, typed};
+use super::{
+    credentials::replica_tls,
+    settings::{ADMIN_CLUSTER, Bootstrap, own_address},
+};
+use crate::translate::envoy::{
+    allowance::{ADMIN_QUERY, RUNTIME_LAYER, USAGE_PATH, USAGE_PORT},
+    json::typed,
+};
 
-/// Only a replica's certificate opens it.
-pub(crate) const USAGE_PORT: u16 = 19002;
-pub(crate) const USAGE_PATH: &str = "/usage";
 const NAME: &str = "berth_usage";
 
-pub(in crate::translate::envoy) fn add(rendered: &mut Value, bootstrap: &Bootstrap) {
+pub(super) fn add(rendered: &mut Value, bootstrap: &Bootstrap) {
     // A replica of an earlier release never answers, and clusters wait for the runtime.
     let source = json!({"ads": {}, "resource_api_version": "V3", "initial_fetch_timeout": "1s"});
     let layer = json!({"name": RUNTIME_LAYER, "rtds_layer": {"name": RUNTIME_LAYER, "rtds_config": source}});

@@ -18,7 +18,7 @@ use envoy_types::pb::{
     google::protobuf::Any,
 };
 
-use crate::translate::envoy::{canonical, connection_manager, proto};
+use super::{canonical, proto};
 
 const FILTER: &str = "berth.header_aliases";
 
@@ -30,7 +30,7 @@ fn removals(patterns: &[String]) -> impl Iterator<Item = HeaderMutation> {
 }
 
 /// Removes them from a request as it arrives, and then makes the `edits`.
-pub(crate) fn on_arrival(patterns: &[String], edits: Vec<HeaderMutation>) -> Option<TypedExtensionConfig> {
+pub(super) fn on_arrival(patterns: &[String], edits: Vec<HeaderMutation>) -> Option<TypedExtensionConfig> {
     let mutations: Vec<_> = removals(patterns).chain(edits).collect();
     (!mutations.is_empty()).then(|| TypedExtensionConfig {
         name: "envoy.http.early_header_mutation.header_mutation".into(),
@@ -39,13 +39,13 @@ pub(crate) fn on_arrival(patterns: &[String], edits: Vec<HeaderMutation>) -> Opt
 }
 
 /// Off until a route turns it on. It comes last, so that every policy can still read what it removes.
-pub(crate) fn filter() -> HttpFilter {
+pub(super) fn filter() -> HttpFilter {
     let config = canonical::pack(&late::HeaderMutation::default());
-    HttpFilter { disabled: true, ..connection_manager::filter(FILTER, config) }
+    HttpFilter { disabled: true, ..proto::http_filter(FILTER, config) }
 }
 
 /// An entry for a route's `typed_per_filter_config`.
-pub(crate) fn on_route(patterns: &[String]) -> Option<(String, Any)> {
+pub(super) fn on_route(patterns: &[String]) -> Option<(String, Any)> {
     let mutations =
         Some(late::Mutations { request_mutations: removals(patterns).collect(), ..Default::default() });
     (!patterns.is_empty())

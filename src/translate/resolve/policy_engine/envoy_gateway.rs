@@ -7,7 +7,6 @@ use std::{collections::HashMap, fmt, rc::Rc, sync::Arc};
 
 use kube::core::{Selector, SelectorExt};
 
-use super::claims::{Claim, sections_named};
 use crate::{
     api::{
         Kind, Object, ObjectRef,
@@ -25,7 +24,13 @@ use crate::{
         index::Reader,
         model::{Hostname, Protocol},
         resolve::{
-            Fault, Reason, ResolvedRoute, Settings, grant::permits, listener::Listener, members::Member,
+            Settings,
+            fault::{Fault, Reason},
+            grant::permits,
+            listener::Listener,
+            members::Member,
+            policy::claims::{Claim, sections_named},
+            route::ResolvedRoute,
         },
     },
 };

@@ -2,29 +2,35 @@
 //!
 //! The bootstrap is part of a fleet's pod template, so a change to its bytes rolls the fleet.
 
-use std::{
-    net::IpAddr,
-    path::{Path, PathBuf},
-    sync::Arc,
-    time::Duration,
-};
+mod credentials;
+mod metric_sinks;
+mod settings;
+mod usage;
+
+use std::{net::IpAddr, time::Duration};
 
 use serde_json::{Value, json};
 
-use super::{ResourceKind, allowance, metric_sinks, overload};
-use crate::{
-    base::{fleet::FleetId, names::POD_VARIABLE},
-    translate::{model::http::RE2_MAX_PROGRAM_SIZE, parameters::MetricSink},
+pub(crate) use self::{
+    credentials::{FLEET_URI, SCRAPER_URI},
+    settings::max_heap,
 };
+pub use self::{
+    credentials::{SERVER_NAME, files},
+    settings::{Bootstrap, Timers},
+};
+use self::{
+    credentials::{replica_tls, scrapers_only},
+    settings::{ADMIN_CLUSTER, node_id, own_address, text},
+};
+use super::{
+    json::{http2, load_assignment, typed},
+    overload,
+};
+use crate::{base::fleet::FleetId, translate::model::http::RE2_MAX_PROGRAM_SIZE};
 
 /// The request header that carries the node ID, so that a replica can turn a stream away unread.
 pub const NODE_HEADER: &str = "x-berth-node";
-/// The DNS name in every replica's certificate.
-pub const SERVER_NAME: &str = "xds.berth.dev";
-/// The URI in the certificate with which every fleet's metrics can be read.
-pub(crate) const SCRAPER_URI: &str = "urn:berth:scraper";
-/// Followed by its ID, the URI in a fleet's certificate.
-pub(crate) const FLEET_URI: &str = "urn:berth:fleet:";
 
 pub const READY_PORT: u16 = 19003;
 pub const READY_PATH: &str = "/ready";
@@ -37,86 +43,6 @@ pub(super) const DUAL_STACK_KEY: &str = "berth.dev/dual-stack";
 pub(super) const LOCAL_KEY: &str = "berth.dev/local";
 
 pub(super) const XDS_CLUSTER: &str = "berth_xds";
-pub(super) const ADMIN_CLUSTER: &str = "berth_admin";
-const CERTIFICATE_SECRET: &str = "berth_xds_certificate";
-const AUTHORITY_SECRET: &str = "berth_xds_authority";
-const CERTIFICATE_FILE: &str = "sds-certificate.json";
-const AUTHORITY_FILE: &str = "sds-authority.json";
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Bootstrap {
-    pub fleet: FleetId,
-    /// `None` makes one bootstrap for all of the fleet's pods, with a reference to [`POD_VARIABLE`]. Envoy
-    /// expands nothing in this header, so pass it as `--config-yaml`, where the kubelet does.
-    pub pod: Option<Arc<str>>,
-    /// Hosts and ports. A host is an IP address, or a DNS name all of whose addresses are tried.
-    pub replicas: Vec<(String, u16)>,
-    /// Holds `tls.crt`, `tls.key` and `ca.crt`. Envoy reads them again when a file is moved into it.
-    pub credentials_dir: PathBuf,
-    /// Holds what [`files`] returns.
-    pub files_dir: PathBuf,
-    pub admin_socket: PathBuf,
-    /// Makes a second Envoy on the node fail to bind, where it would otherwise share the ports unnoticed.
-    pub host_network: bool,
-    /// Serves readiness and stats on IPv6 as well as IPv4. The kernel must have IPv6.
-    pub dual_stack: bool,
-    /// Serves stats to anybody, in plain text.
-    pub open_metrics: bool,
-    /// As the heap nears this size Envoy sheds load.
-    pub max_heap_bytes: Option<u64>,
-    /// Over all listeners.
-    pub max_connections: u64,
-    pub timers: Timers,
-    pub metric_sinks: Vec<MetricSink>,
-}
-
-/// How soon an Envoy gives up on a replica and tries the next.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Timers {
-    pub connect_timeout: Duration,
-    pub min_backoff: Duration,
-    pub max_backoff: Duration,
-    pub ping_interval: Duration,
-    pub ping_timeout: Duration,
-}
-
-impl Default for Timers {
-    fn default() -> Self {
-        Self {
-            connect_timeout: Duration::from_millis(500),
-            min_backoff: Duration::from_millis(10),
-            max_backoff: Duration::from_millis(250),
-            ping_interval: Duration::from_secs(2),
-            ping_timeout: Duration::from_secs(2),
-        }
-    }
-}
-
-/// The heap of an Envoy that has this much memory. The rest is for stacks, code and the allocator's slack.
-pub(crate) fn max_heap(memory: u64) -> u64 {
-    memory - memory / 5
-}
-
-impl Bootstrap {
-    /// The defaults, with the credentials, the files and the admin socket all in `dir`.
-    pub fn new(fleet: FleetId, pod: Option<Arc<str>>, replicas: Vec<(String, u16)>, dir: &Path) -> Self {
-        Self {
-            fleet,
-            pod,
-            replicas,
-            credentials_dir: dir.to_owned(),
-            files_dir: dir.to_owned(),
-            admin_socket: dir.join("admin.sock"),
-            host_network: false,
-            dual_stack: false,
-            open_metrics: false,
-            max_heap_bytes: None,
-            max_connections: 500_000,
-            timers: Timers::default(),
-            metric_sinks: Vec::new(),
-        }
-    }
-}
 
 pub fn render(bootstrap: &Bootstrap) -> Value {
     // With a fetch timeout, an Envoy that reaches no replica would start with nothing.
@@ -145,52 +71,14 @@ pub fn render(bootstrap: &Bootstrap) -> Value {
         ]},
     });
     if bootstrap.max_heap_bytes.is_some() && matches!(bootstrap.fleet, FleetId::Shared { .. }) {
-        allowance::bootstrap::add(&mut rendered, bootstrap);
+        usage::add(&mut rendered, bootstrap);
     }
     metric_sinks::add(&mut rendered, bootstrap);
     rendered
 }
 
-/// The names and texts of the files that go in `files_dir`. They hold only paths: Envoy follows changes to a
-/// certificate only when a secret from a discovery source names it, and a file is such a source.
-pub fn files(bootstrap: &Bootstrap) -> [(&'static str, String); 2] {
-    let dir = &bootstrap.credentials_dir;
-    let file = |name| json!({"filename": text(&dir.join(name))});
-    let watched = json!({"path": text(dir)});
-    let secret = |name: &str, field: &str, value: Value| {
-        json!({"resources": [{"@type": ResourceKind::Secret.type_url(), "name": name, field: value}]})
-            .to_string()
-    };
-    let certificate = json!({"certificate_chain": file("tls.crt"), "private_key": file("tls.key"), "watched_directory": watched});
-    let authority = json!({
-        "trusted_ca": file("ca.crt"),
-        "match_typed_subject_alt_names": [{"san_type": "DNS", "matcher": {"exact": SERVER_NAME}}],
-        "watched_directory": watched,
-    });
-    [
-        (CERTIFICATE_FILE, secret(CERTIFICATE_SECRET, "tls_certificate", certificate)),
-        (AUTHORITY_FILE, secret(AUTHORITY_SECRET, "validation_context", authority)),
-    ]
-}
-
-pub(super) fn node_id(bootstrap: &Bootstrap) -> String {
-    match &bootstrap.pod {
-        Some(pod) => format!("{}/{pod}", bootstrap.fleet),
-        None => format!("{}/$({POD_VARIABLE})", bootstrap.fleet),
-    }
-}
-
-fn text(path: &Path) -> String {
-    path.to_string_lossy().into_owned()
-}
-
 fn seconds(duration: Duration) -> String {
     format!("{}.{:03}s", duration.as_secs(), duration.subsec_millis())
-}
-
-pub(super) fn typed(message: &str, mut fields: Value) -> Value {
-    fields["@type"] = format!("type.googleapis.com/envoy.extensions.{message}").into();
-    fields
 }
 
 fn ads(bootstrap: &Bootstrap) -> Value {
@@ -210,39 +98,6 @@ fn ads(bootstrap: &Bootstrap) -> Value {
             "initial_metadata": [{"key": NODE_HEADER, "value": node_id(bootstrap)}],
         }],
     })
-}
-
-pub(super) fn load_assignment(cluster: &str, addresses: impl IntoIterator<Item = Value>) -> Value {
-    let endpoints: Vec<Value> =
-        addresses.into_iter().map(|address| json!({"endpoint": {"address": address}})).collect();
-    json!({"cluster_name": cluster, "endpoints": [{"lb_endpoints": endpoints}]})
-}
-
-/// The protocol options of a cluster that speaks gRPC.
-pub(super) fn http2(options: Value) -> Value {
-    const NAME: &str = "upstreams.http.v3.HttpProtocolOptions";
-    let options = json!({"explicit_http_config": {"http2_protocol_options": options}});
-    json!({format!("envoy.extensions.{NAME}"): typed(NAME, options)})
-}
-
-fn secret(bootstrap: &Bootstrap, name: &str, file: &str) -> Value {
-    let source = json!({"path": text(&bootstrap.files_dir.join(file))});
-    json!({"name": name, "sds_config": {"path_config_source": source, "resource_api_version": "V3"}})
-}
-
-/// The fleet's certificate, and a check that the peer's is a replica's.
-pub(super) fn replica_tls(bootstrap: &Bootstrap) -> Value {
-    json!({
-        "alpn_protocols": ["h2"],
-        "tls_params": {"tls_maximum_protocol_version": "TLSv1_3"},
-        "tls_certificate_sds_secret_configs": [secret(bootstrap, CERTIFICATE_SECRET, CERTIFICATE_FILE)],
-        "validation_context_sds_secret_config": secret(bootstrap, AUTHORITY_SECRET, AUTHORITY_FILE),
-    })
-}
-
-pub(super) fn own_address(bootstrap: &Bootstrap, port: u16) -> Value {
-    let any = if bootstrap.dual_stack { "::" } else { "0.0.0.0" };
-    json!({"socket_address": {"address": any, "ipv4_compat": bootstrap.dual_stack, "port_value": port}})
 }
 
 fn xds_cluster(bootstrap: &Bootstrap) -> Value {
@@ -311,31 +166,6 @@ fn stats_listener(bootstrap: &Bootstrap) -> Value {
     })
 }
 
-/// Stats name a fleet's tenants, so they take a certificate of the scraper's or of the fleet's own. A token would not
-/// do: any tenant can label a pod so that Prometheus scrapes it, and would be handed the token.
-fn scrapers_only(bootstrap: &Bootstrap) -> Value {
-    let names = [SCRAPER_URI.to_owned(), format!("{FLEET_URI}{}", bootstrap.fleet)];
-    let names = names.map(|uri| json!({"san_type": "URI", "matcher": {"exact": uri}}));
-    let context = json!({
-        "require_client_certificate": true,
-        // A resumed session would skip the check of a certificate that has since expired.
-        "disable_stateless_session_resumption": true,
-        "disable_stateful_session_resumption": true,
-        "common_tls_context": {
-            "tls_certificate_sds_secret_configs": [secret(bootstrap, CERTIFICATE_SECRET, CERTIFICATE_FILE)],
-            // Envoy joins these names to the one in the file, which is the replicas'.
-            "combined_validation_context": {
-                "default_validation_context": {"match_typed_subject_alt_names": names},
-                "validation_context_sds_secret_config": secret(bootstrap, AUTHORITY_SECRET, AUTHORITY_FILE),
-            },
-        },
-    });
-    json!({
-        "name": "envoy.transport_sockets.tls",
-        "typed_config": typed("transport_sockets.tls.v3.DownstreamTlsContext", context),
-    })
-}
-
 /// A Gateway's stats are named `KIND.NAMESPACE/NAME/...`, with a longer kind for a filter that comes by ECDS.
 /// A tag's value is its regex's second group.
 fn stats_config() -> Value {
@@ -358,6 +188,8 @@ fn stats_config() -> Value {
 
 #[cfg(test)]
 mod tests {
+    use std::{path::Path, sync::Arc};
+
     use super::*;
 
     fn bootstrap(pod: Option<&str>, hosts: &[&str]) -> Value {

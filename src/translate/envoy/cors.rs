@@ -2,13 +2,13 @@
 
 use envoy_types::pb::{envoy::extensions::filters::http::cors::v3::CorsPolicy, google::protobuf::Any};
 
-use crate::translate::{
-    envoy::{canonical, connection_manager::CORS_FILTER, proto},
-    model::http::Cors,
-};
+use super::{canonical, proto};
+use crate::translate::model::http::Cors;
+
+pub(super) const CORS_FILTER: &str = "envoy.filters.http.cors";
 
 /// An entry of a route's `typed_per_filter_config`. For `*`, Envoy repeats what the request asked for.
-pub(crate) fn policy(cors: &Cors) -> (String, Any) {
+pub(super) fn policy(cors: &Cors) -> (String, Any) {
     let policy = CorsPolicy {
         allow_origin_string_match: cors.origins.iter().map(proto::text).collect(),
         allow_methods: cors.methods.clone(),

@@ -5,12 +5,10 @@ use envoy_types::pb::envoy::{
     r#type::matcher::v3::{StringMatcher, string_matcher::MatchPattern},
 };
 
-use crate::translate::{
-    envoy::proto,
-    model::policy::{Http2, Keepalive, TextMatch},
-};
+use super::proto;
+use crate::translate::model::policy::{Http2, Keepalive, TextMatch};
 
-pub(crate) fn text_match(text: &TextMatch) -> StringMatcher {
+pub(super) fn text_match(text: &TextMatch) -> StringMatcher {
     proto::pattern(match text {
         TextMatch::Exact(value) => MatchPattern::Exact(value.clone()),
         TextMatch::Prefix(value) => MatchPattern::Prefix(value.clone()),
@@ -19,7 +17,7 @@ pub(crate) fn text_match(text: &TextMatch) -> StringMatcher {
     })
 }
 
-pub(crate) fn keepalive(keepalive: &Keepalive) -> TcpKeepalive {
+pub(super) fn keepalive(keepalive: &Keepalive) -> TcpKeepalive {
     TcpKeepalive {
         keepalive_probes: keepalive.probes.and_then(proto::count),
         keepalive_time: keepalive.idle_time.and_then(proto::count),
@@ -27,7 +25,7 @@ pub(crate) fn keepalive(keepalive: &Keepalive) -> TcpKeepalive {
     }
 }
 
-pub(crate) fn http2(http2: &Http2) -> Http2ProtocolOptions {
+pub(super) fn http2(http2: &Http2) -> Http2ProtocolOptions {
     let base = proto::http2();
     let own = |value: Option<u32>| value.and_then(proto::count);
     Http2ProtocolOptions {

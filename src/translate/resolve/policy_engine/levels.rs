@@ -9,13 +9,7 @@ use std::{
 
 use serde_json::Value;
 
-use super::{
-    Policy,
-    claims::{Claim, Closure, Holders, Holding},
-    effective::{self, Effective, Level, Shared},
-    envoy_gateway::{Finder, OnListener},
-    policy_verdicts::PolicyVerdicts,
-};
+use super::envoy_gateway::{Finder, OnListener};
 use crate::{
     api::{Object, ObjectRef},
     translate::{
@@ -27,8 +21,17 @@ use crate::{
             traffic::Traffic,
         },
         resolve::{
-            Fault, PolicyVerdict, Reason, RouteMemo, Settings,
+            Settings,
+            fault::{Fault, Reason},
             members::Member,
+            memo::RouteMemo,
+            policy::{
+                Policy,
+                claims::{Claim, Closure, Holders, Holding},
+                effective::{self, Effective, Level, Shared},
+                policy_verdicts::PolicyVerdicts,
+            },
+            policy_verdict::PolicyVerdict,
             source_address::{self, SourceAddress},
         },
     },

@@ -1,9 +1,5 @@
 //! The places where BackendTrafficPolicy and SecurityPolicy add to what the other encoders make.
 
-pub(super) mod values;
-
-use std::collections::BTreeMap;
-
 use envoy_types::pb::envoy::{
     config::{cluster::v3::Cluster, route::v3 as pb},
     extensions::filters::{
@@ -12,11 +8,8 @@ use envoy_types::pb::envoy::{
     },
 };
 
-use super::{scope::Scope, security, traffic};
-use crate::translate::model::{Backend, Listener, Route, http::Entry, policy::Policies};
-
-/// In the order in which they are called.
-pub(super) const HOOKS: [&dyn Hooks; 2] = [&traffic::Encoder, &security::Encoder];
+use super::scope::Scope;
+use crate::translate::model::{Backend, Route, http::Entry, policy::Policies};
 
 /// The order in which a request passes the HTTP filters. A response passes them in reverse.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -49,17 +42,4 @@ pub(super) trait Hooks {
     fn tcp_proxy(&self, _: Scope, _: &Route, _: &mut TcpProxy) {}
 
     fn udp_proxy(&self, _: Scope, _: &Route, _: &mut UdpProxyConfig) {}
-}
-
-/// The combinations of policies on some listeners and their routes, sorted, without repeats.
-pub(super) fn used(listeners: &[Listener]) -> Vec<&Policies> {
-    let mut used = BTreeMap::new();
-    for listener in listeners {
-        let routes = listener.routes.iter().flat_map(|route| {
-            route.entries().iter().map(|entry| &entry.rule.policies).chain([&route.policies])
-        });
-        let all = routes.chain([&listener.policies]).filter(|policies| !policies.is_empty());
-        used.extend(all.map(|policies| (policies.names(), policies)));
-    }
-    used.into_values().collect()
 }

@@ -6,12 +6,15 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::{
-    bootstrap::{Bootstrap, http2, load_assignment, node_id, typed},
-    collector::EXPORT_TIMEOUT,
-    proto,
+use super::settings::{Bootstrap, node_id};
+use crate::translate::{
+    envoy::{
+        collector::EXPORT_TIMEOUT,
+        json::{http2, load_assignment, typed},
+        proto,
+    },
+    parameters::MetricSink,
 };
-use crate::translate::parameters::MetricSink;
 
 /// Leaves the bootstrap as it is if there are none.
 pub(super) fn add(bootstrap: &mut Value, settings: &Bootstrap) {
