@@ -1,4 +1,4 @@
-//! `berth check`.
+//! Tests of `berth check`.
 
 use serde_json::json;
 

@@ -1,4 +1,4 @@
-//! A Gateway's telemetry settings in; the access logs of one of its proxies out.
+//! Builds the access logs of a listener's HTTP, TCP or UDP proxy from its Gateway's telemetry settings.
 
 use std::collections::BTreeMap;
 

@@ -1,4 +1,4 @@
-//! The patterns of [`crate::translate::model::aliases`] in; what removes the headers that they match out.
+//! Removes the request headers that match the patterns of [`crate::translate::model::aliases`].
 
 use envoy_types::pb::{
     envoy::{

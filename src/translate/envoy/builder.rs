@@ -1,4 +1,5 @@
-//! One Gateway's model and container ports in; all its resources out, re-encoding only what changed.
+//! Builds all of one Gateway's resources from its model and container ports, and encodes again only what
+//! changed.
 
 use std::{collections::BTreeMap, mem, sync::Arc};
 

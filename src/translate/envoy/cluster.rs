@@ -1,4 +1,4 @@
-//! A backend in; its cluster out.
+//! Builds the cluster for a backend.
 
 use std::{borrow::Cow, collections::HashMap, sync::Arc};
 

@@ -1,4 +1,4 @@
-//! The routes and backends that one Gateway uses in; their clusters and endpoints out.
+//! Keeps the clusters and endpoints for the routes and backends that one Gateway uses.
 //!
 //! Each cluster counts its users, so a build looks at the backends only of routes that have come or gone.
 

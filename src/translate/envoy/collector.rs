@@ -1,4 +1,5 @@
-//! A collector in; how one Gateway's loggers and tracer reach it, through a cluster of that Gateway's, out.
+//! Configures how one Gateway's loggers and tracer reach a collector, through a cluster of that Gateway's
+//! own.
 
 use envoy_types::pb::envoy::config::core::v3::{GrpcService, HeaderValue, grpc_service};
 

@@ -1,4 +1,4 @@
-//! CORS.
+//! Encodes a route's CORS settings.
 
 use envoy_types::pb::{envoy::extensions::filters::http::cors::v3::CorsPolicy, google::protobuf::Any};
 

@@ -1,4 +1,4 @@
-//! A backend and the EndpointSlices in the index in; its cluster's endpoints out.
+//! Builds the endpoints of a backend's cluster from the EndpointSlices in the index.
 
 use std::{
     collections::BTreeMap,

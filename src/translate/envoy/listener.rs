@@ -1,4 +1,4 @@
-//! The listeners of one port in; the one Envoy listener that they share out.
+//! Builds the one Envoy listener that the Gateway listeners of a port share.
 
 use std::{
     collections::BTreeSet,

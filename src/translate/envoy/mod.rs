@@ -1,4 +1,4 @@
-//! A Gateway's model in, encoded Envoy resources out.
+//! Encodes a Gateway's model as Envoy resources.
 
 mod access_log;
 mod aliases;

@@ -1,4 +1,4 @@
-//! An Envoy's limits in; the overload manager of its bootstrap out.
+//! Configures the overload manager in an Envoy's bootstrap from that Envoy's limits.
 //!
 //! As the heap fills Envoy first resets the HTTP/2 streams that buffer most. It cannot weigh an HTTP/1 request,
 //! so next it ends those that have been stalled for longest. It refuses everybody's only as a last resort.

@@ -1,4 +1,4 @@
-//! An encoded resource in; the JSON that Envoy's own documentation and dumps use for it out.
+//! Prints an encoded resource as the JSON that Envoy's own documentation and dumps use.
 
 use std::sync::LazyLock;
 

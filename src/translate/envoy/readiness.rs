@@ -1,4 +1,4 @@
-//! How an Envoy is networked in, the listener that answers its readiness probe out.
+//! Builds the listener that answers an Envoy's readiness probe.
 //!
 //! The admin interface's `/ready` turns true after a rejection, with nothing configured. This listener exists
 //! only once xDS has delivered it, and answers 503 from when the Envoy is told to fail its health checks.

@@ -1,4 +1,4 @@
-//! The HTTP or HTTPS listeners of one port in; their route configurations out.
+//! Builds the route configurations for the HTTP or HTTPS listeners of one port.
 
 use std::{
     collections::HashMap,

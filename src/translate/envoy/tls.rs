@@ -1,6 +1,6 @@
 //! TLS towards clients and backends, and the secrets that it needs.
 //!
-//! Certificates and authorities travel through SDS, so a rotation changes no listener and no cluster.
+//! Certificates and CAs travel through SDS, so a rotation changes no listener and no cluster.
 
 use envoy_types::pb::{
     envoy::{
@@ -25,7 +25,7 @@ use super::{
 };
 use crate::translate::model::{AltName, BackendTls, Certificate, Termination, Trust, client::Tls};
 
-/// Where the official Envoy images keep the system's authorities.
+/// Where the official Envoy images keep the system's CA certificates.
 const SYSTEM_AUTHORITIES: &str = "/etc/ssl/certs/ca-certificates.crt";
 
 /// `protocols` is what ALPN offers unless a policy's `settings` say otherwise.

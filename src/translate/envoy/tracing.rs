@@ -1,4 +1,4 @@
-//! A Gateway's tracing settings in; that part of its HTTP connection managers out.
+//! Builds the tracing configuration of a Gateway's HTTP connection managers.
 
 use envoy_types::pb::{
     envoy::{

@@ -1,4 +1,4 @@
-//! The values that several kinds of policy hold in; Envoy's messages for them out.
+//! Converts the values that several kinds of policy hold to Envoy's messages.
 
 use envoy_types::pb::envoy::{
     config::core::v3::{Http2ProtocolOptions, TcpKeepalive},

@@ -1,4 +1,4 @@
-//! One listener's routes in; its virtual hosts, as part of an encoded route configuration, out.
+//! Encodes one listener's routes as the virtual hosts of a route configuration.
 //!
 //! Protobuf lets the encoded items of a repeated field be joined as they are. So a route is encoded only when it
 //! changes, and a virtual host that no changed route concerns is copied from the last configuration.

@@ -1,4 +1,4 @@
-//! A Gateway's listeners and the routes that name them in; each route on the listeners that take it out.
+//! Attaches each route that names a Gateway to the listeners that accept it.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
@@ -36,7 +36,7 @@ pub(super) struct Attached {
     pub endpoint_limits: EndpointLimits,
 }
 
-/// Each route adds to `bids`, and is left out if `budgets` has refused it so far. With the `last` seating, only its
+/// Each route adds to `bids`, and is left out if `budgets` has refused it so far. With the `last` cache, only its
 /// unsettled routes are looked at.
 pub(super) fn attach(
     mut engine: Engine,

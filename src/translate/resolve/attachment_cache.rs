@@ -15,7 +15,7 @@ use crate::{
     translate::model::Route,
 };
 
-/// With fewer routes, a seating would take more memory than its time is worth.
+/// With fewer routes, a cache would take more memory than the time that it saves is worth.
 const FEWEST_ROUTES: usize = 8;
 
 #[derive(Debug, Default)]
@@ -56,7 +56,7 @@ impl AttachmentCache {
         self.attachments.len() >= FEWEST_ROUTES && !self.is_entangled
     }
 
-    /// Frees the seats of the unsettled routes, and returns those.
+    /// Drops the attachments of the unsettled routes, and returns those.
     pub(super) fn vacate(&mut self) -> BTreeSet<ObjectRef> {
         self.attachments.retain(|cached| !self.unsettled.contains(&cached.reference));
         std::mem::take(&mut self.unsettled)

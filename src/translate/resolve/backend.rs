@@ -1,4 +1,4 @@
-//! A route's references to Services in; backends, and the faults of those that are invalid, out.
+//! Resolves a route's references to Services into backends, with a fault for each that is invalid.
 
 use std::{collections::BTreeMap, sync::Arc};
 

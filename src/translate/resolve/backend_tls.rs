@@ -1,4 +1,4 @@
-//! A Service's port in; the TLS that a BackendTLSPolicy asks for it, and the policies' verdicts, out.
+//! Finds the TLS that a BackendTLSPolicy asks for a Service's port, and gives the policies their verdicts.
 
 use std::collections::BTreeMap;
 

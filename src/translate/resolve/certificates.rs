@@ -1,4 +1,4 @@
-//! References to Secrets and ConfigMaps in; certificates and authorities out.
+//! Resolves references to Secrets and ConfigMaps into certificates and CA bundles.
 
 use super::{
     fault::{Fault, Reason},
@@ -29,7 +29,7 @@ pub(super) fn certificate(
     Ok(Certificate { secret: object.meta.key.clone(), pair })
 }
 
-/// The authorities of the references that are valid, if any is, and the faults of the others.
+/// The CA certificates of the references that are valid, if any is, and the faults of the others.
 pub(super) fn trust(
     reader: &Reader,
     from: &ObjectRef,

@@ -1,4 +1,5 @@
-//! A Gateway's telemetry settings in; a backend for each collector, and the faults of those that are missing, out.
+//! Resolves each collector in a Gateway's telemetry settings to a backend, with a fault for each that is
+//! missing.
 //!
 //! A collector that is missing gets a backend with no endpoints. The listeners are then the same with it and without
 //! it, so traffic does not notice it come or go.

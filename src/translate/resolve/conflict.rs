@@ -1,4 +1,4 @@
-//! The listeners of a Gateway and its ListenerSets in; those that cannot be told apart refused.
+//! Refuses the listeners of a Gateway and its ListenerSets that cannot be told apart.
 //!
 //! Within one object no listener wins. Between objects the earlier one does, even while its listener is
 //! invalid, so a lapsed certificate never hands a hostname to another tenant. Nor does a listener that is refused hand

@@ -1,4 +1,4 @@
-//! A Gateway in; its listeners with their routes, its ports and its own verdict out.
+//! Resolves a Gateway into its listeners with their routes, its ports and its own verdict.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 

@@ -1,4 +1,5 @@
-//! A reference in; the object that it names, if it may be followed, out.
+//! Follows a reference to the object that it names, if it stays in its namespace or a ReferenceGrant allows
+//! it.
 
 use super::fault::{Fault, Reason, quoted};
 use crate::{

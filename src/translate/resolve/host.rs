@@ -1,4 +1,4 @@
-//! A host that a tenant wrote in; what in the cluster it names, if anything, out.
+//! Finds what in the cluster, if anything, is named by a host that a tenant wrote.
 //!
 //! Cluster DNS would answer for every namespace, so a Service's name is followed as a reference, with its grant, and
 //! never looked up. Any other name is looked up as it stands, without the search domains of Envoy's pod.

@@ -1,4 +1,4 @@
-//! One declared listener in; what it can serve, and what is wrong with it, out.
+//! Checks one declared listener, to find what it can serve and what is wrong with it.
 
 use std::{collections::HashMap, sync::Arc};
 

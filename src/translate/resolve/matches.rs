@@ -1,4 +1,4 @@
-//! One match of an HTTPRoute or a GRPCRoute in; what it tests, and its precedence, out.
+//! Checks one match of an HTTPRoute or a GRPCRoute, and gives what it tests and its precedence.
 
 use super::{
     fault::{At, Fault, each},

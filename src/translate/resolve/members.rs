@@ -1,4 +1,4 @@
-//! A Gateway in; it and the ListenerSets that name it, with their listeners, in order of precedence, out.
+//! Lists a Gateway and the ListenerSets that name it, with their listeners, in order of precedence.
 
 use super::{
     listener::{Checker, Listener},

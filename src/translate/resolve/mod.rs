@@ -1,4 +1,4 @@
-//! The index in; for one Gateway, the model that it serves and the verdict on each object, out.
+//! Resolves one Gateway against the index, to give the model that it serves and a verdict on each object.
 //!
 //! A mistake costs the smallest unit that holds it (a backend, a rule, a listener) and becomes a
 //! [`Fault`] in that object's verdict. Whatever Envoy would reject is refused here.

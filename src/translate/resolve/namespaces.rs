@@ -1,4 +1,4 @@
-//! `allowedRoutes.namespaces` or `allowedListeners.namespaces` in; whether a namespace may attach out.
+//! Decides whether `allowedRoutes.namespaces` or `allowedListeners.namespaces` lets a namespace attach.
 
 use std::sync::Arc;
 

@@ -1,4 +1,4 @@
-//! A route of any kind in; its model and its faults, which hold for every Gateway, out.
+//! Resolves a route of any kind into its model and its faults, which hold for every Gateway.
 
 use std::sync::Arc;
 

@@ -1,4 +1,4 @@
-//! The rules of an HTTPRoute or a GRPCRoute in; an entry for each of their matches out.
+//! Resolves the rules of an HTTPRoute or a GRPCRoute into an entry for each of their matches.
 //!
 //! An invalid rule keeps its valid matches, which answer with an error. Were it simply dropped, its
 //! requests would reach a broader rule without the filter that could not be applied.

@@ -1,7 +1,8 @@
-//! A Gateway's Service and a listener in; whether address rules there would judge the client's address out.
+//! Decides whether address rules on a listener would see the client's own address, given its Gateway's
+//! Service.
 //!
 //! With `externalTrafficPolicy: Cluster`, kube-proxy replaces the source of a connection with a node's address.
-//! A balancer's Service whose parameters leave the choice open is turned `Local` for an address rule of the
+//! A `LoadBalancer` Service whose parameters leave the choice open is turned `Local` for an address rule of the
 //! Gateway's own namespace. That changes which nodes take traffic, so another namespace's rule cannot ask for it,
 //! and nor is it done to a `NodePort`, whose clients may dial any node.
 

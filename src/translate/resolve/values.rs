@@ -1,4 +1,4 @@
-//! Single values as users write them in; values that are safe to give Envoy out.
+//! Checks single values as users write them, and gives values that are safe for Envoy.
 
 use std::{ops::RangeInclusive, time::Duration};
 

@@ -1,4 +1,5 @@
-//! A match that cannot be served as it is in; the narrowest one that surely takes all of its requests out.
+//! Replaces a match that cannot be served as it is with the narrowest one that surely takes all of its
+//! requests.
 
 use std::sync::Arc;
 

@@ -1,4 +1,4 @@
-//! A Gateway's model in; what its connections and request bodies can make an Envoy hold out.
+//! Estimates from a Gateway's model how much its connections and request bodies can make an Envoy hold.
 
 use crate::{
     base::key::{ListenerPort, ObjectKey, PortMap, Transport},

@@ -1,4 +1,4 @@
-//! One namespace's Gateways on a shared fleet in; the limits that keep their traffic to its budget out.
+//! Computes the limits that keep the traffic of one namespace's Gateways on a shared fleet within its budget.
 //!
 //! Envoy counts connections for each listener and requests for each filter chain, and nothing for a namespace. So
 //! the budget is divided among them. Large bodies have a fixed part. The part for connections follows the load:

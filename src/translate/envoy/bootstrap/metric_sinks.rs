@@ -1,4 +1,4 @@
-//! A fleet's metric sinks in; their part of its bootstrap out.
+//! Builds the part of a fleet's bootstrap that configures its metric sinks.
 //!
 //! Envoy's statistics are the whole process's, so a sink's cluster is static and belongs to no Gateway.
 

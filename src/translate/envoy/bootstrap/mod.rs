@@ -1,4 +1,4 @@
-//! A fleet and the replicas' addresses in, the bootstrap that its Envoys start from out.
+//! Builds the bootstrap that a fleet's Envoys start from, which tells them where the replicas are.
 //!
 //! The bootstrap is part of a fleet's pod template, so a change to its bytes rolls the fleet.
 

@@ -1,4 +1,4 @@
-//! A ClientTrafficPolicy's model in; its part of a listener, its filter chains and their clusters out.
+//! Applies a ClientTrafficPolicy's model to a listener, its filter chains and their clusters.
 
 mod http;
 mod http1;

@@ -37,7 +37,7 @@ fn protocol(version: TlsVersion) -> TlsProtocol {
     }
 }
 
-/// All but the authorities, which come through SDS.
+/// All but the CA certificates, which come through SDS.
 pub(crate) fn validation(clients: &ClientValidation) -> CertificateValidationContext {
     let verification = match clients.verified {
         true => TrustChainVerification::VerifyTrustChain,

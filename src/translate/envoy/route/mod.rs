@@ -1,4 +1,4 @@
-//! One match of an HTTPRoute or a GRPCRoute, with its rule, in; the Envoy routes that serve it out.
+//! Builds the Envoy routes that serve one match of an HTTPRoute's or a GRPCRoute's rule.
 
 mod forward;
 mod matcher;

@@ -1,4 +1,4 @@
-//! Ordered rules in; an RBAC filter that admits the same requests out.
+//! Builds an RBAC filter that admits the same requests as a list of ordered rules.
 
 use envoy_types::pb::{
     envoy::{

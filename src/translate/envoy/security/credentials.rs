@@ -1,4 +1,4 @@
-//! Users and API keys in; the configuration of the filters that check them out.
+//! Configures the filters that check users' passwords and API keys.
 
 use envoy_types::pb::{
     envoy::extensions::filters::http::{

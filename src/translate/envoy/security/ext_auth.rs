@@ -1,4 +1,4 @@
-//! An external authorization service in; the filter that asks it out.
+//! Builds the filter that asks an external authorization service.
 
 use envoy_types::pb::{
     envoy::{

@@ -1,4 +1,5 @@
-//! The policies of one checkpoint in; the filter that verifies their tokens, and each route's choice in it, out.
+//! Builds the filter that verifies tokens for the policies of one checkpoint, and selects each route's
+//! requirement in it.
 
 use std::time::Duration;
 

@@ -1,4 +1,4 @@
-//! A Gateway's key URLs in; the clusters through which Envoy fetches them out.
+//! Builds the clusters through which Envoy fetches key sets from a Gateway's key URLs.
 //!
 //! They are dynamic forward proxies: these never warm, and only they can refuse what a name resolves to.
 

@@ -1,4 +1,4 @@
-//! The SecurityPolicies of a Gateway's rules in; filters that never let a request pass unchecked out.
+//! Turns the SecurityPolicies of a Gateway's rules into filters that never let a request pass unchecked.
 //!
 //! Listeners, routes and filters reach Envoy apart, so every mixture of their versions must be safe. Each policy
 //! runs in a [`Checkpoint`]: one `filter_chain` filter, which is off until a route turns it on.

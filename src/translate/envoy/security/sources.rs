@@ -1,4 +1,5 @@
-//! The filter chain of a TCPRoute or a TLSRoute in; chains that give it only to allowed addresses out.
+//! Splits the filter chain of a TCPRoute or a TLSRoute into chains that serve only the allowed source
+//! addresses.
 //!
 //! Envoy's network RBAC decides at the client's first byte, by when a backend that speaks first has been heard.
 //! A chain is chosen before anything is connected: the one with the longest block that has the address.

@@ -1,4 +1,4 @@
-//! Versions of a checkpoint's shared part in; one that serves the routes of all of them out.
+//! Merges several versions of a checkpoint's shared part into one that serves the routes of all of them.
 //!
 //! A route reaches only the requirement that it names, so no route is guarded less for what is added.
 

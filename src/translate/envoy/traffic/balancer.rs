@@ -1,4 +1,4 @@
-//! The choice of an endpoint.
+//! Configures how a cluster's load balancer chooses an endpoint.
 
 use envoy_types::pb::{
     envoy::{

@@ -1,4 +1,4 @@
-//! Circuit breakers.
+//! Configures a cluster's circuit breakers.
 
 use envoy_types::pb::envoy::{
     config::cluster::v3::{

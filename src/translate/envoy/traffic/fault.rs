@@ -1,4 +1,4 @@
-//! Delays and failures on purpose.
+//! Configures fault injection, which delays or fails requests on purpose.
 
 use envoy_types::pb::envoy::extensions::filters::{
     common::fault::v3::{FaultDelay, fault_delay::FaultDelaySecifier},

@@ -1,4 +1,4 @@
-//! A BackendTrafficPolicy's model in; its part of Envoy's resources out.
+//! Applies a BackendTrafficPolicy's model to Envoy's resources.
 //!
 //! Every connection manager has the same filters, which do nothing by themselves. A route turns one on by carrying its settings, so
 //! no policy changes a listener.
@@ -103,7 +103,7 @@ impl Hooks for Encoder {
         }
     }
 
-    /// Only a hash balancer reads the hash, so a change of balancer leaves the listener as it is.
+    /// Only a hashing load balancer reads the hash, so a change of load balancer leaves the listener as it is.
     fn tcp_proxy(&self, _: Scope, route: &Route, proxy: &mut TcpProxy) {
         if route.backends.iter().any(|backend| backend.traffic.is_some()) {
             proxy.hash_policy = vec![balancer::tcp_source()];

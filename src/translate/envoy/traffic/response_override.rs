@@ -1,4 +1,4 @@
-//! Responses that replace others.
+//! Configures the responses that a policy sends in place of others.
 
 use envoy_types::pb::{
     envoy::{

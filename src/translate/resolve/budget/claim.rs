@@ -1,4 +1,4 @@
-//! A route or a listener on one Gateway in; all that it asks of the budget out.
+//! Describes all that a route or a listener on one Gateway asks of the budget.
 
 use std::{iter, sync::Arc};
 

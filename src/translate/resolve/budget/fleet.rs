@@ -1,4 +1,4 @@
-//! The claims of all the Gateways of one fleet in; those that are refused out.
+//! Decides which claims of the Gateways of one fleet are refused.
 //!
 //! The outcome is that of granting the claims one by one in order of precedence, each if it fits, and so depends only
 //! on the objects. It is reached with less work: while no limit is near, the order does not matter, and otherwise
@@ -41,7 +41,7 @@ pub(super) struct Bid {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct OverBudget {
     pub excess: Excess,
-    /// There is room for its stand-in.
+    /// There is room for its placeholder.
     pub has_placeholder: bool,
 }
 
@@ -293,7 +293,7 @@ impl Fleet {
         for (turn, excess) in refused {
             let placeholder_cost = turn.entry.bid.placeholder_cost.as_deref();
             let has_placeholder = placeholder_cost
-                .is_some_and(|it| self.try_grant(&turn.gateway, it, Allowance::StandIn).is_ok());
+                .is_some_and(|it| self.try_grant(&turn.gateway, it, Allowance::Placeholder).is_ok());
             let decision = excess.map(|excess| Decision::Refused(OverBudget { excess, has_placeholder }));
             self.put_back(turn, decision.unwrap_or_default(), &mut overturned);
         }

@@ -1,4 +1,5 @@
-//! A Gateway's parameters in; how much it, a namespace and its fleet may have, and which limit is passed, out.
+//! Derives from a Gateway's parameters how much it, a namespace and its fleet may have, and says which limit
+//! is passed.
 
 use std::sync::Arc;
 
@@ -104,7 +105,7 @@ pub(super) enum Allowance {
     Newcomer,
     Served,
     /// What answers in the place of a refused route, which by its nature comes when there is no room.
-    StandIn,
+    Placeholder,
 }
 
 impl Allowance {
@@ -113,7 +114,7 @@ impl Allowance {
     }
 
     fn of(self, limit: i64) -> i64 {
-        if self == Self::StandIn { limit + limit / 8 } else { limit }
+        if self == Self::Placeholder { limit + limit / 8 } else { limit }
     }
 }
 

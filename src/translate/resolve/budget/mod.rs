@@ -1,4 +1,4 @@
-//! Every Gateway's listeners and routes in; those that do not fit the limits out.
+//! Decides which of the Gateways' listeners and routes do not fit the limits.
 //!
 //! A Gateway has limits of its own, on its routes, its encoded size and the regular expressions of one request. It
 //! shares its Envoys' memory with the rest of its fleet, by namespace. Whatever is served stays served, and the edit

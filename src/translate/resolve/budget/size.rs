@@ -1,4 +1,4 @@
-//! A route's or a listener's model in; what it costs an Envoy out.
+//! Estimates what a route or a listener costs an Envoy.
 //!
 //! Sizes are estimated from the model, because the leader reports on Gateways that it does not build. The figures for
 //! memory are what Envoy 1.39 allocates with four workers, and a test holds them to it. Each includes the second copy
@@ -60,7 +60,7 @@ mod memory {
     pub(super) const BODY_LIMIT_ON: usize = 4 * KIB;
     pub(super) const STREAM_CHAIN: usize = 28 * KIB;
     pub(super) const TLS_CONTEXT: usize = 24 * KIB;
-    /// Each cluster loads its own copy of the system's authorities.
+    /// Each cluster loads its own copy of the system's CA certificates.
     pub(super) const SYSTEM_TRUST: usize = 2816 * KIB;
     pub(super) const CLUSTER: usize = 78 * KIB;
     pub(super) const ENDPOINT: usize = 3328;
@@ -241,7 +241,7 @@ fn pem(certificate: &Certificate) -> usize {
     certificate.pair.chain.len() + certificate.pair.key.len()
 }
 
-/// Each certificate has a context of its own, with all the authorities of clients.
+/// Each certificate has a context of its own, with all the CA certificates for clients.
 fn context(tls: &Termination) -> usize {
     let trust = tls.clients.as_ref().map_or(0, |clients| clients.trust.pem.len());
     let each = |it: &Certificate| memory::TLS_CONTEXT + memory::PEM_FACTOR * (it.pair.chain.len() + trust);

@@ -1,4 +1,4 @@
-//! The claims that a Gateway has been granted in; what they cost together, and cost each namespace, out.
+//! Adds up what the claims granted to a Gateway cost, in all and for each namespace.
 //!
 //! The sums do not depend on the order of the claims, and taking one back is exact. Each copy of a route is charged
 //! to the route's namespace, whoever's hostname it is under. What several namespaces share is charged to each of

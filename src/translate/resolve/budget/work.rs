@@ -1,4 +1,4 @@
-//! The regular expressions of routes in; the most time that one request can spend matching them out.
+//! Estimates the most time that one request can spend matching the regular expressions of routes.
 //!
 //! Envoy tries all the matches of a hostname in turn, and then the filters and policies of the one that it chose. A
 //! pattern reads on only while the text fits it. So of patterns that start with different texts of one length only

@@ -1,4 +1,4 @@
-//! A Gateway's listeners in; those closed out that should validate their clients' certificates and cannot.
+//! Closes the listeners of a Gateway that should validate their clients' certificates and cannot.
 
 use crate::{
     api::gateway::Gateway,

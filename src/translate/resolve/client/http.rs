@@ -1,4 +1,4 @@
-//! The settings of HTTP and HTTPS listeners in; their model out.
+//! Checks a ClientTrafficPolicy's settings for HTTP and HTTPS listeners, and builds their model.
 
 use ipnet::IpNet;
 

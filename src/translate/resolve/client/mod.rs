@@ -1,4 +1,4 @@
-//! A ClientTrafficPolicy's settings in; their model out.
+//! Checks a ClientTrafficPolicy's settings, and builds their model.
 
 mod guards;
 mod http;

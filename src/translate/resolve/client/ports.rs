@@ -1,4 +1,4 @@
-//! A Gateway's listeners in; each with the ClientTrafficPolicy that holds for it, as far as its port allows, out.
+//! Gives each listener of a Gateway the ClientTrafficPolicy that holds for it, as far as its port allows.
 //!
 //! Envoy learns which plain HTTP listener a connection is for only from each request, so those of one port
 //! share a whole policy. TLS listeners are told apart by the handshake, and share only their [`Socket`]. Only

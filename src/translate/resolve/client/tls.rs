@@ -1,4 +1,4 @@
-//! The settings of listeners that end TLS in; their model out.
+//! Checks a ClientTrafficPolicy's settings for listeners that terminate TLS, and builds their model.
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 

@@ -1,4 +1,4 @@
-//! CORS.
+//! Checks a CORS filter, and builds its model.
 
 use crate::{
     api::filter,

@@ -1,4 +1,4 @@
-//! RequestHeaderModifier and ResponseHeaderModifier.
+//! Checks the RequestHeaderModifier and ResponseHeaderModifier filters.
 
 use crate::{
     api::filter::{Header, HeaderModifier},

@@ -1,4 +1,4 @@
-//! RequestMirror.
+//! Checks a RequestMirror filter, and resolves its backend.
 
 use crate::{
     api::filter,

@@ -1,4 +1,4 @@
-//! The filters of a rule or of one of its backends in; their combined effect out.
+//! Combines the filters of a rule, or of one of its backends, into their overall effect.
 
 pub(super) mod cors;
 pub(super) mod headers;

@@ -1,4 +1,4 @@
-//! RequestRedirect and URLRewrite.
+//! Checks the RequestRedirect and URLRewrite filters.
 
 use crate::{
     api::filter::{self, PathModifier},

@@ -1,4 +1,4 @@
-//! Placeholders that a listener has no room for in; the rules that would get their requests, closed, out.
+//! Closes the broader rules that would get the requests of placeholders for which a listener has no room.
 
 use std::{
     collections::{BTreeSet, HashMap},

@@ -1,4 +1,4 @@
-//! Guarded routes that are not served where they ask to be in; placeholders that refuse their requests out.
+//! Adds placeholders that refuse the requests of guarded routes which are not served where they ask to be.
 //!
 //! Without one, those requests would reach a broader rule, which may lead to the same backend with no guard. A
 //! placeholder goes only on a listener that admits its namespace, yields to other namespaces as
@@ -131,7 +131,7 @@ fn substitutes(
 /// The plans of one Gateway's routes, as far as they bear on its other routes.
 #[derive(Default)]
 pub(super) struct Placeholders {
-    /// The addresses of those that were seated for TLS, TCP and UDP routes.
+    /// The addresses of those that were attached for TLS, TCP and UDP routes.
     streams: BTreeMap<Place, HashSet<*const Route>>,
     uncached: BTreeMap<Place, broader::Unserved>,
 }

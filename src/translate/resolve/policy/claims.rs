@@ -1,4 +1,4 @@
-//! A target and the policies that name or select it in; those that hold it, and each of its sections, out.
+//! Decides which of the policies that name or select a target hold it, and each of its sections.
 
 use kube::core::SelectorExt;
 use serde_json::Value;

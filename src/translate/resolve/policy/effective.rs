@@ -1,4 +1,4 @@
-//! A policy, and those that it is merged over, in; their model, or why there is none, out.
+//! Builds the model of a policy merged over those that it inherits, or says why there is none.
 
 use std::{
     any::Any,

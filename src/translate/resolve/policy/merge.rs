@@ -1,4 +1,4 @@
-//! The settings that a policy inherits and its own in; the two merged out.
+//! Merges a policy's own settings over those that it inherits.
 
 use serde_json::Value;
 

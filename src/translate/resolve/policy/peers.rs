@@ -1,4 +1,5 @@
-//! The SecurityPolicies on one target in; the fields that each contributes, and where they disagree, out.
+//! Combines the SecurityPolicies on one target, to find which fields each contributes and where they
+//! disagree.
 //!
 //! Each top-level field comes whole from the oldest policy that sets it. Two guards of one type that differ cannot
 //! both be applied, and neither may be dropped, so they close the target.

@@ -1,4 +1,4 @@
-//! What became of each policy at each of its targets in; its one verdict under the Gateway out.
+//! Sums up what became of a policy at each of its targets as its one verdict under the Gateway.
 
 use std::collections::BTreeMap;
 

@@ -1,4 +1,4 @@
-//! The types of field that several kinds of policy have in; values that are safe to give Envoy out.
+//! Checks the types of field that several kinds of policy have, and gives values that are safe for Envoy.
 
 use std::{ops::RangeInclusive, time::Duration};
 

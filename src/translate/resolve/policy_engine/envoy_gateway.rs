@@ -1,4 +1,4 @@
-//! Envoy Gateway's policies in; the guards that they ask for on each of Berth's listeners and rules out.
+//! Finds the guards that Envoy Gateway's policies ask for on each of Berth's listeners and rules.
 //!
 //! Berth does not apply these policies, so it serves what they guard only where one of its own has the same guards.
 //! A route is under the policies of its other parents too, since that is how it moves from one project to the other.

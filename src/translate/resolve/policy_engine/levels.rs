@@ -1,4 +1,5 @@
-//! The walk down one Gateway's levels: at each, what was inherited and the holder in; what is in force out.
+//! Walks down one Gateway's levels, and at each works out what is in force from the inherited policy and the
+//! one that holds the level.
 
 use std::{
     cmp::Reverse,

@@ -1,4 +1,4 @@
-//! A route and what its listeners pass on in; for each listener, the route's model with its policies out.
+//! Applies policies to a route, to give its model on each listener with what that listener passes on.
 
 use std::sync::Arc;
 

@@ -1,4 +1,4 @@
-//! A regular expression of RE2 in; the same one in the dialect of Rust's engine out.
+//! Rewrites an RE2 regular expression in the dialect of Rust's engine.
 
 use super::counts;
 

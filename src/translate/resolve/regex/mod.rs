@@ -1,4 +1,4 @@
-//! A regular expression in; whether RE2, which Envoy uses, takes it, and about how large it is, out.
+//! Checks whether RE2, which Envoy uses, accepts a regular expression, and estimates its size.
 //!
 //! Rust's own dialect differs both ways (`\Q`, `a{`, `\C`; `(?x)`, `a**`, `\u`), so this reads RE2's.
 //! Depending on its release, Envoy matches bytes or UTF-8. Only what is valid both ways is taken, at the

@@ -1,4 +1,4 @@
-//! A regular expression in; the most that matching it can cost an Envoy out.
+//! Estimates the most that matching a regular expression can cost an Envoy.
 //!
 //! RE2 builds a deterministic automaton as it reads, which then takes a few nanoseconds for each byte. If that
 //! outgrows its cache, RE2 steps through every live position of the pattern for each byte, which is hundreds of times

@@ -1,4 +1,4 @@
-//! `apiKeyAuth` and its Secrets in; each client's key, and where requests have it, out.
+//! Resolves `apiKeyAuth` and its Secrets into each client's key, and the places where requests carry it.
 
 use std::collections::{BTreeMap, HashMap};
 

@@ -1,4 +1,4 @@
-//! `authorization` in; ordered rules, each a list of conditions, out.
+//! Resolves `authorization` into ordered rules, each a list of conditions.
 
 use ipnet::IpNet;
 

@@ -1,4 +1,4 @@
-//! `basicAuth` and its Secret in; users that Envoy can load out.
+//! Resolves `basicAuth` and its Secret into users that Envoy can load.
 
 use std::collections::HashSet;
 

@@ -1,4 +1,4 @@
-//! `extAuth` in; the service to ask, and what to send it and take from it, out.
+//! Resolves `extAuth` into the service to ask, and what to send it and take from its answer.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 

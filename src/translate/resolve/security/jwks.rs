@@ -1,4 +1,4 @@
-//! A JSON Web Key Set in; the same with only what verifies signatures, all of which Envoy can load, out.
+//! Reduces a JSON Web Key Set to the keys that verify signatures, and checks that Envoy can load them all.
 //!
 //! The private half of a key pair is left behind.
 

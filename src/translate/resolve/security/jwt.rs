@@ -1,4 +1,4 @@
-//! `jwt` in; its providers, each with keys that Envoy can load or fetch, out.
+//! Resolves `jwt` into providers, each with keys that Envoy can load or fetch.
 
 use std::time::Duration;
 

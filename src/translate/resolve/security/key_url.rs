@@ -1,4 +1,5 @@
-//! The URL of a key set in; the way to its server, if Envoy can parse it and a tenant may have it fetched, out.
+//! Checks that Envoy can parse a key set's URL and that the tenant may have it fetched, and finds the way to
+//! its server.
 //!
 //! What a name resolves to is checked by Envoy, at each lookup.
 

@@ -1,4 +1,4 @@
-//! A SecurityPolicy's spec, and the Secrets and Services that it names, in; what it requires of requests out.
+//! Resolves a SecurityPolicy, with the Secrets and Services that it names, into what it requires of requests.
 //!
 //! No fault here quotes a Secret, a key or a URL, any of which may hold a password.
 

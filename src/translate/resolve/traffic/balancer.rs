@@ -1,4 +1,4 @@
-//! `loadBalancer`.
+//! Checks `loadBalancer`, and builds its model.
 
 use std::time::Duration;
 

@@ -1,4 +1,4 @@
-//! `circuitBreaker`.
+//! Checks `circuitBreaker`, and builds its model.
 
 use super::{ANY_COUNT, number, optional, present};
 use crate::{

@@ -1,4 +1,4 @@
-//! `timeout`, `connection`, `proxyProtocol` and `requestBuffer`.
+//! Checks `timeout`, `connection`, `proxyProtocol` and `requestBuffer`, and builds their models.
 
 use super::{ANY_DURATION, HOUR, MILLISECOND, number, optional, required, shared};
 use crate::{

@@ -1,4 +1,4 @@
-//! `faultInjection`.
+//! Checks `faultInjection`, and builds its model.
 
 use std::time::Duration;
 

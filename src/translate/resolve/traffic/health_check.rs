@@ -1,4 +1,4 @@
-//! `healthCheck`.
+//! Checks `healthCheck`, and builds its model.
 
 use std::{ops::RangeInclusive, time::Duration};
 

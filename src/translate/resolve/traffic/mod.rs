@@ -1,4 +1,4 @@
-//! The features of a BackendTrafficPolicy in; their model, or the first fault, out.
+//! Checks the features of a BackendTrafficPolicy, and gives their model or the first fault.
 //!
 //! The CRD refuses most of the same values, but a policy may be merged with another or read from a file.
 

@@ -1,4 +1,4 @@
-//! `rateLimit`.
+//! Checks `rateLimit`, and builds its model.
 
 use std::time::Duration;
 

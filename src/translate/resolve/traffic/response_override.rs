@@ -1,4 +1,4 @@
-//! `responseOverride`.
+//! Checks `responseOverride`, and builds its model.
 
 use std::{collections::BTreeMap, sync::Arc};
 

@@ -1,4 +1,4 @@
-//! `retry`.
+//! Checks `retry`, and builds its model.
 
 use std::time::Duration;
 

@@ -1,4 +1,4 @@
-//! A policy's model in; about how many bytes Envoy holds for each match and each cluster that it covers out.
+//! Estimates how many bytes Envoy holds for each match and each cluster that a policy covers.
 
 use crate::translate::{
     model::{
