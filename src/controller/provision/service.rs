@@ -27,7 +27,7 @@ use crate::{
 };
 
 /// A named target that no pod has, so the port gets no endpoints. The port stays listed, and so keeps its
-/// NodePort and its place on the balancer.
+/// NodePort and its place on the load balancer.
 const CLOSED: &str = "closed";
 /// A Service must have a port. One whose Gateway has none keeps its address with this one, closed.
 const PLACEHOLDER: ListenerPort = ListenerPort::tcp(9);
@@ -44,7 +44,7 @@ pub struct Template {
     infrastructure: Infrastructure,
     parameters: Arc<Parameters>,
     grant: ServiceGrant,
-    /// The live spec, if the Service may take no more balancers and NodePorts than that does.
+    /// The live spec, if the Service may take no more load balancers and NodePorts than that does.
     frozen: Option<ServiceSpec>,
 }
 
@@ -116,7 +116,7 @@ impl Template {
     }
 }
 
-/// Puts back the fields of `live`, a spec, that decide which balancers and NodePorts a Service takes.
+/// Puts back the fields of `live`, a spec, that decide which load balancers and NodePorts a Service takes.
 fn restore_usage(service: &mut Value, live: &Value) {
     let mut fields = vec!["allocateLoadBalancerNodePorts", "externalTrafficPolicy", "healthCheckNodePort"];
     if service["spec"]["type"] != live["type"] {
@@ -187,7 +187,7 @@ pub(crate) fn is_current(live: &Value, manifest: &Manifest, targets: &Targets) -
     manifest.is_carried_by(live) && is_confined(live, targets)
 }
 
-/// A live Service as a `ClusterIP`, the only state from which its balancer class can change. The API server
+/// A live Service as a `ClusterIP`, the only state from which its load balancer class can change. The API server
 /// clears the other fields that the type forbids.
 pub(crate) fn without_balancer(mut live: Value) -> Value {
     live["spec"]["type"] = "ClusterIP".into();
