@@ -2,7 +2,7 @@
 //! secure it.
 //!
 //! Every replica keeps a [`Ledger`] of who names which port, fed by its watches alone. The leader asks
-//! [`plan`] for a Gateway's next [`Step`], and [`perform`] carries it out. A paused leader defeats any
+//! [`plan()`] for a Gateway's next [`Step`], and [`perform`] carries it out. A paused leader defeats any
 //! lease, so safety rests on the order of those steps and on resource versions, never on leadership.
 //!
 //! All but `cache` is pure.

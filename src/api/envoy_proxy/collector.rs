@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-/// The fields that every [`collector_section`] has.
+/// The fields that every `collector_section!` has.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct CollectorSpec<'a> {
     pub backend_refs: Option<&'a [CollectorRef]>,

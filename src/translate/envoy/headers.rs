@@ -1,4 +1,4 @@
-//! Edits of headers.
+//! Encodes the headers that a filter or a policy adds, sets and removes.
 
 use envoy_types::pb::envoy::config::core::v3::{
     HeaderValue, HeaderValueOption, header_value_option::HeaderAppendAction,
