@@ -1,4 +1,4 @@
-//! Removes the request headers that match the patterns of [`crate::translate::model::aliases`].
+//! Removes the headers that the patterns of [`crate::translate::model::aliases`] match.
 
 use envoy_types::pb::{
     envoy::{

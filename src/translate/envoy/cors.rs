@@ -1,4 +1,4 @@
-//! Encodes a route's CORS settings.
+//! Encodes the CORS settings of a route.
 
 use envoy_types::pb::{envoy::extensions::filters::http::cors::v3::CorsPolicy, google::protobuf::Any};
 

@@ -1,4 +1,4 @@
-//! Encodes the headers that a filter or a policy adds, sets and removes.
+//! Encodes edits of headers.
 
 use envoy_types::pb::envoy::config::core::v3::{
     HeaderValue, HeaderValueOption, header_value_option::HeaderAppendAction,

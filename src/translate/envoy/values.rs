@@ -1,4 +1,4 @@
-//! Converts the values that several kinds of policy hold to Envoy's messages.
+//! Encodes the values that several kinds of policy hold.
 
 use envoy_types::pb::envoy::{
     config::core::v3::{Http2ProtocolOptions, TcpKeepalive},

@@ -1,4 +1,4 @@
-//! Resolves a route of any kind into its model and its faults, which hold for every Gateway.
+//! Resolves a route of any kind to its model and its faults, which hold for every Gateway.
 
 use std::sync::Arc;
 

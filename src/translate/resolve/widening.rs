@@ -1,4 +1,4 @@
-//! Replaces a match that cannot be served as it is with the narrowest one that surely takes all of its
+//! Widens a match that cannot be served as it is to the narrowest one that surely takes all of its requests.
 //! requests.
 
 use std::sync::Arc;

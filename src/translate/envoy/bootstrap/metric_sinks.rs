@@ -1,4 +1,4 @@
-//! Builds the part of a fleet's bootstrap that configures its metric sinks.
+//! Adds a fleet's metric sinks to its bootstrap.
 //!
 //! Envoy's statistics are the whole process's, so a sink's cluster is static and belongs to no Gateway.
 

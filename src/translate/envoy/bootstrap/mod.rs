@@ -1,4 +1,4 @@
-//! Builds the bootstrap that a fleet's Envoys start from, which tells them where the replicas are.
+//! Renders the bootstrap that a fleet's Envoys start from.
 //!
 //! The bootstrap is part of a fleet's pod template, so a change to its bytes rolls the fleet.
 

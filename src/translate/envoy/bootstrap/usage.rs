@@ -1,4 +1,4 @@
-//! What a shared Envoy's bootstrap needs for its limits: their layer of the runtime, and a listener for its usage.
+//! Adds the runtime layer of a shared Envoy's limits to its bootstrap, and a listener that reports its usage.
 
 use serde_json::{Value, json};
 

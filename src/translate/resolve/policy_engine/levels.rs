@@ -1,4 +1,4 @@
-//! Walks down one Gateway's levels, and at each works out what is in force from the inherited policy and the
+//! Walks down one Gateway's levels, and at each combines the inherited policies with those that hold the target.
 //! one that holds the level.
 
 use std::{

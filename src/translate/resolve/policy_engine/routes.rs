@@ -1,4 +1,4 @@
-//! Applies policies to a route, to give its model on each listener with what that listener passes on.
+//! Chooses the policies in force on each rule of a route, for each listener that takes it.
 
 use std::sync::Arc;
 
