@@ -16,6 +16,7 @@ macro_rules! section {
 macro_rules! words {
     ($(#[$meta:meta])* $name:ident { $($(#[$word_meta:meta])* $word:ident),* $(,)? }) => {
         #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
+        #[allow(clippy::upper_case_acronyms, clippy::enum_variant_names, reason = "users write these very words")]
         $(#[$meta])*
         pub(crate) enum $name { $($(#[$word_meta])* $word),* }
     };

@@ -462,7 +462,9 @@ fn a_listener_that_cannot_validate_clients_as_it_was_asked_to_is_closed() {
     cluster.put("Gateway a/web", web);
     let told = cluster.settle().condition("Gateway a/web", "/listeners/0", "Accepted");
     assert!(
-        told.starts_with("False Invalid: spec.tls.frontend.perPort[0] asks for client certificates"),
+        told.starts_with(
+            "False Invalid: spec.listeners[0]: spec.tls.frontend.perPort[0] asks for client certificates"
+        ),
         "{told}"
     );
 }

@@ -146,8 +146,8 @@ impl<'a> ServiceJudge<'a> {
     pub(crate) fn judge(&self, parameters: &Parameters) -> Judgement {
         let mut judgement = Judgement { proxy_fault: self.check_disable(parameters), ..Judgement::default() };
         let infrastructure = &self.gateway.spec.infrastructure;
-        let asks = !Arc::ptr_eq(&parameters.spec, &self.inherited.spec)
-            || !(infrastructure.labels.is_empty() && infrastructure.annotations.is_empty());
+        let has_metadata = !infrastructure.labels.is_empty() || !infrastructure.annotations.is_empty();
+        let asks = has_metadata || !Arc::ptr_eq(&parameters.spec, &self.inherited.spec);
         let mut kind = parameters.service_type();
         // A dedicated fleet's other objects get the labels and annotations too.
         if asks && (parameters.has_service() || !self.is_shared()) {
