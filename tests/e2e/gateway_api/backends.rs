@@ -159,7 +159,8 @@ fn a_dual_stack_class_listens_on_both_families() {
         let port = bed.target_port("a/web", 80).await;
         let echo = Request::to((envoy.host().ipv6(), port)).reaches("a/web").await;
         assert!(echo.headers["x-forwarded-for"].contains(':'), "{echo:?}");
-        let echo = request.echo().await;
+        // The old IPv4 socket closes a moment after the new one opens, and resets what it had not accepted.
+        let echo = request.reaches("a/web").await;
         assert!(!echo.headers["x-forwarded-for"].contains(':'), "{echo:?}");
         assert_nothing_rejected(bed).await;
     });

@@ -61,6 +61,8 @@ impl<'a> Site<'a> {
             Ok(())
         })
         .await;
+        // The main thread hands routes to one worker after another, and answers this only when it has done so.
+        self.envoy.admin("/ready").await;
         self.request(name)
     }
 

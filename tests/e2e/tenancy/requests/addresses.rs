@@ -4,6 +4,7 @@ use berth_testbed::{Bed, NAMESPACE, Objects, Value, ensure, eventually, json};
 
 use super::{accepted, route};
 use crate::{
+    isolation::table::told,
     security::site::{WEB, policy},
     tenancy::site::Site,
 };
@@ -26,11 +27,10 @@ async fn traffic_policy_becomes(bed: &Bed, namespace: &str, wanted: &str) {
     .await;
 }
 
-async fn is_refused(tenant: &Objects, namespace: &str, cause: &str) {
-    let refusal =
-        tenant.condition("SecurityPolicy", &format!("{namespace}/blocklist"), "Accepted", "Invalid").await;
-    let message = refusal["message"].as_str().unwrap();
-    assert!(message.contains("would judge a node's address") && message.contains(cause), "{message}");
+/// The policy's generation stays while the cause changes, so this waits for the message.
+async fn is_refused(bed: &Bed, namespace: &str, cause: &str) {
+    let policy = format!("{namespace}/blocklist");
+    told(bed, ("SecurityPolicy", &policy), "Invalid", &["would judge a node's address", cause]).await;
 }
 
 #[test]
@@ -48,7 +48,7 @@ fn an_address_rule_gets_the_clients_address_or_closes_its_routes() {
         visiting["spec"]["parentRefs"][0]["namespace"] = "team".into();
         accepted(&guest, visiting).await;
         guest.apply(blocklist("guest", "web")).await;
-        is_refused(&guest, "guest", "only a policy in the Gateway's namespace").await;
+        is_refused(bed, "guest", "only a policy in the Gateway's namespace").await;
         let visitor = request.clone().host("guest.test");
         visitor.answers(500).await;
         request.reaches(WEB).await;
@@ -75,7 +75,7 @@ fn an_address_rule_gets_the_clients_address_or_closes_its_routes() {
 
         // The health check of a Local Service takes a NodePort, and the namespace now has none to spare.
         tenant.apply(blocklist("team", "web")).await;
-        is_refused(&tenant, "team", "could not be given externalTrafficPolicy Local").await;
+        is_refused(bed, "team", "could not be given externalTrafficPolicy Local").await;
         request.answers(500).await;
         configure(json!({"limits": {"nodePortsPerNamespace": null}})).await;
         request.reaches(WEB).await;
@@ -85,7 +85,7 @@ fn an_address_rule_gets_the_clients_address_or_closes_its_routes() {
             json!({"externalTrafficPolicy": null, "type": "NodePort"}),
         ] {
             configure(json!({"provider": {"kubernetes": {"envoyService": service}}})).await;
-            is_refused(&tenant, "team", "has externalTrafficPolicy Cluster.").await;
+            is_refused(bed, "team", "has externalTrafficPolicy Cluster.").await;
             request.answers(500).await;
 
             let mut detection = policy(
