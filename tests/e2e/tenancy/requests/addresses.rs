@@ -1,6 +1,6 @@
 //! Address rules behind Services that may replace a client's address with a node's.
 
-use berth_testbed::{Bed, NAMESPACE, Objects, Value, ensure, eventually, json};
+use berth_testbed::{Bed, NAMESPACE, Value, ensure, eventually, json};
 
 use super::{accepted, route};
 use crate::{
