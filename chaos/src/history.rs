@@ -12,11 +12,19 @@ use serde::{Deserialize, Serialize};
 
 use crate::{fault::Fault, tenant::Role};
 
+/// A short drain, so that a listener that is wrongly replaced breaks its WebSockets within the run.
+pub(crate) const DRAIN_SECONDS: u32 = 2;
+/// How the error of a WebSocket that broke begins.
+pub(crate) const WEB_SOCKET: &str = "a WebSocket";
+
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct History {
     pub tenants: BTreeMap<String, Role>,
     pub faults: Vec<Span>,
     pub events: Vec<Entry>,
+    /// An upgrade goes between two builds that make different HTTP listeners.
+    #[serde(default)]
+    pub listeners_differ: bool,
 }
 
 /// One fault, from its start until Berth was whole again.
@@ -256,6 +264,12 @@ impl History {
     /// Whether this tenant's objects had been deleted, to come back from a backup.
     pub(crate) fn is_being_restored(&self, tenant: &str, at: f64) -> bool {
         self.is_tampered(tenant, at) && self.during(at).any(|span| span.fault == Fault::Restore)
+    }
+
+    /// Whether an upgrade was replacing listeners, or they were draining from it, at some time between the two.
+    pub(crate) fn replaces_listeners(&self, since: f64, at: f64) -> bool {
+        let overlaps = |span: &Span| span.began <= at && since <= span.ended + f64::from(DRAIN_SECONDS);
+        self.listeners_differ && self.faults.iter().any(|span| span.fault == Fault::Upgrade && overlaps(span))
     }
 
     pub(crate) fn is_resident(&self, tenant: &str) -> bool {

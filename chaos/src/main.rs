@@ -56,6 +56,10 @@ struct Args {
     /// The build of Berth that the scenario `upgrade` goes to and back from [default: the one under test]
     #[arg(long, value_name = "FILE", conflicts_with = "context")]
     upgrade_to: Option<PathBuf>,
+    /// The two builds make different HTTP listeners, so an upgrade may resend resources, rewrite status and close
+    /// WebSockets. It still may fail no request
+    #[arg(long, requires = "upgrade_to")]
+    listeners_differ: bool,
     /// List the scenarios
     #[arg(long)]
     list: bool,
@@ -116,7 +120,8 @@ impl Args {
                 replay += &format!(" --duration {}s", duration.as_secs());
             }
             replay.extend(self.game_day.context.as_ref().map(|context| format!(" --context {context}")));
-            let report = Report::new(scenario.name, *seed, replay, play(run).await?);
+            let history = history::History { listeners_differ: self.listeners_differ, ..play(run).await? };
+            let report = Report::new(scenario.name, *seed, replay, history);
             report.publish(&self.out)?;
             reports.push(report);
         }

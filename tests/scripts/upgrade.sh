@@ -10,6 +10,8 @@ source "$(dirname "$0")/cluster-control.sh"
 cd "$ROOT"
 
 LAST_RELEASE=29850a6
+# This checkout's HTTP listeners differ from that release's, so each drains once, as CHANGELOG.md says.
+CHAOS_FLAGS=(--listeners-differ)
 
 case ${1:-} in -h | --help) usage && exit ;; esac
 need_root
@@ -36,4 +38,4 @@ tests=$(cluster_tests)
   IMAGE_USER=$NONROOT load_image "$BERTH_REPOSITORY:released" "$release/berth:/usr/local/bin/berth"
   BERTH_RELEASED_CHART=$release/source/charts/berth on_node "$tests" --ignored --nocapture upgrade::
 )
-BED_BINARY=$release/berth ./dev chaos upgrade --seed 1 --untimed --upgrade-to "$berth"
+BED_BINARY=$release/berth ./dev chaos upgrade --seed 1 --untimed --upgrade-to "$berth" "${CHAOS_FLAGS[@]}"

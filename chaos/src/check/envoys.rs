@@ -60,9 +60,11 @@ pub(super) fn all_owned(history: &History, verdict: &mut Verdict) {
     }
 }
 
-/// Calls `compare` with the residents' resources in a fleet's first sample, and in each of its samples.
+/// Calls `compare` with the residents' resources in a fleet's first sample, and in each of its samples. A sample at a
+/// time that `starts_anew` from the first one's takes its place.
 fn residents(
     history: &History,
+    starts_anew: impl Fn(f64, f64) -> bool,
     mut compare: impl FnMut(f64, &str, &BTreeMap<&str, &str>, &BTreeMap<&str, &str>),
 ) {
     let mut first = BTreeMap::new();
@@ -70,7 +72,11 @@ fn residents(
         let counts = |resource: &str| {
             owner(resource).is_some_and(|it| history.is_resident(it) && !history.is_being_restored(it, at))
         };
-        let [before, now] = [*first.entry(&holding.fleet).or_insert(holding), holding].map(|sample| {
+        let first = first.entry(&holding.fleet).or_insert((at, holding));
+        if starts_anew(first.0, at) {
+            *first = (at, holding);
+        }
+        let [before, now] = [first.1, holding].map(|sample| {
             let resources = sample.resources.iter().map(|(name, digest)| (&**name, &**digest));
             resources.filter(|(name, _)| counts(name)).collect::<BTreeMap<_, _>>()
         });
@@ -81,14 +87,19 @@ fn residents(
 }
 
 pub(super) fn nothing_withdrawn(history: &History, verdict: &mut Verdict) {
-    residents(history, |at, envoy, before, now| {
-        let missing = before.keys().find(|name| !now.contains_key(*name));
-        verdict.observe(at, missing.is_none(), || format!("{envoy} has lost {missing:?}"));
-    });
+    residents(
+        history,
+        |_, _| false,
+        |at, envoy, before, now| {
+            let missing = before.keys().find(|name| !now.contains_key(*name));
+            verdict.observe(at, missing.is_none(), || format!("{envoy} has lost {missing:?}"));
+        },
+    );
 }
 
 pub(super) fn bystanders_unchanged(history: &History, verdict: &mut Verdict) {
-    residents(history, |at, envoy, before, now| {
+    let is_upgraded = |since, at| history.replaces_listeners(since, at);
+    residents(history, is_upgraded, |at, envoy, before, now| {
         let changed =
             now.iter().find(|(name, digest)| before.get(*name) != Some(digest)).map(|(name, _)| name);
         verdict.observe(at, changed.is_none(), || {
@@ -111,7 +122,7 @@ pub(super) fn nothing_resent(history: &History, verdict: &mut Verdict) {
                     && since <= span.ended
             });
             let before = before.updates.get(tenant).copied().unwrap_or_default();
-            if !restored && before + count > 0 {
+            if !restored && !history.replaces_listeners(since, at) && before + count > 0 {
                 verdict.observe(at, before == *count, || {
                     format!("{}'s count of updates for {tenant} went from {before} to {count}", holding.envoy)
                 });

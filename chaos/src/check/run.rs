@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::Verdict;
 use crate::{
     fault::Fault,
-    history::{Event, History, Span},
+    history::{Event, History, Span, WEB_SOCKET},
 };
 
 /// A replica's watch may fail up to this long after the fault that doomed it, and its leadership ends with that.
@@ -22,7 +22,8 @@ pub(super) fn own_backends(history: &History, verdict: &mut Verdict) {
     }
 }
 
-/// Only an Envoy's own SIGKILL, or the loss of the tenant's own objects, excuses a failure.
+/// Only an Envoy's own SIGKILL, or the loss of the tenant's own objects, excuses a failure. An upgrade that
+/// replaces listeners closes their WebSockets, and still may fail no request.
 pub(super) fn no_failure(history: &History, verdict: &mut Verdict) {
     for (at, event) in history.entries() {
         match event {
@@ -32,7 +33,8 @@ pub(super) fn no_failure(history: &History, verdict: &mut Verdict) {
             Event::Failure { tenant, envoy, error } => {
                 let killed =
                     history.during(at).any(|span| span.fault == Fault::KillEnvoy && span.victim == *envoy);
-                verdict.observe(at, killed || history.is_being_restored(tenant, at), || {
+                let drained = error.starts_with(WEB_SOCKET) && history.replaces_listeners(at, at);
+                verdict.observe(at, killed || drained || history.is_being_restored(tenant, at), || {
                     format!("{tenant} at {envoy}: {error}")
                 });
             }
@@ -74,7 +76,7 @@ pub(super) fn nothing_written(history: &History, verdict: &mut Verdict) {
                 let is_bystander =
                     |name: &&String| history.is_resident(name) && !history.is_tampered(name, at);
                 let touched = history.tenants.keys().filter(is_bystander).any(|name| request.contains(name));
-                verdict.observe(at, !touched, || {
+                verdict.observe(at, !touched || history.replaces_listeners(at, at), || {
                     format!("{replica} sent {request}, though its owner did nothing")
                 });
             }

@@ -121,6 +121,21 @@ fn each_break_is_caught_by_its_own_checker_alone() {
 }
 
 #[test]
+fn an_upgrade_that_replaces_listeners_excuses_only_their_drain() {
+    let broken = |listeners_differ, event: &Value| {
+        let mut history = History { listeners_differ, ..history(std::slice::from_ref(event)) };
+        history.faults.push(serde_json::from_value(span("upgrade", 40, json!({}))).unwrap());
+        judge(&history).iter().any(|verdict| verdict.violations > 0)
+    };
+    let failure = |at, error| json!({"at": at, "event": "failure", "tenant": "resident", "envoy": "envoy-1", "error": error});
+    let closed = failure(41, "a WebSocket: it was closed");
+    assert!(broken(false, &closed) && !broken(true, &closed));
+    assert!(broken(true, &failure(41, "port 80: 503")));
+    assert!(broken(true, &failure(50, "a WebSocket: it was closed")));
+    assert!(broken(true, &holding("f:0", json!({LISTENER: "changed later"}), 1)));
+}
+
+#[test]
 fn a_recovery_that_is_late_or_never_comes_misses_its_target() {
     let missed = |recovery: Value| {
         let span = serde_json::from_value(span("stop-leader", 0, recovery)).unwrap();

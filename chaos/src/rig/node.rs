@@ -5,11 +5,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anyhow::Result;
 use berth_testbed::{Bed, Envoy, Replica, within};
 
-use crate::workload::PATIENCE;
+use crate::{history::DRAIN_SECONDS, workload::PATIENCE};
 
 const READINESS_PORT: u16 = 19003;
-/// A short drain, so that a listener that is wrongly replaced breaks its WebSockets within the run.
-const FLAGS: [&str; 4] = ["--concurrency", "1", "--drain-time-s", "2"];
 
 pub(super) struct Node {
     pub envoy: Envoy,
@@ -38,7 +36,9 @@ impl Node {
     pub(super) async fn start(&self, bed: &Bed, addresses: usize) -> Result<()> {
         self.kill();
         let bootstrap = bed.bootstrap_among(&self.envoy, &self.fleet, &bed.replicas()[..addresses]).await;
-        self.envoy.start(&bootstrap, &FLAGS).await;
+        self.envoy
+            .start(&bootstrap, &["--concurrency", "1", "--drain-time-s", &DRAIN_SECONDS.to_string()])
+            .await;
         let readiness = self.envoy.request(READINESS_PORT).path("/ready");
         within(PATIENCE, &format!("{} to be ready", self.envoy.name), async || readiness.send().await?.ok())
             .await?;

@@ -20,6 +20,7 @@ use tokio_tungstenite::tungstenite::Message;
 
 use super::{Rig, node::Node};
 use crate::{
+    history::WEB_SOCKET,
     manifests::{HOST, SOCKET_PATH, SOCKET_PORT},
     observer::Observer,
     tally::Tally,
@@ -62,7 +63,7 @@ pub(super) fn start(rig: &Rig<'_>, observer: &Observer, tally: &Tally, tasks: &m
                 loop {
                     if nodes[index].pid().is_some() {
                         let Err(error) = hold(name, &nodes[index], place.port, &tally).await;
-                        tally.failed(name, &nodes[index].envoy.name, &error.context("a WebSocket"));
+                        tally.failed(name, &nodes[index].envoy.name, &error.context(WEB_SOCKET));
                     }
                     sleep(PAUSE).await;
                 }
