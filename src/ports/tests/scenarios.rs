@@ -339,6 +339,20 @@ fn ports_in_quarantine_count_against_their_namespace_until_it_ends() {
 }
 
 #[test]
+fn by_default_making_and_deleting_more_ports_than_a_fleet_has_leaves_room_for_others() {
+    let mut leader = Leader::with(Policy { gateways_per_namespace: 1000, ..policy() });
+    leader.listen("b/old", [80]);
+    for number in 0..305 {
+        let name = format!("a/{number}");
+        leader.listen(&name, 1..=64);
+        leader.edit(&name, |it| it.deleting = true);
+    }
+    assert_eq!(leader.ledger.port_counts(), (1, 4096));
+    leader.listen("b/new", 1..=64);
+    assert_eq!((leader.fleet("b/new"), leader.refusals("b/new")), ("shared:0".into(), vec![]));
+}
+
+#[test]
 fn a_fleet_whose_range_is_in_quarantine_is_skipped() {
     let budget = PortBudget::new(65_536, 4, 2, 1);
     let mut leader = Leader::with(Policy { range: 10_000..=10_001, budget, ..policy() });
