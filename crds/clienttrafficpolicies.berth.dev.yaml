@@ -795,7 +795,7 @@ spec:
                         description: Accepts a certificate that has expired.
                         type: boolean
                       caCertificateRefs:
-                        description: Secrets or ConfigMaps with the trusted authorities under ca.crt.
+                        description: Secrets or ConfigMaps with the trusted CAs under ca.crt.
                         items:
                           properties:
                             group:

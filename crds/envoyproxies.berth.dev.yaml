@@ -4911,7 +4911,7 @@ spec:
                         description: Each Gateway's Service.
                         properties:
                           allocateLoadBalancerNodePorts:
-                            description: "Set it to false if the balancer reaches pods directly: each listener otherwise takes one of the cluster's few NodePorts."
+                            description: "Set it to false if the load balancer reaches pods directly: each listener otherwise takes one of the cluster's few NodePorts."
                             type: boolean
                           annotations:
                             additionalProperties:
@@ -4954,10 +4954,10 @@ spec:
                             description: Added to the Service's labels.
                             type: object
                           loadBalancerClass:
-                            description: The balancer implementation to use.
+                            description: The load balancer implementation to use.
                             type: string
                           loadBalancerSourceRanges:
-                            description: The CIDR blocks from which the balancer accepts clients.
+                            description: The CIDR blocks from which the load balancer accepts clients.
                             items:
                               type: string
                             maxItems: 256
@@ -5022,8 +5022,8 @@ spec:
                     type: string
                   minDrainDuration:
                     description: >-
-                      How long it keeps serving in any case, while balancers stop sending to it. The
-                      default is 10s.
+                      How long it keeps serving in any case, while load balancers stop sending to it.
+                      The default is 10s.
                     maxLength: 28
                     pattern: ^([0-9]{1,5}(h|m|s|ms)){1,4}$
                     type: string
@@ -5622,8 +5622,8 @@ spec:
                   addresses:
                     description: >-
                       The IP addresses and CIDR blocks from which a Gateway's spec.addresses may ask.
-                      If absent, a shared class asks its balancer for none and a dedicated class for
-                      any.
+                      If absent, a shared class asks its load balancer for none and a dedicated class
+                      for any.
                     items:
                       type: string
                     maxItems: 256

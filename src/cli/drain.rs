@@ -31,7 +31,7 @@ pub(super) struct Args {
     /// Envoy's admin socket
     #[arg(long, value_name = "PATH", required_unless_present = "install")]
     admin_socket: Option<PathBuf>,
-    /// How long to wait in any case, while balancers stop sending connections
+    /// How long to wait in any case, while load balancers stop sending connections
     #[arg(long, default_value = "10s", value_parser = humantime::parse_duration)]
     at_least: Duration,
     /// How long to wait for open connections to close

@@ -111,7 +111,7 @@ section! {
         mode: ValidationMode,
         /// The same as a mode of VerifyIfGiven. The mode takes precedence.
         optional: bool,
-        /// Secrets or ConfigMaps with the trusted authorities under ca.crt.
+        /// Secrets or ConfigMaps with the trusted CAs under ca.crt.
         #[schemars(length(min = 1, max = 8))]
         ca_certificate_refs: Vec<CertificateRef>,
         /// SHA-256 hashes of public keys, in base64. A certificate must match one of these or of certificateHashes.

@@ -147,12 +147,12 @@ section! {
         labels: BTreeMap<String, String>,
         /// Added to the Service's annotations.
         annotations: BTreeMap<String, String>,
-        /// The balancer implementation to use.
+        /// The load balancer implementation to use.
         load_balancer_class: String,
-        /// The CIDR blocks from which the balancer accepts clients.
+        /// The CIDR blocks from which the load balancer accepts clients.
         #[schemars(length(max = 256))]
         load_balancer_source_ranges: Vec<String>,
-        /// Set it to false if the balancer reaches pods directly: each listener otherwise takes one of the
+        /// Set it to false if the load balancer reaches pods directly: each listener otherwise takes one of the
         /// cluster's few NodePorts.
         allocate_load_balancer_node_ports: bool,
         /// Local keeps clients' addresses, and uses only nodes that run an Envoy. The default is Cluster.

@@ -133,7 +133,7 @@ section! {
         /// The longest that a stopping Envoy waits for its connections to close. The default is 60s.
         #[schemars(regex(pattern = DURATION), length(max = 28))]
         drain_timeout: String,
-        /// How long it keeps serving in any case, while balancers stop sending to it. The default is 10s.
+        /// How long it keeps serving in any case, while load balancers stop sending to it. The default is 10s.
         #[schemars(regex(pattern = DURATION), length(max = 28))]
         min_drain_duration: String,
     }
@@ -179,7 +179,7 @@ section! {
         #[schemars(length(max = 256))]
         service_labels: Vec<String>,
         /// The IP addresses and CIDR blocks from which a Gateway's spec.addresses may ask.
-        /// If absent, a shared class asks its balancer for none and a dedicated class for any.
+        /// If absent, a shared class asks its load balancer for none and a dedicated class for any.
         #[schemars(length(max = 256))]
         addresses: Vec<String>,
     }
