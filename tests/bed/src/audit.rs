@@ -83,11 +83,11 @@ impl Bed {
         .await;
     }
 
-    /// Waits until two heartbeats pass with no other write.
+    /// Waits until four heartbeats pass with no other write, which outlasts a new leader's pause before a Service grows.
     pub async fn at_rest(&self) {
         eventually("Berth to stop writing", async || {
             let before = self.writes_but_leases().len();
-            self.heartbeats(2).await;
+            self.heartbeats(4).await;
             let since = self.writes_but_leases().split_off(before);
             ensure!(since.is_empty(), "it wrote {since:?}");
             Ok(())
