@@ -137,7 +137,8 @@ async fn searching_and_paging(bed: &Bed, browser: &Browser) {
 async fn a_mistake_appears_as_text(bed: &Bed, browser: &Browser) {
     browser.tab_to(SHOP).await;
     let mut route = http_route("shop/lost", "web", HOSTILE);
-    route["spec"]["rules"][0]["matches"] = json!([{"headers": [{"name": "x-note", "value": "<img src=x>"}]}]);
+    route["spec"]["rules"][0]["matches"] =
+        json!([{"path": {"type": "RegularExpression", "value": "/<img src=x>"}}]);
     bed.apply(route).await;
     browser.shows("#rows .tally", "1").await;
     assert_eq!(browser.focused().await, SHOP, "the focus outlasts a change of its row");
