@@ -24,9 +24,10 @@ pub struct GatewayService {
     pub class: Arc<str>,
     pub fleet: FleetId,
     pub forwarding: Forwarding,
-    /// The load balancer's IPs and hostnames for a `LoadBalancer`, else the cluster IPs.
+    /// See [`addresses_of`].
     pub addresses: Vec<String>,
     pub is_node_port: bool,
+    pub is_cluster_ip: bool,
     pub usage: ServiceUsage,
     /// The labels, annotations and spec as compact JSON, in which the leader looks for drift.
     applied: Box<str>,
@@ -103,6 +104,11 @@ fn addresses(spec: &ServiceSpec, status: WireStatus) -> Vec<String> {
     all
 }
 
+/// The load balancer's IPs and hostnames for a `LoadBalancer`, else the cluster IPs.
+pub(crate) fn addresses_of(service: &Value, spec: &ServiceSpec) -> Vec<String> {
+    addresses(spec, field(service, "status").unwrap_or_default())
+}
+
 impl GatewayService {
     pub fn applied(&self) -> Value {
         serde_json::from_str(&self.applied).unwrap_or_default()
@@ -112,6 +118,7 @@ impl GatewayService {
     /// but not in Berth's namespace, so they can speak for no fleet but a dedicated one of their own.
     pub(crate) fn is_genuine(&self, key: &ObjectKey, controller: &str, own_namespace: &str) -> bool {
         self.controller == controller
+            && !matches!(self.fleet, FleetId::Edge(_))
             && *key.name == names::service_name(&self.gateway)
             && *key.namespace == *self.fleet.namespace(own_namespace)
             && !matches!(&self.fleet, FleetId::Dedicated(owner) if *owner != self.gateway)
@@ -129,8 +136,9 @@ impl Spec for GatewayService {
             class: wire.annotation::<ObjectKey>(names::CLASS_ANNOTATION)?.name,
             fleet: wire.annotation(names::FLEET_ANNOTATION)?,
             forwarding: Forwarding::of(&spec),
-            addresses: addresses(&spec, field(object, "status").unwrap_or_default()),
+            addresses: addresses_of(object, &spec),
             is_node_port: spec.type_.as_deref() == Some("NodePort"),
+            is_cluster_ip: matches!(spec.type_.as_deref(), None | Some("ClusterIP")),
             usage: ServiceUsage::with_ports(&spec, spec.ports.iter().flatten()),
             // The spec as it came, since a patch may set fields that are newer than `ServiceSpec`.
             applied: json!({"metadata": metadata, "spec": object["spec"]}).to_string().into(),

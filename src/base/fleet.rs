@@ -17,13 +17,15 @@ pub enum FleetId {
     Shared { class: Arc<str>, index: u32 },
     /// Written as its Gateway's `NAMESPACE/NAME`.
     Dedicated(ObjectKey),
+    /// A class's edge, on which no Gateway is placed. Written `CLASS:edge`.
+    Edge(Arc<str>),
 }
 
 impl FleetId {
     /// Where the fleet's pods and Services live, given Berth's own namespace.
     pub fn namespace<'a>(&'a self, own: &'a str) -> &'a str {
         match self {
-            Self::Shared { .. } => own,
+            Self::Shared { .. } | Self::Edge(_) => own,
             Self::Dedicated(gateway) => &gateway.namespace,
         }
     }
@@ -34,6 +36,7 @@ impl fmt::Display for FleetId {
         match self {
             Self::Shared { class, index } => write!(f, "{class}:{index}"),
             Self::Dedicated(gateway) => write!(f, "{gateway}"),
+            Self::Edge(class) => write!(f, "{class}:edge"),
         }
     }
 }
@@ -49,13 +52,14 @@ impl FromStr for FleetId {
 
     fn from_str(text: &str) -> Result<Self, NameError> {
         let fleet = match text.split_once(':') {
+            Some((class, "edge")) if is_object_name(class) => Some(Self::Edge(class.into())),
             Some((class, index)) if is_object_name(class) => {
                 index.parse().ok().map(|index| Self::Shared { class: class.into(), index })
             }
             None if text.contains('/') => text.parse().ok().map(Self::Dedicated),
             _ => None,
         };
-        fleet.ok_or_else(|| NameError::new(text, "a fleet: CLASS:INDEX, or NAMESPACE/GATEWAY"))
+        fleet.ok_or_else(|| NameError::new(text, "a fleet: CLASS:INDEX, CLASS:edge, or NAMESPACE/GATEWAY"))
     }
 }
 
@@ -94,7 +98,7 @@ mod tests {
 
     #[test]
     fn node_ids_read_back_as_written() {
-        for text in ["berth:0/envoy-1", "team-a/web/envoy-1", "a.b:12/x"] {
+        for text in ["berth:0/envoy-1", "team-a/web/envoy-1", "a.b:12/x", "berth-edge:edge/x"] {
             assert_eq!(text.parse::<NodeId>().unwrap().to_string(), text);
         }
     }

@@ -28,8 +28,15 @@ pub(crate) const PORTS_ANNOTATION: &str = "berth.dev/ports";
 
 /// Holds a Gateway until its Service is gone.
 pub(crate) const GATEWAY_FINALIZER: &str = "berth.dev/ports";
+/// Holds a Gateway's Service, and so its cluster IP, until no edge sends anything there.
+pub(crate) const EDGE_FINALIZER: &str = "berth.dev/edge";
 /// Holds a class while Gateways use it.
 pub(crate) const CLASS_FINALIZER: &str = "gateway-exists-finalizer.gateway.networking.k8s.io";
+
+/// An edge's Service has it in place of [`FLEET_LABEL`], which on a Service means that it is a Gateway's.
+pub(crate) const EDGE_LABEL: &str = "berth.dev/edge";
+/// The entry of an edge's Secret that has the key from which each Gateway's secret is derived.
+pub(crate) const EDGE_KEY: &str = "edge-key.v1";
 
 pub(crate) const FIELD_MANAGER: &str = "berth";
 
@@ -54,6 +61,11 @@ pub fn service_name(gateway: &ObjectKey) -> String {
     object_name(&text, &text)
 }
 
+/// The name of each of a fleet's objects. Two installs never choose the same.
+pub fn fleet_object_name(controller: &str, fleet: &FleetId) -> String {
+    object_name(&format!("envoy-{fleet}"), &format!("{controller} {fleet}"))
+}
+
 /// `text` itself where it fits in a label, else its start and a digest. No object's name has `__`.
 fn label_value(text: &str) -> String {
     if text.len() <= LABEL_LENGTH {
@@ -68,6 +80,7 @@ pub(crate) fn fleet_label(fleet: &FleetId) -> String {
     label_value(&match fleet {
         FleetId::Shared { class, index } => format!("{class}-{index}"),
         FleetId::Dedicated(gateway) => format!("{}_{}", gateway.namespace, gateway.name),
+        FleetId::Edge(class) => format!("{class}-edge"),
     })
 }
 

@@ -219,7 +219,7 @@ impl Chooser<'_> {
                 listener.number + PRIVILEGED_OFFSET
             }
             FleetId::Dedicated(_) => listener.number,
-            FleetId::Shared { .. } => {
+            FleetId::Shared { .. } | FleetId::Edge(_) => {
                 let hash = digest([self.key.to_string(), listener.to_string()]);
                 let width = self.policy.range.len().max(1) as u64;
                 self.policy.range.start() + (hash % width) as u16

@@ -43,7 +43,7 @@ impl Discovery {
         gatekeeper: Gatekeeper,
     ) -> Service<Self> {
         let limit = match fleet {
-            FleetId::Shared { .. } => MAX_SHARED_REQUEST_BYTES,
+            FleetId::Shared { .. } | FleetId::Edge(_) => MAX_SHARED_REQUEST_BYTES,
             FleetId::Dedicated(_) => MAX_DEDICATED_REQUEST_BYTES,
         };
         Self { fleet, usage, ads, gatekeeper }.into_service().max_decoding_message_size(limit)

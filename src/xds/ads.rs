@@ -127,7 +127,7 @@ impl Server {
             fleet
         });
         let limit = match node.fleet {
-            FleetId::Shared { .. } => usize::MAX,
+            FleetId::Shared { .. } | FleetId::Edge(_) => usize::MAX,
             FleetId::Dedicated(_) => self.settings.max_dedicated_streams.max(1),
         };
         let mailbox = fleet.join(node, limit).ok_or_else(|| {

@@ -93,7 +93,7 @@ impl Session {
     /// `salt` must differ from that of the Envoy's earlier streams. The first update is the whole fleet.
     pub(super) fn new(node: NodeId, settings: Arc<Settings>, salt: u64) -> Self {
         let allowance = match node.fleet {
-            FleetId::Shared { .. } => SHARED_ALLOWANCE,
+            FleetId::Shared { .. } | FleetId::Edge(_) => SHARED_ALLOWANCE,
             FleetId::Dedicated(_) => DEDICATED_ALLOWANCE,
         };
         Self {
@@ -260,7 +260,7 @@ impl Session {
         let rollout = self.rollouts.get(prefix);
         let possible = || match &self.node.fleet {
             FleetId::Dedicated(gateway) => *prefix_for(gateway) == *prefix,
-            FleetId::Shared { .. } => gateway_at(prefix).is_some(),
+            FleetId::Shared { .. } | FleetId::Edge(_) => gateway_at(prefix).is_some(),
         };
         if rollout.is_none() && !possible() {
             return false;

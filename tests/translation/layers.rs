@@ -13,7 +13,7 @@ const ORDERS: &[(&str, &str)] = &[
     (
         "crate::translate::resolve",
         "Settings Request fault order regex values encoded_size reservation policy_verdict grant host namespaces \
-         certificates backend_tls backend collectors matches widening retry filter rule listener members conflict \
+         certificates backend_tls backend collectors matches widening retry filter rule listener members conflict edge \
          source_address policy security traffic budget route variants attachment_cache memo policy_engine client \
          verdict placeholder attachment gateway",
     ),

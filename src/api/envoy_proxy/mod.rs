@@ -5,6 +5,7 @@
 
 #[macro_use]
 mod collector;
+mod edge;
 mod kubernetes;
 mod telemetry;
 mod tracing;
@@ -12,6 +13,7 @@ mod tracing;
 use std::{collections::BTreeMap, sync::Arc};
 
 pub(crate) use collector::*;
+pub(crate) use edge::*;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 pub(crate) use kubernetes::*;
 use serde_json::Value;
@@ -42,6 +44,9 @@ section! {
     EnvoyProxySpec {
         /// How Gateways are placed on fleets. Set on a class only. An edit applies to new placements alone.
         fleet: FleetSpec,
+        /// Puts the class's Gateways behind one shared address, where each is reached by its hostnames. Set on a class
+        /// only.
+        edge: Box<EdgeSpec>,
         /// Who runs the Envoys, and the Kubernetes objects that go with them.
         provider: Provider,
         /// Envoy's own log.

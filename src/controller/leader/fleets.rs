@@ -139,7 +139,7 @@ fn wanted(fleet: &FleetId, state: &State) -> Option<Wanted> {
     let outcome =
         class.filter(|class| *class.controller_name == *settings.controller_name).and_then(|class| {
             match (fleet, gateway) {
-                (FleetId::Shared { .. }, _) => {
+                (FleetId::Shared { .. } | FleetId::Edge(_), _) => {
                     Some(parameters::of_class(&index.reader(), &settings.namespace, class))
                 }
                 (FleetId::Dedicated(_), gateway) => gateway

@@ -28,7 +28,7 @@ impl Ring {
     pub fn owner(&self, node: &NodeId) -> Option<&Arc<str>> {
         let key = match &node.fleet {
             FleetId::Dedicated(gateway) => gateway.to_string(),
-            FleetId::Shared { .. } => node.to_string(),
+            FleetId::Shared { .. } | FleetId::Edge(_) => node.to_string(),
         };
         let name = &self.0.calc_candidates(&Text(key.into())).next()?.key;
         self.0.nodes().iter().map(|node| &node.key.0).find(|pod| **pod == name.0)

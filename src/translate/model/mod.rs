@@ -6,6 +6,7 @@
 pub mod aliases;
 mod backend;
 pub mod client;
+pub mod edge;
 pub mod hostname;
 pub mod hosts;
 pub mod http;
@@ -55,6 +56,8 @@ pub struct Options {
     pub is_shared: bool,
     /// See [`crate::translate::resolve::Settings::local`].
     pub local: Option<IpAddr>,
+    /// Its TCP listeners take connections from this edge alone.
+    pub edge: Option<edge::EdgeLink>,
     pub max_connections: u32,
     pub telemetry: Telemetry,
     /// Presented to backends that are reached over TLS.

@@ -4,7 +4,7 @@ use std::{ops::RangeInclusive, sync::Arc, time::Duration};
 
 use k8s_openapi::api::core::v1::Container;
 
-use super::{MetricSink, Telemetry, resources::Resources, telemetry};
+use super::{EdgeSettings, MetricSink, Telemetry, resources::Resources, telemetry};
 use crate::api::envoy_proxy::{
     ContainerSpec, EnvoyProxySpec, FleetMode, IpFamilies, IpFamily, IpFamilyPolicy, KubernetesProvider,
     Patch, PodSpec, ProviderType, ServiceSpec, ServiceType, Tenants,
@@ -27,6 +27,7 @@ pub struct Parameters {
     /// Merged, and without defaults.
     pub(crate) spec: Arc<EnvoyProxySpec>,
     resources: Resources,
+    pub(super) own_edge: Option<Arc<EdgeSettings>>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -137,6 +138,7 @@ impl Parameters {
             metric_sinks,
             drain_timeout,
             min_drain_duration: duration(shutdown.min_drain_duration, 10).min(drain_timeout),
+            own_edge: EdgeSettings::of(&spec).map(Arc::new),
             spec,
         }
     }
@@ -176,7 +178,12 @@ impl Parameters {
     }
 
     pub(super) fn service_type(&self) -> ServiceType {
-        self.written_service().and_then(|service| service.r#type).unwrap_or(ServiceType::LoadBalancer)
+        let default = if self.is_behind_edge() { ServiceType::ClusterIP } else { ServiceType::LoadBalancer };
+        self.written_service().and_then(|service| service.r#type).unwrap_or(default)
+    }
+
+    pub(crate) fn is_behind_edge(&self) -> bool {
+        self.spec.edge.is_some()
     }
 
     /// The Service's options, less those that Kubernetes refuses for its type, which a Gateway that

@@ -7,6 +7,7 @@
 mod access_log;
 mod capacity;
 mod collector;
+mod edge;
 mod effective;
 mod kept;
 mod merge;
@@ -27,6 +28,7 @@ use std::sync::Arc;
 pub(crate) use access_log::{AccessLog, LogFormat, LogSink};
 pub(crate) use capacity::{PortBudget, TrafficBudget};
 pub(crate) use collector::{Collector, Otlp};
+pub use edge::{Edge, EdgeSettings};
 pub use effective::Parameters;
 pub(crate) use effective::Workload;
 pub(crate) use kept::{Keep, subject_of, to_keep};
@@ -56,6 +58,8 @@ pub struct Outcome {
     pub problem: Option<Problem>,
     /// Of a Gateway only.
     pub service: ServiceGrant,
+    /// Of a Gateway only.
+    pub edge: Option<Edge>,
 }
 
 /// The reason and message of an `Accepted=False`.
@@ -125,7 +129,9 @@ pub(crate) fn of_gateway(
         },
     };
     let judgement = in_force.as_ref().map(|in_force| judge.judge(in_force)).unwrap_or_default();
+    let edge = edge_of(reader, own_namespace, class, &base);
     let problem = class_problem
+        .or_else(|| edge.clone().err())
         .or_else(|| tenant::check_namespace(reader, &base, class_name, &gateway.meta.key.namespace).err())
         .or(own_problem)
         .or_else(|| {
@@ -134,7 +140,30 @@ pub(crate) fn of_gateway(
                 .or(judgement.infrastructure_fault)?;
             Some(Problem::invalid(format!("Gateway {}: {fault}", gateway.meta.key)))
         });
-    Outcome { in_force, problem, service: judgement.grant }
+    Outcome { in_force, problem, service: judgement.grant, edge: edge.ok().flatten() }
+}
+
+/// The class's own edge, or that of the class that it names.
+fn edge_of(
+    reader: &Reader,
+    own_namespace: &str,
+    class: View<GatewayClass>,
+    parameters: &Arc<Parameters>,
+) -> Result<Option<Edge>, Problem> {
+    let Some(name) = parameters.spec.edge.as_ref().and_then(|edge| edge.class_name.as_deref()) else {
+        return Ok(Edge::of(&class.meta.key.name, parameters));
+    };
+    let other = reader.get::<GatewayClass>(&ObjectKey::cluster_scoped(name));
+    let other = other.filter(|other| other.controller_name == class.controller_name);
+    let edge = other
+        .and_then(|other| Edge::of(&other.meta.key.name, &of_class(reader, own_namespace, other).in_force?));
+    edge.map(Some).ok_or_else(|| {
+        Problem::invalid(format!(
+            "the EnvoyProxy of GatewayClass {}: spec.edge.className: {name} is not a class of this controller that \
+             has an edge of its own",
+            class.meta.key
+        ))
+    })
 }
 
 fn current_of_class(reader: &Reader, class: View<GatewayClass>) -> Result<Valid, Problem> {

@@ -15,7 +15,7 @@ use k8s_openapi::api::{
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::{Fault, Workload, effective, fault, metadata, patch, telemetry};
+use super::{Fault, Workload, edge, effective, fault, metadata, patch, telemetry};
 use crate::{
     api::envoy_proxy::{EnvoyProxySpec, KubernetesProvider, Patch, ServiceSpec},
     base::names::POD_VARIABLE,
@@ -63,6 +63,7 @@ pub(super) fn check(spec: &EnvoyProxySpec) -> Result<(), Fault> {
         }
     }
     telemetry::parse(spec)?;
+    edge::check(spec)?;
     if let Some(tenants) = &spec.tenants {
         if let Some(text) = tenants.addresses.iter().flatten().find(|text| block(text).is_none()) {
             return fault("spec.tenants.addresses", format!("{text:?} is not an IP address or a CIDR block"));

@@ -35,6 +35,7 @@ reasons! {
     InvalidKind,
     InvalidRouteKinds,
     NoValidCACertificate,
+    PortUnavailable,
     ProtocolConflict,
     RefNotPermitted,
     TargetNotFound,

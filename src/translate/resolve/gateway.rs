@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use super::{
     Request, attachment,
     budget::Budgets,
-    certificates, client, collectors, conflict,
+    certificates, client, collectors, conflict, edge,
     fault::{At, Fault, Reason, each},
     listener::{ListenerVerdict, port_of},
     members::{Member, members},
@@ -69,10 +69,16 @@ pub(crate) fn gateway(
     }
     parameters.in_force = memo.parameters.clone();
     let in_force = parameters.in_force.clone().unwrap_or_default();
+    // An Envoy on the user's own machine is reached directly.
+    parameters.edge.take_if(|_| settings.local.is_some());
+    if let Some(edge) = parameters.edge.as_mut().filter(|edge| edge.of_class == in_force) {
+        *edge = parameters::Edge::of(&edge.class, &in_force).expect("these parameters have an edge");
+    }
 
     let admission = Admission::new(&gateway.allowed_listeners.namespaces, "None", &key.namespace)
         .at("spec.allowedListeners.namespaces");
     let mut members = members(reader, gateway, admission.as_ref().unwrap_or(&Admission::None));
+    parameters.edge.iter().for_each(|edge| edge::refuse_ports(&edge.settings, &mut members));
     conflict::refuse_conflicts(&mut members);
     let source = SourceAddress::new(reader, settings, gateway, &parameters);
     let mut engine = Engine::new(reader, settings, memo, &source);
@@ -90,6 +96,10 @@ pub(crate) fn gateway(
     let (collectors, missing_collectors) =
         collectors::backends(reader, settings, &in_force.telemetry, &mut attached.policies);
 
+    let link = edge::link(reader, settings, key, &parameters);
+    let demand =
+        parameters.edge.as_ref().map(|it| Box::new(edge::demand(reader, settings, key, it, &members)));
+
     // While it waits, its last configuration is served, and so its last bids stand.
     let waiting = attached.waiting || reader.is_waiting();
     if !waiting {
@@ -106,7 +116,7 @@ pub(crate) fn gateway(
     }
 
     parameters.service = source.grant();
-    let options = options(reader, request, &in_force, presented);
+    let options = model::Options { edge: link, ..options(reader, request, &in_force, presented) };
     let declared =
         distinct(members.iter().flat_map(|member| &member.listeners).map(|each| each.verdict.port));
     let model = model::Gateway {
@@ -147,6 +157,7 @@ pub(crate) fn gateway(
             listeners: verdicts(&members[0]),
         },
         model,
+        edge: demand,
         routes: attached.routes,
         policies: attached.policies,
         memoized: attached.memoized,
@@ -186,6 +197,7 @@ pub(crate) fn failed(reader: &Reader, request: &Request, last: Option<&Resolved>
                 collectors: Vec::new(),
                 endpoint_limits: BTreeMap::new(),
             },
+            edge: None,
             verdict,
             set_verdicts: BTreeMap::new(),
             routes: Default::default(),
@@ -241,6 +253,7 @@ fn options(
         host_network: parameters.host_network || request.settings.local.is_some(),
         is_shared: parameters.mode == parameters::FleetMode::Shared,
         local: request.settings.local,
+        edge: None,
         max_connections: parameters.limits.connections_per_gateway,
         telemetry: parameters.telemetry.clone(),
         client_certificate,

@@ -15,6 +15,7 @@ mod certificates;
 mod client;
 mod collectors;
 mod conflict;
+mod edge;
 mod encoded_size;
 mod fault;
 mod filter;
@@ -47,6 +48,7 @@ mod widening;
 use std::{net::IpAddr, sync::Arc};
 
 pub(crate) use budget::Budgets;
+pub use edge::EdgeDemand;
 pub use fault::Fault;
 pub(crate) use fault::Reason;
 pub(crate) use gateway::{failed, gateway, internal_error};

@@ -70,6 +70,14 @@ impl<'r, 'a> SourceAddress<'r, 'a> {
     /// Notes an address rule that policies of these namespaces wrote, on a listener that has only the connection's
     /// source to go by. Returns why it cannot be applied.
     pub(crate) fn require<'n>(&self, mut authors: impl Iterator<Item = &'n str>) -> Option<Fault> {
+        if let Some(edge) = &self.parameters.edge {
+            let cause = "clientCIDRs would judge a node's address and not the client's, since the edge's Service has \
+                externalTrafficPolicy Cluster. Its class needs that to be Local, or edge.proxyProtocol";
+            return edge
+                .settings
+                .hides_clients()
+                .then(|| Fault::new(Reason::Invalid, cause).at("spec.authorization"));
+        }
         let is_own = authors.any(|namespace| *namespace == *self.gateway.meta.key.namespace);
         let cause = match *self.intended.get_or_init(|| self.intend()) {
             Intended::Direct => return None,

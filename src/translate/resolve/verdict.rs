@@ -7,6 +7,7 @@ use std::{
 
 use super::{
     budget::{Excess, largest_context},
+    edge::EdgeDemand,
     fault::{Fault, Reason, quoted},
     listener::ListenerVerdict,
     policy_verdict::PolicyVerdict,
@@ -35,6 +36,8 @@ pub struct Resolved {
     /// The generations of all the ListenerSets that name this Gateway. `None` if it allows none.
     pub listener_sets: Option<BTreeMap<ObjectKey, i64>>,
     pub model: model::Gateway,
+    /// If it is behind one.
+    pub edge: Option<Box<EdgeDemand>>,
     pub verdict: GatewayVerdict,
     pub set_verdicts: BTreeMap<ObjectKey, ListenerSetVerdict>,
     pub routes: HashMap<ObjectRef, RouteVerdict>,

@@ -28,6 +28,7 @@ pub use reconciler::run;
 pub use settings::Settings;
 use tokio::sync::watch;
 
+pub use crate::base::names::fleet_object_name as object_name;
 use crate::{
     api::{Meta, gateway::Infrastructure},
     base::fleet::FleetId,
@@ -85,9 +86,4 @@ struct Fleet<'a> {
     class: &'a str,
     parameters: &'a Parameters,
     gateway: Option<&'a (Meta, Infrastructure)>,
-}
-
-/// The name of each of a fleet's objects. Two installs never choose the same.
-pub fn object_name(controller: &str, fleet: &FleetId) -> String {
-    crate::base::names::object_name(&format!("envoy-{fleet}"), &format!("{controller} {fleet}"))
 }

@@ -37,7 +37,7 @@ struct Roll {
 fn tenant(fleet: &FleetId) -> Option<&Arc<str>> {
     match fleet {
         FleetId::Dedicated(gateway) => Some(&gateway.namespace),
-        FleetId::Shared { .. } => None,
+        FleetId::Shared { .. } | FleetId::Edge(_) => None,
     }
 }
 
