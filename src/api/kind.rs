@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use super::{
     DecodeError, Meta, ObjectRef, Spec, StatusShape,
+    backend::Backend,
     backend_tls_policy::BackendTlsPolicy,
     class::GatewayClass,
     endpoint_slice::EndpointSlice,
@@ -22,6 +23,7 @@ use super::{
     },
     quota::ResourceQuota,
     route::{GrpcRoute, HttpRoute, TcpRoute, TlsRoute, UdpRoute},
+    route_filter::HttpRouteFilter,
     secret::{ConfigMap, Secret},
     service::Service,
 };
@@ -185,6 +187,9 @@ kinds! {
         ["v1alpha1"], Scope::Namespaced, Optional;
     SecurityPolicy(SecurityPolicy) = BERTH, "SecurityPolicy", "securitypolicies",
         ["v1alpha1"], Scope::Namespaced, Optional;
+    HttpRouteFilter(HttpRouteFilter) = BERTH, "HTTPRouteFilter", "httproutefilters", ["v1alpha1"],
+        Scope::Namespaced, Optional;
+    Backend(Backend) = BERTH, "Backend", "backends", ["v1alpha1"], Scope::Namespaced, Optional;
     EnvoyGatewayClientTrafficPolicy(EnvoyGatewayClientTrafficPolicy) = ENVOY_GATEWAY, "ClientTrafficPolicy",
         "clienttrafficpolicies", ["v1alpha1"], Scope::Namespaced, Optional;
     EnvoyGatewaySecurityPolicy(EnvoyGatewaySecurityPolicy) = ENVOY_GATEWAY, "SecurityPolicy", "securitypolicies",

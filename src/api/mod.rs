@@ -7,6 +7,7 @@
 #[macro_use]
 mod schema;
 
+pub(crate) mod backend;
 pub(crate) mod backend_tls_policy;
 pub(crate) mod backend_traffic;
 pub mod certificate;
@@ -32,6 +33,7 @@ pub mod policy;
 pub(crate) mod quota;
 pub mod reference;
 pub mod route;
+pub(crate) mod route_filter;
 pub mod secret;
 pub mod security;
 pub mod service;

@@ -39,7 +39,7 @@ rules:
     resources: [gatewayclasses, gateways, listenersets, httproutes, grpcroutes, tlsroutes, tcproutes, udproutes, backendtlspolicies]
     verbs: [get, list, watch]
   - apiGroups: [berth.dev]
-    resources: [backendtrafficpolicies, clienttrafficpolicies, securitypolicies]
+    resources: [backends, httproutefilters, backendtrafficpolicies, clienttrafficpolicies, securitypolicies]
     verbs: [get, list, watch]
   - apiGroups: [""]
     resources: [pods]

@@ -30,7 +30,7 @@ rules:
     resources: [gatewayclasses, gateways]
     verbs: [patch]
   - apiGroups: [berth.dev]
-    resources: [envoyproxies, backendtrafficpolicies, clienttrafficpolicies, securitypolicies]
+    resources: [envoyproxies, backends, httproutefilters, backendtrafficpolicies, clienttrafficpolicies, securitypolicies]
     verbs: [list, watch]
   - apiGroups: [berth.dev]
     resources: [backendtrafficpolicies/status, clienttrafficpolicies/status, securitypolicies/status]

@@ -6,8 +6,8 @@ use schemars::JsonSchema;
 use serde_json::{Map, Value, json};
 
 use super::{
-    Kind, backend_traffic::BackendTrafficSpec, client_traffic::ClientTrafficSpec,
-    envoy_proxy::EnvoyProxySpec, security::SecuritySpec,
+    Kind, backend::BackendSpec, backend_traffic::BackendTrafficSpec, client_traffic::ClientTrafficSpec,
+    envoy_proxy::EnvoyProxySpec, route_filter::RouteFilterSpec, security::SecuritySpec,
 };
 
 pub(crate) fn definitions() -> Vec<Value> {
@@ -20,6 +20,8 @@ pub(crate) fn definitions() -> Vec<Value> {
         policy::policy_definition::<BackendTrafficSpec>(Kind::BackendTrafficPolicy, "bbtp"),
         policy::policy_definition::<ClientTrafficSpec>(Kind::ClientTrafficPolicy, "bctp"),
         policy::policy_definition::<SecuritySpec>(Kind::SecurityPolicy, "bsp"),
+        definition::<RouteFilterSpec>(Kind::HttpRouteFilter, "bhrf", &[]),
+        definition::<BackendSpec>(Kind::Backend, "bbe", &[]),
     ]
 }
 
