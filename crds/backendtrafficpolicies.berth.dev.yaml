@@ -715,6 +715,18 @@ spec:
                   rule: (self.type == 'ConsistentHash') == has(self.consistentHash)
                 - message: slowStart is only for types RoundRobin and LeastRequest
                   rule: "!has(self.slowStart) || self.type in ['RoundRobin', 'LeastRequest']"
+              maxContentLength:
+                description: >-
+                  Answers 413 to a request whose Content-Length is larger. No body is held, so
+                  one without that header passes.
+                maxLength: 24
+                pattern: ^[1-9][0-9]*([EPTGMK]i|[EPTGMk])?$
+                x-kubernetes-int-or-string: true
+                x-kubernetes-validations:
+                - message: must be between 1 and 4095Mi
+                  rule: >-
+                    quantity(string(self)).compareTo(quantity('1')) >= 0 &&
+                    quantity(string(self)).compareTo(quantity('4095Mi')) <= 0
               mergeType:
                 description: >-
                   Merges this policy over the next less specific one, which it would otherwise

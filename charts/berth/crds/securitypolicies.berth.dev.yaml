@@ -300,8 +300,8 @@ spec:
                     type: string
                   users:
                     description: >-
-                      A Secret whose key .htpasswd has a line USER:{SHA}HASH for each user, as
-                      `htpasswd -s` writes them.
+                      A Secret whose key .htpasswd, or else auth, has a line USER:{SHA}HASH for each
+                      user, as `htpasswd -s` writes them.
                     properties:
                       group:
                         description: The API group, which is empty for the kinds that are supported.

@@ -25,7 +25,7 @@ pub(crate) use response_override::*;
 pub(crate) use retry::*;
 pub(crate) use timeout::*;
 
-use super::policy::{Http2Settings, TcpKeepalive};
+use super::policy::{Http2Settings, Quantity, TcpKeepalive};
 
 section! {
     /// How the traffic of a Gateway, a listener, a route or a rule is sent to its backends.
@@ -54,6 +54,9 @@ section! {
         response_override: Vec<ResponseOverride>,
         /// Reads the whole of a request before sending any of it on.
         request_buffer: RequestBuffer,
+        /// Answers 413 to a request whose Content-Length is larger. No body is held, so one without that header passes.
+        #[schemars(extend("x-kubernetes-validations" = Quantity::between("1", "4095Mi")))]
+        max_content_length: Quantity,
         /// Has the kernel probe idle connections to backends.
         tcp_keepalive: TcpKeepalive,
         /// Starts each connection to a backend with the client's address.

@@ -5,7 +5,7 @@ use super::{ObjectReference, TOKEN};
 section! {
     #[schemars(extend("required" = ["users"]))]
     BasicAuthSpec {
-        /// A Secret whose key .htpasswd has a line USER:{SHA}HASH for each user, as `htpasswd -s` writes them.
+        /// A Secret whose key .htpasswd, or else auth, has a line USER:{SHA}HASH for each user, as `htpasswd -s` writes them.
         users: ObjectReference,
         /// The header that tells the backend the user's name.
         #[schemars(regex(pattern = TOKEN), length(max = 256))]

@@ -22,6 +22,7 @@ pub struct Traffic {
     pub overrides: Vec<Override>,
     /// The largest body, if requests are read whole.
     pub request_buffer: Option<u32>,
+    pub max_content_length: Option<u32>,
 }
 
 /// What changes a cluster. A policy that leaves it at its default shares the clusters of routes with none.

@@ -62,6 +62,7 @@ filter_chains:
               name: envoy.filters.http.custom_response
               typed_config: {"@type": filters.http.custom_response.v3.CustomResponse}
             - {name: envoy.filters.http.cors, typed_config: {"@type": filters.http.cors.v3.Cors}}
+            - {disabled: true, name: berth.content_length, typed_config: {"@type": filters.http.fault.v3.HTTPFault}}
             - name: berth.request_limit
               typed_config:
                 "@type": filters.http.local_ratelimit.v3.LocalRateLimit

@@ -7,6 +7,7 @@ mod balancer;
 mod circuit_breaker;
 mod compressor;
 mod connection;
+mod content_length;
 mod fault;
 mod health_check;
 pub(super) mod large_bodies;
@@ -44,6 +45,7 @@ impl Hooks for Encoder {
     fn http_filters(&self, scope: Scope, _: &[&Policies]) -> Vec<(Stage, HttpFilter)> {
         let filters = compressor::filters().map(|each| (Stage::Response, each)).into_iter().chain([
             (Stage::Response, response_override::filter()),
+            (Stage::Budget, content_length::filter()),
             (Stage::RateLimit, rate_limit::filter()),
             (Stage::Fault, fault::filter()),
             (Stage::Buffer, request_buffer::filter()),
@@ -71,6 +73,7 @@ impl Hooks for Encoder {
             response_override::for_route(&traffic.overrides),
             rate_limit::for_route(scope, &traffic.rate_limits),
             fault::for_route(traffic),
+            traffic.max_content_length.map(content_length::for_route),
             traffic.request_buffer.map(request_buffer::for_route),
         ];
         let filters: Vec<_> = filters

@@ -16,17 +16,19 @@ use crate::{
     },
 };
 
-const KEY: &str = ".htpasswd";
+/// Envoy Gateway's key, and then that of ingress-nginx.
+const KEYS: [&str; 2] = [".htpasswd", "auth"];
 const SHA1_BYTES: usize = 20;
 
 pub(super) fn check(spec: &BasicAuthSpec, cx: &Context) -> Result<BasicAuth, Fault> {
     let reference = required("users", &spec.users)?;
     let (secret, data) = entries(cx, "/basicAuth/users", reference, &[Kind::Secret]).at("users")?;
-    let users = data.get(KEY).ok_or_else(|| "is missing".to_owned()).and_then(users);
+    let key = KEYS.into_iter().find(|key| data.get(key).is_some()).unwrap_or(KEYS[0]);
+    let users = data.get(key).ok_or_else(|| "is missing".to_owned()).and_then(users);
     let header = spec.forward_username_header.as_deref().map(identity_header);
     Ok(BasicAuth {
         users: Concealed(
-            users.map_err(|cause| Fault::unsupported(format!("{secret}: {KEY} {cause}")).at("users"))?,
+            users.map_err(|cause| Fault::unsupported(format!("{secret}: {key} {cause}")).at("users"))?,
         ),
         user_header: header.transpose().at("forwardUsernameHeader")?,
     })

@@ -1,4 +1,4 @@
-//! Checks `timeout`, `connection`, `proxyProtocol` and `requestBuffer`, and builds their models.
+//! Checks `timeout`, `connection`, `proxyProtocol` and the limits on bodies, and builds their models.
 
 use super::{ANY_DURATION, HOUR, MILLISECOND, number, optional, required, shared};
 use crate::{
@@ -35,6 +35,8 @@ pub(super) fn check(spec: &BackendTrafficSpec, traffic: &mut Traffic) -> Result<
         let percent = connection.preconnect.as_ref().and_then(|preconnect| preconnect.per_endpoint_percent);
         upstream.preconnect_percent = number("connection.preconnect.perEndpointPercent", percent, 100..=300)?;
     }
+    traffic.max_content_length =
+        shared::quantity(&spec.max_content_length, 1..=4095 << 20).at("maxContentLength")?;
     traffic.request_buffer = optional("requestBuffer", &spec.request_buffer, |buffer| {
         required("limit", &shared::quantity(&buffer.limit, 1..=16 << 20).at("limit")?).copied()
     })?;

@@ -13,7 +13,11 @@ use crate::translate::{
 const FILTER: usize = 4 * ITEM;
 
 pub(super) fn of(traffic: &Traffic) -> usize {
-    let filters = [traffic.delay.is_some() || traffic.abort.is_some(), traffic.request_buffer.is_some()];
+    let filters = [
+        traffic.delay.is_some() || traffic.abort.is_some(),
+        traffic.request_buffer.is_some(),
+        traffic.max_content_length.is_some(),
+    ];
     let filters = filters.into_iter().filter(|on| *on).count() + traffic.encodings.len();
     let keys = match &traffic.upstream.balancer {
         Some(Balancer::Hash { keys, .. }) => keys.iter().map(key).sum(),
