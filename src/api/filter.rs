@@ -38,10 +38,9 @@ impl FilterType {
     /// Whether one list of filters may have several.
     pub(crate) fn is_repeatable(self) -> bool {
         match self {
-            Self::RequestMirror => true,
+            Self::RequestMirror | Self::ExtensionRef => true,
             Self::RequestHeaderModifier
             | Self::ResponseHeaderModifier
-            | Self::ExtensionRef
             | Self::RequestRedirect
             | Self::UrlRewrite
             | Self::Cors
@@ -74,6 +73,7 @@ pub struct Filter {
     pub url_rewrite: Option<Box<Rewrite>>,
     pub request_mirror: Option<Box<Mirror>>,
     pub cors: Option<Box<Cors>>,
+    pub extension_ref: Option<Box<Reference>>,
     #[serde(skip)]
     pub unknown: Unknown,
 }

@@ -59,7 +59,8 @@ const fn filter_settings(r#type: FilterType) -> Shape {
         FilterType::Cors => {
             Fields("allowOrigins allowCredentials allowMethods allowHeaders exposeHeaders maxAge", &[])
         }
-        FilterType::ExtensionRef | FilterType::ExternalAuth => Any,
+        FilterType::ExtensionRef => Fields("group kind name", &[]),
+        FilterType::ExternalAuth => Any,
     }
 }
 

@@ -2,7 +2,7 @@
 //!
 //! The certificates are checked on arrival, so that a Gateway's every edit does not pay for it again.
 
-use std::{collections::BTreeMap, fmt};
+use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde::{Deserialize, Serialize};
@@ -41,7 +41,7 @@ impl<T> fmt::Debug for Concealed<T> {
 
 /// Values by key, which `Debug` leaves out.
 #[derive(Clone, PartialEq)]
-pub struct Entries(BTreeMap<Box<str>, Box<[u8]>>);
+pub struct Entries(BTreeMap<Box<str>, Arc<[u8]>>);
 
 impl Entries {
     fn decode(object: &Value, text: &str, encoded: &str) -> Self {
@@ -52,6 +52,11 @@ impl Entries {
 
     pub fn get(&self, key: &str) -> Option<&[u8]> {
         self.0.get(key).map(|value| &**value)
+    }
+
+    /// For a model, of which many may hold one value.
+    pub(crate) fn shared(&self, key: &str) -> Option<Arc<[u8]>> {
+        self.0.get(key).cloned()
     }
 
     /// In the order of the keys.

@@ -8,9 +8,11 @@ use envoy_types::pb::{
             listener::v3::{Listener, filter},
         },
         extensions::{
+            filters::http::credential_injector::v3::CredentialInjector,
             filters::network::http_connection_manager::v3::{
                 HttpConnectionManager, http_connection_manager::RouteSpecifier, http_filter,
             },
+            http::injected_credentials::generic::v3::Generic,
             transport_sockets::{
                 proxy_protocol::v3::ProxyProtocolUpstreamTransport,
                 tls::v3::{
@@ -18,6 +20,7 @@ use envoy_types::pb::{
                     common_tls_context::ValidationContextType,
                 },
             },
+            upstreams::http::v3::HttpProtocolOptions,
         },
     },
     google::protobuf::Any,
@@ -33,6 +36,7 @@ pub(super) fn of(resource: &Resource) -> Vec<(ResourceKind, String)> {
         ResourceKind::Cluster => {
             needs.push((ResourceKind::Endpoints, resource.name.to_string()));
             let cluster = Cluster::decode(resource.body.clone()).unwrap_or_default();
+            needs.extend(cluster.typed_extension_protocol_options.values().filter_map(credential));
             let matched =
                 cluster.transport_socket_matches.into_iter().filter_map(|each| each.transport_socket);
             let sockets = matched.chain(cluster.transport_socket);
@@ -69,6 +73,15 @@ fn unpack<M: Name + Default>(any: &Any) -> Option<M> {
 fn tls<M: Name + Default>(socket: TransportSocket) -> Option<M> {
     let transport_socket::ConfigType::TypedConfig(any) = socket.config_type?;
     unpack(&any).or_else(|| tls(unpack::<ProxyProtocolUpstreamTransport>(&any)?.transport_socket?))
+}
+
+/// The secret that a cluster's filter injects.
+fn credential(options: &Any) -> Option<(ResourceKind, String)> {
+    unpack::<HttpProtocolOptions>(options)?.http_filters.into_iter().find_map(|filter| {
+        let http_filter::ConfigType::TypedConfig(any) = filter.config_type? else { return None };
+        let source = unpack::<CredentialInjector>(&any)?.credential?.typed_config?;
+        Some((ResourceKind::Secret, unpack::<Generic>(&source)?.credential?.name))
+    })
 }
 
 fn manager(config: filter::ConfigType) -> Option<HttpConnectionManager> {

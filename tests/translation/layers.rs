@@ -20,7 +20,7 @@ const ORDERS: &[(&str, &str)] = &[
     (
         "crate::translate::envoy",
         "canonical json proto resource print memo scope values aliases cors dns headers retry collector access_log \
-         tracing endpoints client tls hooks traffic security policy cluster clusters route virtual_hosts route_table \
+         tracing endpoints client tls credential hooks traffic security policy cluster clusters route virtual_hosts route_table \
          connection_manager stream listener builder overload allowance bootstrap readiness standalone",
     ),
     (

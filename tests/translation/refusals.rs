@@ -51,7 +51,7 @@ fn bad_rules() -> Vec<(Value, &'static str)> {
             json!({"filters": [{"type": "ExternalAuth"}]}),
             "filters[0].type: \"ExternalAuth\" is not supported",
         ),
-        (json!({"filters": [{"type": "ExtensionRef"}]}), "filters[0].extensionRef: no kind of extension"),
+        (json!({"filters": [{"type": "ExtensionRef"}]}), "filters[0].extensionRef: is required"),
         (json!({"filters": [{"type": "CORS"}]}), "filters[0].cors: is required"),
         (
             headers(json!({"set": [{"name": "Host", "value": "a"}]})),

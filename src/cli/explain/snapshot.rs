@@ -56,7 +56,14 @@ pub(super) async fn take(
     snapshot.list(&[&route::KINDS[..], &[Kind::ListenerSet, Kind::ReferenceGrant]].concat(), None).await?;
     let namespaces = snapshot.namespaces(&gateway);
     let within = Some(&namespaces).filter(|namespaces| namespaces.len() <= FEW_NAMESPACES);
-    let kinds = [Kind::Service, Kind::EndpointSlice, Kind::BackendTlsPolicy, Kind::EnvoyProxy];
+    let kinds = [
+        Kind::Service,
+        Kind::EndpointSlice,
+        Kind::BackendTlsPolicy,
+        Kind::EnvoyProxy,
+        Kind::HttpRouteFilter,
+        Kind::Backend,
+    ];
     snapshot.list(&[&kinds[..], &policy::KINDS, &policy::envoy_gateway::KINDS].concat(), within).await?;
     for name in &namespaces {
         let labels = json!({"metadata": {"name": name, "labels": {"kubernetes.io/metadata.name": name}}});

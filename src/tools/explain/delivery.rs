@@ -3,6 +3,7 @@
 use super::{
     Answer, PolicyUse, Request, Share, Subject, Winner,
     arrival::{Arrived, split_port},
+    pattern,
 };
 use crate::{
     api::Kind,
@@ -11,6 +12,7 @@ use crate::{
         model::{
             Backend, Target, Weighted,
             http::{Filters, Path, PathEdit, Redirect, Scheme, WHOLE},
+            route_filter::HostSource,
         },
         resolve::Fault,
     },
@@ -33,13 +35,17 @@ pub(super) fn of_request(
     if let Some(all) = redirected(&rule.filters, 100.0) {
         return vec![all];
     }
+    if let Some(response) = &rule.filters.response {
+        let because = "the rule's HTTPRouteFilter has a directResponse".into();
+        return vec![Share::of(100.0, Answer::Responded { status: response.status, because })];
+    }
     let shares = rule.destinations.iter().map(|destination| {
         let filters = destination.filters.as_deref().unwrap_or(&rule.filters);
         let percent = percent(&destination.share, rule.destinations.iter().map(|each| &each.share));
         redirected(filters, percent).unwrap_or_else(|| {
             let mut share = share(subject, winner, &destination.share, percent);
-            let host = filters.host_rewrite.as_ref().unwrap_or(&arrived.authority);
-            share.sent_as = Some((host.clone(), target(&filters.path_rewrite)));
+            let host = host(arrived, filters).unwrap_or_else(|| arrived.authority.clone());
+            share.sent_as = Some((host, target(&filters.path_rewrite)));
             share.mirrors.extend(filters.mirrors.iter().map(|mirror| {
                 format!(
                     "{} ({}%)",
@@ -145,7 +151,20 @@ fn name(backend: &Backend) -> String {
     let parts: Vec<_> = backend.name.split('/').collect();
     let [_, namespace, service, port, ..] = parts[..] else { return backend.name.to_string() };
     let tls = backend.tls.as_ref().map(|tls| format!(" over TLS to {}", tls.server_name));
-    format!("Service {namespace}/{service}:{port}{}", tls.unwrap_or_default())
+    let credential = backend.credential.as_ref();
+    let credential = credential.map(|it| format!(" with the {} of HTTPRouteFilter {}", it.header, it.name));
+    format!("Service {namespace}/{service}:{port}{}", tls.into_iter().chain(credential).collect::<String>())
+}
+
+/// `None` if it stays.
+fn host(arrived: &Arrived, filters: &Filters) -> Option<String> {
+    let new = match &filters.host_rewrite.as_ref()?.source {
+        HostSource::Literal(name) => Some(name.clone()),
+        HostSource::Header(name) => arrived.header(name).into_iter().next(),
+        HostSource::Endpoint => None,
+        HostSource::Path(edit) => pattern::replaced(edit, &arrived.path),
+    };
+    new.filter(|name| !name.is_empty())
 }
 
 fn edited(arrived: &Arrived, matched: &Path, edit: Option<&PathEdit>) -> String {
@@ -153,6 +172,9 @@ fn edited(arrived: &Arrived, matched: &Path, edit: Option<&PathEdit>) -> String 
         (Some(PathEdit::Full(path)), _) if path.contains('?') => return path.clone(),
         (Some(PathEdit::Full(path)), _) => path.clone(),
         (Some(PathEdit::Prefix(new)), Path::Prefix(old)) => format!("{new}{}", &arrived.path[old.len()..]),
+        (Some(PathEdit::Regex(edit)), _) => {
+            pattern::replaced(edit, &arrived.path).unwrap_or_else(|| arrived.path.clone())
+        }
         _ => arrived.path.clone(),
     };
     format!("{}{}", if path.is_empty() { "/" } else { &path }, arrived.query)

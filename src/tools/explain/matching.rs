@@ -7,7 +7,7 @@ use crate::translate::{
 };
 
 pub(super) fn failures(entry: &Entry, request: &Arrived) -> Vec<String> {
-    let Match { path, method, headers, query } = &entry.matcher;
+    let Match { path, method, headers, query, cookies } = &entry.matcher;
     let mut failures = Vec::from_iter(path_failure(path, &request.path));
     if let Some(method) = method.as_ref().filter(|method| **method != request.method) {
         failures.push(format!("it wants the method {method}"));
@@ -20,7 +20,9 @@ pub(super) fn failures(entry: &Entry, request: &Arrived) -> Vec<String> {
     let query = query.iter().map(|(name, wanted)| {
         ("query parameter", name, wanted, Vec::from_iter(request.parameter(name).map(str::to_owned)))
     });
-    for (noun, name, wanted, sent) in headers.chain(query) {
+    let cookies =
+        cookies.iter().map(|(name, wanted)| ("cookie", name, wanted, Vec::from_iter(cookie(request, name))));
+    for (noun, name, wanted, sent) in headers.chain(query).chain(cookies) {
         match sent.first() {
             None => {
                 failures.push(format!("it wants the {noun} {name}{}, which is missing", value(name, wanted)))
@@ -35,6 +37,15 @@ pub(super) fn failures(entry: &Entry, request: &Arrived) -> Vec<String> {
         }
     }
     failures
+}
+
+/// The first of that name, without its quotes.
+fn cookie(request: &Arrived, name: &str) -> Option<String> {
+    let headers = request.header("cookie");
+    let mut pairs =
+        headers.iter().flat_map(|header| header.split(';')).filter_map(|pair| pair.split_once('='));
+    let (_, value) = pairs.find(|(held, _)| held.trim_start() == name)?;
+    Some(value.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or(value).to_owned())
 }
 
 fn is(wanted: &Text, sent: &str) -> bool {
@@ -91,11 +102,12 @@ fn value(name: &str, text: &Text) -> String {
     }
 }
 
-pub(super) fn describe(Match { path, method, headers, query }: &Match) -> String {
+pub(super) fn describe(Match { path, method, headers, query, cookies }: &Match) -> String {
     let mut parts = vec![describe_path(path)];
     parts.extend(method.iter().map(|method| format!("method {method}")));
     parts.extend(headers.iter().map(|(name, text)| format!("header {name}{}", value(name, text))));
     parts.extend(query.iter().map(|(name, text)| format!("query {name}{}", value(name, text))));
+    parts.extend(cookies.iter().map(|(name, text)| format!("cookie {name}{}", value(name, text))));
     parts.join(", ")
 }
 

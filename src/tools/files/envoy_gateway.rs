@@ -2,14 +2,15 @@
 
 use std::collections::HashSet;
 
+use serde_json::Value;
+
 use super::{Manifest, Problem};
 use crate::api::{Kind, ObjectRef, policy::envoy_gateway::GROUP};
 
 const CONTROLLER: &str = "gateway.envoyproxy.io/gatewayclass-controller";
 
 /// What to do about a kind of Envoy Gateway's that Berth lacks.
-const KINDS: [(&str, &str); 3] = [
-    ("Backend", "use a Service with EndpointSlices of your own, or one of type ExternalName"),
+const KINDS: [(&str, &str); 2] = [
     ("EnvoyGateway", "the control plane is set by the chart's values"),
     ("EnvoyPatchPolicy", "Envoy's configuration cannot be patched"),
 ];
@@ -61,17 +62,34 @@ fn lacking(what: &str, remedies: &[(&str, &str)], name: &str) -> String {
     format!("Berth lacks this {what} of Envoy Gateway's{}", remedy.unwrap_or_default())
 }
 
+/// Adds the field `group` of each reference to a Backend or an HTTPRouteFilter.
+fn find_references(value: &Value, field: &str, found: &mut Vec<String>) {
+    if [Kind::Backend, Kind::HttpRouteFilter].iter().any(|kind| value["kind"] == kind.name()) {
+        found.push(format!("{field}.group"));
+    }
+    for (name, inner) in value.as_object().into_iter().flatten() {
+        find_references(inner, &format!("{field}.{name}"), found);
+    }
+    for (position, item) in value.as_array().into_iter().flatten().enumerate() {
+        find_references(item, &format!("{field}[{position}]"), found);
+    }
+}
+
 /// Makes the edits that a migration needs, and notes each. Returns whether the kind itself is Envoy Gateway's.
 pub(crate) fn convert(manifest: &mut Manifest, controller: &str, notes: &mut Vec<Problem>) -> bool {
     let kind = manifest.reference.kind;
+    let mut references = Vec::new();
+    find_references(&manifest.object["spec"], "spec", &mut references);
     let mut replace = |field: &str, theirs: &str, ours: &str| {
-        let value = manifest.object.pointer_mut(&format!("/{}", field.replace('.', "/")));
+        let value =
+            manifest.object.pointer_mut(&format!("/{}", field.replace(['.', '['], "/").replace(']', "")));
         let Some(value) = value.filter(|value| **value == theirs) else { return false };
         *value = ours.into();
         notes.push(manifest.note(field, format!("is Envoy Gateway's, and was read as {ours}")));
         true
     };
     let group = Kind::EnvoyProxy.group();
+    references.iter().for_each(|field| _ = replace(field, GROUP, group));
     match kind {
         Kind::GatewayClass => {
             if replace("spec.controllerName", CONTROLLER, controller) {

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, mem, sync::Arc};
 
 use super::{
     clusters::Clusters,
-    listener,
+    credential, listener,
     resource::{GatewayConfig, Resource},
     route_table::RouteTables,
     scope::Scope,
@@ -88,6 +88,10 @@ impl Builder {
         for tls in self.clusters.backends().filter_map(|backend| backend.tls.as_ref()) {
             tls.trust.iter().for_each(|trust| secrets.trust(trust));
             model.options.client_certificate.iter().for_each(|certificate| secrets.certificate(certificate));
+        }
+        for injected in self.clusters.backends().filter_map(|backend| backend.credential.as_ref()) {
+            let secret = credential::secret(scope, injected);
+            secrets.by_name.insert(secret.name.to_string(), secret);
         }
         config.resources.extend(secrets.by_name.into_values());
         config.resources.extend(security::resources(scope, served.flat_map(|(_, _, listeners)| listeners)));

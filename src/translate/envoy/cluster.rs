@@ -20,7 +20,7 @@ use envoy_types::pb::{
 };
 
 use super::{
-    canonical, client,
+    canonical, client, credential,
     dns::resolver_without_search,
     endpoints,
     policy::HOOKS,
@@ -95,6 +95,7 @@ pub(super) fn cluster(scope: Scope, backend: &Backend) -> Resource {
         HOOKS.iter().for_each(|hooks| hooks.cluster(scope, backend, &mut cluster));
     }
     client::cluster(backend.relay, &mut cluster);
+    backend.credential.iter().for_each(|it| credential::inject(scope, it, &mut cluster));
     Resource::new(ResourceKind::Cluster, name, canonical::encode(&cluster))
 }
 

@@ -12,6 +12,7 @@ mod clusters;
 mod collector;
 mod connection_manager;
 mod cors;
+mod credential;
 mod dns;
 pub(crate) mod endpoints;
 mod headers;

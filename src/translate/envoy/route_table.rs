@@ -8,7 +8,7 @@ use std::{
 use envoy_types::pb::envoy::config::route::v3::{RouteConfiguration, VirtualHost};
 
 use super::{
-    canonical,
+    canonical, proto,
     resource::{Resource, ResourceKind},
     route::{self, Origin},
     scope::Scope,
@@ -97,7 +97,17 @@ fn table(
         Some(last) if stale.iter().all(Vec::is_empty) => return last,
         last => last.map(|last| last.body).unwrap_or_default(),
     };
-    let config = RouteConfiguration { name, ignore_port_in_host_matching: true, ..Default::default() };
+    let entries = listeners.iter().flat_map(|listener| &listener.routes).flat_map(|route| route.entries());
+    let bodies = entries.filter_map(|entry| entry.rule.filters.response.as_ref()?.body.as_ref());
+    let config = RouteConfiguration {
+        name,
+        ignore_port_in_host_matching: true,
+        max_direct_response_body_size_bytes: bodies
+            .map(|body| body.len() as u32)
+            .max()
+            .and_then(proto::count),
+        ..Default::default()
+    };
     let mut bytes = canonical::encode(&config);
     bytes.reserve(last.len() + last.len() / 8);
     for ((hosts, listener), stale) in hosts.iter_mut().zip(listeners).zip(&stale) {

@@ -59,6 +59,7 @@ pub(super) fn udp_pool(port: ListenerPort, listener: &Listener) -> Backend {
         target: Target::Pool(shares.iter().map(member).collect()),
         tls: None,
         relay: Default::default(),
+        credential: None,
         traffic: shares.iter().find_map(|share| share.backend.as_ref()?.traffic.clone()),
     }
 }

@@ -124,7 +124,7 @@ fn trusting(scope: Scope, trust: &Trust, rules: CertificateValidationContext) ->
     })
 }
 
-fn sds(name: String) -> SdsSecretConfig {
+pub(super) fn sds(name: String) -> SdsSecretConfig {
     SdsSecretConfig { name, sds_config: proto::from_ads() }
 }
 
@@ -150,7 +150,7 @@ pub(super) fn trust_secret(name: &str, trust: &Trust) -> Resource {
     resource(name, secret::Type::ValidationContext(context))
 }
 
-fn resource(name: &str, r#type: secret::Type) -> Resource {
+pub(super) fn resource(name: &str, r#type: secret::Type) -> Resource {
     let secret = Secret { name: name.into(), r#type: Some(r#type) };
     Resource::new(ResourceKind::Secret, name, canonical::encode(&secret))
 }

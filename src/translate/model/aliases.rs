@@ -54,7 +54,8 @@ impl<'a> Aliases<'a> {
         let of_any = services.any(|service| matches!(service.protocol, AuthProtocol::Grpc { .. }))
             && !rule.grpc
             && !named().chain(sent).any(|name| name.contains(|c| c != '-' && is_mark(c)));
-        Self { of: named().chain(replaced(&filters.request_headers)).collect(), of_any }
+        let credential = filters.credential.iter().filter(|it| it.overwrites).map(|it| it.header.as_str());
+        Self { of: named().chain(replaced(&filters.request_headers)).chain(credential).collect(), of_any }
     }
 
     /// Regular expressions of RE2, each for whole names.

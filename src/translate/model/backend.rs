@@ -5,7 +5,7 @@ use std::{
     sync::{Arc, LazyLock},
 };
 
-use super::{Trust, client::Relay, policy::Applied, traffic::Traffic};
+use super::{Trust, client::Relay, policy::Applied, route_filter::Credential, traffic::Traffic};
 use crate::{
     api::{Kind, route::RouteKind},
     base::key::ObjectKey,
@@ -23,6 +23,7 @@ pub struct Backend {
     pub relay: Relay,
     /// A policy that shapes its cluster.
     pub traffic: Option<Arc<Applied<Traffic>>>,
+    pub credential: Option<Arc<Credential>>,
 }
 
 impl Backend {

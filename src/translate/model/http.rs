@@ -5,7 +5,12 @@ use std::{
     time::Duration,
 };
 
-use super::{Backend, Weighted, policy::Policies};
+use super::{
+    Backend, Weighted,
+    policy::Policies,
+    route_filter::{Credential, DirectResponse, HostEdit, HostSource, Substitution},
+};
+use crate::base::key::ObjectKey;
 
 /// Envoy rejects a regex whose RE2 program is larger.
 pub(crate) const RE2_MAX_PROGRAM_SIZE: u32 = 32_768;
@@ -53,6 +58,15 @@ pub enum Rank {
     },
 }
 
+impl Rank {
+    /// Each cookie counts as a header.
+    pub(crate) fn with_cookies(mut self, count: usize) -> Self {
+        let (Self::Http { headers, .. } | Self::Grpc { headers, .. }) = &mut self;
+        *headers += count;
+        self
+    }
+}
+
 /// Each with the number of characters, where that matters.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum PathRank {
@@ -67,7 +81,11 @@ pub struct Match {
     pub method: Option<String>,
     pub headers: Vec<(String, Text)>,
     pub query: Vec<(String, Text)>,
+    pub cookies: Cookies,
 }
+
+/// All the matches of a rule share them.
+pub type Cookies = Arc<[(String, Text)]>;
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Path {
@@ -86,7 +104,12 @@ pub enum Text {
 impl Match {
     pub(crate) fn regexes(&self) -> impl Iterator<Item = &Regex> {
         let path = if let Path::Regex(pattern) = &self.path { Some(pattern) } else { None };
-        path.into_iter().chain(self.headers.iter().chain(&self.query).filter_map(|(_, text)| text.regex()))
+        path.into_iter().chain(self.values().filter_map(|(_, text)| text.regex()))
+    }
+
+    /// Its conditions on headers, query parameters and cookies.
+    pub(crate) fn values(&self) -> impl Iterator<Item = &(String, Text)> {
+        self.headers.iter().chain(&self.query).chain(&*self.cookies)
     }
 }
 
@@ -96,7 +119,7 @@ impl Text {
     }
 }
 
-/// Valid in RE2. It must match the whole of a text.
+/// Valid in RE2.
 #[derive(Debug, Clone)]
 pub struct Regex {
     pub pattern: String,
@@ -104,6 +127,8 @@ pub struct Regex {
     pub size: usize,
     /// Its characters and classes, with repetitions written out.
     pub atoms: usize,
+    /// Its matches anywhere in a text are replaced. Otherwise it must match the whole.
+    pub replaces: bool,
     /// Filled in when it is first asked for, since that takes time.
     pub work: Arc<OnceLock<RegexWork>>,
 }
@@ -139,7 +164,7 @@ pub struct Rule {
     /// It is closed because no placeholder comes before it for a guarded rule, and it must cost no more than it did.
     pub closed_for_another: bool,
     pub filters: Filters,
-    /// With none, and no redirect, the rule answers with an error.
+    /// With none, and no redirect or response, the rule answers with an error.
     pub destinations: Vec<Destination>,
     /// Zero is no limit, whatever a policy sets.
     pub request_timeout: Option<Duration>,
@@ -170,10 +195,24 @@ pub struct Filters {
     pub request_headers: Vec<HeaderEdit>,
     pub response_headers: Vec<HeaderEdit>,
     pub redirect: Option<Box<Redirect>>,
-    pub host_rewrite: Option<String>,
+    pub response: Option<DirectResponse>,
+    pub host_rewrite: Option<HostEdit>,
     pub path_rewrite: Option<PathEdit>,
     pub mirrors: Vec<Mirror>,
     pub cors: Option<Box<Cors>>,
+    /// The backends of its destinations have it too.
+    pub credential: Option<Arc<Credential>>,
+    /// The HTTPRouteFilter from which the rule's matches have their cookies.
+    pub cookie_filter: Option<ObjectKey>,
+}
+
+impl Filters {
+    pub(crate) fn substitutions(&self) -> impl Iterator<Item = &Substitution> {
+        let path = if let Some(PathEdit::Regex(edit)) = &self.path_rewrite { Some(edit) } else { None };
+        let source = self.host_rewrite.as_ref().map(|edit| &edit.source);
+        let host = if let Some(HostSource::Path(edit)) = source { Some(edit) } else { None };
+        path.into_iter().chain(host).map(Box::as_ref)
+    }
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -195,6 +234,7 @@ pub enum PathEdit {
     Full(String),
     /// Replaces a [`Path::Prefix`], and has the same form.
     Prefix(String),
+    Regex(Box<Substitution>),
 }
 
 #[derive(Debug, Clone, PartialEq)]

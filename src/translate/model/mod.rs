@@ -14,6 +14,7 @@ mod listener;
 pub mod policy;
 pub(crate) mod respellings;
 mod route;
+pub mod route_filter;
 pub mod security;
 pub mod traffic;
 

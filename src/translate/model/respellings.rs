@@ -24,7 +24,10 @@ impl Rule {
     /// Whether a policy guards it, or it answers with an error, as one does that cannot be applied.
     pub(crate) fn may_refuse(&self) -> bool {
         self.policies.security.iter().any(|layer| layer.guards())
-            || self.destinations.is_empty() && self.filters.redirect.is_none() && !self.closed_for_another
+            || self.filters.response.as_ref().map_or(
+                self.destinations.is_empty() && self.filters.redirect.is_none() && !self.closed_for_another,
+                |response| response.status >= 400,
+            )
     }
 }
 

@@ -32,9 +32,9 @@ const SHOWN: usize = 3;
 
 /// Follows the references of one route.
 pub(super) struct Backends<'r, 'a> {
-    reader: &'r Reader<'a>,
+    pub reader: &'r Reader<'a>,
     settings: &'r Settings,
-    route: &'r ObjectRef,
+    pub route: &'r ObjectRef,
     /// What the route's kind speaks, unless the Service says otherwise.
     protocol: BackendProtocol,
     /// Whether BackendTLSPolicies apply.
@@ -118,6 +118,7 @@ impl<'r, 'a> Backends<'r, 'a> {
             target,
             tls,
             relay: Default::default(),
+            credential: None,
             traffic: None,
         })
     }

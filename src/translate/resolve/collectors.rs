@@ -34,6 +34,7 @@ pub(super) fn backends(
             target,
             tls: None,
             relay: Default::default(),
+            credential: None,
             traffic: None,
         };
         let backend = match collector {

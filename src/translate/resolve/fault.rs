@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::api::{DecodeError, condition::Condition};
+use crate::api::{DecodeError, ObjectRef, condition::Condition};
 
 macro_rules! reasons {
     ($($reason:ident),* $(,)?) => {
@@ -76,6 +76,11 @@ impl Fault {
         self.field =
             if self.field.is_empty() { field.to_string() } else { format!("{field}.{}", self.field) };
         self
+    }
+
+    /// Makes the whole of it the cause of a fault in whatever refers to `object`.
+    pub(super) fn within(self, object: &ObjectRef) -> Self {
+        Self::new(self.reason, format!("{object}: {self}"))
     }
 
     pub(super) fn because(self, reason: Reason) -> Self {

@@ -35,7 +35,7 @@ pub(super) fn http(written: &route::Match) -> Result<(Match, Rank), Fault> {
     let query = named("queryParams", &written.query_params, str::to_owned)?;
     let rank =
         Rank::Http { path: path_rank, method: method.is_some(), headers: headers.len(), query: query.len() };
-    Ok((Match { path, method, headers, query }, rank))
+    Ok((Match { path, method, headers, query, cookies: Default::default() }, rank))
 }
 
 pub(super) fn grpc(written: &route::Match) -> Result<(Match, Rank), Fault> {
@@ -50,7 +50,7 @@ pub(super) fn grpc(written: &route::Match) -> Result<(Match, Rank), Fault> {
     let headers = named("headers", &written.headers, str::to_ascii_lowercase)?;
     let rank =
         Rank::Grpc { service: method.service.len(), method: method.method.len(), headers: headers.len() };
-    Ok((Match { path, method: None, headers, query: Vec::new() }, rank))
+    Ok((Match { path, method: None, headers, query: Vec::new(), cookies: Default::default() }, rank))
 }
 
 /// A gRPC request's path is `/SERVICE/METHOD`.

@@ -31,19 +31,32 @@ pub(super) fn entries(rules: &[Rule], backends: &mut Backends, invalid: &mut Vec
             }
         }
         let prefixes = matchers.iter().all(|(matcher, _)| matches!(matcher.path, Path::Prefix(_)));
+        let cookies = filter::extension::cookies(&rule.filters, backends);
         let checked = check(rule, &field, prefixes, backends);
         let checked = fault.map_or(checked, Err).map_err(|fault| invalid.push(fault.at(&field)));
         let name = rule.name.clone().filter(|name| crate::base::key::is_object_name(name));
         let name = name.unwrap_or_else(|| position.to_string());
         let rule = Arc::new(http::Rule { name, position, grpc, ..checked.unwrap_or_default() });
-        entries.extend(matchers.into_iter().map(|(matcher, rank)| Entry {
-            matcher,
-            rank,
-            rule: rule.clone(),
+        entries.extend(matchers.iter().flat_map(|(matcher, rank)| {
+            cookies.iter().map(|cookies| Entry {
+                matcher: http::Match { cookies: cookies.clone(), ..matcher.clone() },
+                rank: rank.with_cookies(cookies.len()),
+                rule: rule.clone(),
+            })
         }));
     }
     entries.shrink_to_fit();
     entries
+}
+
+/// Gives the backend a cluster apart from that of the rules without the credential.
+fn give_credential(destination: &mut Destination, of_rule: &Filters) {
+    let credential = &destination.filters.as_deref().unwrap_or(of_rule).credential;
+    if let (Some(backend), Some(credential)) = (&mut destination.share.backend, credential) {
+        let backend = Arc::make_mut(backend);
+        backend.name = format!("{}/credential/{}", backend.name, credential.name).into();
+        backend.credential = Some(credential.clone());
+    }
 }
 
 /// `prefixes` says whether all its matches are of a path's prefix.
@@ -68,6 +81,15 @@ fn check(rule: &Rule, field: &str, prefixes: bool, backends: &mut Backends) -> R
     }
     let filters = filters?;
     fault.map_or(Ok(()), Err)?;
+    let mut own = destinations.iter().filter_map(|destination| destination.filters.as_deref());
+    if own.any(|own| own.response != filters.response || own.cookie_filter != filters.cookie_filter) {
+        let cause = "an HTTPRouteFilter with directResponse or matches must be among the rule's own filters";
+        return Err(Fault::new(Reason::IncompatibleFilters, cause).at("backendRefs"));
+    }
+    if filters.response.is_some() {
+        destinations.clear();
+    }
+    destinations.iter_mut().for_each(|destination| give_credential(destination, &filters));
 
     let all = destinations.iter().filter_map(|destination| destination.filters.as_deref()).chain([&filters]);
     let replaces_prefix = all

@@ -15,7 +15,7 @@ use crate::{
 /// How much of a path's start is kept where it needs a regular expression.
 const LONGEST_START: usize = 128;
 
-/// Whether a rule has a filter that may be meant to refuse requests. Berth applies none of these.
+/// Whether a rule has a filter that may be meant to refuse requests.
 pub(super) fn has_guard_filter(rule: &route::Rule) -> bool {
     let mut filters =
         rule.filters.iter().chain(rule.backend_refs.iter().flat_map(|backend| &backend.filters));
@@ -85,6 +85,7 @@ fn widen(
         method: by_method(written.method.clone()).and_then(|(valid, _)| valid.method),
         headers: conditions(understood("headers", &written.headers), str::to_ascii_lowercase, header),
         query: conditions(understood("queryParams", &written.query_params), str::to_owned, parameter),
+        cookies: Default::default(),
     };
     (matcher, rank)
 }
@@ -116,7 +117,9 @@ pub(super) fn refusing(entry: &Entry) -> Entry {
     if let Path::Regex(regex) = &matcher.path {
         matcher.path = starting(&literal_prefix(&regex.pattern));
     }
-    for (_, text) in matcher.headers.iter_mut().chain(&mut matcher.query) {
+    for (_, text) in
+        matcher.headers.iter_mut().chain(&mut matcher.query).chain(Arc::make_mut(&mut matcher.cookies))
+    {
         if matches!(text, Text::Regex(_)) {
             *text = anything();
         }

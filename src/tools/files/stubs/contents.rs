@@ -37,7 +37,11 @@ pub(super) fn entries(role: Role, name: &str) -> Vec<(String, String)> {
         Role::ApiKeys => vec![entry(name, STANDARD.encode(random::<32>()))],
         _ => {
             let key = json!({"kty": "oct", "alg": "HS256", "k": URL_SAFE_NO_PAD.encode(random::<32>())});
-            vec![entry("jwks", json!({"keys": [key]}).to_string()), entry("response.body", "stand-in".into())]
+            vec![
+                entry("jwks", json!({"keys": [key]}).to_string()),
+                entry("response.body", "stand-in".into()),
+                entry("credential", STANDARD.encode(random::<32>())),
+            ]
         }
     }
 }

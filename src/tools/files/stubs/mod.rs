@@ -167,6 +167,10 @@ impl Supply<'_> {
                 self.object(target.kind, &target.key);
                 "the default parameters stand in"
             }
+            Kind::HttpRouteFilter => {
+                self.object(target.kind, &target.key);
+                "it is taken to exist and to change nothing"
+            }
             kind if route::KINDS.contains(&kind) => {
                 self.route(target, section);
                 "it is taken to exist"

@@ -19,12 +19,14 @@ pub(crate) enum Role {
     Authority,
     Users,
     ApiKeys,
-    /// A key set, or a response's body.
+    Filter,
+    /// A key set, a response's body, or a credential to inject.
     Text,
 }
 
 /// The fields that hold references, at any depth of any kind, each with the kind that it means by default.
-const FIELDS: [(&str, Role, Kind); 13] = [
+const FIELDS: [(&str, Role, Kind); 14] = [
+    ("extensionRef", Role::Filter, Kind::HttpRouteFilter),
     ("parametersRef", Role::Parameters, Kind::EnvoyProxy),
     ("parentRef", Role::Parent, Kind::Gateway),
     ("parentRefs", Role::Parent, Kind::Gateway),
@@ -97,6 +99,8 @@ fn collect<'a>(
             for (name, inner) in fields.iter().filter(|(_, inner)| inner.is_object() || inner.is_array()) {
                 let holds =
                     FIELDS.iter().find(|(each, ..)| each == name).map(|(_, role, kind)| (*role, *kind));
+                let holds =
+                    if field.ends_with(".credential") { Some((Role::Text, Kind::Secret)) } else { holds };
                 collect(by, inner, format!("{field}.{name}"), holds, uses);
             }
         }
@@ -111,6 +115,7 @@ fn target(by: &Manifest, written: &Value, role: Role, default: Kind) -> Option<O
         Role::Parent => matches!(kind, Kind::Gateway | Kind::ListenerSet),
         Role::Target => true,
         Role::Authority | Role::Text => matches!(kind, Kind::Secret | Kind::ConfigMap),
+        Role::Backend => matches!(kind, Kind::Service | Kind::Backend),
         _ => kind == default,
     };
     let (namespace, name) = (text("namespace").unwrap_or(&by.reference.key.namespace), text("name")?);

@@ -10,15 +10,19 @@ use envoy_types::pb::envoy::{
     },
     r#type::matcher::v3::RegexMatchAndSubstitute,
 };
+use envoy_types::pb::google::protobuf::BoolValue;
 
-use super::Branch;
+use super::{Branch, url::substitution};
 use crate::translate::{
     envoy::{
         proto,
         retry::{retry_elsewhere, timeout},
         scope::Scope,
     },
-    model::http::{Destination, Mirror, PathEdit, Retry, Rule, WHOLE},
+    model::{
+        http::{Destination, Mirror, PathEdit, Retry, Rule, WHOLE},
+        route_filter::{HostEdit, HostSource},
+    },
 };
 
 /// The failures after which the backend is known not to have processed the request, and the rule's codes.
@@ -30,11 +34,8 @@ pub(super) fn forward(scope: Scope, rule: &Rule, branch: &Branch, edit: Option<P
         cluster_specifier: Some(clusters(scope, branch.destinations)),
         timeout: Some(proto::duration(timeout(rule, rule.request_timeout, rule.retry.is_some()))),
         retry_policy: rule.retry.as_ref().map(|retry| retry_policy(rule, retry)),
-        host_rewrite_specifier: branch
-            .filters
-            .host_rewrite
-            .clone()
-            .map(HostRewriteSpecifier::HostRewriteLiteral),
+        host_rewrite_specifier: branch.filters.host_rewrite.as_ref().map(host),
+        append_x_forwarded_host: branch.filters.host_rewrite.as_ref().is_some_and(|it| it.forwards_original),
         request_mirror_policies: branch
             .filters
             .mirrors
@@ -50,12 +51,22 @@ pub(super) fn forward(scope: Scope, rule: &Rule, branch: &Branch, edit: Option<P
     match edit {
         None => {}
         Some(PathEdit::Prefix(prefix)) => action.prefix_rewrite = prefix,
+        Some(PathEdit::Regex(edit)) => action.regex_rewrite = Some(substitution(&edit)),
         Some(PathEdit::Full(path)) => {
             let (pattern, substitution) = (Some(proto::regex("^.*$")), path.replace('\\', r"\\"));
             action.regex_rewrite = Some(RegexMatchAndSubstitute { pattern, substitution });
         }
     }
     action
+}
+
+fn host(edit: &HostEdit) -> HostRewriteSpecifier {
+    match &edit.source {
+        HostSource::Literal(name) => HostRewriteSpecifier::HostRewriteLiteral(name.clone()),
+        HostSource::Header(name) => HostRewriteSpecifier::HostRewriteHeader(name.clone()),
+        HostSource::Endpoint => HostRewriteSpecifier::AutoHostRewrite(BoolValue { value: true }),
+        HostSource::Path(edit) => HostRewriteSpecifier::HostRewritePathRegex(substitution(edit)),
+    }
 }
 
 fn clusters(scope: Scope, destinations: &[Destination]) -> ClusterSpecifier {

@@ -2,8 +2,9 @@
 
 use envoy_types::pb::envoy::{
     config::route::v3::{
-        HeaderMatcher, QueryParameterMatcher, RouteMatch, header_matcher::HeaderMatchSpecifier,
-        query_parameter_matcher::QueryParameterMatchSpecifier, route_match::PathSpecifier,
+        CookieMatcher, HeaderMatcher, QueryParameterMatcher, RouteMatch,
+        header_matcher::HeaderMatchSpecifier, query_parameter_matcher::QueryParameterMatchSpecifier,
+        route_match::PathSpecifier,
     },
     r#type::matcher::v3::{StringMatcher, string_matcher::MatchPattern},
 };
@@ -27,10 +28,16 @@ pub(super) fn route_match(path: PathSpecifier, matcher: &Match, grpc: bool) -> R
         name: name.clone(),
         query_parameter_match_specifier: Some(QueryParameterMatchSpecifier::StringMatch(proto::text(value))),
     });
+    let cookies = matcher.cookies.iter().map(|(name, value)| CookieMatcher {
+        name: name.clone(),
+        string_match: Some(proto::text(value)),
+        invert_match: false,
+    });
     RouteMatch {
         path_specifier: Some(path),
         headers: method.chain(grpc).chain(own).collect(),
         query_parameters: query.collect(),
+        cookies: cookies.collect(),
         ..Default::default()
     }
 }

@@ -7,9 +7,12 @@ mod url;
 
 use std::ops::Range;
 
-use envoy_types::pb::envoy::config::route::{
-    v3 as pb,
-    v3::{DirectResponseAction, route::Action},
+use envoy_types::pb::envoy::config::{
+    core::v3::{DataSource, data_source},
+    route::{
+        v3 as pb,
+        v3::{DirectResponseAction, route::Action},
+    },
 };
 
 use super::{
@@ -22,6 +25,7 @@ use crate::translate::model::{
     Route,
     aliases::Aliases,
     http::{Destination, Entry, Filters, Rule, Scheme, WHOLE},
+    route_filter::DirectResponse,
 };
 
 /// How clients reach the listener, which a redirect must repeat.
@@ -55,6 +59,7 @@ pub(super) fn routes(scope: Scope, origin: Origin, route: &Route, entry: &Entry)
             }
             let action = match &filters.redirect {
                 Some(redirect) => Action::Redirect(url::redirect(redirect, origin, edit)),
+                None if let Some(response) = &filters.response => direct_response(response),
                 None if branch.destinations.is_empty() => respond(if entry.rule.grpc { 503 } else { 500 }),
                 None => Action::Route(forward::forward(scope, &entry.rule, &branch, edit)),
             };
@@ -99,6 +104,18 @@ pub(super) fn catch_all(name: &str, status: u32) -> pb::Route {
 
 fn respond(status: u32) -> Action {
     Action::DirectResponse(DirectResponseAction { status, ..Default::default() })
+}
+
+fn direct_response(response: &DirectResponse) -> Action {
+    let body = response.body.as_ref().map(|bytes| DataSource {
+        specifier: Some(data_source::Specifier::InlineBytes(bytes.to_vec())),
+        ..Default::default()
+    });
+    Action::DirectResponse(DirectResponseAction {
+        status: response.status.into(),
+        body,
+        ..Default::default()
+    })
 }
 
 /// Envoy's weighted clusters cannot carry most filters, so backends that have their own get a route each.

@@ -1,15 +1,21 @@
 //! Matches on a path, edits of it, and redirects.
 
-use envoy_types::pb::envoy::config::route::v3::{
-    RedirectAction,
-    redirect_action::{PathRewriteSpecifier, RedirectResponseCode, SchemeRewriteSpecifier},
-    route_match::PathSpecifier,
+use envoy_types::pb::envoy::{
+    config::route::v3::{
+        RedirectAction,
+        redirect_action::{PathRewriteSpecifier, RedirectResponseCode, SchemeRewriteSpecifier},
+        route_match::PathSpecifier,
+    },
+    r#type::matcher::v3::RegexMatchAndSubstitute,
 };
 
 use super::Origin;
 use crate::translate::{
     envoy::proto,
-    model::http::{Path, PathEdit, Redirect},
+    model::{
+        http::{Path, PathEdit, Redirect},
+        route_filter::Substitution,
+    },
 };
 
 /// The Envoy matches that stand for `path`, each with the edit that suits it. Envoy replaces exactly the
@@ -33,6 +39,13 @@ pub(super) fn paths(path: &Path, edit: Option<&PathEdit>) -> Vec<(PathSpecifier,
     }
 }
 
+pub(super) fn substitution(edit: &Substitution) -> RegexMatchAndSubstitute {
+    RegexMatchAndSubstitute {
+        pattern: Some(proto::regex(&edit.regex.pattern)),
+        substitution: edit.template.clone(),
+    }
+}
+
 pub(super) fn redirect(redirect: &Redirect, origin: Origin, edit: Option<PathEdit>) -> RedirectAction {
     let scheme = redirect.scheme.unwrap_or(origin.scheme);
     let port = redirect.port.or(redirect.scheme.map(|scheme| scheme.default_port())).unwrap_or(origin.port);
@@ -52,6 +65,7 @@ pub(super) fn redirect(redirect: &Redirect, origin: Origin, edit: Option<PathEdi
         host_redirect: redirect.hostname.clone().unwrap_or_default(),
         port_redirect: if port == scheme.default_port() && !host_has_port { 0 } else { port.into() },
         path_rewrite_specifier: edit.map(|edit| match edit {
+            PathEdit::Regex(edit) => PathRewriteSpecifier::RegexRewrite(substitution(&edit)),
             PathEdit::Full(path) => PathRewriteSpecifier::PathRedirect(path),
             PathEdit::Prefix(prefix) => PathRewriteSpecifier::PrefixRewrite(prefix),
         }),

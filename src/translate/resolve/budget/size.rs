@@ -14,6 +14,7 @@ use crate::translate::{
         http::{Entry, Filters, HeaderAction, Path, PathEdit},
         policy::Policies,
         respellings::Respellings,
+        route_filter::HostSource,
     },
     parameters::Parameters,
     resolve::{
@@ -63,6 +64,8 @@ mod memory {
     /// Each cluster loads its own copy of the system's CA certificates.
     pub(super) const SYSTEM_TRUST: usize = 2816 * KIB;
     pub(super) const CLUSTER: usize = 78 * KIB;
+    /// The filter that injects it, and its subscription.
+    pub(super) const CREDENTIAL: usize = 32 * KIB;
     pub(super) const ENDPOINT: usize = 3328;
     pub(super) const CHECKED_ENDPOINT: usize = 7 * KIB;
 }
@@ -279,6 +282,8 @@ fn cluster(backend: &Backend) -> Shared {
     });
     let bytes =
         memory::CLUSTER + policy.map_or(0, |own| traffic::cluster_memory(own, endpoints)) + tls.unwrap_or(0);
+    let credential = backend.credential.as_ref().map(|it| memory::CREDENTIAL + 4 * it.value.0.len());
+    let bytes = bytes + credential.unwrap_or(0);
     let role = if tls.is_some() { Role::TlsCluster } else { Role::Cluster };
     let mut cluster = shared(role, backend.name.clone(), encoded::CLUSTER + settings, bytes);
     cluster.endpoints.count = endpoints.try_into().unwrap_or(u32::MAX);
@@ -300,7 +305,7 @@ fn entry(route: &Route, entry: &Entry) -> Cost {
         Path::Exact(path) | Path::Prefix(path) => path.len(),
         Path::Regex(pattern) => regex(pattern),
     };
-    let values = || matcher.headers.iter().chain(&matcher.query);
+    let values = || matcher.values();
     let retry = rule.retry.as_ref().map_or(0, |retry| 4 * ITEM + 2 * retry.codes.len());
     let bytes = encoded::ENTRY
         + route.name.len()
@@ -320,8 +325,10 @@ fn entry(route: &Route, entry: &Entry) -> Cost {
             matches!(filters.path_rewrite, Some(PathEdit::Prefix(_))) || filters.redirect.is_some();
         let items = filters.request_headers.len() + filters.response_headers.len() + filters.mirrors.len();
         let escapes = Cost::new(0, 2 * memory::ROUTE_FACTOR * percent_signs(filters));
+        let body = filters.response.as_ref().and_then(|it| it.body.as_ref()).map_or(0, |body| body.len());
+        let body = Cost::new(body, memory::ROUTE_FACTOR * body);
         let aliases = own_patterns(Aliases::of_rule(rule, filters).size());
-        (common + parsed(size_of_filters(filters), items) + escapes + aliases)
+        (common + parsed(size_of_filters(filters), items) + escapes + aliases + body)
             * if strips_prefix { 2 } else { 1 }
     };
     if rule.destinations.iter().all(|destination| destination.filters.is_none()) {
@@ -357,8 +364,17 @@ fn size_of_filters(filters: &Filters) -> usize {
         });
     let redirect = filters.redirect.as_deref();
     let paths = filters.path_rewrite.iter().chain(redirect.and_then(|redirect| redirect.path.as_ref()));
-    let paths = paths.map(|(PathEdit::Full(path) | PathEdit::Prefix(path))| ITEM + path.len());
-    let hosts = filters.host_rewrite.iter().chain(redirect.and_then(|redirect| redirect.hostname.as_ref()));
+    let paths = paths.map(|edit| match edit {
+        PathEdit::Full(path) | PathEdit::Prefix(path) => ITEM + path.len(),
+        PathEdit::Regex(_) => 0,
+    });
+    let paths =
+        paths.chain(filters.substitutions().map(|edit| ITEM + regex(&edit.regex) + edit.template.len()));
+    let hosts = filters.host_rewrite.iter().filter_map(|edit| match &edit.source {
+        HostSource::Literal(text) | HostSource::Header(text) => Some(text),
+        HostSource::Endpoint | HostSource::Path(_) => None,
+    });
+    let hosts = hosts.chain(redirect.and_then(|redirect| redirect.hostname.as_ref()));
     let mirrors = filters.mirrors.iter().map(|mirror| backend(Some(&mirror.backend)));
     let cors = filters.cors.iter().map(|cors| {
         2 * ITEM + cors.origins.iter().map(text).sum::<usize>() + cors.headers.len() + cors.expose.len()

@@ -11,7 +11,7 @@ use ahash::{HashMap, HashSet};
 use crate::translate::{
     model::{
         Hostname, Route,
-        http::{Path, Regex, Rule, Text},
+        http::{Filters, Path, Regex, Rule, Text},
         policy::TextMatch,
         respellings::Respellings,
         security::Condition,
@@ -32,6 +32,8 @@ const EACH_CALL: usize = 1_000;
 const EACH_PATH: usize = 20_000;
 /// For a small automaton of Berth's own to read the longest text.
 const EACH_SEARCH: usize = 3 * LONGEST_TEXT;
+/// Envoy parses all of a request's cookies for each match that asks for any.
+const EACH_COOKIE_MATCH: usize = 10 * LONGEST_TEXT;
 /// An automaton is built once, and not for each request, so only this part of that time counts.
 const BUILD_DIVISOR: usize = 4;
 /// Working out what one route costs takes about as long as building its automata, and stops here.
@@ -100,17 +102,18 @@ impl Work {
                 meter.add(prefix.len(), prefix, further);
             }
             meter.add(0, &[], if matches!(entry.matcher.path, Path::Regex(_)) { EACH_PATH } else { 0 });
+            let cookies = if entry.matcher.cookies.is_empty() { 0 } else { EACH_COOKIE_MATCH };
+            meter.add(0, &[], cookies);
             // The route that refuses other spellings of the path repeats the rest of the match.
             if let Some(Respellings { searched, .. }) = Respellings::of_entry(entry) {
-                let values = entry.matcher.headers.iter().chain(&entry.matcher.query);
-                let repeated = meter.all(values.filter_map(|(_, text)| match text {
-                    Text::Regex(pattern) => Some(pattern),
-                    Text::Exact(_) => None,
-                }));
-                meter.add(0, &[], EACH_CALL + repeated);
+                let repeated = meter.all(entry.matcher.values().filter_map(|(_, text)| text.regex()));
+                meter.add(0, &[], EACH_CALL + repeated + cookies);
                 searched.inspect(|start| meter.add(start.len(), start.as_bytes(), EACH_SEARCH));
             }
-            chosen = chosen.max(meter.all(of_rule(&entry.rule)));
+            let rewrites =
+                filters(&entry.rule).map(|it| meter.all(it.substitutions().map(|edit| &edit.regex)));
+            let rewrite = rewrites.max().unwrap_or(0);
+            chosen = chosen.max(rewrite + meter.all(of_rule(&entry.rule)));
         }
         meter.add(CHOSEN, route.name.as_bytes(), chosen);
         meter.work
@@ -135,10 +138,14 @@ pub(super) fn stretch(listener: &Listener) -> i64 {
     i64::from(kib.unwrap_or(HEADER_KIB).max(HEADER_KIB) * 100 / HEADER_KIB)
 }
 
+/// A request meets one of these.
+fn filters(rule: &Rule) -> impl Iterator<Item = &Filters> {
+    rule.destinations.iter().filter_map(|each| each.filters.as_deref()).chain([&rule.filters])
+}
+
 fn of_rule(rule: &Rule) -> impl Iterator<Item = &Regex> {
-    let filters = rule.destinations.iter().filter_map(|each| each.filters.as_deref()).chain([&rule.filters]);
     let (traffic, layers) = (rule.policies.traffic.iter(), rule.policies.security.iter());
-    let cors = filters.filter_map(|filters| filters.cors.as_deref());
+    let cors = filters(rule).filter_map(|filters| filters.cors.as_deref());
     let cors = cors.chain(layers.clone().filter_map(|layer| layer.cors.as_ref()));
     let selectors = traffic.clone().flat_map(|it| &it.rate_limits).flat_map(|limit| &limit.selectors);
     let selectors = selectors.filter_map(|selector| match selector {

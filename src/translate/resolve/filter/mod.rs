@@ -1,6 +1,8 @@
 //! Combines the filters of a rule, or of one of its backends, into their overall effect.
 
+pub(super) mod body;
 pub(super) mod cors;
+pub(super) mod extension;
 pub(super) mod headers;
 mod mirror;
 mod url;
@@ -22,6 +24,9 @@ pub(super) fn apply(
     field: &str,
     backends: &mut Backends,
 ) -> Result<Filters, Fault> {
+    // A list may set each of these once, in place of what it inherits.
+    let (host, path) = (combined.host_rewrite.take(), combined.path_rewrite.take());
+    let credential = combined.credential.take();
     for (position, filter) in filters.iter().enumerate() {
         let own = format!("filters[{position}]");
         let is_repeated = filters[..position].iter().any(|earlier| earlier.r#type == filter.r#type);
@@ -33,11 +38,26 @@ pub(super) fn apply(
             .at(own)?;
     }
     let has = |r#type| filters.iter().any(|filter| filter.known_type() == Some(r#type));
-    if has(FilterType::RequestRedirect) && has(FilterType::UrlRewrite) {
-        let cause = "RequestRedirect and URLRewrite cannot be combined";
-        return Err(Fault::new(Reason::IncompatibleFilters, cause).at("filters"));
-    }
-    Ok(combined)
+    let rewrites =
+        has(FilterType::UrlRewrite) || combined.host_rewrite.is_some() || combined.path_rewrite.is_some();
+    let cause = if has(FilterType::RequestRedirect) && rewrites {
+        "RequestRedirect and URLRewrite cannot be combined"
+    } else if combined.response.is_some() && (combined.redirect.is_some() || !combined.mirrors.is_empty()) {
+        "a directResponse cannot be combined with RequestRedirect or RequestMirror"
+    } else {
+        return Ok(Filters {
+            host_rewrite: combined.host_rewrite.or(host),
+            path_rewrite: combined.path_rewrite.or(path),
+            credential: combined.credential.or(credential),
+            ..combined
+        });
+    };
+    Err(Fault::new(Reason::IncompatibleFilters, cause).at("filters"))
+}
+
+fn set_once<T>(setting: &mut Option<T>, value: T) -> Result<(), Fault> {
+    let repeated = |_| Err(Fault::new(Reason::IncompatibleFilters, "is set by another filter too"));
+    setting.replace(value).map_or(Ok(()), repeated)
 }
 
 fn one(combined: &mut Filters, filter: &Filter, field: &str, backends: &mut Backends) -> Result<(), Fault> {
@@ -58,9 +78,7 @@ fn one(combined: &mut Filters, filter: &Filter, field: &str, backends: &mut Back
         }
         FilterType::Cors => with(own, &filter.cors, |policy| cors::apply(combined, policy)),
         FilterType::ExtensionRef => {
-            let fault = Fault::new(Reason::InvalidKind, "no kind of extension is supported").at(own);
-            backends.unresolved.push(fault.clone().at(field));
-            Err(fault.because(Reason::UnsupportedValue))
+            with(own, &filter.extension_ref, |to| extension::apply(combined, to, field, backends))
         }
         FilterType::ExternalAuth => Err(unsupported()),
     }

@@ -1,9 +1,13 @@
 //! Checks the RequestRedirect and URLRewrite filters.
 
+use super::set_once;
 use crate::{
     api::filter::{self, PathModifier},
     translate::{
-        model::http::{Filters, PathEdit, Redirect, Scheme},
+        model::{
+            http::{Filters, PathEdit, Redirect, Scheme},
+            route_filter::{HostEdit, HostSource},
+        },
         resolve::{
             fault::{At, Fault},
             values,
@@ -28,13 +32,13 @@ pub(super) fn redirect(combined: &mut Filters, redirect: &filter::Redirect) -> R
     Ok(())
 }
 
-/// A backend's rewrite replaces the same part of its rule's.
 pub(super) fn rewrite(combined: &mut Filters, rewrite: &filter::Rewrite) -> Result<(), Fault> {
     if let Some(hostname) = &rewrite.hostname {
-        combined.host_rewrite = Some(values::precise_hostname(hostname).at("hostname")?);
+        let source = HostSource::Literal(values::precise_hostname(hostname).at("hostname")?);
+        set_once(&mut combined.host_rewrite, HostEdit { source, forwards_original: false }).at("hostname")?;
     }
     if let Some(path) = &rewrite.path {
-        combined.path_rewrite = Some(edit(path, values::path).at("path")?);
+        set_once(&mut combined.path_rewrite, edit(path, values::path).at("path")?).at("path")?;
     }
     Ok(())
 }

@@ -5,12 +5,14 @@
 //! larger of the two sizes.
 
 mod dialect;
+mod substitution;
 mod work;
 
 use std::collections::HashSet;
 
 pub(crate) use dialect::respell;
 use regex_syntax::utf8::Utf8Sequences;
+pub(super) use substitution::substitution;
 pub(crate) use work::work;
 
 use super::fault::{Fault, quoted};
@@ -42,7 +44,7 @@ pub(super) fn check(pattern: &str) -> Result<Regex, Fault> {
     };
     match cost {
         Ok(Cost { size, atoms, .. }) if size <= MAX_SIZE => {
-            Ok(Regex { pattern: pattern.to_owned(), size, atoms, work: Default::default() })
+            Ok(Regex { pattern: pattern.to_owned(), size, atoms, replaces: false, work: Default::default() })
         }
         Ok(_) => Err(Fault::unsupported(format!(
             "regular expression {} is too large: it would exceed {MAX_SIZE} instructions",

@@ -5,15 +5,20 @@
 //! slower. How a pattern is written says little of which will happen, so its automaton is built here, up to a size
 //! that RE2's cache holds easily.
 
+use std::collections::BTreeSet;
+
 use regex_automata::{
     Anchored, MatchKind,
-    hybrid::dfa::DFA,
+    hybrid::{
+        LazyStateID,
+        dfa::{Cache, DFA},
+    },
     nfa::thompson::{self, WhichCaptures},
     util::start,
 };
 use regex_syntax::{
     ParserBuilder,
-    hir::{Class, ClassBytes, ClassBytesRange, Hir, HirKind, Look, Repetition},
+    hir::{Class, ClassBytes, ClassBytesRange, Dot, Hir, HirKind, Look, Repetition},
 };
 
 use super::respell;
@@ -29,19 +34,25 @@ const RE2_STATE: usize = 80;
 const LONGEST_BUILD: usize = 8_000_000;
 /// With more states, the automaton no longer stays in the processor's nearest cache.
 const FEW_STATES: usize = 128;
+/// The bytes that a search may read beyond its match, within the time that stepping is given.
+const LONGEST_OVERSHOOT: usize = 32;
+/// How often each byte of the longest path is read, on average, if every search reads to its end.
+const REREADINGS: usize = 30 << 10;
 
 /// It is worked out once for a pattern and all its clones.
 pub(crate) fn work(regex: &Regex) -> &RegexWork {
     regex.work.get_or_init(|| {
-        let parsed = ParserBuilder::new().octal(true).nest_limit(512).build().parse(&respell(&regex.pattern));
-        let hir = parsed.ok().map(|hir| in_bytes(&hir));
+        let hir = parse(&regex.pattern).map(|hir| in_bytes(&hir));
         let mut work = RegexWork {
             prefix: hir.as_ref().map(prefix).unwrap_or_default().into(),
             longest: hir.as_ref().and_then(|hir| hir.properties().maximum_len()),
-            per_byte: 250 + 10 * regex.atoms,
+            per_byte: stepping(regex.atoms),
             build: LONGEST_BUILD,
             memory: RE2_CACHE,
         };
+        if let Some(hir) = hir.as_ref().filter(|_| regex.replaces) {
+            return of_replacing(regex, hir, work);
+        }
         if let Some((states, build, bytes)) = hir.as_ref().and_then(automaton) {
             work.per_byte = if states <= FEW_STATES { 2 } else { 4 };
             (work.build, work.memory) = (build, bytes);
@@ -50,17 +61,79 @@ pub(crate) fn work(regex: &Regex) -> &RegexWork {
     })
 }
 
-/// Its number of states, the time to build it, and its size in RE2. `None` if it is too large.
-fn automaton(hir: &Hir) -> Option<(usize, usize, usize)> {
+pub(super) fn parse(pattern: &str) -> Option<Hir> {
+    ParserBuilder::new().octal(true).nest_limit(512).build().parse(&respell(pattern)).ok()
+}
+
+/// The time for each byte where RE2 has no automaton, and this many positions may be live.
+fn stepping(atoms: usize) -> usize {
+    250 + 10 * atoms
+}
+
+/// RE2 finds the groups of a long match by stepping, whatever the automaton. `worst` has none.
+fn of_replacing(regex: &Regex, hir: &Hir, mut worst: RegexWork) -> RegexWork {
+    let is_anchored = hir.properties().look_set_prefix().contains(Look::Start);
+    let anything = Hir::dot(Dot::AnyByte);
+    let skip = Hir::repetition(Repetition { min: 0, max: None, greedy: false, sub: Box::new(anything) });
+    let search = if is_anchored { hir.clone() } else { Hir::concat(vec![skip, hir.clone()]) };
+    let small = automaton(&search);
+    if let Some((_, build, bytes)) = small {
+        // Without an anchor, a second automaton reads back to where each match starts.
+        (worst.build, worst.memory) = (build, if is_anchored { bytes } else { 2 * bytes });
+    }
+    if is_anchored {
+        // What comes before the first open repetition is live only for the first bytes.
+        let lengths =
+            hir.kind().subs().iter().map(Hir::properties).take_while(|it| it.maximum_len().is_some());
+        let passed: usize = lengths.filter_map(|it| it.minimum_len()).sum();
+        let passed = if matches!(hir.kind(), HirKind::Concat(_)) { passed } else { 0 };
+        return RegexWork { per_byte: stepping(regex.atoms.saturating_sub(passed)), ..worst };
+    }
+    let searches = if small.is_some() && stops_after_a_match(&search) == Some(true) { 1 } else { REREADINGS };
+    RegexWork { per_byte: worst.per_byte * searches, longest: None, ..worst }
+}
+
+/// Each search starts where the last match ended. So one that reads far beyond its match, in the hope of a longer
+/// one, makes the time grow with the square of the text's length.
+fn stops_after_a_match(search: &Hir) -> Option<bool> {
+    let (dfa, mut cache, bytes) = lazy_automaton(search, MatchKind::LeftmostFirst)?;
+    let from = |before| start::Config::new().anchored(Anchored::Yes).look_behind(before);
+    let starts = [None, Some(b'/'), Some(b'a')].map(|before| dfa.start_state(&mut cache, &from(before)).ok());
+    let mut step = |states: &BTreeSet<LazyStateID>| {
+        let moves = states.iter().flat_map(|state| bytes.iter().map(move |byte| (*state, *byte)));
+        let next = moves.map(|(state, byte)| dfa.next_state(&mut cache, state, byte).ok());
+        next.filter(|next| !next.is_some_and(|next| next.is_dead())).collect::<Option<BTreeSet<_>>>()
+    };
+    let (mut all, mut fresh) = (BTreeSet::new(), starts.into_iter().collect::<Option<BTreeSet<_>>>()?);
+    while !fresh.is_empty() {
+        all.extend(fresh.iter().copied());
+        fresh = &step(&fresh)? - &all;
+    }
+    all.retain(LazyStateID::is_match);
+    for _ in 0..LONGEST_OVERSHOOT {
+        all = step(&all)?;
+        all.retain(|state| !state.is_match());
+    }
+    Some(all.is_empty())
+}
+
+/// With one byte for each class of bytes that it tells apart.
+fn lazy_automaton(hir: &Hir, kind: MatchKind) -> Option<(DFA, Cache, Vec<u8>)> {
     let config = thompson::Config::new().utf8(false).which_captures(WhichCaptures::None);
     let nfa = thompson::Compiler::new().configure(config).build_from_hir(hir).ok()?;
     // States keep their identities only while the cache is never cleared.
-    let config = DFA::config().match_kind(MatchKind::All).minimum_cache_clear_count(Some(0));
+    let config = DFA::config().match_kind(kind).minimum_cache_clear_count(Some(0));
     let dfa = DFA::builder().configure(config).build_from_nfa(nfa).ok()?;
-    let mut cache = dfa.create_cache();
+    let cache = dfa.create_cache();
+    let bytes = dfa.byte_classes().representatives(..).filter_map(|unit| unit.as_u8()).collect();
+    Some((dfa, cache, bytes))
+}
+
+/// Its number of states, the time to build it, and its size in RE2. `None` if it is too large.
+fn automaton(hir: &Hir) -> Option<(usize, usize, usize)> {
+    let (dfa, mut cache, bytes) = lazy_automaton(hir, MatchKind::All)?;
     let empty = cache.memory_usage();
     let first = dfa.start_state(&mut cache, &start::Config::new().anchored(Anchored::Yes)).ok()?;
-    let bytes: Vec<u8> = dfa.byte_classes().representatives(..).filter_map(|unit| unit.as_u8()).collect();
     let row = size_of::<u32>() << dfa.byte_classes().stride2();
     let (mut pending, mut seen) = (vec![(first, 0_usize)], ahash::HashSet::from_iter([first]));
     let (mut time, mut size) = (0, 0);

@@ -4,14 +4,9 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use super::{list, number, optional, present, required, shared};
 use crate::{
-    api::{
-        Kind,
-        backend_traffic::{
-            LARGEST_BODY, Redirect, RedirectScheme, Replacement, ResponseBody, ResponseHeader, ResponseMatch,
-            ResponseOverride, ResponseSource, StatusMatch,
-        },
-        reference::Reference,
-        secret::ConfigMap,
+    api::backend_traffic::{
+        Redirect, RedirectScheme, Replacement, ResponseBody, ResponseMatch, ResponseOverride, ResponseSource,
+        StatusMatch,
     },
     translate::{
         model::{
@@ -20,18 +15,13 @@ use crate::{
             traffic::Override,
         },
         resolve::{
-            fault::{At, Fault, Reason},
+            fault::{At, Fault},
             filter,
-            grant::{Expected, follow},
             policy::Context,
             regex, values,
         },
     },
 };
-
-const CONFIG_MAP: Expected =
-    Expected { kinds: &[Kind::ConfigMap], wrong_kind: Reason::Invalid, missing: Reason::Invalid };
-const BODY_KEY: &str = "response.body";
 
 pub(super) fn check(spec: &ResponseOverride, cx: &Context) -> Result<Override, Fault> {
     let mut checked = Override {
@@ -101,12 +91,7 @@ fn any_of(statuses: impl Iterator<Item = u32>) -> String {
 fn response(spec: &Replacement, cx: &Context, checked: &mut Override) -> Result<(), Fault> {
     checked.status = number("statusCode", spec.status_code, 200..=599)?;
     checked.body = optional("body", &spec.body, |spec| body(spec, cx))?;
-    let content_type = optional("contentType", &spec.content_type, |text| values::text(text))?;
-    checked.headers.extend(content_type.map(|value| set("content-type", value)));
-    if let Some(header) = &spec.header {
-        checked.headers.extend(list("header.set", &header.set, |each| edit(each, HeaderAction::Set))?);
-        checked.headers.extend(list("header.add", &header.add, |each| edit(each, HeaderAction::Add))?);
-    }
+    checked.headers = filter::body::header_edits(spec.content_type.as_deref(), spec.header.as_ref())?;
     Ok(())
 }
 
@@ -114,36 +99,9 @@ fn set(name: &str, value: String) -> HeaderEdit {
     HeaderEdit { name: name.into(), action: HeaderAction::Set(value) }
 }
 
-fn edit(spec: &ResponseHeader, action: fn(String) -> HeaderAction) -> Result<HeaderEdit, Fault> {
-    Ok(HeaderEdit {
-        name: present("name", &spec.name, |name| filter::headers::name(name))?,
-        action: action(present("value", &spec.value, |value| values::text(value))?),
-    })
-}
-
 fn body(spec: &ResponseBody, cx: &Context) -> Result<Arc<[u8]>, Fault> {
-    let bytes = match &spec.value_ref {
-        None => required("inline", &spec.inline)?.as_bytes(),
-        Some(to) => {
-            let reference = Reference {
-                group: to.group.clone().unwrap_or_default(),
-                kind: to.kind.clone(),
-                name: required("valueRef.name", &to.name)?.clone(),
-                ..Reference::default()
-            };
-            let object =
-                follow(cx.reader, cx.author("/responseOverride"), &reference, &CONFIG_MAP).at("valueRef")?;
-            let data = &object.view::<ConfigMap>().expect("only a ConfigMap was expected").spec.data;
-            let value = data.get(BODY_KEY).or_else(|| Some(data.iter().next()?.1));
-            value.ok_or_else(|| {
-                Fault::unsupported(format!("{} is empty", object.reference())).at("valueRef")
-            })?
-        }
-    };
-    if bytes.len() > LARGEST_BODY {
-        return Err(Fault::unsupported(format!("has {} bytes, more than {LARGEST_BODY}", bytes.len())));
-    }
-    Ok(bytes.into())
+    let inline = spec.inline.as_ref().map(|text| text.as_bytes().into());
+    filter::body::find(cx.reader, cx.author("/responseOverride"), spec.value_ref.as_ref(), inline)
 }
 
 /// The client takes what the location leaves out from its own request.
