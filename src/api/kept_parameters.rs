@@ -7,7 +7,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{DecodeError, Spec, envoy_proxy::EnvoyProxySpec};
+use super::{DecodeError, Spec, envoy_proxy::EnvoyProxySpec, secret::Concealed};
 
 pub(crate) const LABEL: &str = "berth.dev/kept-parameters";
 
@@ -26,6 +26,18 @@ pub struct KeptParameters {
     pub uid: String,
     /// As written, so a Gateway's is merged over whatever its class has now.
     pub(crate) spec: Arc<EnvoyProxySpec>,
+    /// Of a class only.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) policies: Vec<KeptPolicy>,
+}
+
+/// The last valid version of a policy in Berth's namespace that targets the class.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct KeptPolicy {
+    pub kind: String,
+    pub name: String,
+    pub enforced: bool,
+    pub settings: Concealed<Value>,
 }
 
 impl KeptParameters {

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::{definition, schema};
 use crate::api::{
     Kind,
-    policy::{Head, target_kinds},
+    policy::{Head, ONLY_CLASSES, target_kinds},
 };
 
 pub(super) fn policy_definition<Spec: JsonSchema>(kind: Kind, short_name: &str) -> Value {
@@ -38,9 +38,14 @@ fn add_head(kind: Kind, spec: &mut Value) {
             "message": format!("kind must be one of {}", kinds.join(", ")),
         },
     ]);
-    head["targetRef"][RULES] = rules.clone();
-    head["targetRefs"]["items"][RULES] = rules.clone();
-    head["targetSelectors"]["items"][RULES] = rules;
+    let with = |rule: &str, message: &str| -> Value {
+        let common = rules.as_array().into_iter().flatten().cloned();
+        common.chain([json!({"rule": rule, "message": message})]).collect()
+    };
+    head["targetRef"][RULES] = with("self.kind != 'GatewayClass' || !has(self.sectionName)", ONLY_CLASSES);
+    head["targetRefs"]["items"][RULES] = head["targetRef"][RULES].clone();
+    head["targetSelectors"]["items"][RULES] =
+        with("self.kind != 'GatewayClass'", "a GatewayClass must be named, and cannot be selected");
     for name in Head::fields(kind) {
         spec["properties"][name] = head[name].take();
     }
@@ -56,15 +61,29 @@ fn add_head(kind: Kind, spec: &mut Value) {
             "message": "targetRef and targetRefs cannot both be set",
         }),
     ];
-    if kind == Kind::SecurityPolicy {
-        let parent = "kind in ['Gateway', 'ListenerSet']";
-        let all = |list| format!("(!has(self.{list}) || self.{list}.all(target, target.{parent}))");
+    let all_targets = |condition: &str| {
+        let all = |list| format!("(!has(self.{list}) || self.{list}.all(target, target.{condition}))");
         let (refs, selectors) = (all("targetRefs"), all("targetSelectors"));
-        let parents = format!("(!has(self.targetRef) || self.targetRef.{parent}) && {refs} && {selectors}");
-        rules.push(json!({
-            "rule": format!("!has(self.enforced) || !self.enforced || ({parents})"),
-            "message": "enforced cannot be set on a policy that targets a route",
-        }));
+        format!("(!has(self.targetRef) || self.targetRef.{condition}) && {refs} && {selectors}")
+    };
+    let is_set = |flag| format!("(has(self.{flag}) && self.{flag})");
+    let flags: Vec<_> = Head::fields(kind).filter(|name| ["enforced", "defaults"].contains(name)).collect();
+    let parents = all_targets("kind in ['GatewayClass', 'Gateway', 'ListenerSet']");
+    rules.extend(flags.iter().map(|flag| {
+        json!({
+            "rule": format!("!{} || ({parents})", is_set(*flag)),
+            "message": format!("{flag} cannot be set on a policy that targets a route"),
+        })
+    }));
+    if let [enforced, defaults] = flags[..] {
+        let [all, none] = ["kind == 'GatewayClass'", "kind != 'GatewayClass'"].map(all_targets);
+        rules.extend([
+            json!({
+                "rule": format!("!({} && {})", is_set(enforced), is_set(defaults)),
+                "message": "defaults cannot be set together with enforced",
+            }),
+            json!({"rule": format!("({all}) || ({none})"), "message": ONLY_CLASSES}),
+        ]);
     }
     rules.extend(spec[RULES].as_array().into_iter().flatten().cloned());
     spec[RULES] = rules.into();
@@ -89,7 +108,7 @@ fn status() -> Value {
     let text = json!({"type": "string"});
     let reference = json!({
         "type": "object",
-        "description": "A Gateway under which the policy has a target, or a target that does not exist.",
+        "description": "A Gateway under which the policy has a target, its GatewayClass, or a target that does not exist.",
         "required": ["name"],
         "properties": {"group": text, "kind": text, "namespace": text, "name": text, "sectionName": text},
     });

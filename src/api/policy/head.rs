@@ -15,7 +15,7 @@ section! {
     Head {
         /// One object in this namespace, or one of its listeners or rules. Use targetRefs for several.
         target_ref: TargetRef,
-        /// Objects in this namespace, or listeners or rules of theirs.
+        /// Objects in this namespace, or listeners or rules of theirs. In Berth's own namespace, also GatewayClasses.
         #[schemars(length(max = 64))]
         target_refs: Vec<TargetRef>,
         /// Picks objects in this namespace by their labels.
@@ -23,8 +23,11 @@ section! {
         target_selectors: Vec<TargetSelector>,
         /// Merges this policy over the next less specific one, which it would otherwise replace whole.
         merge_type: MergeType,
-        /// Applies this policy as well as any more specific one, so that no route's policy can drop it.
+        /// Keeps this policy in force whatever more specific policies and routes say. Not for a route's policy.
         enforced: bool,
+        /// Keeps its values in force beneath more specific policies, wherever they set none. Not for a route's policy.
+        /// A policy for a GatewayClass gives defaults unless it is enforced.
+        defaults: bool,
     }
 }
 
@@ -88,24 +91,30 @@ section! {
     }
 }
 
+/// The kinds that a class or a Gateway can give defaults for.
+const HAVE_DEFAULTS: [Kind; 3] =
+    [Kind::BackendTrafficPolicy, Kind::ClientTrafficPolicy, Kind::SecurityPolicy];
+
 impl Head {
     /// Those of its fields that a kind of policy has.
     pub(crate) fn fields(policy: Kind) -> impl Iterator<Item = &'static str> {
-        let common = ["targetRef", "targetRefs", "targetSelectors", "mergeType"];
-        common.into_iter().chain((policy == Kind::SecurityPolicy).then_some("enforced"))
+        let common = ["targetRef", "targetRefs", "targetSelectors", "mergeType", "enforced"];
+        common.into_iter().chain(HAVE_DEFAULTS.contains(&policy).then_some("defaults"))
     }
 }
 
 /// What a kind of policy can be attached to.
 pub(crate) fn target_kinds(policy: Kind) -> impl Iterator<Item = Kind> {
     let routes = route::KINDS.into_iter().filter(move |_| policy != Kind::ClientTrafficPolicy);
-    [Kind::Gateway, Kind::ListenerSet].into_iter().chain(routes)
+    let class = HAVE_DEFAULTS.contains(&policy).then_some(Kind::GatewayClass);
+    [Kind::Gateway, Kind::ListenerSet].into_iter().chain(routes).chain(class)
 }
 
 /// Adds all that can be understood of `head` to `policy`, and returns the first thing that cannot.
 pub(super) fn read(kind: Kind, namespace: &str, head: Head, policy: &mut Policy) -> Result<(), DecodeError> {
     policy.merge = policy.merge.or(head.merge_type);
     policy.enforced |= head.enforced == Some(true);
+    policy.defaults |= head.defaults == Some(true);
     let mut result = Ok(());
     let mut note = |field: String, added: Result<(), String>| {
         if let (Ok(()), Err(cause)) = (&result, added) {
@@ -133,6 +142,9 @@ pub(super) fn read(kind: Kind, namespace: &str, head: Head, policy: &mut Policy)
 /// A selector whose expressions are invalid selects by its labels alone, so that it misses nothing.
 fn add_selector(kind: Kind, selector: TargetSelector, policy: &mut Policy) -> Result<(), String> {
     let kind = target_kind(kind, selector.group, selector.kind)?;
+    if kind == Kind::GatewayClass {
+        return Err("a GatewayClass must be named, and cannot be selected".into());
+    }
     let requirement = |each: Requirement| LabelSelectorRequirement {
         key: each.key.unwrap_or_default(),
         operator: each.operator.unwrap_or_default(),

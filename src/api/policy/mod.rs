@@ -7,7 +7,7 @@ pub mod envoy_gateway;
 mod head;
 mod values;
 
-use std::fmt;
+use std::{collections::BTreeSet, fmt};
 
 pub(crate) use head::{Head, MergeType, target_kinds};
 use kube::core::Selector;
@@ -23,12 +23,17 @@ pub const KINDS: [Kind; 3] = [Kind::BackendTrafficPolicy, Kind::ClientTrafficPol
 pub(crate) const ALL_KINDS: [Kind; 5] =
     [KINDS[0], KINDS[1], KINDS[2], envoy_gateway::KINDS[0], envoy_gateway::KINDS[1]];
 
+pub(crate) const ONLY_CLASSES: &str =
+    "a policy that targets a GatewayClass can have no other kind of target, and no sectionName";
+
 #[derive(Clone, Default, PartialEq)]
 pub struct Policy {
     pub targets: Vec<Target>,
     pub selectors: Vec<(Kind, Selector)>,
     pub(crate) merge: Option<MergeType>,
     pub enforced: bool,
+    /// Never together with `enforced`.
+    pub defaults: bool,
     /// What is wrong with any of the above. The targets that could be understood are kept all the same.
     pub flaw: Option<DecodeError>,
     /// The rest of the spec.
@@ -62,16 +67,45 @@ impl Policy {
                 .and_then(|head| head::read(kind, namespace, head, &mut policy));
             policy.flaw = policy.flaw.or(read.and(strictly::<Head>(&spec)).err());
         }
-        let on_route = policy.kinds().any(|kind| super::route::KINDS.contains(&kind));
-        if policy.enforced && on_route {
-            let cause = "cannot be set on a policy that targets a route".into();
-            policy.flaw.get_or_insert(DecodeError { field: "spec.enforced".into(), cause });
+        policy.flaw = policy.flaw.clone().or_else(|| policy.misplacement());
+        if policy.is_on_class() {
+            policy.targets.retain(|target| target.object.kind == Kind::GatewayClass);
+            (policy.selectors, policy.defaults) = (Vec::new(), true);
         }
+        policy.defaults &= !policy.enforced;
         if excess.is_some() {
             // The names stay, since they say what kind of guard was asked for.
             settings.values_mut().for_each(|setting| *setting = json!({}));
         }
         Ok(Self { settings: settings.into(), ..policy })
+    }
+
+    /// What the CRD's rules say of the targets, for a policy that was read from a file.
+    fn misplacement(&self) -> Option<DecodeError> {
+        let on_route = self.kinds().any(|kind| super::route::KINDS.contains(&kind));
+        let has_other = self.kinds().any(|kind| kind != Kind::GatewayClass)
+            || self.targets.iter().any(|target| target.section.is_some());
+        let (field, cause) = if self.enforced && self.defaults {
+            ("spec.defaults", "cannot be set together with enforced")
+        } else if on_route && (self.enforced || self.defaults) {
+            let field = if self.enforced { "spec.enforced" } else { "spec.defaults" };
+            (field, "cannot be set on a policy that targets a route")
+        } else if self.is_on_class() && has_other {
+            ("spec.targetRefs", ONLY_CLASSES)
+        } else {
+            return None;
+        };
+        Some(DecodeError { field: field.into(), cause: cause.into() })
+    }
+
+    pub(crate) fn is_on_class(&self) -> bool {
+        self.targets.iter().any(|target| target.object.kind == Kind::GatewayClass)
+    }
+
+    /// The GatewayClasses that it names.
+    pub(crate) fn classes(&self) -> BTreeSet<ObjectKey> {
+        let classes = self.targets.iter().filter(|target| target.object.kind == Kind::GatewayClass);
+        classes.map(|target| ObjectKey::cluster_scoped(target.object.key.name.clone())).collect()
     }
 
     fn kinds(&self) -> impl Iterator<Item = Kind> {
@@ -89,6 +123,12 @@ impl Policy {
 /// Where the index lists the policies whose selectors may match an object.
 pub fn namespace(object: &ObjectKey) -> ObjectRef {
     ObjectRef::new(Kind::Namespace, ObjectKey::cluster_scoped(object.namespace.clone()))
+}
+
+/// Where the index lists the policies of one namespace that name a class. Only those of Berth's own are looked up, so
+/// a tenant that names a class has no Gateway resolved again.
+pub(crate) fn class_target(namespace: &str, class: &ObjectKey) -> ObjectRef {
+    ObjectRef::new(Kind::GatewayClass, ObjectKey::new(namespace, class.name.clone()))
 }
 
 /// Decodes a spec, and refuses a field that the type would drop, at any depth.

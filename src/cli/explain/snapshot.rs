@@ -33,6 +33,10 @@ struct Snapshot {
     home: BTreeSet<String>,
     hidden_kinds: BTreeSet<&'static str>,
     hidden_objects: Vec<String>,
+    /// Berth's own namespace, if the user may not list the policies there.
+    hidden_baseline: Option<String>,
+    /// The on-demand objects that have been asked for.
+    wanted: Vec<ObjectRef>,
 }
 
 pub(super) async fn take(
@@ -47,14 +51,16 @@ pub(super) async fn take(
         .await
         .with_context(|| format!("cannot read Gateway {gateway}"))?;
     let live = live.with_context(|| format!("there is no Gateway {gateway}"))?;
-    let (hidden_kinds, hidden_objects) = Default::default();
+    let (hidden_kinds, hidden_objects, hidden_baseline, wanted) = Default::default();
     let translator = Translator::new(settings.clone());
-    let mut snapshot = Snapshot { collections, translator, home, hidden_kinds, hidden_objects };
+    let mut snapshot =
+        Snapshot { collections, translator, home, hidden_kinds, hidden_objects, hidden_baseline, wanted };
     snapshot.add(Kind::Gateway, &live)?;
     snapshot.class(&gateway, &settings).await?;
 
     snapshot.list(&[&route::KINDS[..], &[Kind::ListenerSet, Kind::ReferenceGrant]].concat(), None).await?;
-    let namespaces = snapshot.namespaces(&gateway);
+    let mut namespaces = snapshot.namespaces(&gateway);
+    namespaces.extend(snapshot.baseline(&settings.namespace).await?);
     let within = Some(&namespaces).filter(|namespaces| namespaces.len() <= FEW_NAMESPACES);
     let kinds = [
         Kind::Service,
@@ -71,7 +77,8 @@ pub(super) async fn take(
     }
     // A Secret or a ConfigMap is read only once something asks for it.
     loop {
-        let wanted = snapshot.translator.resolve(&gateway, None).fetch;
+        let mut wanted = snapshot.translator.resolve(&gateway, None).fetch;
+        wanted.append(&mut snapshot.wanted);
         if wanted.is_empty() {
             break;
         }
@@ -90,8 +97,27 @@ fn is_forbidden(error: &WatchError) -> bool {
 
 impl Snapshot {
     fn add(&mut self, kind: Kind, object: &Value) -> anyhow::Result<()> {
-        self.translator.apply(Change::Applied(Box::new(Object::decode(kind, object)?)));
+        self.apply(Change::Applied(Box::new(Object::decode(kind, object)?)));
         Ok(())
+    }
+
+    fn apply(&mut self, change: Change) {
+        self.wanted.extend(self.translator.apply(change).fetch);
+    }
+
+    /// Reads the classes' policies, and their last valid versions. Returns their namespace if there are any.
+    async fn baseline(&mut self, namespace: &str) -> anyhow::Result<Option<String>> {
+        let hidden = std::mem::take(&mut self.hidden_kinds);
+        let within = BTreeSet::from([namespace.to_owned()]);
+        self.list(&policy::KINDS, Some(&within)).await?;
+        self.hidden_baseline = (!self.hidden_kinds.is_empty()).then(|| namespace.to_owned());
+        let policies = policy::KINDS.iter().flat_map(|kind| self.translator.index().all(*kind));
+        let is_used = policies.filter_map(|it| it.body.policy()).any(policy::Policy::is_on_class);
+        if is_used {
+            self.list(&[Kind::KeptParameters], Some(&within)).await?;
+        }
+        self.hidden_kinds = hidden;
+        Ok(is_used.then(|| namespace.to_owned()))
     }
 
     /// Fetches the object that `stub` names. If the user may not read it, the stub takes its place.
@@ -99,10 +125,10 @@ impl Snapshot {
         let object = stub.reference();
         match self.collections.get(object.kind, &object.key).await {
             Ok(Some(found)) => self.add(object.kind, &found)?,
-            Ok(None) => drop(self.translator.apply(Change::Deleted(object.clone()))),
+            Ok(None) => self.apply(Change::Deleted(object.clone())),
             Err(error) if is_forbidden(&error) => {
                 self.hidden_objects.push(object.to_string());
-                self.translator.apply(Change::Applied(Box::new(stub)));
+                self.apply(Change::Applied(Box::new(stub)));
             }
             Err(error) => return Err(anyhow!("cannot read {object}: {error}")),
         }
@@ -144,7 +170,7 @@ impl Snapshot {
         for (kind, lists) in try_join_all(kinds.iter().copied().map(of_kind)).await? {
             self.hidden_kinds.extend(lists.iter().any(Option::is_none).then_some(kind.plural()));
             for object in lists.into_iter().flatten().flatten() {
-                self.translator.apply(Change::Applied(Box::new(object)));
+                self.apply(Change::Applied(Box::new(object)));
             }
         }
         Ok(())
@@ -228,6 +254,9 @@ impl Snapshot {
                 "The answer leaves out what you may not list, in some namespaces or all: {kinds}."
             ));
         }
+        notes.extend(self.hidden_baseline.iter().map(|namespace| {
+            format!("The class's defaults and enforced values are left out: you may not list policies in {namespace}.")
+        }));
         if !self.hidden_objects.is_empty() {
             let objects = self.hidden_objects.join(", ");
             notes.push(format!("You may not read these, so they are taken to be in order: {objects}."));

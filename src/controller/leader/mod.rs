@@ -273,9 +273,7 @@ impl Leader {
             Aspect::Status => self.status(target, state),
             Aspect::Finalizer => self.class_finalizer(target, state),
             Aspect::KeptParameters => {
-                let (index, settings) = (state.translator.index(), &self.context.translate);
-                let keep =
-                    parameters::to_keep(index, &settings.namespace, &settings.controller_name, target)?;
+                let keep = state.translator.to_keep(target)?;
                 let basis = digest([format!("{keep:?}")]);
                 Some(Write {
                     basis,

@@ -1,10 +1,12 @@
 //! Lists the policies attached along a request's way to its rule, and says which of them are in force.
 
+use std::collections::BTreeMap;
+
 use kube::core::SelectorExt;
 
 use super::{PolicyUse, Subject, Winner, listeners::Declared};
 use crate::{
-    api::{Kind, Object, ObjectRef, policy},
+    api::{Kind, Object, ObjectRef, gateway::Gateway, policy},
     translate::{
         model::{
             Listener, Protocol,
@@ -36,34 +38,33 @@ pub(super) fn on_path(
     }
     levels.push((subject.reference(), None));
 
+    let client = listener.client.iter();
     let mut in_force =
-        Vec::from_iter(listener.client.iter().flat_map(|it| how_applied(Kind::ClientTrafficPolicy, it)));
+        Vec::from_iter(client.flat_map(|it| how_applied(subject, Kind::ClientTrafficPolicy, it)));
     let Policies { traffic, security } = winner.map_or(&listener.policies, policies_of);
-    in_force.extend(traffic.iter().flat_map(|it| how_applied(Kind::BackendTrafficPolicy, it)));
-    in_force.extend(security.iter().flat_map(|it| how_applied(Kind::SecurityPolicy, it)));
+    in_force.extend(traffic.iter().flat_map(|it| how_applied(subject, Kind::BackendTrafficPolicy, it)));
+    in_force.extend(security.iter().flat_map(|it| how_applied(subject, Kind::SecurityPolicy, it)));
 
     let mut found: Vec<(&Object, String)> = Vec::new();
     let attached =
         levels.iter().flat_map(|level| attached(subject, level).map(|policy| (policy, describe(level))));
-    // The HTTP listeners of a port share one ClientTrafficPolicy.
-    let shared = in_force.iter().filter_map(|(policy, _)| subject.index.object(policy.kind, &policy.key));
-    for (policy, place) in
-        attached.chain(shared.map(|policy| (policy, "another listener of the port".into())))
-    {
+    let others = in_force.iter().filter_map(|it| subject.index.object(it.policy.kind, &it.policy.key));
+    for (policy, place) in attached.chain(others.map(|policy| (policy, elsewhere(subject, policy)))) {
         if found.iter().all(|(seen, _)| !std::ptr::eq(*seen, policy)) {
             found.push((policy, place));
         }
     }
     let uses = found.into_iter().map(|(object, attached_to)| {
         let reference = object.reference();
-        let how = in_force.iter().find(|(policy, _)| *policy == reference).map(|(_, how)| how.clone());
+        let part = in_force.iter().find(|part| part.policy == reference);
         let settings = object.body.policy().and_then(|policy| policy.settings.as_object());
         PolicyUse {
             kind: object.kind.name(),
             name: object.meta.key.clone(),
             attached_to,
-            in_force: how.is_some(),
-            standing: how.unwrap_or_else(|| why_not(subject, &reference)),
+            in_force: part.is_some(),
+            standing: part.map_or_else(|| why_not(subject, &reference), |part| part.how.clone()),
+            values: part.map(|part| part.values.clone()).unwrap_or_default(),
             fields: settings.into_iter().flat_map(|settings| settings.keys().cloned()).collect(),
         }
     });
@@ -74,18 +75,44 @@ fn policies_of(winner: Winner<'_>) -> &Policies {
     winner.entry.map_or(&winner.route.policies, |entry| &entry.rule.policies)
 }
 
-fn how_applied<T>(kind: Kind, applied: &Applied<T>) -> Vec<(ObjectRef, String)> {
-    let names: Vec<_> = applied.name.split('+').collect();
-    let each = names.iter().enumerate().flat_map(|(at, peers)| {
-        let how = match names.get(at + 1) {
-            _ if at > 0 => format!("It is in force where {} does not change it", names[at - 1]),
-            Some(parent) => format!("It is in force, merged over {parent}"),
-            None if applied.enforced => "It is enforced".into(),
-            None => "It is in force".into(),
+/// One policy's part in what is in force.
+struct Part {
+    policy: ObjectRef,
+    how: String,
+    values: BTreeMap<String, String>,
+}
+
+fn how_applied<T>(subject: Subject, kind: Kind, applied: &Applied<T>) -> Vec<Part> {
+    let written = |name: &str| subject.index.object(kind, &name.parse().ok()?)?.body.policy();
+    let is_traffic = matches!(kind, Kind::BackendTrafficPolicy | Kind::ClientTrafficPolicy);
+    let is_layer = |it: &policy::Policy| it.defaults || it.is_on_class() || it.enforced && is_traffic;
+    let is_merged = |peers: &&str| peers.split(',').filter_map(written).any(|it| !is_layer(it));
+    let merged: Vec<_> = applied.name.split('+').filter(is_merged).collect();
+    let parts = applied.policies.iter().map(|key| {
+        let name = key.to_string();
+        let how = match merged.iter().position(|peers| peers.split(',').any(|peer| peer == name)) {
+            Some(at @ 1..) => format!("It is in force where {} does not change it", merged[at - 1]),
+            Some(_) if merged.len() > 1 => format!("It is in force, merged over {}", merged[1]),
+            Some(_) if !applied.enforced => "It is in force".into(),
+            None if written(&name).is_some_and(|it| it.defaults) => "It gives defaults".into(),
+            _ => "It is enforced".into(),
         };
-        peers.split(',').filter_map(move |name| Some((ObjectRef::new(kind, name.parse().ok()?), how.clone())))
+        let own = applied.origins.iter().filter(|origin| origin.policy == *key);
+        let values = own.map(|origin| (origin.field.to_string(), origin.value.to_string())).collect();
+        Part { policy: ObjectRef::new(kind, key.clone()), how, values }
     });
-    each.collect()
+    parts.collect()
+}
+
+/// Where a policy is attached that is in force and not on the request's way.
+fn elsewhere(subject: Subject, policy: &Object) -> String {
+    match subject.index.get::<Gateway>(subject.gateway) {
+        Some(gateway) if policy.body.policy().is_some_and(policy::Policy::is_on_class) => {
+            format!("GatewayClass {}", gateway.class())
+        }
+        // The HTTP listeners of a port share one ClientTrafficPolicy.
+        _ => "another listener of the port".into(),
+    }
 }
 
 fn attached<'a>(subject: Subject<'a>, (target, section): &'a Level) -> impl Iterator<Item = &'a Object> {

@@ -1,5 +1,7 @@
 //! An explanation, as data. Its serialised form is the output of `berth explain -o json`.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 
 use super::{Request, Winner, matching};
@@ -88,6 +90,8 @@ pub struct PolicyUse {
     /// How it is in force, or why it is not.
     pub standing: String,
     pub fields: Vec<String>,
+    /// The values in force that come from it, by field. That of a header is left empty.
+    pub values: BTreeMap<String, String>,
 }
 
 /// A rule that did not get the request.

@@ -50,10 +50,12 @@ impl Explanation {
         section(page, "Backends", self.backends.iter().flat_map(|share| backend(share, alone)));
         let policies = self.policies.iter().flat_map(|it| {
             let fields = if it.fields.is_empty() { "nothing".into() } else { it.fields.join(", ") };
-            [
-                format!("{} {}, on {}, sets {fields}", it.kind, it.name, it.attached_to),
-                format!("  {}", it.standing),
-            ]
+            let values = it.values.iter().map(|(field, value)| match value.is_empty() {
+                true => format!("    {field}"),
+                false => format!("    {field}: {value}"),
+            });
+            let head = format!("{} {}, on {}, sets {fields}", it.kind, it.name, it.attached_to);
+            [head, format!("  {}", it.standing)].into_iter().chain(values)
         });
         section(page, "Policies", policies);
         let misses = self.near_misses.iter().flat_map(|miss| {

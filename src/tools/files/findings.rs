@@ -171,6 +171,13 @@ impl Findings<'_> {
     }
 
     fn policy(&mut self, policy: &Manifest, status: &Value) {
+        // A class's policy has a verdict under no Gateway.
+        let ancestors = status["ancestors"].as_array().into_iter().flatten();
+        let of_classes = ancestors.filter(|it| it["ancestorRef"]["kind"] == Kind::GatewayClass.name());
+        let mut denials = of_classes.filter_map(|it| denial(it, "Accepted").or(denial(it, "ResolvedRefs")));
+        if let Some((reason, message)) = denials.find(|(reason, _)| *reason != "TargetNotFound") {
+            self.report(&policy.reference, "", reason, message);
+        }
         if status["ancestors"].as_array().is_none_or(Vec::is_empty) {
             let message = "takes effect under none of Berth's Gateways, so only its schema was checked";
             self.found.push(policy.note("", message));

@@ -121,6 +121,11 @@ impl<'a> Reader<'a> {
         self.lookups.borrow_mut().extend(fork.lookups.into_inner());
     }
 
+    /// Notes the lookups of a result that was kept.
+    pub(crate) fn repeat(&self, lookups: &[Lookup]) {
+        self.lookups.borrow_mut().extend_from_slice(lookups);
+    }
+
     /// A reader of the same index whose lookups are noted apart.
     pub(crate) fn fork(&self) -> Self {
         Self::new(self.index)

@@ -26,7 +26,25 @@ pub struct Backend {
     pub credential: Option<Arc<Credential>>,
 }
 
+/// How many of another namespace's mirrored requests to one backend may be under way in an Envoy, and how many more may
+/// wait for a connection. The rest are not mirrored.
+pub(crate) const MIRRORED_AT_ONCE: u32 = 64;
+const BOUNDED_MIRROR: &str = "mirror";
+
 impl Backend {
+    /// The same in a cluster of its own, whose memory has a bound that can be charged to the route.
+    pub(crate) fn bounded_mirror(&self) -> Self {
+        let mut traffic = Traffic::default();
+        let breaker = &mut traffic.upstream.breaker;
+        [breaker.connections, breaker.pending, breaker.requests] = [Some(MIRRORED_AT_ONCE); 3];
+        let traffic = Some(Arc::new(Applied::unwritten(BOUNDED_MIRROR, traffic)));
+        Self { name: format!("{}/{BOUNDED_MIRROR}", self.name).into(), traffic, ..self.clone() }
+    }
+
+    pub(crate) fn is_bounded_mirror(&self) -> bool {
+        self.traffic.as_ref().is_some_and(|traffic| &*traffic.name == BOUNDED_MIRROR)
+    }
+
     /// Where its health checks go, if not where its traffic does.
     pub(crate) fn probe_port(&self) -> Option<u16> {
         self.traffic.as_ref()?.upstream.active.as_ref()?.port

@@ -181,11 +181,14 @@ pub struct Destination {
 }
 
 impl Rule {
-    pub fn backends(&self) -> impl Iterator<Item = &Arc<Backend>> {
+    pub(crate) fn mirrors(&self) -> impl Iterator<Item = &Mirror> {
         let own = self.destinations.iter().filter_map(|destination| destination.filters.as_deref());
-        let mirrors = own.chain([&self.filters]).flat_map(|filters| &filters.mirrors);
+        own.chain([&self.filters]).flat_map(|filters| &filters.mirrors)
+    }
+
+    pub fn backends(&self) -> impl Iterator<Item = &Arc<Backend>> {
         let shares = self.destinations.iter().filter_map(|destination| destination.share.backend.as_ref());
-        shares.chain(mirrors.map(|mirror| &mirror.backend))
+        shares.chain(self.mirrors().map(|mirror| &mirror.backend))
     }
 }
 

@@ -21,7 +21,8 @@ pub mod traffic;
 use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
 
 pub(crate) use backend::{
-    AltName, BackendProtocol, BackendTls, ServicePort, Weighted, collector_name, is_routable,
+    AltName, BackendProtocol, BackendTls, MIRRORED_AT_ONCE, ServicePort, Weighted, collector_name,
+    is_routable,
 };
 pub use backend::{Backend, Target};
 pub use hostname::Hostname;

@@ -3,29 +3,62 @@
 use std::{ops::Deref, sync::Arc};
 
 use super::{http::Regex, security::Security, traffic::Traffic};
+use crate::base::key::ObjectKey;
 
 /// One policy, or several merged.
 #[derive(Debug, Clone)]
 pub struct Applied<T> {
     /// `NAMESPACE/NAME`. Those of several policies on one target are joined by `,`, and those of a merge by `+`, the
-    /// most specific first. Within a Gateway, equal names mean equal values.
+    /// most specific first. Within a Gateway, equal names mean equal values. A class's policies are the same for
+    /// the whole Gateway, and are named only where it has no other, after [`OF_CLASS`]. So they rename no cluster.
     pub name: Arc<str>,
     /// More specific policies apply as well as it, not in its place.
     pub enforced: bool,
+    /// Enforced values that take the place of a rule's own.
+    pub(crate) outranks: Outranks,
+    /// Every policy that has a part in it, in order of precedence.
+    pub(crate) policies: Box<[ObjectKey]>,
+    pub(crate) origins: Box<[Origin]>,
     pub value: T,
 }
 
+pub(crate) const OF_CLASS: &str = "class:";
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Outranks {
+    pub request_timeout: bool,
+    pub retry: bool,
+}
+
+/// A value in force, and the policy that it came from.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Origin {
+    pub field: Box<str>,
+    /// Empty where it is not shown.
+    pub value: Box<str>,
+    pub policy: ObjectKey,
+}
+
 impl<T> Applied<T> {
-    /// Whether every policy in it is of this namespace.
+    /// Settings that Berth itself makes.
+    pub(crate) fn unwritten(name: &str, value: T) -> Self {
+        let (outranks, policies, origins) = Default::default();
+        Self { name: name.into(), enforced: false, outranks, policies, origins, value }
+    }
+
+    /// Whether every policy in it is of this namespace, or the class's.
     pub(crate) fn is_from(&self, namespace: &str) -> bool {
-        self.name.split([',', '+']).all(|name| name.split('/').next() == Some(namespace))
+        self.name.starts_with(OF_CLASS)
+            || self.name.split([',', '+']).all(|name| name.split('/').next() == Some(namespace))
     }
 }
 
 impl<T: PartialEq> PartialEq for Applied<T> {
     fn eq(&self, other: &Self) -> bool {
         std::ptr::eq(self, other)
-            || (self.name == other.name && self.enforced == other.enforced && self.value == other.value)
+            || ((&self.name, self.enforced, self.outranks) == (&other.name, other.enforced, other.outranks)
+                && (&self.policies, &self.origins, &self.value)
+                    == (&other.policies, &other.origins, &other.value))
     }
 }
 

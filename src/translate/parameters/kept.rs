@@ -12,7 +12,7 @@ use crate::{
         class::GatewayClass,
         envoy_proxy::EnvoyProxySpec,
         gateway::Gateway,
-        kept_parameters::{KeptParameters, LABEL},
+        kept_parameters::{KeptParameters, KeptPolicy, LABEL},
     },
     base::{key::ObjectKey, names},
     translate::index::{Index, Reader},
@@ -52,12 +52,25 @@ pub(super) fn read(
     (*kept.uid == *subject.uid && *kept.class == *class.meta.key.name).then(|| kept.spec.spec.clone())
 }
 
-/// The write that the ConfigMap of `subject`, a class or a Gateway that may be gone, needs.
+/// They go by name alone, so that they also hold for a class and policies that were restored from a backup.
+pub(crate) fn kept_policies<'a>(
+    reader: &Reader<'a>,
+    own_namespace: &str,
+    controller: &str,
+    class: &ObjectKey,
+) -> &'a [KeptPolicy] {
+    reader
+        .get::<KeptParameters>(&key(own_namespace, controller, class))
+        .map_or(&[], |kept| &kept.spec.policies)
+}
+
+/// The write that the ConfigMap of `subject`, a class or a Gateway that may be gone, needs. Only a class has `policies`.
 pub(crate) fn to_keep(
     index: &Index,
     own_namespace: &str,
     controller: &str,
     subject: &ObjectRef,
+    policies: Vec<KeptPolicy>,
 ) -> Option<Keep> {
     let key = key(own_namespace, controller, &subject.key);
     let held = index.object(Kind::KeptParameters, &key);
@@ -72,7 +85,8 @@ pub(crate) fn to_keep(
     }
     let reader = index.reader();
     let spec = match gateway {
-        None => current_of_class(&reader, class).ok()?.written,
+        None => (current_of_class(&reader, class).ok().map(|valid| valid.written))
+            .or_else(|| read(&reader, own_namespace, class, None))?,
         Some(gateway) => {
             let inherited = of_class(&reader, own_namespace, class).in_force?;
             let judge = ServiceJudge::new(&reader, own_namespace, (class, &inherited), gateway);
@@ -88,6 +102,7 @@ pub(crate) fn to_keep(
         gateway: gateway.map(|gateway| gateway.meta.key.clone()),
         uid: object.meta.uid.to_string(),
         spec,
+        policies,
     };
     if held.and_then(|held| held.view::<KeptParameters>()).is_some_and(|held| *held == wanted) {
         return None;

@@ -31,7 +31,7 @@ pub(crate) use collector::{Collector, Otlp};
 pub use edge::{Edge, EdgeSettings};
 pub use effective::Parameters;
 pub(crate) use effective::Workload;
-pub(crate) use kept::{Keep, subject_of, to_keep};
+pub(crate) use kept::{Keep, kept_policies, subject_of, to_keep};
 pub(crate) use resources::quantity;
 pub(crate) use service_grant::ServiceGrant;
 pub(crate) use service_settings::{Setting, draft_service};

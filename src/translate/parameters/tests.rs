@@ -68,7 +68,7 @@ impl Cluster {
     fn keep(&mut self) -> usize {
         let subjects = [(Kind::GatewayClass, "c"), (Kind::Gateway, "team/web")];
         let to_keep = |(kind, key): (_, &str)| {
-            to_keep(&self.0, OWN, CONTROLLER, &ObjectRef::new(kind, key.parse().unwrap()))
+            to_keep(&self.0, OWN, CONTROLLER, &ObjectRef::new(kind, key.parse().unwrap()), Vec::new())
         };
         let writes: Vec<Keep> = subjects.into_iter().filter_map(to_keep).collect();
         for write in &writes {

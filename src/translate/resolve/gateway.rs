@@ -11,7 +11,7 @@ use super::{
     members::{Member, members},
     memo::RouteMemo,
     namespaces::Admission,
-    policy_engine::Engine,
+    policy_engine::{Engine, Root},
     source_address::SourceAddress,
     verdict::{GatewayVerdict, ListenerSetVerdict, Resolved},
 };
@@ -81,7 +81,11 @@ pub(crate) fn gateway(
     parameters.edge.iter().for_each(|edge| edge::refuse_ports(&edge.settings, &mut members));
     conflict::refuse_conflicts(&mut members);
     let source = SourceAddress::new(reader, settings, gateway, &parameters);
-    let mut engine = Engine::new(reader, settings, memo, &source);
+    let baseline =
+        class.map(|class| memo.baselines.get(reader, settings, &class.meta.key)).unwrap_or_default();
+    let is_shared = in_force.mode == parameters::FleetMode::Shared;
+    let root = Root { gateway: gateway.meta, baseline: &baseline, is_shared };
+    let mut engine = Engine::new(reader, settings, memo, &source, root);
     client::apply(&mut engine, &mut members, in_force.host_network);
     let client_certificate = client_certificate(reader, gateway);
     let presented = client_certificate.clone().ok().flatten();

@@ -7,6 +7,7 @@ use ahash::HashMap;
 use super::{
     Settings,
     attachment_cache::AttachmentCache,
+    baseline::Baselines,
     policy,
     route::{ResolvedRoute, resolve},
     variants::RouteVariants,
@@ -30,6 +31,7 @@ pub(crate) struct RouteMemo {
     fresh: Vec<(ObjectRef, Vec<Lookup>)>,
     route_variants: HashMap<ObjectRef, RouteVariants>,
     pub(super) policies: policy::Memo,
+    pub(crate) baselines: Baselines,
     /// By Gateway.
     pub(super) attachment_caches: HashMap<ObjectKey, AttachmentCache>,
     /// Those that were last in force for a Gateway. The next one's are nearly always the same.

@@ -10,6 +10,7 @@ mod attachment;
 mod attachment_cache;
 mod backend;
 mod backend_tls;
+mod baseline;
 mod budget;
 mod certificates;
 mod client;
@@ -47,6 +48,7 @@ mod widening;
 
 use std::{net::IpAddr, sync::Arc};
 
+pub(crate) use baseline::Baseline;
 pub(crate) use budget::Budgets;
 pub use edge::EdgeDemand;
 pub use fault::Fault;

@@ -16,6 +16,8 @@ pub struct PolicyVerdict {
     pub applies: bool,
     /// The more specific policies of its kind that replace it, or change it by a merge.
     pub overridden_by: BTreeSet<ObjectKey>,
+    /// The enforced policies of its kind that change one of its values.
+    pub outranked_by: BTreeSet<ObjectKey>,
 }
 
 impl PolicyVerdict {

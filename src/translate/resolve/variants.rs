@@ -25,6 +25,8 @@ pub(super) struct Choice {
     /// A broader rule may lack one of its guards, and so must not get its requests.
     pub guarded: bool,
     pub relay: Relay,
+    /// The route is another namespace's than the Gateway's, whose budget for connections its mirrors must not take.
+    pub bounds_mirrors: bool,
 }
 
 pub(super) struct AppliedRoute {
@@ -127,6 +129,15 @@ fn apply_rule_policies(base: &Rule, choice: &Choice) -> Rule {
         false => base.clone(),
     };
     rule.policies = choice.policies.clone();
+    let outranks = rule.policies.traffic.as_ref().map(|traffic| traffic.outranks).unwrap_or_default();
+    rule.request_timeout.take_if(|_| outranks.request_timeout);
+    rule.retry.take_if(|_| outranks.retry);
+    if choice.bounds_mirrors {
+        let own = rule.destinations.iter_mut().filter_map(|destination| destination.filters.as_deref_mut());
+        for mirror in own.chain([&mut rule.filters]).flat_map(|filters| &mut filters.mirrors) {
+            mirror.backend = Arc::new(mirror.backend.bounded_mirror());
+        }
+    }
     rule.destinations.iter_mut().for_each(|destination| shape(&mut destination.share, choice));
     rule
 }

@@ -1,12 +1,14 @@
 //! Works out the `status.parents` of every kind of route, and the `status.ancestors` of every kind of policy.
 //! Several controllers share these lists.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Value, json};
 
 use super::{Subject, conditions::Conditions};
 use crate::{
     api::{condition::Condition, reference::ParentRef},
-    base::names::GUARDS_CONDITION,
+    base::{key::ObjectKey, names::GUARDS_CONDITION},
     translate::resolve::{Attachment, Fault, PolicyVerdict, ResolvedRoute, RouteVerdict},
 };
 
@@ -65,11 +67,17 @@ pub(crate) fn policy(subject: &Subject, ancestors: Vec<(ParentRef, Resolution<&P
 
 fn overridden(verdict: &PolicyVerdict) -> Option<Condition> {
     const SHOWN: usize = 16;
-    let all = &verdict.overridden_by;
-    let mut names: Vec<_> = all.iter().take(SHOWN).map(ToString::to_string).collect();
-    names.extend((all.len() > SHOWN).then(|| format!("and {} more", all.len() - SHOWN)));
-    let message = format!("More specific policies override it at their targets: {}", names.join(", "));
-    (!all.is_empty()).then(|| Condition::new("Overridden", true, "Overridden", message))
+    let sentence = |(start, all): (&str, &BTreeSet<ObjectKey>)| {
+        let mut names: Vec<_> = all.iter().take(SHOWN).map(ToString::to_string).collect();
+        names.extend((all.len() > SHOWN).then(|| format!("and {} more", all.len() - SHOWN)));
+        (!all.is_empty()).then(|| format!("{start}: {}", names.join(", ")))
+    };
+    let causes = [
+        ("More specific policies override it at their targets", &verdict.overridden_by),
+        ("Enforced policies take the place of some of its values", &verdict.outranked_by),
+    ];
+    let sentences: Vec<_> = causes.into_iter().filter_map(sentence).collect();
+    (!sentences.is_empty()).then(|| Condition::new("Overridden", true, "Overridden", sentences.join(". ")))
 }
 
 pub(crate) fn accepted(route: &ResolvedRoute, attachment: Attachment) -> Condition {

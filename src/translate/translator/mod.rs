@@ -6,6 +6,7 @@
 
 mod budgets;
 mod building;
+mod classes;
 mod containment;
 mod resolving;
 mod statuses;
@@ -18,11 +19,10 @@ pub(crate) use containment::Counts;
 use super::{
     envoy::Resource,
     index::{Dependents, Index, Lookup},
-    parameters,
     resolve::{Budgets, Resolved, RouteMemo, Settings},
 };
 use crate::{
-    api::{Change, Kind, ObjectRef, Presence, class::GatewayClass},
+    api::{Change, Kind, ObjectRef, Presence},
     base::{key::ObjectKey, multimap::Multimap},
 };
 
@@ -106,6 +106,7 @@ impl Translator {
             return effects;
         }
         let changed = self.index.apply(change);
+        self.routes.baselines.forget(&changed);
         self.note_ancestors(&subject);
         match self.index.object(subject.kind, &subject.key) {
             Some(object) => {
@@ -154,18 +155,7 @@ impl Translator {
                 self.routes.disturb(&dependent.key, cause);
                 effects.gateways.push(dependent.key);
             }
-            Kind::GatewayClass => {
-                let reader = self.index.reader();
-                if let Some(class) = reader.get::<GatewayClass>(&dependent.key) {
-                    if *class.controller_name == *self.settings.controller_name {
-                        parameters::of_class(&reader, &self.settings.namespace, class);
-                        effects.statuses.push(dependent.clone());
-                    }
-                    self.dependents.set(&dependent, reader.into_lookups());
-                } else {
-                    self.dependents.set(&dependent, Vec::new());
-                }
-            }
+            Kind::GatewayClass => self.review_class(dependent, effects),
             _ => {
                 self.routes.forget(&dependent);
                 for gateway in self.judges.get(&dependent) {

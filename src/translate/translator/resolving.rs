@@ -145,7 +145,7 @@ impl Translator {
     }
 
     /// Records each dependent's lookups, and follows exactly the on-demand objects that somebody looks up.
-    fn follow(&mut self, lookups: Vec<(ObjectRef, Vec<Lookup>)>, effects: &mut Effects) {
+    pub(super) fn follow(&mut self, lookups: Vec<(ObjectRef, Vec<Lookup>)>, effects: &mut Effects) {
         let on_demand = |lookup: &Lookup| match lookup {
             Lookup::Object(object) if object.kind.presence() == Presence::OnDemand => Some(object.clone()),
             _ => None,

@@ -185,6 +185,9 @@ impl Translator {
     /// Every kind of policy has the Gateways under which it takes effect as its ancestors. A target that does
     /// not exist leads to none, and stands for itself.
     fn policy_status(&self, subject: &Subject) -> Value {
+        if let Some(policy) = subject.object.body.policy().filter(|policy| policy.is_on_class()) {
+            return self.class_policy_status(subject, policy);
+        }
         let (meta, reference) = (&subject.object.meta, subject.object.reference());
         let mut gateways: BTreeSet<_> = self.judges.get(&reference).iter().cloned().collect();
         gateways.extend(written_ancestors(&subject.status, &meta.key).map(|ancestor| ancestor.key));

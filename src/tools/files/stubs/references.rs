@@ -94,6 +94,7 @@ fn collect<'a>(
             if let Some((role, default)) = holds
                 && let Some(target) = target(by, value, role, default)
             {
+                let role = if target.kind == Kind::GatewayClass { Role::Class } else { role };
                 uses.push(Use { by, field: field.clone(), role, target, written: value });
             }
             for (name, inner) in fields.iter().filter(|(_, inner)| inner.is_object() || inner.is_array()) {
@@ -119,5 +120,6 @@ fn target(by: &Manifest, written: &Value, role: Role, default: Kind) -> Option<O
         _ => kind == default,
     };
     let (namespace, name) = (text("namespace").unwrap_or(&by.reference.key.namespace), text("name")?);
+    let namespace = if kind == Kind::GatewayClass { "" } else { namespace };
     fits.then(|| ObjectRef::new(kind, ObjectKey::new(namespace, name)))
 }

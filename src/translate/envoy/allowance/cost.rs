@@ -9,7 +9,7 @@ use crate::{
             scope::Scope,
             stream,
         },
-        model::{self, Backend, Listener, Protocol, Route, policy::Http2},
+        model::{self, Backend, Listener, Protocol, Route, http::Filters, policy::Http2},
     },
 };
 
@@ -93,7 +93,7 @@ fn downstream(listener: &Listener) -> u64 {
     buffered(listener.socket.buffer, http2) + (u64::from(headers) << 10)
 }
 
-/// A request goes to one destination, and to each mirror on a connection of its own.
+/// A request goes to one destination, and to each mirror on a connection of its own. A bounded mirror is paid for by its route.
 fn upstream(scope: Scope, route: &Route) -> u64 {
     let buffer = |backend: &Backend| {
         let backend = with_allowed_buffers(scope, backend);
@@ -103,7 +103,9 @@ fn upstream(scope: Scope, route: &Route) -> u64 {
     let largest = route.backends.iter().map(|backend| buffer(backend)).max().unwrap_or(0);
     let mirrors = route.entries().iter().map(|entry| {
         let own = entry.rule.destinations.iter().filter_map(|destination| destination.filters.as_deref());
-        entry.rule.filters.mirrors.len() + own.map(|filters| filters.mirrors.len()).max().unwrap_or(0)
+        let count =
+            |filters: &Filters| filters.mirrors.iter().filter(|it| !it.backend.is_bounded_mirror()).count();
+        count(&entry.rule.filters) + own.map(count).max().unwrap_or(0)
     });
     largest + mirrors.max().unwrap_or(0) as u64 * (CONNECTION + largest)
 }

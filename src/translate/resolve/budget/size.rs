@@ -9,7 +9,7 @@ use std::sync::Arc;
 use super::{cost::Cost, work::Work};
 use crate::translate::{
     model::{
-        Backend, Certificate, Gateway, Protocol, Route, Termination, Trust,
+        Backend, Certificate, Gateway, MIRRORED_AT_ONCE, Protocol, Route, Termination, Trust,
         aliases::Aliases,
         http::{Entry, Filters, HeaderAction, Path, PathEdit},
         policy::Policies,
@@ -66,6 +66,8 @@ mod memory {
     pub(super) const CLUSTER: usize = 78 * KIB;
     /// The filter that injects it, and its subscription.
     pub(super) const CREDENTIAL: usize = 32 * KIB;
+    /// The requests of a bounded mirror, stalled with their buffers full.
+    pub(super) const MIRRORED: usize = 2 * super::MIRRORED_AT_ONCE as usize * 80 * KIB;
     pub(super) const ENDPOINT: usize = 3328;
     pub(super) const CHECKED_ENDPOINT: usize = 7 * KIB;
 }
@@ -284,6 +286,7 @@ fn cluster(backend: &Backend) -> Shared {
         memory::CLUSTER + policy.map_or(0, |own| traffic::cluster_memory(own, endpoints)) + tls.unwrap_or(0);
     let credential = backend.credential.as_ref().map(|it| memory::CREDENTIAL + 4 * it.value.0.len());
     let bytes = bytes + credential.unwrap_or(0);
+    let bytes = bytes + usize::from(backend.is_bounded_mirror()) * memory::MIRRORED;
     let role = if tls.is_some() { Role::TlsCluster } else { Role::Cluster };
     let mut cluster = shared(role, backend.name.clone(), encoded::CLUSTER + settings, bytes);
     cluster.endpoints.count = endpoints.try_into().unwrap_or(u32::MAX);

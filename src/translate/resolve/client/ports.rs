@@ -2,9 +2,14 @@
 //!
 //! Envoy learns which plain HTTP listener a connection is for only from each request, so those of one port
 //! share a whole policy. TLS listeners are told apart by the handshake, and share only their [`Socket`]. Only
-//! the object that comes first on a port decides for it, so a ListenerSet cannot change another's listeners.
+//! the first object of the Gateway's own namespace decides for a port, or else the Gateway's policy does. A guest, which
+//! is a ListenerSet of another namespace, never does, even alone on a port: others may join it at any time.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ptr,
+    sync::Arc,
+};
 
 use super::guards::close_unvalidated;
 use crate::{
@@ -13,15 +18,30 @@ use crate::{
         model::{
             Protocol,
             client::{Client, Socket},
+            policy::Applied,
         },
         resolve::{
             fault::{Fault, Reason},
             listener::{Family, Listener},
             members::Member,
+            policy::{CLIENT_VALIDATION, claims::Claim},
             policy_engine::{Engine, Line, Link},
         },
     },
 };
+
+/// The fields that make a [`Socket`].
+const SOCKET: [&str; 5] = [
+    "/proxyProtocol",
+    "/enableProxyProtocol",
+    "/tcpKeepalive",
+    "/connection/bufferLimit",
+    "/timeout/tcp/connectionInspectionTimeout",
+];
+const DEFAULT_STREAM_WINDOW: u32 = 64 << 10;
+const DEFAULT_HEADER_KIB: u32 = 60;
+
+type Shared<'l, 'a> = Option<&'l Link<'a, Client>>;
 
 /// One of a port's listeners.
 struct PortListener<'l, 'a> {
@@ -30,6 +50,8 @@ struct PortListener<'l, 'a> {
     link: Option<&'l Link<'a, Client>>,
     /// Its policy is not simply the Gateway's.
     own: bool,
+    /// It is a guest's, on a port that other namespaces can share.
+    is_guest: bool,
 }
 
 pub(crate) fn apply(engine: &mut Engine, members: &mut [Member], host_network: bool) {
@@ -48,18 +70,21 @@ fn share_ports<'a>(
     host_network: bool,
 ) {
     let namespace = members[0].reference.key.namespace.clone();
-    let gateway = gateway.links().next().map(Link::policy);
+    let gateway = gateway.links().next();
     let mut ports: BTreeMap<ListenerPort, Vec<PortListener>> = BTreeMap::new();
     for (member, (each, lines)) in members.iter_mut().zip(lines).enumerate() {
         for (listener, line) in each.listeners.iter_mut().zip(lines) {
             if listener.claim.is_some() && listener.verdict.port.transport == Transport::Tcp {
                 let link = line.links().next();
-                let own = link.map(Link::policy) != gateway;
+                let own = link.map(ptr::from_ref) != gateway.map(ptr::from_ref);
+                let is_guest =
+                    each.reference.key.namespace != namespace && listener.claim != Some(Family::Tcp);
                 ports.entry(listener.verdict.port).or_default().push(PortListener {
                     member,
                     listener,
                     link,
                     own,
+                    is_guest,
                 });
             }
         }
@@ -69,17 +94,21 @@ fn share_ports<'a>(
     };
     let (mut asked, mut given) = (BTreeSet::new(), BTreeSet::new());
     for (port, mut port_listeners) in ports {
+        port_listeners.sort_by_key(|port_listener| port_listener.is_guest);
         asked.extend(policies(&port_listeners));
         if port_listeners[0].listener.claim == Some(Family::Http) {
-            share_policy(engine, port, &mut port_listeners);
+            share_policy(engine, port, gateway, &mut port_listeners);
         }
         given.extend(policies(&port_listeners));
-        let socket = share_socket(engine, port, &port_listeners, host_network);
+        let socket = share_socket(engine, port, gateway, &port_listeners, host_network);
         check_default_host(engine, port, &port_listeners);
         for port_listener in port_listeners {
             port_listener.listener.socket = socket;
             if let Some(link) = port_listener.link {
-                give(engine, port_listener.listener, link, link.policy().key.namespace == namespace);
+                give(engine, port_listener.listener, link);
+                if port_listener.is_guest && engine.root.is_shared {
+                    bound_buffers(engine, port_listener.listener, link, gateway);
+                }
             }
         }
     }
@@ -89,62 +118,73 @@ fn share_ports<'a>(
 fn deciders<'s, 'l, 'a>(
     port_listeners: &'s [PortListener<'l, 'a>],
 ) -> impl DoubleEndedIterator<Item = &'s PortListener<'l, 'a>> {
-    port_listeners.iter().filter(|port_listener| port_listener.member == port_listeners[0].member)
+    port_listeners.iter().filter(|it| !it.is_guest && it.member == port_listeners[0].member)
 }
 
-fn share_policy<'a>(
+fn is_in(link: Shared, claim: &Claim) -> bool {
+    link.is_some_and(|link| link.includes(claim))
+}
+
+fn share_policy<'l, 'a>(
     engine: &mut Engine<'_, 'a>,
     port: ListenerPort,
-    port_listeners: &mut [PortListener<'_, 'a>],
+    gateway: Shared<'l, 'a>,
+    port_listeners: &mut [PortListener<'l, 'a>],
 ) {
     let decider = deciders(port_listeners)
         .rev()
-        .max_by_key(|port_listener| (port_listener.own, port_listener.link.map(Link::seniority)))
-        .unwrap_or(&port_listeners[0]);
-    let (shared, name) = (decider.link, decider.listener.verdict.name.clone());
+        .max_by_key(|port_listener| (port_listener.own, port_listener.link.map(Link::seniority)));
+    let shared = decider.map_or(gateway, |decider| decider.link);
+    let name = decider
+        .map_or("the Gateway's namespace".into(), |it| format!("listener {}", it.listener.verdict.name));
     let own = deciders(port_listeners).count();
-    if decider.member > 0
-        && decider.own
+    if decider.is_some_and(|decider| decider.member > 0 && decider.own)
         && own < port_listeners.len()
         && shared.is_some_and(|link| link.applied().is_err())
     {
         // A ListenerSet's invalid policy closes its own listeners, and the next object decides for the rest.
         let (closed, rest) = port_listeners.split_at_mut(own);
         closed.iter_mut().for_each(|port_listener| port_listener.link = shared);
-        return share_policy(engine, port, rest);
+        return share_policy(engine, port, gateway, rest);
     }
+    let cause = format!("the HTTP listeners on port {port} share one policy, which {name} decides");
+    let fault = Fault::new(Reason::Conflicted, cause);
     for port_listener in port_listeners {
-        if let Some(link) = port_listener
-            .link
-            .filter(|link| port_listener.own && Some(link.policy()) != shared.map(Link::policy))
-        {
-            let cause =
-                format!("the HTTP listeners on port {port} share one policy, which listener {name} decides");
-            engine.refuse(link, Fault::new(Reason::Conflicted, cause));
+        if let Some(link) = port_listener.link.filter(|_| port_listener.own) {
+            let lost = link.claims().filter(|claim| !is_in(shared, claim) && !is_in(gateway, claim));
+            engine.refuse_each(lost, &fault);
         }
         port_listener.link = shared;
     }
 }
 
-/// That of the first listener that asks for anything.
+/// That of the first listener that asks for anything. What comes from the Gateway's layers, all listeners have.
 fn share_socket<'a>(
     engine: &mut Engine<'_, 'a>,
     port: ListenerPort,
+    gateway: Shared<'_, 'a>,
     port_listeners: &[PortListener<'_, 'a>],
     host_network: bool,
 ) -> Socket {
-    let asked = |port_listener: &PortListener| {
-        Some(port_listener.link?.applied().ok()?.socket).filter(|socket| *socket != Socket::default())
+    let of = |link: Shared| Some(link?.applied().ok()?.socket).filter(|socket| *socket != Socket::default());
+    let asks = |claim: &Claim| {
+        !(claim.is_layer() && is_in(gateway, claim)) && SOCKET.iter().any(|field| claim.sets(field))
     };
-    let mut socket = deciders(port_listeners).find_map(asked).unwrap_or_default();
+    let asked = |port_listener: &PortListener| of(port_listener.link.filter(|link| link.claims().any(asks)));
+    let inherited = || of(deciders(port_listeners).next().map_or(gateway, |first| first.link));
+    let mut socket = deciders(port_listeners).find_map(asked).or_else(inherited).unwrap_or_default();
     for port_listener in port_listeners {
         let Some((link, own)) = port_listener.link.zip(asked(port_listener)) else { continue };
         if own != socket {
+            let decider =
+                if port_listener.is_guest { "the Gateway's namespace" } else { "an earlier listener" };
             let cause = format!(
                 "proxyProtocol, tcpKeepalive, bufferLimit and connectionInspectionTimeout hold for all of port {port}, \
-                and an earlier listener decides them"
+                and {decider} decides them"
             );
-            engine.refuse(link, Fault::new(Reason::Conflicted, cause));
+            let losers =
+                link.claims().filter(|claim| asks(claim) && !(port_listener.own && is_in(gateway, claim)));
+            engine.refuse_each(losers, &Fault::new(Reason::Conflicted, cause));
         } else if host_network && own.keepalive.is_some() {
             let fault =
                 Fault::new(Reason::Invalid, "has no effect with host networking").at("spec.tcpKeepalive");
@@ -177,27 +217,68 @@ fn check_default_host<'a>(
 }
 
 /// Without its policy a listener might admit clients, or believe headers, that it must not, so it is closed.
-fn give<'a>(
-    engine: &mut Engine<'_, 'a>,
-    listener: &mut Listener,
-    link: &Link<'a, Client>,
-    is_gateways: bool,
-) {
+fn give<'a>(engine: &mut Engine<'_, 'a>, listener: &mut Listener, link: &Link<'a, Client>) {
     let Ok(client) = link.applied() else {
         return listener.refuse(Fault::new(Reason::Invalid, format!("{} is not valid", link.policy())));
     };
     if let (Protocol::Https(tls) | Protocol::TlsTerminate(tls), Some(validation)) =
         (&mut listener.protocol, &client.tls.validation)
+        && let Some(author) = link.author(CLIENT_VALIDATION)
     {
-        if tls.clients.is_some() && !is_gateways && tls.clients != client.tls.validation {
+        let is_classes = author.policy.is_on_class();
+        let is_foreign = !is_classes && author.meta.key.namespace != engine.root.gateway.key.namespace;
+        if tls.clients.is_some() && is_foreign && tls.clients != client.tls.validation {
             let cause = format!(
                 "{} cannot replace the Gateway's spec.tls.frontend from another namespace",
-                link.policy()
+                author.reference
             );
-            engine.refuse(link, Fault::new(Reason::Conflicted, &cause));
+            engine.refuse_each([&author].into_iter(), &Fault::new(Reason::Conflicted, &cause));
             return listener.refuse(Fault::new(Reason::Invalid, cause));
         }
-        tls.clients = Some(validation.clone());
+        if tls.clients.is_none() || !author.policy.defaults {
+            tls.clients = Some(validation.clone());
+        }
     }
     listener.client = Some(client.clone());
+}
+
+/// Every connection of a port counts as the largest that any of its listeners allows, so a guest's larger buffers would
+/// leave the others fewer connections.
+fn bound_buffers<'a>(
+    engine: &mut Engine<'_, 'a>,
+    listener: &mut Listener,
+    link: &Link<'a, Client>,
+    gateway: Shared<'_, 'a>,
+) {
+    let Some(client) = listener.client.as_mut().filter(|_| !matches!(listener.claim, Some(Family::Http)))
+    else {
+        return;
+    };
+    let allowed = gateway.and_then(|link| link.applied().ok()).map(|applied| &applied.http);
+    let (window, kib) = allowed.map_or((None, None), |http| (http.http2.stream_window, http.headers.max_kib));
+    let mut bound = |field: &str,
+                     most: u32,
+                     value: fn(&mut Applied<Client>) -> &mut Option<u32>,
+                     own: Option<u32>| {
+        if own > Some(most) {
+            *value(Arc::make_mut(client)) = Some(most);
+            let cause = "is above what the Gateway's own policy allows, and would leave the other namespaces on the \
+                port fewer connections";
+            let author = link.author(&format!("/{}", field.replace('.', "/")));
+            engine.refuse_each(author.iter(), &Fault::new(Reason::Conflicted, cause).at(field).at("spec"));
+        }
+    };
+    let Ok(Applied { value: Client { http: own, .. }, .. }) = link.applied().map(Arc::as_ref) else { return };
+    bound(
+        "http2.initialStreamWindowSize",
+        window.unwrap_or(0).max(DEFAULT_STREAM_WINDOW),
+        |client| &mut client.value.http.http2.stream_window,
+        own.http2.stream_window,
+    );
+    bound(
+        "headers.maxRequestHeaderLimit",
+        kib.unwrap_or(0).max(DEFAULT_HEADER_KIB),
+        |client| &mut client.value.http.headers.max_kib,
+        own.headers.max_kib,
+    );
 }

@@ -47,6 +47,31 @@ impl<'a> Claim<'a> {
         self.policy.settings.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null())
     }
 
+    /// Whether it sets the field at a JSON pointer.
+    pub(crate) fn sets(&self, pointer: &str) -> bool {
+        super::layers::at(&self.policy.settings, pointer).is_some()
+    }
+
+    /// The top-level field of its own that a fault is in.
+    pub(crate) fn field_of(&self, fault: &Fault) -> Option<&'a String> {
+        self.fields().map(|(name, _)| name).find(|name| fault.is_within(&format!("spec.{name}")))
+    }
+
+    pub(crate) fn is_traffic(&self) -> bool {
+        matches!(self.reference.kind, Kind::BackendTrafficPolicy | Kind::ClientTrafficPolicy)
+    }
+
+    /// Whether its values lie beneath or over those of the policy that holds a target, and it replaces none. An
+    /// enforced guard is no layer, but a check of its own.
+    pub(crate) fn is_layer(&self) -> bool {
+        self.policy.defaults || self.policy.enforced && self.is_traffic()
+    }
+
+    /// Traffic policies compete for a target only with those of the same role.
+    fn role(&self) -> (bool, bool) {
+        (self.policy.enforced, self.policy.defaults)
+    }
+
     /// Whether it may be meant to refuse some clients. It is judged by its text, so an invalid one counts.
     pub(crate) fn is_guard(&self) -> bool {
         match self.reference.kind {
@@ -99,7 +124,7 @@ impl Closure {
 /// What one level adds to what it inherits.
 #[derive(Default)]
 pub(crate) struct Holding<'a> {
-    /// Oldest first. Only SecurityPolicies are ever more than one.
+    /// Oldest first. Of a kind of traffic policy there is at most one in each role.
     pub claims: Vec<Claim<'a>>,
     pub closures: Vec<Closure>,
 }
@@ -161,7 +186,7 @@ impl<'a> Holders<'a> {
     /// The holder that leaves no room for the claim.
     fn rival(&self, claim: &Claim, section: Option<&str>) -> Option<&Claim<'a>> {
         let room = if claim.reference.kind == Kind::SecurityPolicy { MOST_PEERS } else { 1 };
-        self.at(section).nth(room - 1)
+        self.at(section).filter(|held| !claim.is_traffic() || held.role() == claim.role()).nth(room - 1)
     }
 
     fn stray(&mut self, claim: &Claim, noun: &str, cause: String) -> Fault {
@@ -216,7 +241,8 @@ impl<'a> Holders<'a> {
         let mut claims: Vec<_> = held.map(|(_, claim)| claim.clone()).collect();
         claims.dedup_by(|a, b| a.reference == b.reference);
         if claims.first().is_some_and(|claim| claim.reference.kind != Kind::SecurityPolicy) {
-            claims.truncate(1);
+            let mut own = 0..;
+            claims.retain(|claim| claim.is_layer() || own.next() == Some(0));
         }
         let lost = self.lost.iter().filter(|(section, _)| is_meant(*section));
         Holding { claims, closures: lost.map(|(_, closure)| closure.clone()).collect() }

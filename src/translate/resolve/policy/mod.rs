@@ -4,7 +4,9 @@
 
 pub(super) mod claims;
 pub(super) mod effective;
+mod layers;
 mod merge;
+mod origins;
 mod peers;
 pub(super) mod policy_verdicts;
 pub(super) mod values;
@@ -13,6 +15,7 @@ use std::{collections::BTreeMap, fmt::Debug, sync::Arc};
 
 pub(crate) use claims::missing_targets;
 pub(crate) use effective::Memo;
+pub(super) use layers::CLIENT_VALIDATION;
 use serde::{Serialize, de::DeserializeOwned};
 
 use self::claims::Claim;
@@ -65,19 +68,17 @@ pub(super) struct Context<'r, 'a> {
     pub settings: &'r Settings,
     /// The references that failed without making the policy invalid, by their whole fields.
     pub unresolved: Vec<Fault>,
-    /// The policies that were merged, the most specific first.
+    /// The policies that were merged, in order of precedence.
     chain: &'r [Claim<'a>],
     /// Of the BackendTLSPolicies that its backends met.
     verdicts: BTreeMap<ObjectRef, PolicyVerdict>,
 }
 
 impl<'r> Context<'r, '_> {
-    /// The most specific of the merged policies that sets the field at a JSON pointer. A reference is followed
+    /// The first of the merged policies that sets the field at a JSON pointer. A reference is followed
     /// in its author's namespace and with its grants, so a merge lends neither to another policy.
     pub(super) fn author(&self, pointer: &str) -> &'r ObjectRef {
-        let sets =
-            |claim: &&Claim| claim.policy.settings.pointer(pointer).is_some_and(|value| !value.is_null());
-        &self.chain.iter().find(sets).unwrap_or(&self.chain[0]).reference
+        &self.chain.iter().find(|claim| claim.sets(pointer)).unwrap_or(&self.chain[0]).reference
     }
 
     /// The Service that the field at `pointer` refers to.

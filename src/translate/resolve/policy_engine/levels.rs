@@ -1,5 +1,4 @@
 //! Walks down one Gateway's levels, and at each combines the inherited policies with those that hold the target.
-//! one that holds the level.
 
 use std::{
     cmp::Reverse,
@@ -12,7 +11,7 @@ use serde_json::Value;
 
 use super::envoy_gateway::{Finder, OnListener};
 use crate::{
-    api::{Object, ObjectRef},
+    api::{Kind, Meta, Object, ObjectRef},
     translate::{
         index::Reader,
         model::{
@@ -23,13 +22,14 @@ use crate::{
         },
         resolve::{
             Settings,
+            baseline::Baseline,
             fault::{Fault, Reason},
             members::Member,
             memo::RouteMemo,
             policy::{
                 Policy,
                 claims::{Claim, Closure, Holders, Holding},
-                effective::{self, Effective, Level, Shared},
+                effective::{self, ChainKey, Effective, Level, Shared},
                 policy_verdicts::PolicyVerdicts,
             },
             policy_verdict::PolicyVerdict,
@@ -40,7 +40,7 @@ use crate::{
 
 /// A policy that is in force, with its peers.
 pub(crate) struct Link<'a, T> {
-    /// Its level, and then those that it is merged over.
+    /// Its level, those that it is merged over, and then the layers, the innermost first. It may have only layers.
     chain: Vec<Level<'a>>,
     effective: Arc<Effective<T>>,
 }
@@ -59,6 +59,25 @@ impl<'a, T> Link<'a, T> {
         self.chain[0].iter().any(|peer| peer.reference == claim.reference)
     }
 
+    /// Every policy that has a part in it.
+    pub(crate) fn claims(&self) -> impl Iterator<Item = &Claim<'a>> {
+        self.chain.iter().flatten()
+    }
+
+    pub(crate) fn includes(&self, claim: &Claim) -> bool {
+        self.claims().any(|own| own.reference == claim.reference)
+    }
+
+    /// The policy whose value is in force at a JSON pointer.
+    pub(crate) fn author(&self, pointer: &str) -> Option<Claim<'a>> {
+        effective::by_precedence(&self.chain).into_iter().find(|claim| claim.sets(pointer))
+    }
+
+    /// Whether it is a check of its own, which no more specific policy replaces or changes.
+    fn stands_alone(&self) -> bool {
+        self.head().policy.enforced && !self.head().is_layer()
+    }
+
     /// The greater of two is the older, or else the first by name.
     pub(crate) fn seniority(&self) -> impl Ord {
         Reverse((&self.head().meta.created, &self.head().meta.key))
@@ -70,9 +89,9 @@ impl<'a, T> Link<'a, T> {
 
     /// Whether it asks for a guard on this listener or rule by name.
     pub(crate) fn guards_section(&self, target: &ObjectRef, name: &str) -> bool {
-        let mut targets = self.head().policy.targets.iter();
-        self.head().is_guard()
-            && targets.any(|each| each.object == *target && each.section.as_deref() == Some(name))
+        let guards = self.claims().filter(|claim| claim.is_guard() && (claim.is_layer() || self.has(claim)));
+        let mut targets = guards.flat_map(|claim| &claim.policy.targets);
+        targets.any(|each| each.object == *target && each.section.as_deref() == Some(name))
     }
 
     /// For the status of what it closes, which may be another namespace's, so it leaves out the policy's text.
@@ -81,31 +100,45 @@ impl<'a, T> Link<'a, T> {
             format!("{} cannot be applied, so what it guards is closed; its status says why", self.policy());
         Fault::new(reason, cause)
     }
+
+    /// The same for a fault that it has only here, which a class's policy does not show in its own status.
+    pub(super) fn failure_for(&self, fault: &Fault) -> Fault {
+        if !self.head().policy.is_on_class() {
+            return self.failure(Reason::Invalid);
+        }
+        let cause = format!("{} cannot be applied, so what it guards is closed: {fault}", self.policy());
+        Fault::new(Reason::Invalid, cause)
+    }
 }
 
 /// The policies of one kind that are in force at one level.
 pub(crate) struct Line<'a, T> {
     /// The enforced ones, and then at most one other.
     links: Vec<Rc<Link<'a, T>>>,
+    /// The valid policies of defaults and of enforced values so far, the innermost first.
+    layers: Vec<Level<'a>>,
+    /// The outermost layer that is invalid. It closes all that it covers.
+    invalid_layer: Option<Rc<Link<'a, T>>>,
     /// At most one that is enforced and one that is not, since one is enough to close.
     closures: Vec<Closure>,
 }
 
 impl<T> Default for Line<'_, T> {
     fn default() -> Self {
-        Self { links: Vec::new(), closures: Vec::new() }
+        Self { links: Vec::new(), layers: Vec::new(), invalid_layer: None, closures: Vec::new() }
     }
 }
 
 impl<T> Clone for Line<'_, T> {
     fn clone(&self) -> Self {
-        Self { links: self.links.clone(), closures: self.closures.clone() }
+        let (layers, invalid_layer) = (self.layers.clone(), self.invalid_layer.clone());
+        Self { links: self.links.clone(), layers, invalid_layer, closures: self.closures.clone() }
     }
 }
 
 impl<'a, T> Line<'a, T> {
     pub(crate) fn links(&self) -> impl Iterator<Item = &Link<'a, T>> {
-        self.links.iter().map(Rc::as_ref)
+        self.invalid_layer.iter().chain(&self.links).map(Rc::as_ref)
     }
 
     /// Why a guard that was asked for here is not among the links.
@@ -114,17 +147,17 @@ impl<'a, T> Line<'a, T> {
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.links.is_empty() && self.closures.is_empty()
+        self.links().next().is_none() && self.closures.is_empty()
     }
 
-    /// Every policy that has a part in the links.
+    /// Every policy that has a part in the links, but for the class's, which stand for none of a tenant's guards.
     pub(super) fn claims(&self) -> impl Iterator<Item = &Claim<'a>> {
-        self.links().flat_map(|link| link.chain.iter().flatten())
+        self.links().flat_map(Link::claims).filter(|claim| !claim.policy.is_on_class())
     }
 
     /// Whether a guard is asked for that a route beside this one may be without.
     pub(super) fn has_optional_guard(&self) -> bool {
-        self.claims().any(|claim| !claim.policy.enforced && claim.is_guard())
+        self.links().flat_map(Link::claims).any(|claim| !claim.policy.enforced && claim.is_guard())
             || self.closures.iter().any(|closure| !closure.enforced)
     }
 }
@@ -176,7 +209,17 @@ pub(super) fn valid(traffic: &Line<Traffic>, security: &Line<Security>) -> Polic
     }
 }
 
+/// The Gateway whose policies are worked out.
+#[derive(Clone, Copy)]
+pub(crate) struct Root<'a> {
+    pub gateway: &'a Meta,
+    pub baseline: &'a Baseline,
+    /// Its fleet is shared, and so its traffic has a budget, which is its own namespace's.
+    pub is_shared: bool,
+}
+
 pub(crate) struct Engine<'r, 'a> {
+    pub root: Root<'a>,
     pub reader: &'r Reader<'a>,
     pub settings: &'r Settings,
     pub memo: &'r mut RouteMemo,
@@ -185,7 +228,7 @@ pub(crate) struct Engine<'r, 'a> {
     pub foreign: Finder<'r, 'a>,
     /// By namespace, the policies that select by label.
     selectors: HashMap<Arc<str>, Vec<Claim<'a>>>,
-    merges: HashMap<Vec<Vec<ObjectRef>>, Shared>,
+    merges: HashMap<ChainKey, Shared>,
     /// Each policy that another overrides, with that other, until [`Engine::settle`].
     overrides: Vec<(ObjectRef, ObjectRef)>,
     waiting: bool,
@@ -201,9 +244,11 @@ impl<'r, 'a> Engine<'r, 'a> {
         settings: &'r Settings,
         memo: &'r mut RouteMemo,
         source: &'r SourceAddress<'r, 'a>,
+        root: Root<'a>,
     ) -> Self {
         let (policy_verdicts, selectors, merges, overrides, memoized) = Default::default();
         Self {
+            root,
             reader,
             settings,
             memo,
@@ -213,7 +258,7 @@ impl<'r, 'a> Engine<'r, 'a> {
             selectors,
             merges,
             overrides,
-            waiting: false,
+            waiting: root.baseline.waiting,
             consulted: false,
             memoized,
         }
@@ -221,7 +266,8 @@ impl<'r, 'a> Engine<'r, 'a> {
 
     /// Adds the verdicts, and returns whether a policy needs an on-demand object that is not known yet.
     pub(crate) fn finish(self, verdicts: &mut BTreeMap<ObjectRef, PolicyVerdict>) -> bool {
-        self.policy_verdicts.0.iter().for_each(|(policy, verdict)| verdict.merge_into(policy, verdicts));
+        let own = self.policy_verdicts.0.iter().filter(|(policy, _)| !self.root.baseline.has(policy));
+        own.for_each(|(policy, verdict)| verdict.merge_into(policy, verdicts));
         self.waiting
     }
 
@@ -257,9 +303,12 @@ impl<'r, 'a> Engine<'r, 'a> {
                 Ok(applied) => applied.authorization.as_ref().is_some_and(|rules| rules.judges_addresses()),
                 Err(_) => authors.clone().next().is_some(),
             };
-            if judges && let Some(fault) = self.source.require(authors.map(|it| &*it.meta.key.namespace)) {
+            // The class may ask of a Gateway's Service whatever the Gateway's owner may.
+            let gateway = self.root.gateway;
+            let authors = authors.map(|it| if it.policy.is_on_class() { gateway } else { it.meta });
+            if judges && let Some(fault) = self.source.require(authors.map(|it| &*it.key.namespace)) {
+                failure.get_or_insert_with(|| link.failure_for(&fault));
                 self.refuse(link, fault);
-                failure.get_or_insert_with(|| link.failure(Reason::Invalid));
             }
         }
         failure
@@ -270,7 +319,8 @@ impl<'r, 'a> Engine<'r, 'a> {
         &mut self,
         members: &[Member],
     ) -> (Line<'a, T>, Vec<Vec<Line<'a, T>>>) {
-        let mut gateway = Line::default();
+        let claims = self.root.baseline.claims(T::KIND, self.root.gateway);
+        let mut gateway = self.descend(&Line::default(), Holding { claims, closures: Vec::new() });
         let mut lines = Vec::with_capacity(members.len());
         for (position, member) in members.iter().enumerate() {
             let reference = &member.reference;
@@ -316,18 +366,20 @@ impl<'r, 'a> Engine<'r, 'a> {
         Holders::new(target, has_section, claims, &mut self.policy_verdicts)
     }
 
-    /// What is in force at a target. Nothing replaces an enforced policy, or merges over it.
+    /// What is in force at a target. Nothing replaces an enforced policy or a layer, or merges over it.
     pub(super) fn descend<T: Policy>(
         &mut self,
         inherited: &Line<'a, T>,
         holding: Holding<'a>,
     ) -> Line<'a, T> {
         let mut line = inherited.clone();
+        let (layers, claims): (Level, Level) = holding.claims.into_iter().partition(Claim::is_layer);
+        self.add_layers(&mut line, layers);
         let is_new = |claim: &Claim| !inherited.links().any(|link| link.has(claim));
-        if holding.claims.iter().any(is_new) {
-            let parent = line.links.pop_if(|last| !last.head().policy.enforced);
+        if claims.iter().any(is_new) {
+            let parent = line.links.pop_if(|last| !last.stands_alone());
             let (mut enforced, others): (Level, Level) =
-                holding.claims.into_iter().partition(|claim| claim.policy.enforced);
+                claims.into_iter().partition(|claim| claim.policy.enforced);
             if !inherits(&enforced) && !inherits(&others) {
                 line.closures.retain(|closure| closure.enforced);
             }
@@ -336,14 +388,16 @@ impl<'r, 'a> Engine<'r, 'a> {
             let stands_aside =
                 enforced.iter().all(|claim| claim.is_only_cors() && claim.policy.merge.is_none());
             if !enforced.is_empty() {
-                line.links.push(Rc::new(self.link(enforced, parent.as_deref().filter(|_| !stands_aside))));
+                let parent = parent.as_deref().filter(|_| !stands_aside);
+                line.links.push(Rc::new(self.link(enforced, parent, &[])));
             }
             if others.is_empty() {
                 line.links.extend(parent.filter(|_| stands_aside));
             } else {
-                line.links.push(Rc::new(self.link(others, parent.as_deref())));
+                line.links.push(Rc::new(self.link(others, parent.as_deref(), &line.layers)));
             }
         }
+        self.relayer(&mut line);
         for closure in holding.closures {
             if line.closures.iter().all(|held| held.enforced != closure.enforced) {
                 line.closures.push(closure);
@@ -352,32 +406,90 @@ impl<'r, 'a> Engine<'r, 'a> {
         line
     }
 
+    /// Each is judged by itself, so that no other policy is blamed for its mistake.
+    fn add_layers<T: Policy>(&mut self, line: &mut Line<'a, T>, mut claims: Level<'a>) {
+        claims.retain(|claim| line.layers.iter().flatten().all(|held| held.reference != claim.reference));
+        let (enforced, defaults): (Level, Level) =
+            claims.into_iter().partition(|claim| claim.policy.enforced);
+        for level in [defaults, enforced].into_iter().filter(|level| !level.is_empty()) {
+            let alone = self.judge(vec![level.clone()]);
+            if alone.applied().is_ok() {
+                line.layers.insert(0, level);
+            } else {
+                line.invalid_layer.get_or_insert(Rc::new(alone));
+            }
+        }
+    }
+
+    /// Has the last link lie between all of the line's layers. With no policy there, the layers make one.
+    fn relayer<T: Policy>(&mut self, line: &mut Line<'a, T>) {
+        let last = line.links.last().filter(|last| !last.stands_alone());
+        let (own, layers) = last.map_or((&[][..], 0), |last| {
+            let own = effective::own(&last.chain);
+            (own, last.chain.len() - own.len())
+        });
+        if layers != line.layers.len() {
+            let chain = [own, &line.layers[..]].concat();
+            line.links.pop_if(|last| !last.stands_alone());
+            line.links.extend((!chain.is_empty()).then(|| Rc::new(self.judge(chain))));
+        }
+    }
+
+    /// Defaults that cannot guard a kind of route close it, as a Gateway's policy does. So that it can be served at
+    /// all, a policy that says whom to admit there goes without them.
+    pub(super) fn fit_defaults<T: Policy>(&mut self, mut line: Line<'a, T>, route: Kind) -> Line<'a, T> {
+        let is_unfit = |link: &Rc<Link<T>>| {
+            link.applied().is_ok_and(|applied| applied.refuses(route).is_some())
+                && effective::own(&link.chain).iter().flatten().any(|claim| !claim.is_only_cors())
+        };
+        if !line.layers.is_empty() && line.links.last().is_some_and(is_unfit) {
+            line.layers.clear();
+            self.relayer(&mut line);
+        }
+        line
+    }
+
     /// Puts a level in the place of `parent`, or merges it over that, and notes what became of each policy.
-    fn link<T: Policy>(&mut self, level: Level<'a>, parent: Option<&Link<'a, T>>) -> Link<'a, T> {
+    fn link<T: Policy>(
+        &mut self,
+        level: Level<'a>,
+        parent: Option<&Link<'a, T>>,
+        layers: &[Level<'a>],
+    ) -> Link<'a, T> {
         let is_other = |claim: &&Claim| level.iter().all(|own| own.reference != claim.reference);
-        let above = parent.iter().flat_map(|parent| &parent.chain);
+        let above = parent.iter().flat_map(|parent| effective::own(&parent.chain));
         let mut above: Vec<Level> =
             above.map(|each| each.iter().filter(is_other).cloned().collect()).collect();
         above.retain(|each| !each.is_empty());
         let merges = inherits(&level);
-        let chain: Vec<_> = [level].into_iter().chain(above.iter().filter(|_| merges).cloned()).collect();
-        let effective = self.effective::<T>(&chain);
+        let inherited = above.iter().filter(|_| merges).chain(layers).cloned();
+        let link = self.judge::<T>([level].into_iter().chain(inherited).collect());
+        let effective = &link.effective;
         let overridden = match merges {
             true if effective.applied.is_ok() => usize::from(effective.alters),
             _ => usize::MAX,
         };
+        for holder in &link.chain[0] {
+            let overridden = above.iter().take(overridden).flatten();
+            self.overrides
+                .extend(overridden.map(|claim| (claim.reference.clone(), holder.reference.clone())));
+        }
+        link
+    }
 
+    /// Resolves a chain, and tells the policies of its first level the result.
+    fn judge<T: Policy>(&mut self, chain: Vec<Level<'a>>) -> Link<'a, T> {
+        let effective = self.effective::<T>(&chain);
         self.waiting |= effective.waiting;
         effective
             .verdicts
             .iter()
             .for_each(|(policy, verdict)| verdict.merge_into(policy, &mut self.policy_verdicts.0));
         for holder in &chain[0] {
-            let overridden = above.iter().take(overridden).flatten();
-            self.overrides
-                .extend(overridden.map(|claim| (claim.reference.clone(), holder.reference.clone())));
-            self.policy_verdicts.of(holder).unresolved.clone_from(&effective.unresolved);
-            self.policy_verdicts.of(holder).applies |= effective.applied.is_ok();
+            let verdict = self.policy_verdicts.of(holder);
+            verdict.unresolved.clone_from(&effective.unresolved);
+            verdict.applies |= effective.applied.is_ok();
+            verdict.outranked_by.extend(effective.enforcers.iter().map(|policy| policy.key.clone()));
             if let Some((_, fault)) =
                 effective.refusals.iter().find(|(policy, _)| *policy == holder.reference)
             {
@@ -391,12 +503,15 @@ impl<'r, 'a> Engine<'r, 'a> {
     fn effective<T: Policy>(&mut self, chain: &[Level<'a>]) -> Arc<Effective<T>> {
         if let [level] = chain
             && let [only] = &level[..]
+            && !only.policy.is_on_class()
         {
             self.memoized.insert(only.reference.clone());
             return self.memo.policies.get(self.reader, self.settings, only);
         }
-        let key =
-            chain.iter().map(|level| level.iter().map(|claim| claim.reference.clone()).collect()).collect();
+        let key = effective::key(chain);
+        if let Some(shared) = self.root.baseline.model(&key) {
+            return effective::downcast(shared);
+        }
         let held = self.merges.entry(key).or_insert_with(|| {
             let own = self.reader.fork();
             let effective = effective::resolve::<T>(&own, self.settings, chain);
@@ -410,6 +525,15 @@ impl<'r, 'a> Engine<'r, 'a> {
     pub(crate) fn refuse<T>(&mut self, link: &Link<'a, T>, fault: Fault) {
         self.consulted = true;
         link.chain[0].iter().for_each(|claim| self.policy_verdicts.refuse(claim, fault.clone()));
+    }
+
+    /// The same for some of the policies that have a part in a link.
+    pub(crate) fn refuse_each<'c>(&mut self, claims: impl Iterator<Item = &'c Claim<'a>>, fault: &Fault)
+    where
+        'a: 'c,
+    {
+        self.consulted = true;
+        claims.for_each(|claim| self.policy_verdicts.refuse(claim, fault.clone()));
     }
 
     /// Records the overrides since the last call, by those policies that took effect after all.

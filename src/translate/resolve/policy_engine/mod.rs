@@ -8,4 +8,4 @@ mod envoy_gateway;
 mod levels;
 mod routes;
 
-pub(super) use levels::{Engine, Inherited, Line, Link};
+pub(super) use levels::{Engine, Inherited, Line, Link, Root};

@@ -55,8 +55,11 @@ impl<'a> Engine<'_, 'a> {
     {
         let own = self.own(object, route);
         self.consulted |= !own.claims.is_empty();
-        if places.len() == 0 || (own.is_empty() && places.clone().all(|(_, inherited)| inherited.is_empty()))
-        {
+        let is_plain = || own.is_empty() && places.clone().all(|(_, inherited)| inherited.is_empty());
+        let bounds_mirrors = self.root.is_shared
+            && object.meta.key.namespace != self.root.gateway.key.namespace
+            && route.model.entries().iter().any(|entry| entry.rule.mirrors().next().is_some());
+        if places.len() == 0 || (is_plain() && !bounds_mirrors) {
             return Vec::new();
         }
         let rules = rules_of(object);
@@ -74,12 +77,13 @@ impl<'a> Engine<'_, 'a> {
             let mut choose = |rules: &[route::Rule]| {
                 let names: Vec<_> = rules.iter().filter_map(|rule| rule.name.as_deref()).collect();
                 let beneath = |needs: Needs<'a>, name: &&str| needs.beneath(&own.foreign, Some(name), true);
+                let security = self.descend(&whole.security, security.of_sections(&names));
                 let in_force = InForce {
                     traffic: self.descend(&whole.traffic, traffic.of_sections(&names)),
-                    security: self.descend(&whole.security, security.of_sections(&names)),
+                    security: self.fit_defaults(security, object.kind),
                     foreign: names.iter().fold(whole.foreign.clone(), beneath),
                 };
-                self.choose(object, &own, inherited, &in_force)
+                Choice { bounds_mirrors, ..self.choose(object, &own, inherited, &in_force) }
             };
             let choices = match base.rules {
                 Rules::Http(_) if !is_uniform && !rules.is_empty() => rules.chunks(1).map(choose).collect(),
@@ -150,22 +154,23 @@ impl<'a> Engine<'_, 'a> {
         policies.traffic.take_if(|traffic| !fits(&traffic.value, route.kind));
         policies.security.retain(|layer| fits(&layer.value, route.kind));
         let guarded = closed.is_some() || security.has_optional_guard();
-        Choice { policies, closed, guarded, relay: inherited.relay }
+        Choice { policies, closed, guarded, relay: inherited.relay, bounds_mirrors: false }
     }
 
     fn closes<T: Policy>(&mut self, route: &Object, line: &Line<'a, T>) -> Option<Fault> {
         let mut failure = None;
         for link in line.links() {
-            let reason = match link.applied().map(|applied| applied.refuses(route.kind)) {
+            let closed = match link.applied().map(|applied| applied.refuses(route.kind)) {
                 Ok(None) => continue,
                 Ok(Some(fault)) => {
                     let cause = format!("on {}, {}", route.reference(), fault.at("spec"));
-                    self.refuse(link, Fault::new(Reason::Invalid, cause));
-                    Reason::Invalid
+                    let fault = Fault::new(Reason::Invalid, cause);
+                    self.refuse(link, fault.clone());
+                    link.failure_for(&fault)
                 }
-                Err(fault) => fault.reason,
+                Err(fault) => link.failure(fault.reason),
             };
-            failure = failure.or_else(|| T::FAILS_CLOSED.then(|| link.failure(reason)));
+            failure = failure.or(T::FAILS_CLOSED.then_some(closed));
         }
         failure.or_else(|| line.closure().cloned())
     }
