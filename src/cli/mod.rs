@@ -12,6 +12,7 @@ mod dashboard;
 mod drain;
 mod explain;
 mod listing;
+mod migrate;
 pub mod output;
 mod ports;
 mod proxies;
@@ -47,6 +48,7 @@ enum Command {
     Check(check::Args),
     Translate(translate::Args),
     Run(run::Args),
+    Migrate(migrate::Args),
     Completions(completions::Args),
     Serve(Box<serve::Args>),
     Bootstrap(bootstrap::Args),
@@ -80,6 +82,7 @@ impl Command {
             Self::Check(args) => check::run(&args),
             Self::Translate(args) => translate::run(&args),
             Self::Run(args) => run::run(args).await,
+            Self::Migrate(args) => migrate::run(args).await,
             Self::Reference(args) => reference::run(&args, Cli::command()).map(Outcome::from),
             Self::Tethered(args) => Err(args.exec()),
             Self::Status(args) => status::run(args).await,

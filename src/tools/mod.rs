@@ -1,8 +1,10 @@
-//! What the commands do on a user's machine: read manifests, inspect a cluster, explain a request and run an Envoy.
+//! What the commands do on a user's machine: read manifests, inspect a cluster, explain a request, convert other
+//! projects' objects and run an Envoy.
 
 pub mod dashboard;
 pub mod explain;
 pub mod files;
 pub mod inspect;
+pub(crate) mod migrate;
 pub mod run;
 pub(crate) mod terminal;

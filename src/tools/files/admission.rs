@@ -54,7 +54,9 @@ pub(super) struct Admitted {
 pub(crate) fn admit(documents: Vec<Document>, namespace: &str, controller: &str) -> Admitted {
     let mut schemas = Schemas::new(documents.iter().map(|document| &document.value));
     let (mut admitted, mut positions) = (Admitted::default(), HashMap::new());
+    let mut ingresses = Vec::new();
     for Document { value, origin } in documents {
+        ingresses.extend(unserved_ingress(&value, &origin, namespace));
         let mut manifest = match identify(value, origin, namespace) {
             Ok(Some(manifest)) => manifest,
             Ok(None) => {
@@ -102,7 +104,19 @@ pub(crate) fn admit(documents: Vec<Document>, namespace: &str, controller: &str)
             }
         }
     }
+    // Beside routes, an Ingress is likely to be another controller's, or their original.
+    let has_routes = admitted.manifests.iter().any(|manifest| manifest.reference.kind.route().is_some());
+    admitted.problems.extend(ingresses.into_iter().map(|it| if has_routes { it.into_note() } else { it }));
     admitted
+}
+
+fn unserved_ingress(object: &Value, origin: &Origin, namespace: &str) -> Option<Problem> {
+    let (group, _) = object["apiVersion"].as_str()?.split_once('/')?;
+    let metadata = &object["metadata"];
+    let key = ObjectKey::new(metadata["namespace"].as_str().unwrap_or(namespace), metadata["name"].as_str()?);
+    let message = "Berth does not serve Ingresses: convert it with `berth migrate ingress-nginx`";
+    (object["kind"] == "Ingress" && ["networking.k8s.io", "extensions"].contains(&group))
+        .then(|| origin.error(format_args!("Ingress {key}"), "kind", message))
 }
 
 pub(super) fn is_namespace(text: &str) -> bool {

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{Manifest, Problem};
 use crate::api::{Kind, ObjectRef, policy::envoy_gateway::GROUP};
 
-const CONTROLLER: &str = "gateway.envoyproxy.io/gatewayclass-controller";
+pub(crate) const CONTROLLER: &str = "gateway.envoyproxy.io/gatewayclass-controller";
 
 /// What to do about a kind of Envoy Gateway's that Berth lacks.
 const KINDS: [(&str, &str); 2] = [
@@ -49,11 +49,11 @@ pub(super) fn group_in_berth(group: &str) -> &str {
     if group == GROUP { Kind::EnvoyProxy.group() } else { group }
 }
 
-pub(super) fn lacking_kind(group: &str, kind: &str) -> Option<String> {
+pub(crate) fn lacking_kind(group: &str, kind: &str) -> Option<String> {
     (group == GROUP).then(|| lacking("kind", &KINDS, kind))
 }
 
-pub(super) fn lacking_field(field: &str) -> String {
+pub(crate) fn lacking_field(field: &str) -> String {
     lacking("field", &FIELDS, field)
 }
 

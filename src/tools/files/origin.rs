@@ -19,6 +19,11 @@ pub struct Origin {
 }
 
 impl Origin {
+    /// For an object that was not read from a file.
+    pub(crate) fn without_lines(place: &str) -> Self {
+        Self { file: place.into(), lines: Lines::default() }
+    }
+
     /// For a field that was not written, the line of the nearest that would hold it.
     pub fn line(&self, field: &str) -> u32 {
         let (mut lines, mut rest) = (&self.lines, field);
@@ -28,11 +33,11 @@ impl Origin {
         lines.line
     }
 
-    pub(super) fn error(&self, object: impl Display, field: &str, message: impl Into<String>) -> Problem {
+    pub(crate) fn error(&self, object: impl Display, field: &str, message: impl Into<String>) -> Problem {
         Problem {
             object: clipped(&object.to_string()),
             field: clipped(field),
-            ..Problem::in_file(&self.file, Some(self.line(field)), message)
+            ..Problem::in_file(&self.file, Some(self.line(field)).filter(|line| *line > 0), message)
         }
     }
 }

@@ -47,7 +47,7 @@ impl Problem {
         }
     }
 
-    pub(super) fn into_note(self) -> Self {
+    pub(crate) fn into_note(self) -> Self {
         Self { severity: Severity::Note, ..self }
     }
 

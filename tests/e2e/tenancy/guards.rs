@@ -196,7 +196,7 @@ fn no_client_gets_past_a_certificate_check_that_cannot_be_applied() {
 }
 
 /// One of Envoy Gateway's kinds, with no schema to speak of.
-fn definition(kind: &str, plural: &str) -> Value {
+pub(super) fn definition(kind: &str, plural: &str) -> Value {
     let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
     json!({
         "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",

@@ -34,8 +34,8 @@ pub enum Assume {
     None,
     /// Only GatewayClasses
     Classes,
-    /// Those that are usually kept elsewhere: Secrets, others' namespaces, and classes, Gateways and ConfigMaps
-    /// where the files have none
+    /// Those that are usually kept elsewhere: Secrets, others' namespaces, and classes, their parameters, Gateways
+    /// and ConfigMaps where the files have none
     Likely,
     /// All of them
     All,
@@ -122,7 +122,12 @@ impl Supply<'_> {
         let Use { by, role, target, written, .. } = used;
         let ObjectKey { namespace, name } = &target.key;
         let self_signed = self.settings.local.is_some() && *role == Role::Certificate;
-        if self.written.contains_key(target) || !(self_signed || self.is_elsewhere(target.kind, namespace)) {
+        // A dump of a cluster has its classes and Services, and often not the classes' parameters.
+        let is_of_class = by.reference.kind == Kind::GatewayClass
+            && self.assume == Assume::Likely
+            && !self.kinds.contains(&(target.kind, &**namespace));
+        let is_assumed = self_signed || is_of_class || self.is_elsewhere(target.kind, namespace);
+        if self.written.contains_key(target) || !is_assumed {
             return;
         }
         let is_new = !self.assumed.objects.contains_key(target);
