@@ -25,6 +25,7 @@ use super::{
     route::{GrpcRoute, HttpRoute, TcpRoute, TlsRoute, UdpRoute},
     route_filter::HttpRouteFilter,
     secret::{ConfigMap, Secret},
+    security::issuer::OidcIssuer,
     service::Service,
 };
 use crate::base::names;
@@ -196,6 +197,8 @@ kinds! {
         ["v1alpha1"], Scope::Namespaced, Optional;
     KeptParameters(KeptParameters) = CORE, "ConfigMap", "configmaps", ["v1"],
         Scope::Own(super::kept_parameters::LABEL), Required;
+    OidcIssuer(OidcIssuer) = CORE, "ConfigMap", "configmaps", ["v1"],
+        Scope::Own(super::security::issuer::LABEL), Required;
     GatewayService(GatewayService) = CORE, "Service", "services", ["v1"],
         Scope::Labelled(names::FLEET_LABEL), Required;
 }

@@ -17,7 +17,7 @@ use crate::{
         engine::{self, Pulse},
         inspect,
         inspector::Inspector,
-        provision,
+        oidc_discovery, provision,
     },
     k8s::{
         Freshness, client,
@@ -73,6 +73,8 @@ pub(super) struct Args {
     fleets: provision::fleets::Settings,
     #[command(flatten, next_help_heading = "xDS")]
     xds: xds::Settings,
+    #[command(flatten, next_help_heading = "OIDC")]
+    oidc: oidc_discovery::Settings,
     #[command(flatten, next_help_heading = "Watches")]
     watch: crate::k8s::watch::Settings,
 }
@@ -136,6 +138,14 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     };
     let guard = inspect::Guard::new(client.clone(), &namespace);
     tokio::spawn(endless("serves inspection", guard.serve(inspection, endpoint.router())));
+
+    let discoverer = oidc_discovery::Discoverer {
+        settings: args.oidc,
+        client: client.clone(),
+        namespace: namespace.clone(),
+        controller_name: args.controller_name.clone(),
+    };
+    tokio::spawn(endless("discovers OpenID providers", discoverer.run(replica.leadership.clone())));
 
     let collections = Collections::new(client, namespace.clone());
     let inputs = engine::Inputs {

@@ -21,7 +21,7 @@ use tokio::time::{Instant, sleep};
 
 use super::access::Access;
 use crate::{
-    api::{Kind, condition::StoredConditions, field, kept_parameters},
+    api::{Kind, condition::StoredConditions, field, kept_parameters, security::issuer},
     base::{key::ObjectKey, names},
     controller::provision::fleets::{Part, owner_of},
     k8s::client::{self, describe, has_code},
@@ -182,6 +182,7 @@ impl Cleaner {
         }
         self.delete(&resource(Kind::KeptParameters), own, kept_parameters::LABEL, |kept| self.is_ours(kept))
             .await?;
+        self.delete(&resource(Kind::OidcIssuer), own, issuer::LABEL, |found| self.is_ours(found)).await?;
         let is_our_authority = |secret: &DynamicObject| {
             [pki::SECRET_NAME, pki::SCRAPER_SECRET_NAME].contains(&&*secret.name_any())
                 && self.is_ours(secret)

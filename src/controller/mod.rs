@@ -8,6 +8,7 @@ pub mod engine;
 pub mod inspect;
 pub mod inspector;
 mod leader;
+pub mod oidc_discovery;
 pub mod provision;
 mod queue;
 mod serving;

@@ -18,7 +18,7 @@ cd "$ROOT"
 
 lint_page() {
   local linters
-  linters=$(locked install_page_linters)
+  linters=$(locked from_npm pages)
   "$linters/node_modules/.bin/tsc" --project tests/pages
   "$linters/node_modules/.bin/eslint" --max-warnings 0 --config "$linters/eslint.config.js" src/tools/dashboard/page chaos/src/report
 }
@@ -57,7 +57,7 @@ e2e() {
   cargo test --locked --workspace --test e2e -- "$@"
 }
 
-long() { e2e --ignored --skip inspect::browser; }
+long() { e2e --ignored --skip ::browser::; }
 
 # Both builds are of the last commit, and share their dependencies.
 installed() (

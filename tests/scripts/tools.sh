@@ -163,14 +163,14 @@ fetch_gateway_apis() {
   done
 }
 
-# Prints a directory with tests/pages's files and the packages that they pin.
-install_page_linters() {
+# from_npm FOLDER: prints a directory with the files of tests/FOLDER and the packages that they pin.
+from_npm() {
   local directory
-  directory=$DEV_CACHE/packages/page-linters-$(cat "$ROOT"/tests/pages/* | cksum | cut -d ' ' -f 1)
+  directory=$DEV_CACHE/packages/$1-$(cat "$ROOT/tests/$1"/* | cksum | cut -d ' ' -f 1)
   link_tools node npm
   if [[ ! -e $directory/installed ]]; then
-    say "installing TypeScript and ESLint into $DEV_CACHE"
-    cp -rT "$ROOT/tests/pages" "$directory"
+    say "installing the packages of tests/$1 into $DEV_CACHE"
+    cp -rT "$ROOT/tests/$1" "$directory"
     (cd "$directory" && npm ci --ignore-scripts --no-audit --no-fund --loglevel error >&2)
     touch "$directory/installed"
   fi
@@ -190,6 +190,13 @@ need_e2e() {
   need_bed
   need helm prometheus go
   go_in collector build -o "$DEV_CACHE/bin/otlp-receiver"
+  need_provider
+}
+
+need_provider() {
+  local directory
+  directory=$(locked from_npm provider)
+  ln -sfn "$directory/provider.js" "$DEV_CACHE/bin/oidc-provider.js"
 }
 
 need_browser() { type -P chromedriver >/dev/null || from_apt chromium chromium-driver; }

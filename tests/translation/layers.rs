@@ -14,7 +14,7 @@ const ORDERS: &[(&str, &str)] = &[
         "crate::translate::resolve",
         "Settings Request fault order regex values encoded_size reservation policy_verdict grant host namespaces \
          certificates backend_tls backend collectors matches widening retry filter rule listener members conflict edge \
-         source_address policy security traffic budget route variants attachment_cache memo policy_engine client \
+         source_address policy baseline security traffic budget route variants attachment_cache memo policy_engine client \
          verdict placeholder attachment gateway",
     ),
     (
@@ -25,7 +25,7 @@ const ORDERS: &[(&str, &str)] = &[
     ),
     (
         "crate::controller",
-        "queue work_queue provision context Context state allowances drains serving inspector inspect leader engine",
+        "queue work_queue provision context Context state allowances drains serving inspector inspect leader oidc_discovery engine",
     ),
 ];
 

@@ -13,13 +13,13 @@ pub(crate) const GROUP: &str = "gateway.envoyproxy.io";
 pub const KINDS: [Kind; 2] = [Kind::EnvoyGatewaySecurityPolicy, Kind::EnvoyGatewayClientTrafficPolicy];
 
 /// The guards that Berth's SecurityPolicy has under the same names.
-const COMMON: [&str; 5] = ["jwt", "apiKeyAuth", "basicAuth", "extAuth", "authorization"];
+const COMMON: [&str; 6] = ["csrf", "jwt", "apiKeyAuth", "basicAuth", "extAuth", "authorization"];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Guard {
     /// A field of SecurityPolicy that Berth has too.
     Field(&'static str),
-    /// One that it lacks, such as `oidc`.
+    /// `oidc`, or a field that it lacks. Any of its own logins will do.
     Login,
     ClientCertificate {
         required: bool,

@@ -5,13 +5,18 @@
 
 mod authorization;
 mod credentials;
+mod csrf;
 mod ext_auth;
+pub(crate) mod issuer;
 mod jwt;
+mod oidc;
 
 pub(crate) use authorization::*;
 pub(crate) use credentials::*;
+pub(crate) use csrf::*;
 pub(crate) use ext_auth::*;
 pub(crate) use jwt::*;
+pub(crate) use oidc::*;
 
 use super::{policy::Duration, reference::Reference};
 
@@ -28,6 +33,10 @@ section! {
     SecuritySpec {
         /// Which other origins' pages may call the routes from a browser.
         cors: CorsSpec,
+        /// Has users log in at an OpenID provider.
+        oidc: OidcSpec,
+        /// Refuses a POST, PUT, PATCH or DELETE that comes from another origin's page.
+        csrf: CsrfSpec,
         /// Requires a JSON Web Token.
         jwt: JwtSpec,
         /// Requires an API key.

@@ -1,20 +1,25 @@
 //! What one SecurityPolicy requires of a request, in the order in which it is checked.
 
+mod oidc;
+
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use ipnet::IpNet;
+pub use oidc::{Cookies, Oidc};
 
 use super::{
     Backend,
-    http::{Cors, Path, Scheme},
+    http::{Cors, Path, Scheme, Text},
 };
 use crate::api::secret::Concealed;
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Security {
     pub cors: Option<Cors>,
+    pub oidc: Option<Box<Oidc>>,
     pub jwt: Option<Jwt>,
     pub api_keys: Option<ApiKeys>,
+    pub csrf: Option<Csrf>,
     pub basic: Option<BasicAuth>,
     pub external: Option<ExtAuth>,
     pub authorization: Option<Authorization>,
@@ -23,19 +28,34 @@ pub struct Security {
 impl Security {
     /// Whether it can refuse a request, which CORS cannot.
     pub fn guards(&self) -> bool {
-        self.authenticates() || self.authorization.is_some()
+        self.authenticates() || self.authorization.is_some() || self.csrf.is_some()
     }
 
     pub(crate) fn authenticates(&self) -> bool {
-        self.jwt.is_some() || self.api_keys.is_some() || self.basic.is_some() || self.external.is_some()
+        self.oidc.is_some()
+            || self.jwt.is_some()
+            || self.api_keys.is_some()
+            || self.basic.is_some()
+            || self.external.is_some()
     }
 
     /// The headers in which the steps before `external` tell a backend who the client is.
     pub(crate) fn identity_headers(&self) -> impl Iterator<Item = &String> {
         let claims = self.jwt.iter().flat_map(Jwt::claim_headers);
         claims
+            .chain(self.oidc.iter().flat_map(|oidc| &oidc.id_token_header))
             .chain(self.api_keys.iter().flat_map(|keys| &keys.client_header))
             .chain(self.basic.iter().flat_map(|basic| &basic.user_header))
+    }
+
+    /// The URLs that Envoy calls for it.
+    pub(crate) fn remotes(&self) -> impl Iterator<Item = &Remote> {
+        let keys =
+            self.jwt.iter().flat_map(|jwt| &jwt.providers).filter_map(|provider| match &provider.keys {
+                SigningKeys::Remote(keys) => Some(&keys.server),
+                SigningKeys::Local(_) => None,
+            });
+        keys.chain(self.oidc.iter().map(|oidc| &oidc.token_endpoint))
     }
 
     /// The headers that it sets or judges, and that a backend may therefore believe.
@@ -48,6 +68,14 @@ impl Security {
         });
         self.identity_headers().chain(granted).chain(judged).map(String::as_str)
     }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Csrf {
+    /// Hosts with their ports, besides the request's own.
+    pub origins: Vec<Text>,
+    /// The requests that pass whatever their origin, in millionths.
+    pub shadowed: u32,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -94,14 +122,20 @@ pub enum SigningKeys {
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct RemoteKeys {
+    pub server: Remote,
+    pub kept_for: Duration,
+    pub retry_after: Duration,
+}
+
+/// A URL that Envoy calls, and the way there.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Remote {
     pub url: String,
     pub scheme: Scheme,
     /// `None` to ask the URL's own host.
     pub backend: Option<Arc<Backend>>,
     /// If the URL's own host is asked, and by name: the cluster's ranges, to which that name may not lead.
     pub cluster_ranges: Option<Vec<ipnet::IpNet>>,
-    pub kept_for: Duration,
-    pub retry_after: Duration,
 }
 
 /// Where a request has a token or an API key.

@@ -2,8 +2,12 @@
 
 use std::{ops::RangeInclusive, time::Duration};
 
-use super::fault::{Fault, quoted};
-use crate::{base::key::is_dns_name, translate::model::Hostname};
+use super::fault::{At, Fault, quoted};
+use crate::{
+    api::filter::Fraction,
+    base::key::is_dns_name,
+    translate::model::{Hostname, http::WHOLE},
+};
 
 /// Envoy allows 16,384 bytes in a header's value, and each `%` is sent doubled.
 const TEXT_LENGTH: usize = 8192;
@@ -18,6 +22,12 @@ pub(super) fn number<T: TryFrom<i64>>(value: i64, range: RangeInclusive<i64>) ->
     range.contains(&value).then(|| T::try_from(value).ok()).flatten().ok_or_else(|| {
         Fault::unsupported(format!("{value} is not between {} and {}", range.start(), range.end()))
     })
+}
+
+pub(super) fn millionths(fraction: &Fraction) -> Result<u32, Fault> {
+    let whole: i64 = number(fraction.denominator.unwrap_or(100), 1..=i32::MAX.into()).at("denominator")?;
+    let part: i64 = number(fraction.numerator, 0..=whole).at("numerator")?;
+    Ok((part * i64::from(WHOLE) / whole) as u32)
 }
 
 pub(super) fn port(value: i64) -> Result<u16, Fault> {

@@ -4,4 +4,4 @@ mod browser;
 mod commands;
 mod rights;
 pub(crate) mod site;
-mod webdriver;
+pub(crate) mod webdriver;

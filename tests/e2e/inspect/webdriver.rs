@@ -7,11 +7,11 @@ use berth_testbed::{Bed, Request, Result, Value, ensure, eventually, json, repos
 use tokio::process::{Child, Command};
 
 const PORT: u16 = 9515;
-pub(super) const TAB: &str = "\u{e004}";
-pub(super) const ENTER: &str = "\u{e007}";
-pub(super) const ESCAPE: &str = "\u{e00c}";
+pub(crate) const TAB: &str = "\u{e004}";
+pub(crate) const ENTER: &str = "\u{e007}";
+pub(crate) const ESCAPE: &str = "\u{e00c}";
 
-pub(super) struct Browser {
+pub(crate) struct Browser {
     session: String,
     _driver: Child,
 }
@@ -22,7 +22,7 @@ async fn post(path: &str, body: &Value) -> Result<Value> {
 }
 
 impl Browser {
-    pub(super) async fn start(bed: &Bed) -> Self {
+    pub(crate) async fn start(bed: &Bed) -> Self {
         let mut driver = Command::new("chromedriver");
         driver.arg(format!("--port={PORT}")).env("HOME", bed.directory()).stdout(Stdio::null());
         let driver = driver.kill_on_drop(true).spawn().expect("chromedriver on PATH");
@@ -30,7 +30,7 @@ impl Browser {
         let flags = "--headless --no-sandbox --disable-gpu --disable-quic --disable-dev-shm-usage --no-first-run \
             --disable-background-networking --disable-component-update --disable-sync --no-proxy-server";
         let options = json!({"args": flags.split_whitespace().collect::<Vec<_>>()});
-        let wanted = json!({"goog:chromeOptions": options, "goog:loggingPrefs": {"browser": "ALL"}});
+        let wanted = json!({"goog:chromeOptions": options, "acceptInsecureCerts": true, "goog:loggingPrefs": {"browser": "ALL"}});
         let request = json!({"capabilities": {"alwaysMatch": wanted}});
         let session = eventually("Chromium to start", async || post("/session", &request).await).await;
         Self { session: format!("/session/{}", session["sessionId"].as_str().unwrap()), _driver: driver }
@@ -45,24 +45,24 @@ impl Browser {
         self.call("goog/cdp/execute", json!({"cmd": command, "params": parameters})).await
     }
 
-    pub(super) async fn open(&self, url: &str) {
+    pub(crate) async fn open(&self, url: &str) {
         self.call("url", json!({"url": url})).await;
     }
 
     /// `scheme` is the system's preference, `light` or `dark`.
-    pub(super) async fn screen(&self, width: u32, height: u32, scheme: &str) {
+    pub(crate) async fn screen(&self, width: u32, height: u32, scheme: &str) {
         let metrics = json!({"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false});
         self.devtools("Emulation.setDeviceMetricsOverride", metrics).await;
         let features = json!({"features": [{"name": "prefers-color-scheme", "value": scheme}]});
         self.devtools("Emulation.setEmulatedMedia", features).await;
     }
 
-    pub(super) async fn evaluate(&self, expression: &str) -> Value {
+    pub(crate) async fn evaluate(&self, expression: &str) -> Value {
         self.call("execute/sync", json!({"script": format!("return {expression}"), "args": []})).await
     }
 
     /// Waits until the first element that matches has this among its text.
-    pub(super) async fn shows(&self, selector: &str, text: &str) {
+    pub(crate) async fn shows(&self, selector: &str, text: &str) {
         eventually(&format!("{selector} to show {text:?}"), async || {
             let shown =
                 self.evaluate(&format!("document.querySelector({})?.innerText", json!(selector))).await;
@@ -72,7 +72,7 @@ impl Browser {
         .await;
     }
 
-    pub(super) async fn press(&self, keys: &str) {
+    pub(crate) async fn press(&self, keys: &str) {
         let strokes =
             keys.chars().flat_map(|key| ["keyDown", "keyUp"].map(|kind| json!({"type": kind, "value": key})));
         let keyboard = json!({"type": "key", "id": "keyboard", "actions": strokes.collect::<Vec<_>>()});
@@ -80,7 +80,7 @@ impl Browser {
     }
 
     /// Presses Tab until the focus is on an element whose text starts with this.
-    pub(super) async fn tab_to(&self, text: &str) {
+    pub(crate) async fn tab_to(&self, text: &str) {
         for _ in 0..200 {
             self.press(TAB).await;
             if self.focused().await.starts_with(text) {
@@ -90,16 +90,16 @@ impl Browser {
         panic!("Tab never leads to {text:?}");
     }
 
-    pub(super) async fn focused(&self) -> String {
+    pub(crate) async fn focused(&self) -> String {
         self.evaluate("document.activeElement.textContent").await.as_str().unwrap().to_owned()
     }
 
     /// What the page has put on the console, which is where a breach of its security policy goes too.
-    pub(super) async fn console(&self) -> Value {
+    pub(crate) async fn console(&self) -> Value {
         self.call("se/log", json!({"type": "browser"})).await
     }
 
-    pub(super) async fn screenshot(&self, name: &str) {
+    pub(crate) async fn screenshot(&self, name: &str) {
         let picture = self.devtools("Page.captureScreenshot", json!({})).await;
         let directory = repository().join("target/dashboard");
         std::fs::create_dir_all(&directory).unwrap();

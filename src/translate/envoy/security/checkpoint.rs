@@ -23,7 +23,7 @@ use envoy_types::pb::{
 };
 use prost::Name;
 
-use super::{authorization, credentials, ext_auth, jwt};
+use super::{authorization, credentials, csrf, ext_auth, jwt, oidc};
 use crate::translate::{
     envoy::{
         canonical, proto,
@@ -36,6 +36,8 @@ use crate::translate::{
 pub(super) type Layer = Applied<Security>;
 
 /// The shared filters.
+const ID_TOKEN: &str = "id-token";
+const LOGIN: &str = "login";
 const CLAIMS: &str = "claims";
 const JWT: &str = "jwt";
 const API_KEY: &str = "api-key";
@@ -75,7 +77,7 @@ impl Checkpoint {
     pub(super) fn filter(self, scope: Scope) -> HttpFilter {
         let source = ExtensionConfigSource {
             config_source: proto::from_ads(),
-            default_config: Some(self.shared(None, false)),
+            default_config: Some(self.shared(false, None, false)),
             apply_default_config_without_warming: true,
             type_urls: vec![FilterChainConfig::type_url()],
         };
@@ -87,15 +89,23 @@ impl Checkpoint {
     pub(super) fn resource(self, scope: Scope, layers: &[&Layer]) -> Option<Resource> {
         let (tokens, has_keys) =
             (jwt::filter(scope, layers), layers.iter().any(|layer| layer.api_keys.is_some()));
-        (tokens.is_some() || has_keys).then(|| discovered(self.name(scope), self.shared(tokens, has_keys)))
+        let has_login = layers.iter().any(|layer| layer.oidc.is_some());
+        (has_login || tokens.is_some() || has_keys)
+            .then(|| discovered(self.name(scope), self.shared(has_login, tokens, has_keys)))
     }
 
-    fn shared(self, tokens: Option<Any>, has_keys: bool) -> Any {
+    fn shared(self, has_login: bool, tokens: Option<Any>, has_keys: bool) -> Any {
+        // First, since it decrypts and forwards the tokens that `jwt` verifies.
+        let login = has_login.then(|| {
+            let vouch = vouch(self.inner_name(LOGIN));
+            [(ID_TOKEN, nothing()), (LOGIN, oidc::filter()), ("login-ran", vouch)]
+        });
+        let login = login.into_iter().flatten().map(|(part, config)| self.inner(part, config));
         let claims = tokens.is_some().then(|| self.inner(CLAIMS, nothing()));
         let keys = has_keys.then(|| canonical::pack(&ApiKeyAuth::default()));
         let checks = [(JWT, tokens), (API_KEY, keys)]
             .map(|(part, config)| self.inner(part, config.unwrap_or_else(authorization::deny_all)));
-        let filters = claims.into_iter().chain(checks).collect();
+        let filters = login.chain(claims).chain(checks).collect();
         canonical::pack(&FilterChainConfig { default_filter_chain: Some(FilterChain { filters }) })
     }
 
@@ -104,8 +114,18 @@ impl Checkpoint {
         let (mut configs, mut filters) = (Vec::new(), Vec::new());
         let mut run = |part, config| filters.push(self.inner(part, config));
         let mut set = |part, config| configs.push((self.inner_name(part), config));
+        let login = layer.and_then(|layer| layer.oidc.as_deref());
+        let vouchers = before.iter().map(|each| each.label()).chain(login.map(|_| self.inner_name(LOGIN)));
         // Envoy takes no empty chain, so this is there even when it asks for nothing.
-        run("passed", authorization::require_metadata(PASSED, before.iter().map(|each| each.label())));
+        run("passed", authorization::require_metadata(PASSED, vouchers));
+        if let Some(login) = login {
+            // A request that skips the login would keep its own. Envoy deals with `authorization` itself.
+            let forgeable = login.id_token_header.iter().filter(|name| *name != "authorization");
+            if let mutations @ Some(_) = removing(forgeable) {
+                set(ID_TOKEN, canonical::pack(&HeaderMutationPerRoute { mutations }));
+            }
+            set(LOGIN, oidc::on_route(scope, login));
+        }
         match layer.and_then(|layer| Some((layer, layer.jwt.as_ref()?))) {
             Some((layer, tokens)) => {
                 let mutations = removing(tokens.claim_headers());
@@ -119,6 +139,9 @@ impl Checkpoint {
             None => run(API_KEY, nothing()),
         }
         if let Some(layer) = layer {
+            if let Some(origins) = &layer.csrf {
+                run("csrf", csrf::filter(origins));
+            }
             if let Some(basic) = &layer.basic {
                 run("basic", credentials::basic(basic));
             }
@@ -134,23 +157,23 @@ impl Checkpoint {
             }
         }
         if self != Self::Last {
-            run("vouch", self.vouch());
+            run("vouch", vouch(self.label()));
         }
         let chain = FilterChainConfigPerRoute { filter_chain: Some(FilterChain { filters }) };
         configs.push((self.name(scope), canonical::pack(&chain)));
         configs
     }
+}
 
-    fn vouch(self) -> Any {
-        let yes = Value { kind: Some(value::Kind::BoolValue(true)) };
-        let passed = Metadata {
-            metadata_namespace: PASSED.into(),
-            allow_overwrite: true,
-            value: Some(Struct { fields: [(self.label(), yes)].into() }),
-            typed_value: None,
-        };
-        canonical::pack(&SetMetadata { metadata: vec![passed], ..Default::default() })
-    }
+fn vouch(key: String) -> Any {
+    let yes = Value { kind: Some(value::Kind::BoolValue(true)) };
+    let passed = Metadata {
+        metadata_namespace: PASSED.into(),
+        allow_overwrite: true,
+        value: Some(Struct { fields: [(key, yes)].into() }),
+        typed_value: None,
+    };
+    canonical::pack(&SetMetadata { metadata: vec![passed], ..Default::default() })
 }
 
 /// A filter's configuration, as ECDS carries it.

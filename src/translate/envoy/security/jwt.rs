@@ -4,13 +4,10 @@
 use std::time::Duration;
 
 use envoy_types::pb::{
-    envoy::{
-        config::core::v3::{HttpUri, http_uri::HttpUpstreamType},
-        extensions::filters::http::jwt_authn::v3::{
-            self as pb, JwtAuthentication, JwtRequirement, JwtRequirementOrList, PerRouteConfig,
-            jwt_provider::JwksSourceSpecifier, jwt_requirement::RequiresType,
-            per_route_config::RequirementSpecifier,
-        },
+    envoy::extensions::filters::http::jwt_authn::v3::{
+        self as pb, JwtAuthentication, JwtRequirement, JwtRequirementOrList, PerRouteConfig,
+        jwt_provider::JwksSourceSpecifier, jwt_requirement::RequiresType,
+        per_route_config::RequirementSpecifier,
     },
     google::protobuf::{Any, Empty},
 };
@@ -105,11 +102,7 @@ fn provider(scope: Scope, name: &str, provider: &JwtProvider) -> pb::JwtProvider
 
 fn remote(scope: Scope, keys: &RemoteKeys) -> pb::RemoteJwks {
     pb::RemoteJwks {
-        http_uri: Some(HttpUri {
-            uri: keys.url.clone(),
-            timeout: Some(proto::duration(FETCH_TIMEOUT)),
-            http_upstream_type: Some(HttpUpstreamType::Cluster(key_servers::cluster_name(scope, keys))),
-        }),
+        http_uri: Some(key_servers::http_uri(scope, &keys.server, FETCH_TIMEOUT)),
         cache_duration: Some(proto::duration(keys.kept_for)),
         // A listener that waited for a tenant's URL would keep a starting Envoy from serving anybody.
         async_fetch: Some(pb::JwksAsyncFetch {

@@ -1,8 +1,8 @@
-//! Builds the clusters through which Envoy fetches key sets from a Gateway's key URLs.
+//! Builds the clusters through which Envoy calls the URLs of a Gateway's key sets and token endpoints.
 //!
 //! They are dynamic forward proxies: these never warm, and only they can refuse what a name resolves to.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use envoy_types::pb::{
     envoy::{
@@ -10,6 +10,7 @@ use envoy_types::pb::{
             Cluster,
             cluster::{ClusterDiscoveryType, CustomClusterType, DnsLookupFamily, LbPolicy},
         },
+        config::core::v3::{HttpUri, http_uri::HttpUpstreamType},
         extensions::{
             clusters::dynamic_forward_proxy::v3::{
                 ClusterConfig, cluster_config::ClusterImplementationSpecifier,
@@ -33,10 +34,7 @@ use crate::{
             scope::{Scope, stat_name},
             tls,
         },
-        model::{
-            http::Scheme,
-            security::{Jwt, RemoteKeys, SigningKeys},
-        },
+        model::{http::Scheme, security::Remote},
     },
 };
 
@@ -46,26 +44,31 @@ const LOCAL_V4: [(&str, u32); 5] =
 /// The same, and every IPv4 address in IPv6's form.
 const LOCAL_V6: [(&str, u32); 4] = [("::", 127), ("::ffff:0:0", 96), ("fe80::", 10), ("ff00::", 8)];
 
-pub(super) fn cluster_name(scope: Scope, keys: &RemoteKeys) -> String {
-    match (&keys.backend, &keys.cluster_ranges) {
-        (Some(backend), _) => scope.cluster(Some(backend)),
-        (None, Some(_)) => scope.name(format_args!("jwks/{}", keys.scheme.as_str())),
-        // An address has been judged already, and may be a pod's that its author may use.
-        (None, None) => scope.name(format_args!("jwks/{}/address", keys.scheme.as_str())),
+pub(super) fn http_uri(scope: Scope, remote: &Remote, timeout: Duration) -> HttpUri {
+    HttpUri {
+        uri: remote.url.clone(),
+        timeout: Some(proto::duration(timeout)),
+        http_upstream_type: Some(HttpUpstreamType::Cluster(cluster_name(scope, remote))),
     }
 }
 
-pub(super) fn clusters<'a>(scope: Scope, tokens: impl Iterator<Item = &'a Jwt>) -> Vec<Resource> {
-    let used = tokens.flat_map(|jwt| &jwt.providers).filter_map(|provider| match &provider.keys {
-        SigningKeys::Remote(keys) if keys.backend.is_none() => Some((cluster_name(scope, keys), keys)),
-        _ => None,
-    });
-    let used: BTreeMap<_, _> = used.collect();
-    used.into_iter().map(|(name, keys)| cluster(scope, name, keys)).collect()
+fn cluster_name(scope: Scope, remote: &Remote) -> String {
+    match (&remote.backend, &remote.cluster_ranges) {
+        (Some(backend), _) => scope.cluster(Some(backend)),
+        (None, Some(_)) => scope.name(format_args!("jwks/{}", remote.scheme.as_str())),
+        // An address has been judged already, and may be a pod's that its author may use.
+        (None, None) => scope.name(format_args!("jwks/{}/address", remote.scheme.as_str())),
+    }
 }
 
-fn cluster(scope: Scope, name: String, keys: &RemoteKeys) -> Resource {
-    let cache = cache(scope, keys.cluster_ranges.as_deref().unwrap_or_default());
+pub(super) fn clusters<'a>(scope: Scope, remotes: impl Iterator<Item = &'a Remote>) -> Vec<Resource> {
+    let direct = remotes.filter(|remote| remote.backend.is_none());
+    let used: BTreeMap<_, _> = direct.map(|remote| (cluster_name(scope, remote), remote)).collect();
+    used.into_iter().map(|(name, remote)| cluster(scope, name, remote)).collect()
+}
+
+fn cluster(scope: Scope, name: String, remote: &Remote) -> Resource {
+    let cache = cache(scope, remote.cluster_ranges.as_deref().unwrap_or_default());
     let proxy = ClusterConfig {
         cluster_implementation_specifier: Some(ClusterImplementationSpecifier::DnsCacheConfig(cache)),
         ..Default::default()
@@ -80,7 +83,7 @@ fn cluster(scope: Scope, name: String, keys: &RemoteKeys) -> Resource {
             name: "envoy.clusters.dynamic_forward_proxy".into(),
             typed_config: Some(canonical::pack(&proxy)),
         })),
-        transport_socket: (keys.scheme == Scheme::Https).then(|| tls::public(scope)),
+        transport_socket: (remote.scheme == Scheme::Https).then(|| tls::public(scope)),
         ..Default::default()
     };
     Resource::new(ResourceKind::Cluster, name, canonical::encode(&cluster))

@@ -6,6 +6,7 @@
 //! - A route carries its own filters whole, so they cannot be out of step with it.
 //! - Envoy will not let a route carry the filters for tokens and API keys. These come by ECDS, which drains no
 //!   listener, and where one is missing a filter that denies stands in its place.
+//! - The filter for logins comes that way too. It vouches for the request, and a route that has `oidc` requires that.
 //! - A route names its policy's exact edition of `jwt`, and Envoy denies when the filter has another.
 //!   During an edit the filter has both, by [`Resource::widened`].
 //! - Every listener has a checkpoint for each level at which a policy can be enforced, since an open connection
@@ -14,9 +15,11 @@
 mod authorization;
 mod checkpoint;
 mod credentials;
+mod csrf;
 mod ext_auth;
 mod jwt;
 mod key_servers;
+mod oidc;
 mod sources;
 mod widen;
 
@@ -85,7 +88,7 @@ fn layers(policies: &Policies) -> impl Iterator<Item = (Checkpoint, &Layer)> {
     })
 }
 
-/// What the listeners of a Gateway share: the filters of its checkpoints, and the clusters for key URLs.
+/// What the listeners of a Gateway share: the filters of its checkpoints, the clusters for URLs, and logins' secrets.
 pub(super) fn resources<'a>(scope: Scope, listeners: impl Iterator<Item = &'a Listener>) -> Vec<Resource> {
     let mut checkpoints: BTreeMap<Checkpoint, BTreeMap<&str, &Layer>> = BTreeMap::new();
     for entry in listeners.flat_map(|listener| &listener.routes).flat_map(|route| route.entries()) {
@@ -93,9 +96,12 @@ pub(super) fn resources<'a>(scope: Scope, listeners: impl Iterator<Item = &'a Li
             checkpoints.entry(checkpoint).or_default().insert(&layer.name, layer);
         }
     }
-    let tokens = checkpoints.values().flat_map(BTreeMap::values).filter_map(|layer| layer.jwt.as_ref());
+    let all = checkpoints.values().flat_map(BTreeMap::values);
+    let logins: BTreeMap<_, _> = all.clone().flat_map(|layer| &layer.oidc).map(|it| (it.id, it)).collect();
+    let secrets = logins.into_values().flat_map(|login| oidc::secrets(scope, login));
     let filters = checkpoints.iter().filter_map(|(checkpoint, layers)| {
         checkpoint.resource(scope, &layers.values().copied().collect::<Vec<_>>())
     });
-    key_servers::clusters(scope, tokens).into_iter().chain(filters).collect()
+    let clusters = key_servers::clusters(scope, all.flat_map(|layer| layer.remotes()));
+    clusters.into_iter().chain(secrets).chain(filters).collect()
 }

@@ -152,7 +152,9 @@ fn of_rule(rule: &Rule) -> impl Iterator<Item = &Regex> {
         Selector::Value { text, .. } => Some(text),
         _ => None,
     });
-    let texts = cors.flat_map(|cors| &cors.origins).chain(selectors).filter_map(Text::regex);
+    let csrf = layers.clone().flat_map(|layer| &layer.csrf).flat_map(|csrf| &csrf.origins);
+    let unredirected = layers.clone().flat_map(|layer| &layer.oidc).flat_map(|oidc| &oidc.never_redirected);
+    let texts = cors.flat_map(|cors| &cors.origins).chain(csrf).chain(selectors).filter_map(Text::regex);
     let conditions = traffic.flat_map(|it| &it.overrides).flat_map(|each| &each.conditions);
     let paths = layers.filter_map(|layer| layer.authorization.as_ref()).flat_map(|authorization| {
         // A rule that denies is repeated once for each halving of the list.
@@ -165,7 +167,7 @@ fn of_rule(rule: &Rule) -> impl Iterator<Item = &Regex> {
             std::iter::repeat_n(patterns, if rule.allows { 1 } else { repeats }).flatten()
         })
     });
-    texts.chain(conditions.filter_map(|(_, text)| in_match(text))).chain(paths)
+    texts.chain(conditions.chain(unredirected).filter_map(|(_, text)| in_match(text))).chain(paths)
 }
 
 fn in_match(text: &TextMatch) -> Option<&Regex> {

@@ -38,7 +38,7 @@ pub(crate) fn check(cors: &filter::Cors) -> Result<Cors, Fault> {
 }
 
 /// As browsers send it: in lower case, and without the scheme's own port.
-fn origin(text: &str) -> Result<Text, Fault> {
+pub(crate) fn origin(text: &str) -> Result<Text, Fault> {
     if text == "*" {
         return Ok(Text::Exact(text.to_owned()));
     }

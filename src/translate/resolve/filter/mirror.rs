@@ -21,12 +21,7 @@ pub(super) fn apply(
 ) -> Result<(), Fault> {
     let backend = backends.get(&mirror.backend_ref, &format!("{field}.requestMirror.backendRef"));
     let fraction = match (&mirror.fraction, mirror.percent) {
-        (Some(fraction), _) => {
-            let whole: i64 = values::number(fraction.denominator.unwrap_or(100), 1..=i32::MAX.into())
-                .at("fraction.denominator")?;
-            let part: i64 = values::number(fraction.numerator, 0..=whole).at("fraction.numerator")?;
-            (part * i64::from(WHOLE) / whole) as u32
-        }
+        (Some(fraction), _) => values::millionths(fraction).at("fraction")?,
         (None, Some(percent)) => values::number::<u32>(percent, 0..=100).at("percent")? * (WHOLE / 100),
         (None, None) => WHOLE,
     };

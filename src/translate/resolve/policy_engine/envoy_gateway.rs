@@ -96,8 +96,9 @@ impl<'a> Needs<'a> {
             let own = in_force.iter().filter(|(_, on_route)| *on_route || !need.of_route);
             let mut fields = own.flat_map(|(claim, _)| claim.fields()).map(|(name, _)| name.as_str());
             match need.guard {
+                Guard::Field("csrf") => fields.any(|name| !["cors", "authorization"].contains(&name)),
                 Guard::Field(wanted) => fields.any(|name| name == wanted),
-                Guard::Login => fields.any(|name| !["cors", "authorization"].contains(&name)),
+                Guard::Login => fields.any(|name| !["cors", "csrf", "authorization"].contains(&name)),
                 Guard::ClientCertificate { required } => {
                     listener.validation.is_some_and(|own| own >= required)
                 }
@@ -115,7 +116,7 @@ impl fmt::Display for Need<'_> {
         let (kind, place) = (self.policy.kind, if self.of_route { "on the route" } else { "in force here" });
         let (wanted, remedy) = match self.guard {
             Guard::Field(name) => (name, name),
-            Guard::Login => ("a login that Berth lacks", "jwt, apiKeyAuth, basicAuth or extAuth"),
+            Guard::Login => ("a login", "oidc, jwt, apiKeyAuth, basicAuth or extAuth"),
             Guard::ClientCertificate { .. } => ("client certificates", "tls.clientValidation"),
         };
         write!(

@@ -2,9 +2,7 @@
 
 use std::time::Duration;
 
-use super::{
-    ITEM, YEAR, entries, header_name, identity_header, items, jwks, key_url, only_backend, required, some,
-};
+use super::{ITEM, YEAR, entries, header_name, identity_header, items, jwks, key_url, required, some};
 use crate::{
     api::{
         Kind,
@@ -16,11 +14,7 @@ use crate::{
     },
     base::digest::digest,
     translate::{
-        model::{
-            BackendProtocol,
-            http::Scheme,
-            security::{Jwt, JwtProvider, RemoteKeys, SigningKeys, Source, Tolerance},
-        },
+        model::security::{Jwt, JwtProvider, RemoteKeys, SigningKeys, Source, Tolerance},
         resolve::{
             fault::{At, Fault, each, quoted},
             policy::{Context, values::duration},
@@ -105,25 +99,9 @@ fn local_keys(spec: &LocalJwksSpec, cx: &Context) -> Result<String, Fault> {
 
 fn remote_keys(spec: &RemoteJwksSpec, cx: &mut Context) -> Result<RemoteKeys, Fault> {
     let url = required("uri", &spec.uri)?;
-    let backend = match items(&spec.backend_refs) {
-        [] => None,
-        references => Some(only_backend(cx, POINTER, references, BackendProtocol::Http1)?),
-    };
-    let server = key_url::check(url).map_err(Fault::unsupported).at("uri")?;
-    let scheme = server.scheme;
-    if scheme == Scheme::Https && backend.as_ref().is_some_and(|backend| backend.tls.is_none()) {
-        return Err(Fault::unsupported("needs a BackendTLSPolicy, since uri is https").at("backendRefs[0]"));
-    }
-    let (backend, cluster_ranges) = match backend {
-        None => server.find(cx, POINTER).at("uri")?,
-        named => (named, None),
-    };
     let pause = |field, written| duration(written, SHORTEST_PAUSE..=YEAR).at(field);
     Ok(RemoteKeys {
-        url: url.clone(),
-        scheme,
-        backend,
-        cluster_ranges,
+        server: key_url::remote(cx, POINTER, "uri", url, items(&spec.backend_refs))?,
         kept_for: pause("cacheDuration", &spec.cache_duration)?.unwrap_or(DEFAULT_CACHE),
         retry_after: pause("failedRefetchDuration", &spec.failed_refetch_duration)?.unwrap_or(SHORTEST_PAUSE),
     })

@@ -1,4 +1,4 @@
-//! Checks that Envoy can parse a key set's URL and that the tenant may have it fetched, and finds the way to
+//! Checks that Envoy can parse the URL of a key set or of a token endpoint and that the tenant may have it fetched, and finds the way to
 //! its server.
 //!
 //! What a name resolves to is checked by Envoy, at each lookup.
@@ -7,22 +7,23 @@ use std::{net::Ipv6Addr, sync::Arc};
 
 use ipnet::IpNet;
 
+use super::only_backend;
 use crate::{
-    api::reference::Reference,
+    api::{reference::Reference, security::ServiceReference},
     base::key::is_dns_name,
     translate::{
         index::Referrer,
-        model::{AltName, Backend, BackendProtocol, BackendTls, http::Scheme, is_routable},
+        model::{AltName, Backend, BackendProtocol, BackendTls, http::Scheme, is_routable, security::Remote},
         resolve::{
             backend::leads_home,
-            fault::Fault,
+            fault::{At, Fault},
             host::{self, Host, Named},
             policy::Context,
         },
     },
 };
 
-const MALFORMED: &str = "is not a URL such as https://example.com/keys.json";
+const MALFORMED: &str = "is not a URL such as https://example.com/path";
 const LOCAL: &str = "may not lead to a loopback, link-local or multicast address";
 
 #[derive(Debug, PartialEq)]
@@ -38,7 +39,7 @@ type Way = (Option<Arc<Backend>>, Option<Vec<IpNet>>);
 
 impl Server {
     /// `pointer` is that of the field which has the URL.
-    pub(super) fn find(&self, cx: &mut Context, pointer: &str) -> Result<Way, Fault> {
+    fn find(&self, cx: &mut Context, pointer: &str) -> Result<Way, Fault> {
         let author = cx.author(pointer);
         let referrer = Referrer { namespace: &author.key.namespace, kinds: &[author.kind] };
         let is_public = self.scheme == Scheme::Https;
@@ -60,7 +61,41 @@ impl Server {
     }
 }
 
-pub(super) fn check(url: &str) -> Result<Server, &'static str> {
+/// `field` has the URL, and is beside the `backendRefs` that has `references`.
+pub(super) fn remote(
+    cx: &mut Context,
+    pointer: &str,
+    field: &str,
+    url: &str,
+    references: &[ServiceReference],
+) -> Result<Remote, Fault> {
+    let backend = match references {
+        [] => None,
+        references => Some(only_backend(cx, pointer, references, BackendProtocol::Http1)?),
+    };
+    let server = check(url).map_err(Fault::unsupported).at(field)?;
+    if server.scheme == Scheme::Https && backend.as_ref().is_some_and(|backend| backend.tls.is_none()) {
+        let cause = format!("needs a BackendTLSPolicy, since {field} is https");
+        return Err(Fault::unsupported(cause).at("backendRefs[0]"));
+    }
+    let (backend, cluster_ranges) = match backend {
+        None => server.find(cx, pointer).at(field)?,
+        named => (named, None),
+    };
+    Ok(Remote { url: url.to_owned(), scheme: server.scheme, backend, cluster_ranges })
+}
+
+fn check(url: &str) -> Result<Server, &'static str> {
+    let (server, _) = parse(url)?;
+    let is_local = match server.host.parse::<Ipv6Addr>() {
+        Ok(address) => !is_routable(address.into()),
+        Err(_) => leads_home(server.host.strip_suffix('.').unwrap_or(&server.host)),
+    };
+    if is_local { Err(LOCAL) } else { Ok(server) }
+}
+
+/// Gives the path and the query too, and does not judge where the URL leads.
+pub(super) fn parse(url: &str) -> Result<(Server, &str), &'static str> {
     let (scheme, rest) = url.split_once("://").ok_or(MALFORMED)?;
     let scheme = Scheme::parse(scheme).ok_or("must start with https:// or http://")?;
     let (authority, target) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
@@ -78,18 +113,12 @@ pub(super) fn check(url: &str) -> Result<Server, &'static str> {
         _ => (authority, Some(scheme.default_port())),
     };
     let port = port.ok_or("has a port that is not between 1 and 65535")?;
-    let is_local = match host.strip_prefix('[').and_then(|host| host.strip_suffix(']')) {
-        Some(address) => !is_routable(address.parse::<Ipv6Addr>().map_err(|_| MALFORMED)?.into()),
-        None => {
-            let name = host.strip_suffix('.').unwrap_or(host).to_ascii_lowercase();
-            if !is_dns_name(&name) {
-                return Err(MALFORMED);
-            }
-            leads_home(&name)
-        }
+    let is_valid = match host.strip_prefix('[').and_then(|host| host.strip_suffix(']')) {
+        Some(address) => address.parse::<Ipv6Addr>().is_ok(),
+        None => is_dns_name(&host.strip_suffix('.').unwrap_or(host).to_ascii_lowercase()),
     };
     let host = host.trim_matches(['[', ']']).to_ascii_lowercase();
-    if is_local { Err(LOCAL) } else { Ok(Server { scheme, host, port }) }
+    if is_valid { Ok((Server { scheme, host, port }, target)) } else { Err(MALFORMED) }
 }
 
 #[cfg(test)]

@@ -5,10 +5,12 @@
 mod api_key;
 mod authorization;
 mod basic_auth;
+mod csrf;
 mod ext_auth;
 mod jwks;
 mod jwt;
 mod key_url;
+mod oidc;
 
 use std::{sync::Arc, time::Duration};
 
@@ -28,11 +30,7 @@ use crate::{
         secret::Entries,
         security::{CorsSpec, ObjectReference, SecuritySpec, ServiceReference},
     },
-    translate::model::{
-        Backend, BackendProtocol,
-        http::Cors,
-        security::{Security, SigningKeys},
-    },
+    translate::model::{Backend, BackendProtocol, http::Cors, security::Security},
 };
 
 /// What Envoy's filters add to each route, whatever they hold.
@@ -47,13 +45,18 @@ impl Policy for Security {
     const KIND: Kind = Kind::SecurityPolicy;
     type Spec = SecuritySpec;
     /// Half of one reference and half of another would name an object that neither author meant.
-    const WHOLE: &[&str] = &["/basicAuth/users", "/extAuth"];
+    const WHOLE: &[&str] = &["/basicAuth/users", "/extAuth", "/oidc"];
     const FAILS_CLOSED: bool = true;
 
     fn resolve(spec: &SecuritySpec, cx: &mut Context) -> Result<Self, Fault> {
+        let jwt = spec.jwt.as_ref().map(|jwt| jwt::check(jwt, cx)).transpose().at("jwt")?;
+        let oidc =
+            spec.oidc.as_ref().map(|oidc| oidc::check(oidc, jwt.as_ref(), cx)).transpose().at("oidc")?;
         Ok(Self {
             cors: spec.cors.as_ref().map(cross_origin).transpose().at("cors")?,
-            jwt: spec.jwt.as_ref().map(|jwt| jwt::check(jwt, cx)).transpose().at("jwt")?,
+            oidc: oidc.map(Box::new),
+            jwt,
+            csrf: spec.csrf.as_ref().map(csrf::check).transpose().at("csrf")?,
             api_keys: spec
                 .api_key_auth
                 .as_ref()
@@ -84,6 +87,8 @@ impl Policy for Security {
             self.cors
                 .as_ref()
                 .map(|cors| cors.origins.len() * ORIGIN + cors.headers.len() + cors.expose.len()),
+            self.oidc.as_deref().map(oidc::size),
+            self.csrf.as_ref().map(|csrf| FRAME / 4 + csrf.origins.len() * ORIGIN),
             self.jwt.as_ref().map(jwt::size),
             self.api_keys.as_ref().map(api_key::size),
             self.basic.as_ref().map(|basic| basic.users.0.len()),
@@ -94,18 +99,16 @@ impl Policy for Security {
     }
 
     fn backends(&self) -> Vec<Arc<Backend>> {
-        let providers = self.jwt.iter().flat_map(|jwt| &jwt.providers);
-        let keys = providers.filter_map(|provider| match &provider.keys {
-            SigningKeys::Remote(remote) => remote.backend.clone(),
-            SigningKeys::Local(_) => None,
-        });
-        keys.chain(self.external.iter().map(|external| external.backend.clone())).collect()
+        let called = self.remotes().filter_map(|remote| remote.backend.clone());
+        called.chain(self.external.iter().map(|external| external.backend.clone())).collect()
     }
 
     fn refuses(&self, kind: Kind) -> Option<Fault> {
         let mut rules = self.authorization.iter().flat_map(|authorization| &authorization.rules);
         let cause = match kind.route()? {
-            RouteKind::Udp if self.guards() => "a UDPRoute cannot be guarded",
+            RouteKind::Udp if self.authenticates() || self.authorization.is_some() => {
+                "a UDPRoute cannot be guarded"
+            }
             RouteKind::Tcp | RouteKind::Tls
                 if self.authenticates() || rules.any(|rule| rule.only_clients().is_none()) =>
             {

@@ -9,7 +9,7 @@ mod fault_injection;
 mod health_check;
 mod rate_limit;
 mod response_override;
-mod retry;
+pub(super) mod retry;
 mod size;
 
 use std::{ops::RangeInclusive, time::Duration};

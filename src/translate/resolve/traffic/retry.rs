@@ -21,7 +21,7 @@ use crate::{
 const DEFAULT_BACKOFF: Duration = Duration::from_millis(25);
 
 /// `None` for no retries, and no limit on the one attempt.
-pub(super) fn check(spec: &api::Retry) -> Result<Option<Retry>, Fault> {
+pub(crate) fn check(spec: &api::Retry) -> Result<Option<Retry>, Fault> {
     let (on, each) = (spec.retry_on.clone().unwrap_or_default(), spec.per_retry.clone().unwrap_or_default());
     let triggers = list("retryOn.triggers", &on.triggers, |word| {
         let known = TRIGGERS.into_iter().find(|known| known == word);
