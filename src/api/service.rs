@@ -42,6 +42,10 @@ pub struct ServicePort {
 }
 
 impl Service {
+    pub(crate) fn of_api_server() -> crate::base::key::ObjectKey {
+        crate::base::key::ObjectKey::new("default", "kubernetes")
+    }
+
     pub(crate) fn prefers_ipv6(&self) -> bool {
         self.ip_families.first().is_some_and(|family| &**family == "IPv6")
     }

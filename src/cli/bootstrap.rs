@@ -39,7 +39,7 @@ pub(super) struct Args {
     namespace: Option<String>,
     #[command(flatten)]
     access: Access,
-    /// CLASS:INDEX for a shared fleet, such as berth:0, or NAMESPACE/GATEWAY for a dedicated one
+    /// CLASS:INDEX for a shared fleet, such as berth:0, NAMESPACE/GATEWAY for a dedicated one, or CLASS:edge
     #[arg(long)]
     fleet: FleetId,
     /// This Envoy's name, unique in its fleet

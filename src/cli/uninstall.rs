@@ -178,7 +178,7 @@ impl Cleaner {
             let is_ours = |object: &DynamicObject| {
                 owner_of(&self.args.namespace, &self.args.controller_name, &json!(object)).is_some()
             };
-            self.delete(&part.resource(), None, names::FLEET_LABEL, is_ours).await?;
+            self.delete(&part.resource(), None, part.label(), is_ours).await?;
         }
         self.delete(&resource(Kind::KeptParameters), own, kept_parameters::LABEL, |kept| self.is_ours(kept))
             .await?;
@@ -252,6 +252,12 @@ impl Cleaner {
             if is_ours {
                 self.remove_finalizer(&gateway_kind, &gateway, names::GATEWAY_FINALIZER).await?;
             }
+        }
+        let service_kind = resource(Kind::GatewayService);
+        for service in
+            self.list(&service_kind, None, names::FLEET_LABEL).await?.iter().filter(|it| self.is_ours(it))
+        {
+            self.remove_finalizer(&service_kind, service, names::EDGE_FINALIZER).await?;
         }
         for class in classes.iter().filter(|class| is_our_class[&class.name_any()]) {
             self.remove_finalizer(&class_kind, class, names::CLASS_FINALIZER).await?;

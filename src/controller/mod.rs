@@ -4,6 +4,7 @@
 mod allowances;
 mod context;
 mod drains;
+mod edge_serving;
 pub mod engine;
 pub mod inspect;
 pub mod inspector;

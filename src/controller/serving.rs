@@ -8,6 +8,7 @@ use tokio::sync::{Semaphore, oneshot};
 use super::{
     allowances::Allowances,
     drains::Drains,
+    edge_serving::EdgeServing,
     state::{State, Unpublished},
 };
 use crate::{
@@ -32,6 +33,7 @@ struct Fleet {
 
 pub(super) struct Serving {
     fleets: HashMap<FleetId, Fleet>,
+    edges: EdgeServing,
     built: HashMap<ObjectKey, Placement>,
     updates: HashMap<FleetId, Update>,
     collections: Collections,
@@ -44,6 +46,7 @@ impl Serving {
     pub(super) fn new(collections: Collections) -> Self {
         let serving = Self {
             fleets: HashMap::new(),
+            edges: EdgeServing::default(),
             built: HashMap::new(),
             updates: HashMap::new(),
             collections,
@@ -63,6 +66,11 @@ impl Serving {
 
     pub(super) fn demand(&mut self, demand: Demand, state: &mut State) {
         match demand {
+            Demand::Build(ref sink) if let FleetId::Edge(class) = sink.fleet() => {
+                self.edges.start(class.clone(), sink.clone(), &state.edges);
+                self.builds.add(1, &[]);
+            }
+            Demand::Drop(FleetId::Edge(class)) => self.edges.stop(&class),
             Demand::Build(sink) => {
                 let id = sink.fleet().clone();
                 self.drop_fleet(&id, state);
@@ -82,7 +90,7 @@ impl Serving {
             Demand::Drop(id) => self.drop_fleet(&id, state),
             Demand::Confirm { gateway, reply } => self.confirm(gateway, reply, state),
         }
-        self.fleets_built.record(self.fleets.len() as u64, &[]);
+        self.fleets_built.record((self.fleets.len() + self.edges.len()) as u64, &[]);
     }
 
     fn drop_fleet(&mut self, id: &FleetId, state: &mut State) {
@@ -119,6 +127,7 @@ impl Serving {
     pub(super) fn follow(&mut self, state: &mut State) {
         let mut changed = mem::take(&mut state.unpublished);
         changed.resolved.extend(self.fleets.values_mut().flat_map(|fleet| fleet.drains.take_due()));
+        self.edges.note(changed.edges);
         if self.fleets.is_empty() {
             return;
         }
@@ -237,6 +246,7 @@ impl Serving {
             }
             !fleet.started
         });
+        self.edges.publish(&state.edges);
         // The rest led to nothing that is served here.
         state.change_traces.take_touched().iter().for_each(|key| drop(state.take_change_trace(key)));
     }

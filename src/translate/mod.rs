@@ -8,6 +8,7 @@
 //!
 //! [`Translator`] drives these stages, and recomputes only what a change touches.
 
+pub mod edges;
 pub mod envoy;
 pub mod index;
 pub mod model;

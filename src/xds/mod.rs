@@ -16,6 +16,7 @@
 mod ads;
 mod checks;
 mod deliveries;
+mod edge_gate;
 mod fleet;
 mod focus;
 mod framing;

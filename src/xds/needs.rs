@@ -46,13 +46,17 @@ pub(super) fn of(resource: &Resource) -> Vec<(ResourceKind, String)> {
         ResourceKind::Listener => {
             let listener = Listener::decode(resource.body.clone()).unwrap_or_default();
             for chain in listener.filter_chains.into_iter().chain(listener.default_filter_chain) {
-                needs.extend(
-                    chain
-                        .filters
-                        .into_iter()
-                        .filter_map(|filter| manager(filter.config_type?))
-                        .flat_map(http),
-                );
+                for filter in chain.filters {
+                    match filter.config_type {
+                        Some(filter::ConfigType::TypedConfig(any)) => {
+                            needs.extend(unpack(&any).into_iter().flat_map(http))
+                        }
+                        Some(filter::ConfigType::ConfigDiscovery(_)) => {
+                            needs.push((ResourceKind::Filter, filter.name))
+                        }
+                        None => {}
+                    }
+                }
                 let context = chain.transport_socket.and_then(tls::<DownstreamTlsContext>);
                 needs.extend(
                     context.and_then(|context| context.common_tls_context).into_iter().flat_map(secrets),
@@ -82,11 +86,6 @@ fn credential(options: &Any) -> Option<(ResourceKind, String)> {
         let source = unpack::<CredentialInjector>(&any)?.credential?.typed_config?;
         Some((ResourceKind::Secret, unpack::<Generic>(&source)?.credential?.name))
     })
-}
-
-fn manager(config: filter::ConfigType) -> Option<HttpConnectionManager> {
-    let filter::ConfigType::TypedConfig(any) = config else { return None };
-    unpack(&any)
 }
 
 fn http(manager: HttpConnectionManager) -> impl Iterator<Item = (ResourceKind, String)> {

@@ -14,6 +14,7 @@ use envoy_types::pb::envoy::service::discovery::v3::DeltaDiscoveryRequest;
 use super::{
     Settings,
     deliveries::Deliveries,
+    edge_gate::EdgeGate,
     outbox::Response,
     published::{Entry, Prefix, Published, prefix_for, prefix_of},
     report::{Acceptance, Report},
@@ -87,6 +88,7 @@ pub(super) struct Session {
     ready: bool,
     withheld: usize,
     deliveries: Deliveries,
+    edge_gate: Option<EdgeGate>,
 }
 
 impl Session {
@@ -97,6 +99,7 @@ impl Session {
             FleetId::Dedicated(_) => DEDICATED_ALLOWANCE,
         };
         Self {
+            edge_gate: matches!(node.fleet, FleetId::Edge(_)).then(EdgeGate::new),
             node,
             settings,
             table: ResourceTable::new(allowance, salt),
@@ -142,6 +145,11 @@ impl Session {
         // The time that a starting Envoy takes is not the change's.
         if self.ready {
             self.deliveries.begin(&self.node, &mut changes, &self.rollouts);
+        }
+        if let Some(gate) = &mut self.edge_gate
+            && let Some(table) = changes.gateways.get(&prefix_for(gate.table()))
+        {
+            gate.aim_at(table.as_ref().map(|table| table.stamp));
         }
         self.readiness.host_network = changes.host_network;
         self.fresh_endpoints.extend(changes.endpoints);
@@ -327,6 +335,9 @@ impl Session {
             self.settle_gateway(now);
             self.table.compact();
             turn.reports.push(Report::Connected { node: self.node.clone(), ready: true });
+        }
+        if let Some(gate) = &mut self.edge_gate {
+            turn.reports = gate.pass(turn.reports);
         }
         turn.confirm = self.next_question(now);
         turn.responses = self.table.take_responses();

@@ -9,7 +9,7 @@ use proc_macro2::{Delimiter, TokenStream, TokenTree};
 /// type that is imported from the module itself. Other re-exports are refused, since they could hide a circle.
 const ORDERS: &[(&str, &str)] = &[
     ("crate", "base api translate ports telemetry k8s xds replica controller tools cli"),
-    ("crate::translate", "index parameters model resolve envoy status translator"),
+    ("crate::translate", "index parameters model resolve edges envoy status translator"),
     (
         "crate::translate::resolve",
         "Settings Request fault order regex values encoded_size reservation policy_verdict grant host namespaces \
@@ -19,13 +19,13 @@ const ORDERS: &[(&str, &str)] = &[
     ),
     (
         "crate::translate::envoy",
-        "canonical json proto resource print memo scope values aliases cors dns headers retry collector access_log \
+        "canonical json proto filter_state behind_edge resource print memo scope values aliases cors dns headers retry collector access_log \
          tracing endpoints client tls credential hooks traffic security policy cluster clusters route virtual_hosts route_table \
-         connection_manager stream listener builder overload allowance bootstrap readiness standalone",
+         connection_manager stream listener builder edge overload allowance bootstrap readiness standalone",
     ),
     (
         "crate::controller",
-        "queue work_queue provision context Context state allowances drains serving inspector inspect leader oidc_discovery engine",
+        "queue work_queue provision context Context state allowances drains edge_serving serving inspector inspect leader oidc_discovery engine",
     ),
 ];
 

@@ -4,6 +4,7 @@
 //! state at that moment, so nothing is queued but names.
 
 mod attempts;
+mod edge;
 mod fleets;
 mod gateway;
 mod pace;
@@ -15,6 +16,7 @@ mod writes;
 use std::{
     collections::{BTreeSet, VecDeque},
     sync::Arc,
+    time::Duration,
 };
 
 use futures::{FutureExt, future::BoxFuture};
@@ -36,7 +38,10 @@ use super::{
     work_queue::WorkQueue,
 };
 use crate::{
-    api::{Kind, Object, ObjectRef, class::GatewayClass, gateway::Gateway, kept_parameters::KeptParameters},
+    api::{
+        Kind, Meta, Object, ObjectRef, class::GatewayClass, gateway::Gateway,
+        gateway_service::GatewayService, kept_parameters::KeptParameters,
+    },
     base::{digest::digest, fleet::FleetId, key::ObjectKey, names},
     k8s::Freshness,
     ports::{Outcome, Record, Recorded},
@@ -48,6 +53,8 @@ use crate::{
 };
 
 const WRITES_AT_ONCE: usize = 16;
+/// How often it looks whether the edges have let go of a Service that is being deleted.
+const EDGE_POLL: Duration = Duration::from_millis(100);
 
 /// A write that is due.
 struct Write {
@@ -112,6 +119,7 @@ impl Leader {
         let index = state.translator.index();
         let kept = index.all(Kind::KeptParameters).filter_map(Object::view::<KeptParameters>);
         leader.enqueue(index.all(Kind::GatewayClass).map(Object::reference));
+        leader.enqueue(index.all(Kind::GatewayService).filter(|it| it.meta.deleting).map(Object::reference));
         leader.enqueue(state.ledger.gateways().map(gateway_ref));
         leader.enqueue(kept.map(|kept| parameters::subject_of(&kept)));
         leader.enqueue(state.translator.status_targets());
@@ -125,11 +133,13 @@ impl Leader {
     pub(super) fn note(&mut self, changes: Changes, affected: Affected, state: &State) {
         self.freed |= changes.freed;
         self.room.extend(changes.room);
+        let classes = changes.objects.iter().filter(|object| object.kind == Kind::GatewayClass);
+        self.fleets.review(classes.map(|class| FleetId::Edge(class.key.name.clone())));
         self.enqueue(changes.objects);
         self.enqueue(affected.gateways.iter().map(gateway_ref));
-        let fleets =
-            if affected.everything { state.ledger.fleets().cloned().collect() } else { affected.fleets };
-        self.enqueue(fleets.iter().flat_map(|fleet| state.ledger.members(fleet)).map(gateway_ref));
+        let all = || state.ledger.fleets().cloned().chain(fleets::possible_edges(state)).collect();
+        let fleets = if affected.everything { all() } else { affected.fleets };
+        self.enqueue(fleets.iter().flat_map(|fleet| state.members(fleet)).map(gateway_ref));
         self.fleets.review(changes.fleets.into_iter().chain(fleets));
     }
 
@@ -160,7 +170,7 @@ impl Leader {
         match wake {
             Wake::Finished(target, finished) => self.finish(&target, finished, state),
             Wake::Fleet(fleet, fleet_state) => {
-                self.enqueue(state.ledger.members(&fleet).map(gateway_ref));
+                self.enqueue(state.members(&fleet).map(gateway_ref));
                 self.fleets.set_state(fleet, fleet_state);
             }
             Wake::Due => {}
@@ -215,6 +225,7 @@ impl Leader {
         let aspects: &[Aspect] = match target.kind {
             Kind::Gateway => &[Aspect::Ports, Aspect::Status, Aspect::KeptParameters],
             Kind::GatewayClass => &[Aspect::KeptParameters, Aspect::Finalizer, Aspect::Status],
+            Kind::GatewayService => &[Aspect::Finalizer],
             _ => &[Aspect::Status],
         };
         if target.kind == Kind::Gateway {
@@ -271,6 +282,9 @@ impl Leader {
                 review.write
             }
             Aspect::Status => self.status(target, state),
+            Aspect::Finalizer if target.kind == Kind::GatewayService => {
+                self.edge_finalizer(target, state, tally)
+            }
             Aspect::Finalizer => self.class_finalizer(target, state),
             Aspect::KeptParameters => {
                 let keep = state.translator.to_keep(target)?;
@@ -314,15 +328,28 @@ impl Leader {
         {
             return None;
         }
-        let patch = writes::metadata_patch(class.meta, names::CLASS_FINALIZER, in_use);
+        Some(self.set_finalizer(target, class.meta, names::CLASS_FINALIZER, in_use))
+    }
+
+    /// Anybody can take a cluster IP that is free, so a Service keeps its own for as long as an edge may send to it.
+    fn edge_finalizer(&mut self, target: &ObjectRef, state: &State, tally: &Tally) -> Option<Write> {
+        let service = state.translator.index().get::<GatewayService>(&target.key)?;
+        let has_it = service.meta.finalizers.iter().any(|held| held == names::EDGE_FINALIZER);
+        if !has_it || !service.meta.deleting || *service.controller != *state.settings.controller_name {
+            return None;
+        }
+        if !edge::has_let_go(&service.gateway, state, tally, &self.fleets) {
+            self.queue.add_at(target, Instant::now() + EDGE_POLL);
+            return None;
+        }
+        Some(self.set_finalizer(target, service.meta, names::EDGE_FINALIZER, false))
+    }
+
+    fn set_finalizer(&self, target: &ObjectRef, meta: &Meta, finalizer: &str, present: bool) -> Write {
+        let patch = writes::metadata_patch(meta, finalizer, present);
         let (writer, target) = (self.writer.clone(), target.clone());
         let send = async move { writer.patch(&target, &patch).await.map(|()| Outcome::Done) }.boxed();
-        Some(Write {
-            basis: digest([class.meta.resource_version.as_bytes()]),
-            intent: None,
-            growth: None,
-            send,
-        })
+        Write { basis: digest([meta.resource_version.as_bytes()]), intent: None, growth: None, send }
     }
 }
 

@@ -92,6 +92,7 @@ impl Template {
                 name: Some(exposure.service.name.to_string()),
                 labels: Some(names::labels(&exposure.fleet, &exposure.class, Some(&self.gateway))),
                 annotations: Some(annotations.map(|(name, text)| (name.to_owned(), text)).into()),
+                finalizers: self.parameters.is_behind_edge().then(|| vec![names::EDGE_FINALIZER.into()]),
                 ..Default::default()
             },
             spec: Some(ServiceSpec {
@@ -131,7 +132,7 @@ fn restore_usage(service: &mut Value, live: &Value) {
     }
 }
 
-fn port(listener: ListenerPort, target: Option<u16>) -> ServicePort {
+pub(super) fn port(listener: ListenerPort, target: Option<u16>) -> ServicePort {
     let protocol = listener.transport.as_str();
     ServicePort {
         name: Some(format!("{}-{}", protocol.to_lowercase(), listener.number)),

@@ -29,7 +29,12 @@ use crate::{
     k8s::{Freshness, watch::Event},
     ports::{Ledger, Memo, ObservedGateway, ObservedService, Record, Recorded, cache::Cache},
     telemetry::change_trace::{Cause, ChangeTrace, ChangeTraces},
-    translate::{self, Effects, Translator, envoy::Resource, parameters},
+    translate::{
+        self, Effects, Translator,
+        edges::{EdgeChanges, Edges},
+        envoy::Resource,
+        parameters,
+    },
 };
 
 /// What `serving` has yet to act on.
@@ -39,6 +44,7 @@ pub(super) struct Unpublished {
     /// Their placement may differ.
     pub moved: BTreeSet<ObjectKey>,
     pub endpoints: Vec<(ObjectKey, Resource)>,
+    pub edges: EdgeChanges,
 }
 
 /// What the leader has yet to act on.
@@ -57,6 +63,7 @@ pub(super) struct State {
     pub settings: translate::Settings,
     pub translator: Translator,
     pub ledger: Ledger,
+    pub edges: Edges,
     pub unpublished: Unpublished,
     pub change_traces: ChangeTraces,
     cache: Cache,
@@ -83,6 +90,7 @@ impl State {
             translator: Translator::new(settings.clone()),
             ledger: Ledger::new(settings.controller_name.clone(), cached, unix_time()),
             settings,
+            edges: Edges::default(),
             unpublished: Unpublished::default(),
             cache,
             unresolved: FairQueue::default(),
@@ -162,6 +170,7 @@ impl State {
             }
             Kind::GatewayClass => drop(objects.insert(reference)),
             Kind::GatewayService => {
+                objects.extend(after.filter(|service| service.meta.deleting).map(Object::reference));
                 let [before, after] =
                     [before, after].map(|service| observe_service(service?, controller, namespace));
                 if let Some((gateway, _)) = before.filter(|_| after.is_none()) {
@@ -260,11 +269,33 @@ impl State {
             self.waiting.insert(key.clone());
         } else {
             self.waiting.remove(key);
+            self.update_edges(key);
         }
         self.metrics.review(key);
         self.unpublished.resolved.insert(key.clone());
         self.changes.objects.insert(ObjectRef::new(Kind::Gateway, key.clone()));
         self.changes.fleets.extend(fleet);
+    }
+
+    fn update_edges(&mut self, key: &ObjectKey) {
+        let (index, mut changed) = (self.translator.index(), EdgeChanges::new());
+        // One that cannot be decoded is still served as it was.
+        if index.object(Kind::Gateway, key).is_none_or(|gateway| gateway.view::<Gateway>().is_some()) {
+            self.edges.set(key, self.translator.resolved(key), index, &mut changed);
+        }
+        for (class, gateways) in changed {
+            self.changes.fleets.insert(FleetId::Edge(class.clone()));
+            self.changes
+                .objects
+                .extend(gateways.iter().map(|key| ObjectRef::new(Kind::Gateway, key.clone())));
+            self.unpublished.edges.entry(class).or_default().extend(gateways);
+        }
+    }
+
+    /// The Gateways whose status depends on a fleet's Envoys.
+    pub(super) fn members<'a>(&'a self, fleet: &'a FleetId) -> impl Iterator<Item = &'a ObjectKey> {
+        let edge = if let FleetId::Edge(class) = fleet { Some(self.edges.gateways(class)) } else { None };
+        self.ledger.members(fleet).chain(edge.into_iter().flatten())
     }
 
     /// Whether the Gateway's translation reflects all that has been seen, and lacks nothing.
@@ -274,7 +305,8 @@ impl State {
 
     /// Whether its translation lacks an object that its Envoys may have from another replica, and must keep.
     pub(super) fn is_incomplete(&self, key: &ObjectKey) -> bool {
-        self.never_read.iter().any(|object| self.translator.depends_on(key, object))
+        self.translator.resolved(key).is_some_and(|resolved| resolved.model.options.lacks_edge_secret())
+            || self.never_read.iter().any(|object| self.translator.depends_on(key, object))
     }
 
     /// What led to a Gateway's present translation, unless more is to come of it.

@@ -164,6 +164,13 @@ impl Tally {
         self.is_complete().then(|| self.envoys(fleet).into_keys().cloned().collect())
     }
 
+    /// Whether every ready Envoy that has a stream has accepted this stamp of the Gateway, or with `None` has nothing
+    /// of it.
+    pub(crate) fn all_hold(&self, fleet: &FleetId, gateway: &ObjectKey, stamp: Option<u64>) -> bool {
+        let holds = |envoy: &Envoy| envoy.gateways.get(gateway).map(|held| held.stamp) == stamp.map(Some);
+        self.envoys(fleet).into_values().all(|envoy| !envoy.ready || holds(envoy))
+    }
+
     pub(crate) fn acks(
         &self,
         fleet: &FleetId,

@@ -49,8 +49,8 @@ impl Builder {
         let (mut config, mut routes, mut other_backends) = (GatewayConfig::default(), Vec::new(), Vec::new());
         let mut tables: BTreeMap<_, _> = mem::take(&mut self.tables).into_iter().collect();
         let mut endpoint_limits = model.endpoint_limits.clone();
-        let served =
-            model.ports.iter().filter_map(|(port, listeners)| Some((*port, *ports.get(port)?, listeners)));
+        let served = model.ports.iter().filter(|_| !model.options.lacks_edge_secret());
+        let served = served.filter_map(|(port, listeners)| Some((*port, *ports.get(port)?, listeners)));
         for (port, container_port, listeners) in served.clone() {
             let listener = listener::listener(scope, port, container_port, listeners);
             config.ports.insert(listener.name.clone(), (port.transport, container_port));

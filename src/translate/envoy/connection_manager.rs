@@ -15,7 +15,7 @@ use envoy_types::pb::{
 };
 
 use super::{
-    access_log, aliases, canonical, client,
+    access_log, aliases, behind_edge, canonical, client,
     cors::CORS_FILTER,
     hooks::Stage,
     policy::{self, HOOKS},
@@ -25,7 +25,7 @@ use super::{
 };
 use crate::{
     base::key::ListenerPort,
-    translate::model::{ClientValidation, Listener, aliases::OF_ENVOYS_HEADERS},
+    translate::model::{ClientValidation, Listener, Protocol, aliases::OF_ENVOYS_HEADERS},
 };
 
 pub(super) fn connection_manager(
@@ -84,5 +84,8 @@ pub(super) fn connection_manager(
         });
     }
     client.inspect(|each| client::connection_manager(each, listeners, &mut manager));
+    if let (Some(link), Protocol::Https(_)) = (&scope.options.edge, &listeners[0].protocol) {
+        behind_edge::limit_age(link, &mut manager);
+    }
     canonical::pack(&manager)
 }

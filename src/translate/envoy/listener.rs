@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeSet,
-    net::{Ipv4Addr, Ipv6Addr},
+    net::{IpAddr, Ipv4Addr, Ipv6Addr},
 };
 
 use envoy_types::pb::{
@@ -11,7 +11,7 @@ use envoy_types::pb::{
             core::v3::{SocketAddress, socket_address},
             listener::{
                 v3 as pb,
-                v3::{Filter, FilterChain, FilterChainMatch, filter},
+                v3::{FilterChain, FilterChainMatch},
             },
         },
         extensions::filters::{
@@ -22,9 +22,9 @@ use envoy_types::pb::{
 };
 
 use super::{
-    canonical, client,
+    behind_edge, canonical, client,
     connection_manager::connection_manager,
-    proto::{self, listener_filter},
+    proto::{self, HTTP_MANAGER, TCP_PROXY, listener_filter, network_filter},
     resource::{Resource, ResourceKind},
     scope::Scope,
     security, stream, tls,
@@ -37,8 +37,6 @@ use crate::{
     },
 };
 
-const HTTP: &str = "envoy.filters.network.http_connection_manager";
-
 pub(super) fn listener(
     scope: Scope,
     port: ListenerPort,
@@ -49,7 +47,12 @@ pub(super) fn listener(
     let mut listener = pb::Listener {
         name: name.clone(),
         stat_prefix: scope.stats(port),
-        address: proto::address(socket(scope, port.transport, container_port)),
+        address: proto::address(socket(
+            scope.options.ipv6,
+            scope.options.local,
+            port.transport,
+            container_port,
+        )),
         ..Default::default()
     };
     let chains = |listener| Chains { scope, port, listener };
@@ -61,9 +64,10 @@ pub(super) fn listener(
         }
         Some((Protocol::Http, first)) => {
             let chains = chains(first);
-            listener.filter_chains = vec![
-                chains.with(HTTP, connection_manager(scope, port, scope.routes(port, None), listeners, None)),
-            ];
+            listener.filter_chains = vec![chains.with(
+                HTTP_MANAGER,
+                connection_manager(scope, port, scope.routes(port, None), listeners, None),
+            )];
         }
         Some((Protocol::Tcp, only)) => {
             let route = only.routes.first().map(|route| &**route);
@@ -83,6 +87,9 @@ pub(super) fn listener(
     }
     if port.transport == Transport::Tcp {
         client::listener(&listeners[0].socket, &mut listener);
+        if let Some(secret) = scope.options.edge.as_ref().and_then(|link| link.secret.as_ref()) {
+            behind_edge::listener(secret, &mut listener);
+        }
         // With SO_REUSEPORT, two Envoys on one host would bind a port without an error and split its traffic.
         // Envoy refuses UDP without it.
         listener.enable_reuse_port = scope.options.host_network.then(|| proto::flag(false)).flatten();
@@ -90,9 +97,9 @@ pub(super) fn listener(
     Resource::new(ResourceKind::Listener, name, canonical::encode(&listener))
 }
 
-fn socket(scope: Scope, transport: Transport, port: u16) -> SocketAddress {
-    let any = if scope.options.ipv6 { Ipv6Addr::UNSPECIFIED.into() } else { Ipv4Addr::UNSPECIFIED.into() };
-    let host = scope.options.local.unwrap_or(any);
+pub(super) fn socket(ipv6: bool, local: Option<IpAddr>, transport: Transport, port: u16) -> SocketAddress {
+    let any = if ipv6 { Ipv6Addr::UNSPECIFIED.into() } else { Ipv4Addr::UNSPECIFIED.into() };
+    let host = local.unwrap_or(any);
     let protocol = match transport {
         Transport::Tcp => socket_address::Protocol::Tcp,
         Transport::Udp => socket_address::Protocol::Udp,
@@ -117,19 +124,13 @@ impl Chains<'_> {
         };
         client::connection_limit(self.listener, &mut limit);
         let filters = [("envoy.filters.network.connection_limit", canonical::pack(&limit)), (name, proxy)]
-            .map(|(name, config)| Filter {
-                name: name.into(),
-                config_type: Some(filter::ConfigType::TypedConfig(config)),
-            });
+            .map(|(name, config)| network_filter(name, config));
         FilterChain { filters: filters.into(), ..Default::default() }
     }
 
     fn forward(&self, route: Option<&Route>) -> FilterChain {
         let Some(route) = route else { return FilterChain::default() };
-        self.with(
-            "envoy.filters.network.tcp_proxy",
-            stream::tcp_proxy(self.scope, self.port, self.listener, route),
-        )
+        self.with(TCP_PROXY, stream::tcp_proxy(self.scope, self.port, self.listener, route))
     }
 
     fn terminating(&self, chain: FilterChain, termination: &Termination, protocols: &[&str]) -> FilterChain {
@@ -153,7 +154,7 @@ impl Chains<'_> {
                 std::slice::from_ref(listener),
                 termination.clients.as_ref(),
             );
-            let chain = self.terminating(self.with(HTTP, manager), termination, &["h2", "http/1.1"]);
+            let chain = self.terminating(self.with(HTTP_MANAGER, manager), termination, &["h2", "http/1.1"]);
             return vec![named(&listener.hostname, chain)];
         }
         let chains = stream_routes(owners, listener).into_iter().flat_map(|(hostname, route)| {

@@ -3,6 +3,7 @@
 mod access_log;
 mod aliases;
 pub(crate) mod allowance;
+mod behind_edge;
 pub mod bootstrap;
 mod builder;
 mod canonical;
@@ -14,7 +15,9 @@ mod connection_manager;
 mod cors;
 mod credential;
 mod dns;
+pub(crate) mod edge;
 pub(crate) mod endpoints;
+mod filter_state;
 mod headers;
 mod hooks;
 mod json;

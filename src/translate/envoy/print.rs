@@ -6,6 +6,7 @@ use prost_reflect::{DescriptorPool, DynamicMessage, FieldDescriptor, MessageDesc
 use serde_json::{Value, json};
 
 use super::resource::Resource;
+use crate::translate::model::edge::EdgeSecret;
 
 /// What stands in place of a private key or a credential.
 pub(crate) const REDACTED: &str = "(redacted)";
@@ -53,6 +54,7 @@ pub(crate) fn is_named_like_a_credential(name: &str) -> bool {
 fn hiding(resource: &Resource, hides: Hides) -> Value {
     let mut value = revealed(resource);
     redact(&mut value, described(resource.kind.type_url()), hides);
+    redact_edge_secrets(&mut value);
     value
 }
 
@@ -103,6 +105,21 @@ fn redact(value: &mut Value, message: Option<MessageDescriptor>, hides: Hides) {
                 }
             }
         }
+        _ => {}
+    }
+}
+
+/// They are within names and expressions, so no field tells where they are.
+fn redact_edge_secrets(value: &mut Value) {
+    static SECRET: LazyLock<regex::Regex> = LazyLock::new(|| {
+        regex::Regex::new(&format!("{}[-_0-9A-Za-z]+", EdgeSecret::PREFIX)).expect("the prefix is plain text")
+    });
+    match value {
+        Value::String(text) if text.contains(EdgeSecret::PREFIX) => {
+            *text = SECRET.replace_all(text, REDACTED).into()
+        }
+        Value::Array(items) => items.iter_mut().for_each(redact_edge_secrets),
+        Value::Object(fields) => fields.values_mut().for_each(redact_edge_secrets),
         _ => {}
     }
 }

@@ -5,9 +5,10 @@ use envoy_types::pb::{
         config::{
             core::v3::{
                 Address, AggregatedConfigSource, ApiVersion, ConfigSource, DataSource, Http2ProtocolOptions,
-                RuntimeFractionalPercent, SocketAddress, address, config_source, data_source, socket_address,
+                RuntimeFractionalPercent, SocketAddress, TransportSocket, address, config_source,
+                data_source, socket_address, transport_socket,
             },
-            listener::v3::{ListenerFilter, listener_filter},
+            listener::v3::{Filter, ListenerFilter, filter, listener_filter},
         },
         extensions::filters::network::http_connection_manager::v3::{HttpFilter, http_filter},
         r#type::{
@@ -22,6 +23,10 @@ use crate::translate::model::http::Text;
 
 /// What Envoy buffers for each connection, either side.
 pub(super) const CONNECTION_BUFFER: u32 = 32 << 10;
+
+pub(super) const HTTP_MANAGER: &str = "envoy.filters.network.http_connection_manager";
+pub(super) const TCP_PROXY: &str = "envoy.filters.network.tcp_proxy";
+pub(super) const PROXY_PROTOCOL: &str = "envoy.filters.listener.proxy_protocol";
 
 /// These bytes must never change: a listener whose source differs from its predecessor's stays warming.
 pub(super) fn from_ads() -> Option<ConfigSource> {
@@ -106,6 +111,17 @@ pub(super) fn http2() -> Http2ProtocolOptions {
 pub(super) fn listener_filter(name: &str, config: Any) -> ListenerFilter {
     let config_type = Some(listener_filter::ConfigType::TypedConfig(config));
     ListenerFilter { name: name.into(), config_type, ..Default::default() }
+}
+
+pub(super) fn network_filter(name: &str, config: Any) -> Filter {
+    Filter { name: name.into(), config_type: Some(filter::ConfigType::TypedConfig(config)) }
+}
+
+pub(super) fn transport_socket(name: &str, config: Any) -> TransportSocket {
+    TransportSocket {
+        name: name.into(),
+        config_type: Some(transport_socket::ConfigType::TypedConfig(config)),
+    }
 }
 
 pub(super) fn http_filter(name: &str, config: Any) -> HttpFilter {

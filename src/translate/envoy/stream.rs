@@ -66,18 +66,9 @@ pub(super) fn udp_pool(port: ListenerPort, listener: &Listener) -> Backend {
 
 pub(super) fn udp_proxy(scope: Scope, port: ListenerPort, listener: &Listener) -> Any {
     let pool = &udp_pool(port, listener);
-    let route = canonical::pack(&udp::Route { cluster: scope.cluster(Some(pool)) });
-    let action = matcher::on_match::OnMatch::Action(TypedExtensionConfig {
-        name: "route".into(),
-        typed_config: Some(route),
-    });
-    let always = matcher::OnMatch { on_match: Some(action), keep_matching: false };
     let mut proxy = UdpProxyConfig {
         stat_prefix: scope.stats(port),
-        route_specifier: Some(udp_proxy_config::RouteSpecifier::Matcher(Matcher {
-            on_no_match: Some(Box::new(always)),
-            matcher_type: None,
-        })),
+        route_specifier: udp_route(scope.cluster(Some(pool))),
         access_log: access_logs(scope, port, &[]),
         ..Default::default()
     };
@@ -85,4 +76,17 @@ pub(super) fn udp_proxy(scope: Scope, port: ListenerPort, listener: &Listener) -
         HOOKS.iter().for_each(|hooks| hooks.udp_proxy(scope, route, &mut proxy));
     }
     canonical::pack(&proxy)
+}
+
+pub(super) fn udp_route(cluster: String) -> Option<udp_proxy_config::RouteSpecifier> {
+    let route = canonical::pack(&udp::Route { cluster });
+    let action = matcher::on_match::OnMatch::Action(TypedExtensionConfig {
+        name: "route".into(),
+        typed_config: Some(route),
+    });
+    let always = matcher::OnMatch { on_match: Some(action), keep_matching: false };
+    Some(udp_proxy_config::RouteSpecifier::Matcher(Matcher {
+        on_no_match: Some(Box::new(always)),
+        matcher_type: None,
+    }))
 }

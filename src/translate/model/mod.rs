@@ -7,6 +7,7 @@ pub mod aliases;
 mod backend;
 pub mod client;
 pub mod edge;
+pub mod edge_table;
 pub mod hostname;
 pub mod hosts;
 pub mod http;
@@ -64,4 +65,11 @@ pub struct Options {
     pub telemetry: Telemetry,
     /// Presented to backends that are reached over TLS.
     pub client_certificate: Option<Certificate>,
+}
+
+impl Options {
+    /// No listener can then be built.
+    pub(crate) fn lacks_edge_secret(&self) -> bool {
+        self.edge.as_ref().is_some_and(|link| link.secret.is_none())
+    }
 }

@@ -5,9 +5,13 @@ use std::{ops::RangeInclusive, sync::Arc, time::Duration};
 use k8s_openapi::api::core::v1::Container;
 
 use super::{EdgeSettings, MetricSink, Telemetry, resources::Resources, telemetry};
-use crate::api::envoy_proxy::{
-    ContainerSpec, EnvoyProxySpec, FleetMode, IpFamilies, IpFamily, IpFamilyPolicy, KubernetesProvider,
-    Patch, PodSpec, ProviderType, ServiceSpec, ServiceType, Tenants,
+use crate::api::{
+    View,
+    envoy_proxy::{
+        ContainerSpec, EnvoyProxySpec, FleetMode, IpFamilies, IpFamily, IpFamilyPolicy, KubernetesProvider,
+        Patch, PodSpec, ProviderType, ServiceSpec, ServiceType, Tenants,
+    },
+    service::Service,
 };
 
 #[derive(Debug, Clone, PartialEq)]
@@ -180,6 +184,15 @@ impl Parameters {
     pub(super) fn service_type(&self) -> ServiceType {
         let default = if self.is_behind_edge() { ServiceType::ClusterIP } else { ServiceType::LoadBalancer };
         self.written_service().and_then(|service| service.r#type).unwrap_or(default)
+    }
+
+    /// Envoy rejects an IPv6 address on a kernel without IPv6, so one is used only where a Service can have one: if
+    /// the parameters ask for it, or it is the family of the API server's own Service.
+    pub(crate) fn listens_on_ipv6(&self, of_api_server: Option<View<Service>>) -> bool {
+        let service = self.service();
+        service.ip_families.is_some_and(|families| families.contains(&IpFamily::IPv6))
+            || service.ip_family_policy.is_some_and(|policy| policy != IpFamilyPolicy::SingleStack)
+            || of_api_server.is_some_and(|own| own.prefers_ipv6())
     }
 
     pub(crate) fn is_behind_edge(&self) -> bool {

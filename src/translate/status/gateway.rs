@@ -20,6 +20,7 @@ use crate::{
 };
 
 const MOST_ADDRESSES: usize = 16;
+const CONFLICTED: &str = "berth.dev/Conflicted";
 
 fn ports(delivery: Option<&Delivery>, current: bool) -> Ports<'_> {
     delivery.filter(|_| current).map_or(Ports::Unknown, |delivery| Ports::Known(&delivery.ports))
@@ -38,6 +39,11 @@ pub(crate) fn gateway(
     if let Some(delivery) = delivery {
         conditions.put(PORTS_CONDITION, delivery.record.as_ref());
         conditions.put(OVERLOADED, delivery.overload.as_ref());
+        let conflict = delivery
+            .edge_conflict
+            .as_ref()
+            .map(|it| Condition::new(CONFLICTED, true, "HostnameConflict", it));
+        conditions.put(CONFLICTED, conflict.as_ref());
     }
     // Without a delivery it is not known whether placement refuses the Gateway.
     let refusal = delivery.and_then(|delivery| delivery.refusal.as_ref()).or(failure);

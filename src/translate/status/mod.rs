@@ -34,6 +34,8 @@ pub struct Delivery {
     pub refusal: Option<Condition>,
     /// While its Envoys turn load away. `None` removes it.
     pub overload: Option<Condition>,
+    /// Says which of its hostnames an older Gateway of its namespace has at its edge.
+    pub edge_conflict: Option<String>,
     pub ports: BTreeMap<ListenerPort, PortState>,
     pub addresses: Vec<Address>,
     /// The port record, written as given. `None` removes it.

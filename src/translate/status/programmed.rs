@@ -76,6 +76,35 @@ pub(crate) struct Placed<'a> {
     pub no_address: Option<(&'static str, String)>,
     /// Its address is that of the nodes, so it has none for as long as no Envoy is Ready.
     pub address_needs_envoy: bool,
+    pub edge: Option<AtEdge>,
+}
+
+/// The facts about the edge that a Gateway is behind.
+pub(crate) struct AtEdge {
+    pub fleet: FleetId,
+    /// Why its pods or its Service are not as they should be.
+    pub problem: Option<String>,
+    /// `None` until its pods are known.
+    pub envoys: Option<Envoys>,
+}
+
+impl AtEdge {
+    fn verdict(&self) -> Verdict {
+        let (Some(envoys), edge) = (&self.envoys, &self.fleet) else { return Verdict::Unknown };
+        match (&envoys.rejection, &self.problem) {
+            (Some(rejection), _) => Verdict::Refused(REJECTED, rejection.clone()),
+            _ if envoys.partial => Verdict::Unknown,
+            _ if envoys.confirmed => Verdict::Programmed,
+            (_, Some(problem)) => Verdict::Waiting("NoResources", format!("edge {edge}: {problem}")),
+            _ if !envoys.any_ready => {
+                Verdict::Waiting("Pending", format!("waiting for a Ready Envoy in edge {edge}"))
+            }
+            _ => Verdict::Waiting(
+                "Pending",
+                format!("waiting for the Envoys of edge {edge} to accept its hostnames"),
+            ),
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -119,6 +148,7 @@ impl<'a> Placed<'a> {
             service_fault: None,
             no_address: None,
             address_needs_envoy: false,
+            edge: None,
         }
     }
 
@@ -142,7 +172,9 @@ impl<'a> Placed<'a> {
         let Some(envoys) = &self.envoys else { return Verdict::Unknown };
         match (self.fleet_problem, self.no_address.clone()) {
             _ if envoys.partial => Verdict::Unknown,
-            (_, None) if envoys.confirmed && is_reachable => Verdict::Programmed,
+            (_, None) if envoys.confirmed && is_reachable => {
+                self.edge.as_ref().map_or(Verdict::Programmed, AtEdge::verdict)
+            }
             (Some(problem), _) if !envoys.any_ready => {
                 Verdict::Waiting("NoResources", format!("fleet {fleet}: {problem}"))
             }
@@ -195,7 +227,10 @@ impl Facts<'_> {
         let reported =
             self.placed.as_ref().and_then(|placed| placed.ports.get(port).zip(placed.envoys.as_ref()));
         let Some((held, envoys)) = reported else { return unconfirmed };
-        let is_open = held.is_accepted && held.is_reachable;
+        let edge = self.placed.as_ref().and_then(|placed| placed.edge.as_ref());
+        let is_open = held.is_accepted
+            && held.is_reachable
+            && edge.is_none_or(|edge| edge.verdict() == Verdict::Programmed);
         match &envoys.rejection {
             Some(rejection) if !held.is_accepted => PortState::Rejected(rejection.clone()),
             rejection if is_open && (envoys.confirmed || rejection.is_some()) => PortState::Programmed,

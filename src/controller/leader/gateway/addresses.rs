@@ -14,6 +14,12 @@ impl Snapshot<'_> {
         let available = match (self.service(), self.fleet, self.gateway) {
             _ if self.resolved.is_none() => return Vec::new(),
             _ if self.parameters.is_none() && is_placed => return published,
+            _ if let Some(edge) = self.edge.as_ref().filter(|_| is_placed) => match edge.addresses() {
+                Some(addresses) => addresses,
+                None => return published,
+            },
+            // Its cluster IP is of no use to a client.
+            _ if self.parameters.is_some_and(|it| it.is_behind_edge()) => Vec::new(),
             (_, Some(fleet), _) if self.is_on_nodes() && is_placed => fleet.node_addresses.clone(),
             _ if self.is_on_nodes() && is_placed => return published,
             (Some(service), ..) if !self.is_on_nodes() => service.addresses.clone(),
@@ -34,7 +40,12 @@ impl Snapshot<'_> {
         let requested = &self.gateway?.spec.addresses;
         (self.resolved?.parameters.service.address_refusal())
             .or_else(|| addresses::shortfall(requested, held))
-            .or_else(|| held.is_empty().then(|| ("AddressNotAssigned", self.why_no_address().to_owned())))
+            .or_else(|| {
+                let why = || {
+                    self.edge.as_ref().map_or_else(|| self.why_no_address().into(), |it| it.why_no_address())
+                };
+                held.is_empty().then(|| ("AddressNotAssigned", why()))
+            })
     }
 
     fn why_no_address(&self) -> &'static str {

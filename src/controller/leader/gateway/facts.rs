@@ -20,6 +20,7 @@ impl Snapshot<'_> {
         let (gateway, resolved) = (self.gateway?, self.resolved?);
         let mut unavailable = self.shortage.ports.clone();
         unavailable.extend(plan.unavailable.iter().map(|(port, cause)| (*port, cause.to_string())));
+        unavailable.extend(self.edge.iter().flat_map(|edge| edge.unavailable()));
         let placed = |placement: &'a Placement| Placed {
             fleet: &placement.fleet,
             ports: placement.ports.iter().map(|(port, to)| (*port, self.held_port(port, *to))).collect(),
@@ -29,6 +30,7 @@ impl Snapshot<'_> {
             service_shortage: self.shortage.service.as_deref(),
             service_fault,
             no_address: self.no_address(addresses),
+            edge: self.edge.as_ref().map(|edge| edge.facts()),
             address_needs_envoy: self.is_on_nodes(),
         };
         Some(Facts {

@@ -170,6 +170,7 @@ impl Gateways {
             programmed: verdict.condition(),
             refusal: snapshot.refusal(plan),
             overload: snapshot.acks.as_ref().and_then(overload::condition),
+            edge_conflict: snapshot.edge.as_ref().and_then(|edge| edge.conflict()),
             ports: facts.map(|facts| facts.port_states(&verdict)).unwrap_or_default(),
             addresses: addresses.into_iter().map(address).collect(),
             record: state.ledger.record(key).map(record_condition),

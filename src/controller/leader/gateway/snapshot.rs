@@ -6,7 +6,7 @@ use crate::{
     api::{View, gateway::Gateway, gateway_service::GatewayService},
     base::key::ObjectKey,
     controller::{
-        leader::fleets::Fleets,
+        leader::{edge::EdgeView, fleets::Fleets},
         provision::{fleets::FleetState, quota::Shortage},
         state::State,
     },
@@ -24,6 +24,7 @@ pub(super) struct Snapshot<'a> {
     pub placement: Option<Placement>,
     pub fleet: Option<&'a FleetState>,
     pub acks: Option<AckSummary>,
+    pub edge: Option<EdgeView<'a>>,
     pub shortage: Shortage,
 }
 
@@ -54,6 +55,8 @@ impl<'a> Snapshot<'a> {
             placement,
             fleet,
             acks,
+            edge: (resolved.and_then(|it| it.edge.as_ref()))
+                .map(|it| EdgeView::new(&it.edge, key, state, tally, fleets)),
             shortage: Shortage::default(),
         }
     }
@@ -70,6 +73,9 @@ impl<'a> Snapshot<'a> {
     }
 
     pub(super) fn is_on_nodes(&self) -> bool {
+        if let Some(edge) = &self.edge {
+            return edge.is_on_nodes();
+        }
         let has_pods = self.parameters.is_some_and(|parameters| !parameters.is_external);
         let is_direct =
             !self.has_service() && self.parameters.is_some_and(|parameters| parameters.host_network);

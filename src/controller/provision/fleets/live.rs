@@ -5,11 +5,14 @@ use std::{
     sync::Arc,
 };
 
-use k8s_openapi::api::{
-    apps::v1::{DaemonSet, Deployment},
-    autoscaling::v2::HorizontalPodAutoscaler,
-    core::v1::{ContainerStateWaiting, HostIP, NodeAddress, Secret, ServiceAccount},
-    policy::v1::PodDisruptionBudget,
+use k8s_openapi::{
+    ByteString,
+    api::{
+        apps::v1::{DaemonSet, Deployment},
+        autoscaling::v2::HorizontalPodAutoscaler,
+        core::v1::{ContainerStateWaiting, HostIP, NodeAddress, Secret, Service, ServiceAccount},
+        policy::v1::PodDisruptionBudget,
+    },
 };
 use kube::api::{ApiResource, ObjectMeta};
 use serde::{Deserialize, de::DeserializeOwned};
@@ -31,17 +34,25 @@ pub(crate) enum Part {
     DaemonSet,
     Autoscaler,
     Budget,
+    /// An edge's.
+    Service,
 }
 
 impl Part {
-    pub(crate) const ALL: [Self; 6] = [
+    pub(crate) const ALL: [Self; 7] = [
         Self::Secret,
         Self::ServiceAccount,
         Self::Deployment,
         Self::DaemonSet,
         Self::Autoscaler,
         Self::Budget,
+        Self::Service,
     ];
+
+    /// The label that all objects of this part have.
+    pub(crate) fn label(self) -> &'static str {
+        if self == Self::Service { names::EDGE_LABEL } else { names::FLEET_LABEL }
+    }
 
     pub(super) fn kind(self) -> &'static str {
         match self {
@@ -51,6 +62,7 @@ impl Part {
             Self::DaemonSet => "DaemonSet",
             Self::Autoscaler => "HorizontalPodAutoscaler",
             Self::Budget => "PodDisruptionBudget",
+            Self::Service => "Service",
         }
     }
 
@@ -62,6 +74,7 @@ impl Part {
             Self::DaemonSet => ApiResource::erase::<DaemonSet>(&()),
             Self::Autoscaler => ApiResource::erase::<HorizontalPodAutoscaler>(&()),
             Self::Budget => ApiResource::erase::<PodDisruptionBudget>(&()),
+            Self::Service => ApiResource::erase::<Service>(&()),
         }
     }
 }
@@ -242,6 +255,8 @@ pub(super) fn read_node(object: &Value) -> (Box<str>, Vec<String>) {
 pub(super) struct Live {
     pub parts: BTreeMap<Part, Held>,
     pub pods: BTreeMap<Arc<str>, Pod>,
+    /// The last that an edge's Secret had, to put back if that is deleted.
+    pub edge_key: Option<ByteString>,
 }
 
 impl Live {
@@ -255,6 +270,10 @@ impl Live {
 
     pub(crate) fn hold(&mut self, part: Part, held: Held) {
         if !self.parts.get(&part).is_some_and(|known| known.is_newer_than(&held)) {
+            if part == Part::Secret {
+                let key = held.read::<Secret>().data.and_then(|mut data| data.remove(names::EDGE_KEY));
+                self.edge_key = key.or(self.edge_key.take());
+            }
             self.parts.insert(part, held);
         }
     }

@@ -4,6 +4,7 @@
 //! `reconciler` and `writer` touch a client or a clock. Nothing is remembered that the objects do not
 //! show, so a new leader carries on where the last one stopped, and writes nothing if all is well.
 
+mod edge;
 mod eviction;
 mod live;
 mod objects;
@@ -22,6 +23,7 @@ mod writer;
 
 use std::{collections::BTreeSet, sync::Arc};
 
+pub use edge::{EdgeOrder, EdgeService};
 pub(crate) use live::Part;
 pub use live::{Pod, owner_of};
 pub use reconciler::run;
@@ -48,13 +50,14 @@ pub struct Context {
 #[derive(Debug, Clone)]
 #[expect(clippy::large_enum_variant, reason = "orders are few, and pass through a channel once")]
 pub enum Order {
-    /// The fleet has Gateways.
+    /// The fleet has Gateways, or is an edge.
     Want {
         fleet: FleetId,
         class: Arc<str>,
         /// The class's for a shared fleet, the Gateway's for a dedicated one. `None` is unknown: touch nothing.
         parameters: Option<Arc<Parameters>>,
         gateway: Option<(Meta, Infrastructure)>,
+        edge: Option<EdgeOrder>,
     },
     Unwant(FleetId),
     /// Every wanted fleet has been named, so others may be removed.
@@ -68,6 +71,8 @@ pub struct FleetState {
     pub ready_pods: BTreeSet<Arc<str>>,
     /// Of the nodes that run a Ready Envoy, sorted.
     pub node_addresses: Vec<String>,
+    /// An edge's.
+    pub service: Option<EdgeService>,
     /// Why the fleet is not as its parameters ask. It may be serving all the same.
     pub problem: Option<String>,
 }
@@ -86,4 +91,5 @@ struct Fleet<'a> {
     class: &'a str,
     parameters: &'a Parameters,
     gateway: Option<&'a (Meta, Infrastructure)>,
+    edge: Option<&'a EdgeOrder>,
 }

@@ -75,7 +75,7 @@ impl Fleet<'_> {
         if self.parameters.workload().is_daemon_set { Part::DaemonSet } else { Part::Deployment }
     }
 
-    fn metadata(&self) -> ObjectMeta {
+    pub(super) fn metadata(&self) -> ObjectMeta {
         let (labels, annotations) = self.labels_and_annotations(None, None);
         let owner = self.gateway.map(|(meta, _)| OwnerReference {
             api_version: format!("{}/v1", Kind::Gateway.group()),

@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::Secret;
 use serde_json::{Value, json};
 
 use super::{
-    Fleet, Part,
+    Fleet, Part, edge,
     live::Live,
     objects::DEFAULT_REPLICAS,
     pod::{self, Release},
@@ -15,6 +15,7 @@ use super::{
     workload::Workload,
 };
 use crate::{
+    base::names,
     controller::provision::manifest::{Manifest, digest_of},
     replica::pki::{Authority, Credentials},
 };
@@ -64,6 +65,10 @@ pub(super) fn upkeep(
     now: SystemTime,
 ) -> Plan {
     let mut plan = Plan::default();
+    let is_idle = fleet.edge.is_some_and(|edge| !edge.has_gateways);
+    if is_idle && !live.parts.contains_key(&Part::Secret) && !live.parts.contains_key(&Part::Service) {
+        return removal(live);
+    }
     match authority.map(|authority| secret(fleet, live, authority, now)) {
         Some(Ok(secret)) => plan.ensure(live, Part::Secret, secret),
         Some(Err(error)) => plan.problem = Some(format!("cannot issue the fleet's certificate: {error}")),
@@ -74,21 +79,15 @@ pub(super) fn upkeep(
     if plan.problem.is_some() && !live.parts.contains_key(&Part::Secret) {
         return plan;
     }
-    plan.ensure(live, Part::ServiceAccount, Manifest::new(fleet.service_account()));
-    let part = fleet.workload_part();
-    if let Some(workload) = plan.workload(fleet, live, turns) {
-        plan.ensure(live, part, workload);
+    if is_idle || fleet.parameters.is_external {
+        let of_pods =
+            Part::ALL.into_iter().rev().filter(|part| !matches!(part, Part::Secret | Part::Service));
+        of_pods.for_each(|part| plan.remove(live, part));
+    } else {
+        plan.run_pods(fleet, live, turns);
     }
-    for (part, object) in [(Part::Autoscaler, fleet.autoscaler()), (Part::Budget, fleet.budget())] {
-        match object {
-            Some(object) => plan.ensure(live, part, Manifest::new(object)),
-            None => plan.remove(live, part),
-        }
-    }
-    let other = if part == Part::Deployment { Part::DaemonSet } else { Part::Deployment };
-    if plan.writes.is_empty() && has_taken_over(live, part, other) {
-        plan.remove(live, other);
-    }
+    // It comes last, so that one that the API server refuses holds up nothing else.
+    plan.follow(live, Part::Service, fleet.service());
     plan
 }
 
@@ -101,8 +100,13 @@ fn secret(
     let data = live.read::<Secret>(Part::Secret).and_then(|secret| secret.data);
     let held = data.as_ref().and_then(Credentials::from_data);
     let credentials = authority.renew(fleet.id, held.as_ref(), now)?.or(held);
-    Ok(Manifest::new(fleet.secret())
-        .with(&["data"], json!(credentials.map(|credentials| credentials.to_data()))))
+    let secret = Manifest::new(fleet.secret())
+        .with(&["data"], json!(credentials.map(|credentials| credentials.to_data())));
+    Ok(if fleet.edge.is_some() {
+        secret.with(&["data", names::EDGE_KEY], json!(edge::key(live)))
+    } else {
+        secret
+    })
 }
 
 /// Whether the workload of kind `new` can carry the traffic of the one of kind `old`.
@@ -127,6 +131,27 @@ fn envoy_image(workload: &mut Value) -> Option<&mut Value> {
 }
 
 impl Plan {
+    fn run_pods(&mut self, fleet: &Fleet, live: &Live, turns: &Turns) {
+        self.ensure(live, Part::ServiceAccount, Manifest::new(fleet.service_account()));
+        let part = fleet.workload_part();
+        if let Some(workload) = self.workload(fleet, live, turns) {
+            self.ensure(live, part, workload);
+        }
+        self.follow(live, Part::Autoscaler, fleet.autoscaler());
+        self.follow(live, Part::Budget, fleet.budget());
+        let other = if part == Part::Deployment { Part::DaemonSet } else { Part::Deployment };
+        if self.writes.is_empty() && has_taken_over(live, part, other) {
+            self.remove(live, other);
+        }
+    }
+
+    fn follow(&mut self, live: &Live, part: Part, object: Option<Value>) {
+        match object {
+            Some(object) => self.ensure(live, part, Manifest::new(object)),
+            None => self.remove(live, part),
+        }
+    }
+
     fn ensure(&mut self, live: &Live, part: Part, manifest: Manifest) {
         let held = live.parts.get(&part);
         if !held.is_some_and(|held| held.deleting || manifest.is_carried_by(&held.read())) {

@@ -15,7 +15,7 @@ use tokio::{
 };
 
 use super::{
-    Context, Fleet, FleetState, Install, Order,
+    Context, EdgeOrder, Fleet, FleetState, Install, Order,
     eviction::Unseen,
     live::{Live, Nodes},
     plan::{self, Plan, Write},
@@ -39,6 +39,7 @@ struct Want {
     class: Arc<str>,
     parameters: Option<Arc<Parameters>>,
     gateway: Option<(Meta, Infrastructure)>,
+    edge: Option<EdgeOrder>,
 }
 
 #[derive(Default)]
@@ -139,13 +140,13 @@ impl Reconciler {
 
     fn obey(&mut self, order: Order) {
         match order {
-            Order::Want { fleet, class, parameters, gateway } => {
+            Order::Want { fleet, class, parameters, gateway, edge } => {
                 let entry = self.enqueue(&fleet);
                 // New parameters may be the fix for whatever failed.
                 if entry.want.as_ref().is_none_or(|want| want.parameters != parameters) {
                     (entry.attempts, entry.not_before) = (0, None);
                 }
-                entry.want = Some(Want { class, parameters, gateway });
+                entry.want = Some(Want { class, parameters, gateway, edge });
             }
             Order::Unwant(fleet) => {
                 let entry = self.enqueue(&fleet);
@@ -276,14 +277,21 @@ impl Reconciler {
             None if self.is_complete => return plan::removal(&entry.live),
             _ => return Plan::default(),
         };
-        if parameters.is_external {
+        if parameters.is_external && want.edge.is_none() {
             return plan::removal(&entry.live);
         }
         // The garbage collector may be deleting what the Gateway owns.
         if want.gateway.as_ref().is_some_and(|(meta, _)| meta.deleting) {
             return Plan::default();
         }
-        let fleet = Fleet { install, id, class: &want.class, parameters, gateway: want.gateway.as_ref() };
+        let fleet = Fleet {
+            install,
+            id,
+            class: &want.class,
+            parameters,
+            gateway: want.gateway.as_ref(),
+            edge: want.edge.as_ref(),
+        };
         let mut plan =
             plan::upkeep(&fleet, &entry.live, self.authority.as_deref(), &self.turns, SystemTime::now());
         let now = Instant::now();

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{
-    FleetState,
+    EdgeService, FleetState,
     live::{Live, Nodes},
     rollout,
 };
@@ -20,7 +20,7 @@ pub(super) fn of(live: &Live, nodes: &Nodes, failure: Option<&str>) -> FleetStat
     let ready_pods: BTreeSet<_> = ready().map(|(name, _)| name.clone()).collect();
     let problem =
         failure.map(str::to_owned).or_else(|| ready_pods.is_empty().then(|| why_none_is_ready(live))?);
-    FleetState { ready_pods, node_addresses, problem }
+    FleetState { ready_pods, node_addresses, service: EdgeService::of(live), problem }
 }
 
 fn why_none_is_ready(live: &Live) -> Option<String> {

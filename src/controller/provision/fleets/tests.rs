@@ -65,6 +65,7 @@ impl Case {
             class: "berth",
             parameters: &self.parameters,
             gateway: None,
+            edge: None,
         }
     }
 

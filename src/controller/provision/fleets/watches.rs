@@ -84,8 +84,10 @@ pub(super) fn start(client: &kube::Client, install: &Arc<Install>) -> (JoinSet<(
 async fn follow(client: kube::Client, install: Arc<Install>, source: Source, changes: mpsc::Sender<Change>) {
     let resource = source.resource();
     let mut config = watcher::Config::default().timeout(WATCH_SECONDS).page_size(100);
-    if source != Source::Nodes {
-        config = config.labels(names::FLEET_LABEL);
+    match source {
+        Source::Part(part) => config = config.labels(part.label()),
+        Source::Pods => config = config.labels(names::FLEET_LABEL),
+        Source::Nodes => {}
     }
     let read = |object: RawObject| source.read(&install, object.json());
     let trouble = RetryLog::new(format!("watch the fleets' {}", resource.plural));

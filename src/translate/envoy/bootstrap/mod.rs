@@ -73,8 +73,21 @@ pub fn render(bootstrap: &Bootstrap) -> Value {
     if bootstrap.max_heap_bytes.is_some() && matches!(bootstrap.fleet, FleetId::Shared { .. }) {
         usage::add(&mut rendered, bootstrap);
     }
+    if let FleetId::Edge(_) = bootstrap.fleet {
+        add_for_edge(&mut rendered);
+    }
     metric_sinks::add(&mut rendered, bootstrap);
     rendered
+}
+
+fn add_for_edge(rendered: &mut Value) {
+    let internal = typed("bootstrap.internal_listener.v3.InternalListener", json!({}));
+    rendered["bootstrap_extensions"] =
+        json!([{"name": "envoy.bootstrap.internal_listener", "typed_config": internal}]);
+    rendered["cluster_manager"] = json!({"enable_deferred_cluster_creation": true});
+    // Without it a `tcp_proxy` picks its cluster before the server name has been looked up.
+    rendered["layered_runtime"]["layers"][0]["static_layer"]["envoy.reloadable_features.tcp_proxy_delay_route_selection"] =
+        true.into();
 }
 
 fn seconds(duration: Duration) -> String {

@@ -42,7 +42,7 @@ pub(super) fn options(http1: &Http1, listeners: &[Listener]) -> Option<Http1Prot
     Some(options).filter(|options| *options != Http1ProtocolOptions::default())
 }
 
-fn relaying(relay: Relay) -> Http1ProtocolOptions {
+pub(crate) fn relaying(relay: Relay) -> Http1ProtocolOptions {
     let formatter = HeaderFormat::StatefulFormatter(TypedExtensionConfig {
         name: "preserve_case".into(),
         typed_config: Some(canonical::pack(&PreserveCaseFormatterConfig::default())),

@@ -12,7 +12,7 @@ use envoy_types::pb::envoy::{
     },
 };
 pub(crate) use http::connection_manager;
-pub(super) use http1::cluster;
+pub(super) use http1::{cluster, relaying};
 pub(super) use tls::{handshake, validation};
 
 use super::{
@@ -30,9 +30,7 @@ pub(super) fn listener(socket: &Socket, listener: &mut pb::Listener) {
         let allow_requests_without_proxy_protocol = mode == ProxyProtocol::Optional;
         let filter =
             proxy_protocol::ProxyProtocol { allow_requests_without_proxy_protocol, ..Default::default() };
-        listener
-            .listener_filters
-            .insert(0, listener_filter("envoy.filters.listener.proxy_protocol", canonical::pack(&filter)));
+        listener.listener_filters.insert(0, listener_filter(proto::PROXY_PROTOCOL, canonical::pack(&filter)));
     }
     listener.tcp_keepalive = socket.keepalive.as_ref().map(values::keepalive);
     listener.listener_filters_timeout = socket.inspection_timeout.map(proto::duration);
