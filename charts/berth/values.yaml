@@ -26,7 +26,8 @@ ca:
   # A TLS Secret in the release's namespace that holds the CA to sign with. By default Berth makes its own.
   existingSecret: ""
 
-# Each entry is a GatewayClass, and the spec of the EnvoyProxy that it names.
+# Each entry is a GatewayClass, and the spec of the EnvoyProxy that it names. Its `defaults` and `enforced` may each
+# have a clientTrafficPolicy, a backendTrafficPolicy and a securityPolicy: settings that hold for all its tenants.
 classes:
   berth:
     enabled: true

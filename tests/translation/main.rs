@@ -3,6 +3,7 @@
 // Clippy exempts only the bodies of tests, and not the functions that they share.
 #![allow(clippy::unwrap_used)]
 
+mod baseline;
 mod budgets;
 mod certificates;
 mod cluster;

@@ -12,23 +12,23 @@ use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, NOW, gateway, reference, route, to_app, with_web};
 
-const TRAFFIC: &str = "BackendTrafficPolicy";
-const CLIENT: &str = "ClientTrafficPolicy";
-const SECURITY: &str = "SecurityPolicy";
+pub(crate) const TRAFFIC: &str = "BackendTrafficPolicy";
+pub(crate) const CLIENT: &str = "ClientTrafficPolicy";
+pub(crate) const SECURITY: &str = "SecurityPolicy";
 
 /// From `KIND NAME` or `KIND NAME SECTION`.
-fn target(text: &str) -> Value {
+pub(crate) fn target(text: &str) -> Value {
     let parts: Vec<_> = text.split(' ').collect();
     json!({"group": "gateway.networking.k8s.io", "kind": parts[0], "name": parts[1], "sectionName": parts.get(2)})
 }
 
-fn attach(cluster: &mut Cluster, kind: &str, key: &str, to: &str, mut spec: Value) {
+pub(crate) fn attach(cluster: &mut Cluster, kind: &str, key: &str, to: &str, mut spec: Value) {
     spec["targetRefs"] = to.split(", ").map(target).collect();
     cluster.put(&format!("{kind} {key}"), spec);
     cluster.settle();
 }
 
-fn told(cluster: &Cluster, kind: &str, key: &str, r#type: &str) -> String {
+pub(crate) fn told(cluster: &Cluster, kind: &str, key: &str, r#type: &str) -> String {
     cluster.condition(&format!("{kind} {key}"), "/ancestors/0", r#type)
 }
 
@@ -37,16 +37,16 @@ fn overriders(cluster: &Cluster, kind: &str, key: &str) -> String {
     told(cluster, kind, key, "Overridden").rsplit(": ").next().unwrap().to_owned()
 }
 
-fn listeners<'a>(cluster: &'a Cluster, gateway: &str, port: u16) -> &'a [Listener] {
+pub(crate) fn listeners<'a>(cluster: &'a Cluster, gateway: &str, port: u16) -> &'a [Listener] {
     let ports = &cluster.translator.resolved(&gateway.parse().unwrap()).unwrap().model.ports;
     ports.get(&ListenerPort::tcp(port)).map_or(&[], Vec::as_slice)
 }
 
-fn rule<'a>(cluster: &'a Cluster, gateway: &str, port: u16, position: usize) -> &'a Rule {
+pub(crate) fn rule<'a>(cluster: &'a Cluster, gateway: &str, port: u16, position: usize) -> &'a Rule {
     &listeners(cluster, gateway, port)[0].routes[0].entries()[position].rule
 }
 
-fn in_force(rule: &Rule) -> String {
+pub(crate) fn in_force(rule: &Rule) -> String {
     let (traffic, security) = rule.policies.names();
     traffic.into_iter().chain(security).collect::<Vec<_>>().join(" ")
 }
@@ -57,7 +57,7 @@ fn http(name: &str, port: u16) -> Value {
 
 /// Route `a/app`, with rules `one` and `two`, is on Gateway `web` (port 80), on both listeners of its ListenerSet
 /// (81 and 82), and on Gateway `other`.
-fn levels() -> Cluster {
+pub(crate) fn levels() -> Cluster {
     let mut cluster = with_web();
     let mut web = gateway(json!([http("http", 80)]));
     web["allowedListeners"] = json!({"namespaces": {"from": "All"}});
@@ -269,7 +269,7 @@ fn rules_share_a_cluster_by_policy_and_an_edit_elsewhere_reuses_their_models() {
 }
 
 /// Gateway `a/web` has `x.org` and `y.org`, and its ListenerSet `b/set` has `z.org`, on ports 80 and 443.
-fn shared_ports() -> Cluster {
+pub(crate) fn shared_ports() -> Cluster {
     let (mut cluster, authority) = (Cluster::new(), Authority::new("authority"));
     let pair = |name: &str| {
         let (hostname, tls) = (format!("{name}.org"), json!({"certificateRefs": [{"name": "tls"}]}));
@@ -294,7 +294,7 @@ fn shared_ports() -> Cluster {
     cluster
 }
 
-fn clients(cluster: &Cluster, port: u16) -> Vec<&str> {
+pub(crate) fn clients(cluster: &Cluster, port: u16) -> Vec<&str> {
     let all = listeners(cluster, "a/web", port).iter();
     all.map(|each| {
         if each.protocol == Protocol::Closed {

@@ -31,5 +31,18 @@ spec:
     kind: EnvoyProxy
     namespace: {{ $.Release.Namespace }}
     name: {{ quote $name }}
+{{- range $role := list "defaults" "enforced" }}
+{{- range $kind, $settings := get $class $role | default dict }}
+{{- $target := dict "group" "gateway.networking.k8s.io" "kind" "GatewayClass" "name" $name }}
+---
+apiVersion: berth.dev/v1alpha1
+kind: {{ title $kind }}
+metadata:
+  name: {{ printf "%s-%s" $name $role | quote }}
+  namespace: {{ $.Release.Namespace }}
+  labels: {{- include "berth.labels" $ | nindent 4 }}
+spec: {{- merge (dict "targetRefs" (list $target) $role true) $settings | toYaml | nindent 2 }}
+{{- end }}
+{{- end }}
 {{- end }}
 {{- end }}
