@@ -206,6 +206,14 @@ fn an_annotation_that_cannot_be_carried_is_an_error_and_closes_its_route_if_it_g
     let only = json!([{"matches": [{"path": {"type": "RegularExpression", "value": "(?i)/admin/.*"}}]}]);
     assert_eq!(find(&manifests, "HTTPRoute", "web-berth")["spec"]["rules"], only);
 
+    let through = json!({"ssl-passthrough": "true", "auth-type": "basic", "auth-secret": "users"});
+    let (run, manifests) = migrate("ingress-nginx", &lines(&[whole("web", through)]));
+    assert!(run.code == 1 && is_closed(&manifests, "web-berth"), "{run:?}");
+    let refused =
+        json!({"enable-cors": "true", "cors-allow-origin": "a b", "whitelist-source-range": "10.0.0.0/8"});
+    let (run, manifests) = migrate("ingress-nginx", &lines(&[whole("web", refused)]));
+    assert!(run.code == 1 && is_closed(&manifests, "web-berth"), "{run:?}");
+
     let hostless = lines(&[ingress("web", "", json!({}), &["/".into()])]);
     assert_errors(&migrate("ingress-nginx", &hostless).0, &["the edge routes by hostname"]);
     assert_errors(&migrate("ingress-nginx --class berth", &hostless).0, &[]);

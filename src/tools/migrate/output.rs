@@ -59,6 +59,20 @@ pub(super) fn deny_all() -> Value {
     json!({"authorization": {"defaultAction": "Deny"}})
 }
 
+/// The spec of a SecurityPolicy that closes the targets of `policy`.
+pub(super) fn denying(policy: &Value) -> Value {
+    let mut spec = deny_all();
+    for field in ["targetRefs", "targetSelectors"].into_iter().filter(|field| !policy[field].is_null()) {
+        spec[field] = policy[field].clone();
+    }
+    spec
+}
+
+/// As a problem names its object.
+fn label(kind: Kind, key: &ObjectKey) -> String {
+    format!("{} {key}", kind.name())
+}
+
 impl Output {
     /// `suffix` ends the name of each object that could otherwise replace one which is in use.
     pub(crate) fn new(suffix: String) -> Self {
@@ -119,12 +133,24 @@ impl Output {
         let context = input.all().filter(is_context);
         let context = context.map(|it| Document { value: it.value.clone(), origin: it.origin.clone() });
         let documents = context.chain(self.manifests.values().cloned()).collect();
-        let printed: HashSet<_> =
-            self.manifests.keys().map(|(_, kind, key)| format!("{} {key}", kind.name())).collect();
+        let printed: HashSet<_> = self.manifests.keys().map(|(_, kind, key)| label(*kind, key)).collect();
         let checked = Loaded::new(documents, "default", settings, Assume::All).problems;
-        let errors = checked.into_iter().filter(|it| it.is_error() && printed.contains(&it.object));
-        self.problems
-            .extend(errors.map(|it| Problem { object: format!("the output's {}", it.object), ..it }));
+        let errors: Vec<_> =
+            checked.into_iter().filter(|it| it.is_error() && printed.contains(&it.object)).collect();
+        // Only what a status would report has a reason. A policy that the API server refuses guards nothing.
+        let refused: HashSet<_> =
+            errors.iter().filter(|it| it.reason.is_empty()).map(|it| it.object.clone()).collect();
+        for ((_, kind, key), Document { value, origin }) in &mut self.manifests {
+            let label = label(*kind, key);
+            if *kind == Kind::SecurityPolicy && refused.contains(&label) {
+                value["spec"] = denying(&value["spec"]);
+                let message = "would be refused as it was, so it denies every request instead";
+                self.problems.push(origin.error(format_args!("the output's {label}"), "", message));
+            }
+        }
+        self.problems.extend(
+            errors.into_iter().map(|it| Problem { object: format!("the output's {}", it.object), ..it }),
+        );
         self.problems.sort();
         self.problems.dedup();
         Migration {

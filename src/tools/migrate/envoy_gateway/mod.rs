@@ -14,12 +14,15 @@ use serde_json::{Value, json};
 use self::{classes::Classes, closing::Closed};
 use super::{
     input::{Input, Source, items},
-    output::{Output, deny_all, fitted},
+    output::{Output, denying, fitted},
 };
 use crate::{
     api::{Kind, ObjectRef, policy::envoy_gateway::GROUP, route},
     base::key::ObjectKey,
-    tools::files::{envoy_gateway::lacking_kind, schema::Schemas},
+    tools::files::{
+        envoy_gateway::lacking_kind,
+        schema::{self, Schemas},
+    },
     translate::Settings,
 };
 
@@ -104,7 +107,7 @@ impl<'a> Conversion<'a> {
             self.output.problems.push(source.note("", "has no target of Envoy Gateway's, and is left out"));
             return;
         }
-        let head = references::targets_of(&spec);
+        let closed = denying(&spec);
         let carried = fields::carry(&mut self.schemas, kind, source, spec);
         let is_unguarded = carried.dropped.iter().any(|(field, _)| closing::is_guard(&source.kind, field));
         let effect = if is_unguarded { ". What it guards is closed" } else { "" };
@@ -117,9 +120,7 @@ impl<'a> Conversion<'a> {
             (false, _) => carried.spec,
             // In its place it is replaced by the same, more specific policies.
             (true, Kind::SecurityPolicy) if !loses_targets => {
-                let mut spec = deny_all();
-                json_patch::merge(&mut spec, &head);
-                fields::carry(&mut self.schemas, kind, source, spec).spec
+                fields::carry(&mut self.schemas, kind, source, closed).spec
             }
             (true, _) => {
                 self.close_targets(source);
@@ -142,8 +143,7 @@ impl<'a> Conversion<'a> {
     /// For Gateway API's kinds, whose copies are in the same group, at the version that the cluster is known to serve.
     fn copy_renamed(&mut self, source: &Source, kind: Kind, spec: Value) {
         let key = ObjectKey::new(source.key.namespace.clone(), self.renamed(&source.key.name));
-        let is_served =
-            |version: &str| crate::tools::files::schema::versions(kind).any(|it| version.ends_with(it));
+        let is_served = |version: &str| schema::versions(kind).any(|it| version.ends_with(it));
         let copy = self.copy(source, kind, &key, spec);
         if source.value["apiVersion"].as_str().is_some_and(is_served) {
             copy["apiVersion"] = source.value["apiVersion"].clone();

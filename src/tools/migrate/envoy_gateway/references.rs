@@ -21,11 +21,6 @@ pub(super) fn regroup(value: &mut Value) -> bool {
     own || inner > 0
 }
 
-/// Those fields of a policy's spec that say what it is for.
-pub(super) fn targets_of(spec: &Value) -> Value {
-    json!({"targetRefs": spec["targetRefs"], "targetSelectors": spec["targetSelectors"]})
-}
-
 /// The object that a reference in `source` names.
 pub(super) fn key(source: &Source, reference: &Value) -> Option<ObjectKey> {
     let namespace = reference["namespace"].as_str().unwrap_or(&source.key.namespace);

@@ -12,9 +12,12 @@ use super::{
     traffic::Traffic,
     upstream::Upstream,
 };
-use crate::tools::migrate::{
-    input::Source,
-    output::{Output, deny_all},
+use crate::{
+    base::key::is_object_name,
+    tools::migrate::{
+        input::Source,
+        output::{Output, deny_all},
+    },
 };
 
 pub(super) struct Ingress<'a> {
@@ -65,8 +68,8 @@ impl<'a> Ingress<'a> {
             None if own.flag("ssl-passthrough") == Some(true) => Role::Passthrough,
             None => Role::Main,
         };
-        if !matches!(role, Role::Main) {
-            // nginx ignores the other annotations of such an Ingress.
+        if matches!(role, Role::Canary(_)) {
+            // nginx ignores a canary's other annotations.
             output.problems.append(&mut own.problems);
             own = Annotations::new(None, &cx.controller);
         }
@@ -81,7 +84,7 @@ impl<'a> Ingress<'a> {
             filters: Filters::read(&mut own),
             upstream: Upstream::read(&mut own, source, &mut traffic),
             security: security::read(&mut own, source, &mut traffic, cx, output),
-            aliases: own.list("server-alias").unwrap_or_default(),
+            aliases: own.parsed("server-alias", "a list of hostnames", hostnames).unwrap_or_default(),
             redirects_www: own.flag("from-to-www-redirect") == Some(true),
             issuer: annotations::of(source).filter(|(name, _)| is_for_cert_manager(name)).collect(),
             closed: Closed::Nothing,
@@ -110,4 +113,9 @@ impl<'a> Ingress<'a> {
 
 fn is_for_cert_manager(annotation: &str) -> bool {
     annotation.starts_with("cert-manager.io/") || annotation == "kubernetes.io/tls-acme"
+}
+
+fn hostnames(list: &str) -> Option<Vec<&str>> {
+    let is_valid = |name: &&str| is_object_name(&name.strip_prefix("*.").unwrap_or(name).to_lowercase());
+    Some(annotations::split(list)).filter(|names| names.iter().all(is_valid))
 }

@@ -230,11 +230,23 @@ impl<'a> Writer<'a> {
         Port::of(backend, ingress.source, self.cx).map_err(report).ok()
     }
 
-    /// nginx applies no annotation to such a connection.
-    fn passthrough(&mut self, target: &Target) {
-        let Some(port) = self.port(target) else { return };
+    /// Its guards hold. nginx applies them too, unless it runs with `--enable-ssl-passthrough`.
+    fn passthrough(&mut self, main: &Target) {
+        let (ingress, Some(port)) = (main.ingress, self.port(main)) else { return };
         let rule = json!({"backendRefs": [{"name": port.service.name, "port": port.number}]});
-        self.route(Kind::TlsRoute, target.ingress, "", &self.parent.secure, vec![rule]);
+        let key = self.route(Kind::TlsRoute, ingress, "", &self.parent.secure, vec![rule]);
+        let has_login = ["basicAuth", "extAuth"].iter().any(|field| ingress.security.get(field).is_some());
+        if has_login {
+            let message = "is closed, since no login can be asked for in a connection that is passed through";
+            self.output.problems.push(ingress.source.error(&main.field, message));
+        }
+        let mut spec = match ingress.security.get("authorization") {
+            _ if has_login || self.host.is_closed() => deny_all(),
+            Some(ranges) => json!({"authorization": ranges}),
+            None => return,
+        };
+        spec["targetRefs"] = target(Kind::TlsRoute, &key.name);
+        self.output.add(ingress.source, Kind::SecurityPolicy, &key, spec);
     }
 
     /// The Ingress's name, with the host's if it has several.

@@ -212,7 +212,7 @@ fn external(
     }
     let service = json!({
         "backendRefs": [service(&uri, source, cx, output)],
-        "pathOverride": uri.path_and_query().map_or("/", |path| path.as_str()),
+        "pathOverride": uri.query().map_or_else(|| uri.path().to_owned(), |query| format!("{}?{query}", uri.path())),
         "headersToBackend": annotations.list(&name("response-headers")),
     });
     // A header that the service is sent is not removed from the request, so a client could forge its answer.
