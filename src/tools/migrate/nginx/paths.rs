@@ -121,10 +121,14 @@ pub(super) fn matches(paths: &[Path], has_regexes: bool) -> Vec<Vec<Match>> {
 }
 
 fn as_regexes(paths: &[Path]) -> Vec<Entry> {
+    let with_slash: HashSet<_> = paths.iter().filter_map(|path| path.text.strip_suffix('/')).collect();
     let mut entries = Vec::new();
     for (at, path) in paths.iter().enumerate() {
         // A plain prefix has two locations, and the one with a final slash is tried earlier.
-        let has_two = path.r#type == PathType::Prefix && !path.is_regex && !path.text.ends_with('/');
+        let has_two = path.r#type == PathType::Prefix
+            && !path.is_regex
+            && !path.text.ends_with('/')
+            && !with_slash.contains(path.text);
         for text in [path.text.to_owned()].into_iter().chain(has_two.then(|| format!("{}/", path.text))) {
             let matched = match (path.r#type, &*text) {
                 (PathType::Root, _) => Match::Exact("/".into()),
