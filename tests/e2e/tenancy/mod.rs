@@ -6,6 +6,7 @@ mod guards;
 mod reach;
 mod requests;
 mod results;
+mod route_filters;
 mod services;
 mod site;
 mod unreadable;
