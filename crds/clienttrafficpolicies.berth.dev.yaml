@@ -139,8 +139,19 @@ spec:
                     - message: closeDelay needs value
                       rule: "!has(self.closeDelay) || has(self.value)"
                 type: object
+              defaults:
+                description: >-
+                  Keeps its values in force beneath more specific policies, wherever they set
+                  none. Not for a route's policy. A policy for a GatewayClass gives defaults unless it
+                  is enforced.
+                type: boolean
               enableProxyProtocol:
                 description: The same as an empty proxyProtocol, which takes precedence.
+                type: boolean
+              enforced:
+                description: >-
+                  Keeps this policy in force whatever more specific policies and routes say. Not
+                  for a route's policy.
                 type: boolean
               headers:
                 description: What is done to the headers of every request and response.
@@ -555,10 +566,16 @@ spec:
                 x-kubernetes-validations:
                 - message: group must be gateway.networking.k8s.io
                   rule: "!has(self.group) || self.group == 'gateway.networking.k8s.io'"
-                - message: kind must be one of Gateway, ListenerSet
-                  rule: self.kind in ['Gateway', 'ListenerSet']
+                - message: kind must be one of Gateway, ListenerSet, GatewayClass
+                  rule: self.kind in ['Gateway', 'ListenerSet', 'GatewayClass']
+                - message: >-
+                    a policy that targets a GatewayClass can have no other kind of target, and no
+                    sectionName
+                  rule: self.kind != 'GatewayClass' || !has(self.sectionName)
               targetRefs:
-                description: Objects in this namespace, or listeners or rules of theirs.
+                description: >-
+                  Objects in this namespace, or listeners or rules of theirs. In Berth's own
+                  namespace, also GatewayClasses.
                 items:
                   properties:
                     group:
@@ -587,8 +604,12 @@ spec:
                   x-kubernetes-validations:
                   - message: group must be gateway.networking.k8s.io
                     rule: "!has(self.group) || self.group == 'gateway.networking.k8s.io'"
-                  - message: kind must be one of Gateway, ListenerSet
-                    rule: self.kind in ['Gateway', 'ListenerSet']
+                  - message: kind must be one of Gateway, ListenerSet, GatewayClass
+                    rule: self.kind in ['Gateway', 'ListenerSet', 'GatewayClass']
+                  - message: >-
+                      a policy that targets a GatewayClass can have no other kind of target, and no
+                      sectionName
+                    rule: self.kind != 'GatewayClass' || !has(self.sectionName)
                 maxItems: 64
                 type: array
               targetSelectors:
@@ -649,8 +670,10 @@ spec:
                   x-kubernetes-validations:
                   - message: group must be gateway.networking.k8s.io
                     rule: "!has(self.group) || self.group == 'gateway.networking.k8s.io'"
-                  - message: kind must be one of Gateway, ListenerSet
-                    rule: self.kind in ['Gateway', 'ListenerSet']
+                  - message: kind must be one of Gateway, ListenerSet, GatewayClass
+                    rule: self.kind in ['Gateway', 'ListenerSet', 'GatewayClass']
+                  - message: a GatewayClass must be named, and cannot be selected
+                    rule: self.kind != 'GatewayClass'
                 maxItems: 16
                 type: array
               tcpKeepalive:
@@ -1028,6 +1051,23 @@ spec:
                 (has(self.targetSelectors) && self.targetSelectors.size() > 0)
             - message: targetRef and targetRefs cannot both be set
               rule: "!(has(self.targetRef) && has(self.targetRefs))"
+            - message: enforced cannot be set on a policy that targets a route
+              rule: "!(has(self.enforced) && self.enforced) || ((!has(self.targetRef) || self.targetRef.kind in ['GatewayClass', 'Gateway', 'ListenerSet']) && (!has(self.targetRefs) || self.targetRefs.all(target, target.kind in ['GatewayClass', 'Gateway', 'ListenerSet'])) && (!has(self.targetSelectors) || self.targetSelectors.all(target, target.kind in ['GatewayClass', 'Gateway', 'ListenerSet'])))"
+            - message: defaults cannot be set on a policy that targets a route
+              rule: "!(has(self.defaults) && self.defaults) || ((!has(self.targetRef) || self.targetRef.kind in ['GatewayClass', 'Gateway', 'ListenerSet']) && (!has(self.targetRefs) || self.targetRefs.all(target, target.kind in ['GatewayClass', 'Gateway', 'ListenerSet'])) && (!has(self.targetSelectors) || self.targetSelectors.all(target, target.kind in ['GatewayClass', 'Gateway', 'ListenerSet'])))"
+            - message: defaults cannot be set together with enforced
+              rule: "!((has(self.enforced) && self.enforced) && (has(self.defaults) && self.defaults))"
+            - message: >-
+                a policy that targets a GatewayClass can have no other kind of target, and no
+                sectionName
+              rule: >-
+                ((!has(self.targetRef) || self.targetRef.kind == 'GatewayClass') &&
+                (!has(self.targetRefs) || self.targetRefs.all(target, target.kind == 'GatewayClass')) &&
+                (!has(self.targetSelectors) || self.targetSelectors.all(target, target.kind ==
+                'GatewayClass'))) || ((!has(self.targetRef) || self.targetRef.kind != 'GatewayClass')
+                && (!has(self.targetRefs) || self.targetRefs.all(target, target.kind !=
+                'GatewayClass')) && (!has(self.targetSelectors) || self.targetSelectors.all(target,
+                target.kind != 'GatewayClass')))
             - message: >-
                 http2.maxConcurrentStreams times http2.initialStreamWindowSize must not exceed
                 256Mi
@@ -1039,7 +1079,9 @@ spec:
                 items:
                   properties:
                     ancestorRef:
-                      description: A Gateway under which the policy has a target, or a target that does not exist.
+                      description: >-
+                        A Gateway under which the policy has a target, its GatewayClass, or a target
+                        that does not exist.
                       properties:
                         group:
                           type: string

@@ -376,10 +376,50 @@ spec:
                     type: string
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              csrf:
+                description: Refuses a POST, PUT, PATCH or DELETE that comes from another origin's page.
+                properties:
+                  additionalOrigins:
+                    description: >-
+                      Origins besides the request's own host, such as https://example.com or
+                      https://*.example.com, or * for all. Their scheme is not compared.
+                    items:
+                      maxLength: 253
+                      pattern: ^(\*|[A-Za-z][A-Za-z0-9+.-]*://(\*|(\*\.)?[A-Za-z0-9.-]+)(:[0-9]{1,5})?)$
+                      type: string
+                    maxItems: 16
+                    type: array
+                  shadowFraction:
+                    description: >-
+                      The share of requests that are only counted, and pass whatever their origin. By
+                      default none.
+                    properties:
+                      denominator:
+                        description: The default is 100.
+                        format: int64
+                        minimum: 1
+                        type: integer
+                      numerator:
+                        description: At most the denominator.
+                        format: int64
+                        minimum: 0
+                        type: integer
+                    required:
+                    - numerator
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              defaults:
+                description: >-
+                  Keeps its values in force beneath more specific policies, wherever they set
+                  none. Not for a route's policy. A policy for a GatewayClass gives defaults unless it
+                  is enforced.
+                type: boolean
               enforced:
                 description: >-
-                  Applies this policy as well as any more specific one, so that no route's policy
-                  can drop it.
+                  Keeps this policy in force whatever more specific policies and routes say. Not
+                  for a route's policy.
                 type: boolean
               extAuth:
                 description: Asks a service about each request.
@@ -855,6 +895,368 @@ spec:
                 - StrategicMerge
                 - JSONMerge
                 type: string
+              oidc:
+                description: Has users log in at an OpenID provider.
+                properties:
+                  clientID:
+                    description: The client's ID at the provider. Set this or clientIDRef.
+                    maxLength: 1024
+                    minLength: 1
+                    type: string
+                  clientIDRef:
+                    description: A Secret that has the client's ID under client-id.
+                    properties:
+                      group:
+                        description: The API group, which is empty for the kinds that are supported.
+                        maxLength: 253
+                        type: string
+                      kind:
+                        description: The kind, if it is not the one that the field expects.
+                        maxLength: 63
+                        type: string
+                      name:
+                        description: The object's name.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                      namespace:
+                        description: By default the policy's own. Another needs a ReferenceGrant there.
+                        maxLength: 63
+                        minLength: 1
+                        type: string
+                    required:
+                    - name
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  clientSecret:
+                    description: >-
+                      A Secret that has the client's secret under client-secret. It is required.
+                      Changing the secret ends every session.
+                    properties:
+                      group:
+                        description: The API group, which is empty for the kinds that are supported.
+                        maxLength: 253
+                        type: string
+                      kind:
+                        description: The kind, if it is not the one that the field expects.
+                        maxLength: 63
+                        type: string
+                      name:
+                        description: The object's name.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                      namespace:
+                        description: By default the policy's own. Another needs a ReferenceGrant there.
+                        maxLength: 63
+                        minLength: 1
+                        type: string
+                    required:
+                    - name
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  cookieConfig:
+                    description: Attributes of the cookies.
+                    properties:
+                      sameSite:
+                        description: By default the cookies have no SameSite attribute.
+                        enum:
+                        - Lax
+                        - Strict
+                        - None
+                        type: string
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  cookieDomain:
+                    description: The domain whose hosts all share a session. By default each host has its own.
+                    maxLength: 253
+                    type: string
+                  cookieNames:
+                    description: Names for the cookies that hold the tokens.
+                    properties:
+                      accessToken:
+                        description: The default is AccessToken- and a suffix that stands for the policy.
+                        maxLength: 256
+                        pattern: ^[A-Za-z0-9!#$%&'*+.^_`|~-]+$
+                        type: string
+                      idToken:
+                        description: The default is IdToken- and that suffix.
+                        maxLength: 256
+                        pattern: ^[A-Za-z0-9!#$%&'*+.^_`|~-]+$
+                        type: string
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  csrfTokenTTL:
+                    description: How long a user has to log in. The default is 10m.
+                    maxLength: 28
+                    pattern: ^([0-9]{1,5}(h|m|s|ms)){1,4}$
+                    type: string
+                  defaultRefreshTokenTTL:
+                    description: How long a refresh token is kept if it does not say itself. The default is 168h.
+                    maxLength: 28
+                    pattern: ^([0-9]{1,5}(h|m|s|ms)){1,4}$
+                    type: string
+                  defaultTokenTTL:
+                    description: >-
+                      How long tokens last if the provider does not say. By default such a login
+                      fails.
+                    maxLength: 28
+                    pattern: ^([0-9]{1,5}(h|m|s|ms)){1,4}$
+                    type: string
+                  denyRedirect:
+                    description: Requests without a session that get 401 instead of a redirect to the provider.
+                    properties:
+                      headers:
+                        description: A request that matches any of these is not redirected.
+                        items:
+                          properties:
+                            name:
+                              description: The header's name, or :path or :method.
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                            type:
+                              description: >-
+                                How the value is compared. The default is Exact. A regular expression is RE2's,
+                                and must match the whole.
+                              enum:
+                              - Exact
+                              - Prefix
+                              - Suffix
+                              - RegularExpression
+                              type: string
+                            value:
+                              description: What to compare with.
+                              maxLength: 1024
+                              minLength: 1
+                              type: string
+                          required:
+                          - name
+                          - value
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        maxItems: 16
+                        minItems: 1
+                        type: array
+                    required:
+                    - headers
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  disableTokenEncryption:
+                    description: Stores the tokens in the cookies as they are.
+                    type: boolean
+                  forwardAccessToken:
+                    description: >-
+                      Sends the access token to the backend in Authorization, in place of the
+                      client's own header.
+                    type: boolean
+                  forwardIDToken:
+                    description: Sends the ID token to the backend.
+                    properties:
+                      header:
+                        description: >-
+                          The header that gets the token, after "Bearer " if it is Authorization. A
+                          client's own is removed.
+                        maxLength: 256
+                        pattern: ^[A-Za-z0-9!#$%&'*+.^_`|~-]+$
+                        type: string
+                    required:
+                    - header
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  logoutPath:
+                    description: >-
+                      The path that ends a session. A rule under this policy must match it. The
+                      default is /logout.
+                    maxLength: 1024
+                    type: string
+                  passThroughAuthHeader:
+                    description: >-
+                      Lets a request that has a header in which jwt looks for a token skip the login.
+                      It needs a jwt that is neither optional nor failOpen.
+                    type: boolean
+                  provider:
+                    description: Where users log in. It is required.
+                    properties:
+                      authorizationEndpoint:
+                        description: The URL that users are sent to.
+                        maxLength: 1024
+                        type: string
+                      backendRefs:
+                        description: >-
+                          One Service to ask in place of the token endpoint's host. For https it needs a
+                          BackendTLSPolicy.
+                        items:
+                          properties:
+                            group:
+                              description: The API group, which is empty for a Service.
+                              maxLength: 253
+                              type: string
+                            kind:
+                              description: Service, the default, is the only kind that is supported.
+                              maxLength: 63
+                              type: string
+                            name:
+                              description: The Service's name.
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                            namespace:
+                              description: By default the policy's own. Another needs a ReferenceGrant there.
+                              maxLength: 63
+                              minLength: 1
+                              type: string
+                            port:
+                              description: The Service's port.
+                              format: int32
+                              maximum: 65535
+                              minimum: 1
+                              type: integer
+                          required:
+                          - name
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        maxItems: 16
+                        type: array
+                      backendSettings:
+                        description: How Envoy calls the token endpoint.
+                        properties:
+                          retry:
+                            description: >-
+                              Tries a failed call again, by default after a 5xx, a reset or a failed
+                              connection. It takes neither httpStatusCodes nor perRetry.timeout.
+                            properties:
+                              numRetries:
+                                description: How many further attempts may follow the first. The default is 2.
+                                format: int64
+                                maximum: 100
+                                minimum: 0
+                                type: integer
+                              perRetry:
+                                description: The timing of each attempt.
+                                properties:
+                                  backOff:
+                                    description: "The wait before a retry: a random time below a bound that doubles with each one."
+                                    properties:
+                                      baseInterval:
+                                        description: The first bound. The default is 25ms.
+                                        maxLength: 28
+                                        pattern: ^([0-9]{1,5}(h|m|s|ms)){1,4}$
+                                        type: string
+                                        x-kubernetes-validations:
+                                        - message: must be between 1ms and 1h
+                                          rule: duration(self) >= duration('1ms') && duration(self) <= duration('1h')
+                                      maxInterval:
+                                        description: The highest bound. The default is ten times the first.
+                                        maxLength: 28
+                                        pattern: ^([0-9]{1,5}(h|m|s|ms)){1,4}$
+                                        type: string
+                                        x-kubernetes-validations:
+                                        - message: must be between 1ms and 1h
+                                          rule: duration(self) >= duration('1ms') && duration(self) <= duration('1h')
+                                    type: object
+                                    x-kubernetes-preserve-unknown-fields: true
+                                    x-kubernetes-validations:
+                                    - message: baseInterval must not be above maxInterval
+                                      rule: "!has(self.baseInterval) || !has(self.maxInterval) || duration(self.baseInterval) <= duration(self.maxInterval)"
+                                  timeout:
+                                    description: >-
+                                      How long each attempt, the first too, may wait for the start of a response. 0s
+                                      is no limit.
+                                    maxLength: 28
+                                    pattern: ^([0-9]{1,5}(h|m|s|ms)){1,4}$
+                                    type: string
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                              retryOn:
+                                description: >-
+                                  The failures to retry. By default a failed connection, a refused stream, 503,
+                                  and gRPC's UNAVAILABLE and CANCELLED.
+                                properties:
+                                  httpStatusCodes:
+                                    description: Statuses, in place of 503.
+                                    items:
+                                      format: int64
+                                      maximum: 599
+                                      minimum: 100
+                                      type: integer
+                                    maxItems: 64
+                                    type: array
+                                  triggers:
+                                    description: Kinds of failure, in place of the default ones.
+                                    items:
+                                      enum:
+                                      - 5xx
+                                      - gateway-error
+                                      - reset
+                                      - reset-before-request
+                                      - connect-failure
+                                      - retriable-4xx
+                                      - refused-stream
+                                      - retriable-status-codes
+                                      - cancelled
+                                      - deadline-exceeded
+                                      - internal
+                                      - resource-exhausted
+                                      - unavailable
+                                      type: string
+                                    maxItems: 16
+                                    type: array
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      endSessionEndpoint:
+                        description: The URL that users are sent to when they log out.
+                        maxLength: 1024
+                        type: string
+                      issuer:
+                        description: >-
+                          The provider's issuer URL. Unless both authorizationEndpoint and tokenEndpoint
+                          are set, it must be one that the operator has Berth discover.
+                        maxLength: 1024
+                        minLength: 1
+                        type: string
+                      tokenEndpoint:
+                        description: >-
+                          The URL from which Envoy gets tokens. It may not lead to a loopback or
+                          link-local address.
+                        maxLength: 1024
+                        type: string
+                    required:
+                    - issuer
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  redirectURL:
+                    description: >-
+                      Where the provider sends a user back to. A rule under this policy must match
+                      it. The default is %REQ(x-forwarded-proto)%://%REQ(:authority)%/oauth2/callback,
+                      and no other % is allowed.
+                    maxLength: 1024
+                    type: string
+                  refreshToken:
+                    description: Renews expired tokens with the refresh token. The default is true.
+                    type: boolean
+                  resources:
+                    description: The resources to ask for, as in RFC 8707.
+                    items:
+                      maxLength: 1024
+                      minLength: 1
+                      type: string
+                    maxItems: 16
+                    type: array
+                  scopes:
+                    description: The scopes to ask for, besides openid.
+                    items:
+                      maxLength: 256
+                      minLength: 1
+                      type: string
+                    maxItems: 64
+                    type: array
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               targetRef:
                 description: >-
                   One object in this namespace, or one of its listeners or rules. Use targetRefs
@@ -889,12 +1291,18 @@ spec:
                   rule: "!has(self.group) || self.group == 'gateway.networking.k8s.io'"
                 - message: >-
                     kind must be one of Gateway, ListenerSet, HTTPRoute, GRPCRoute, TLSRoute,
-                    TCPRoute, UDPRoute
+                    TCPRoute, UDPRoute, GatewayClass
                   rule: >-
                     self.kind in ['Gateway', 'ListenerSet', 'HTTPRoute', 'GRPCRoute', 'TLSRoute',
-                    'TCPRoute', 'UDPRoute']
+                    'TCPRoute', 'UDPRoute', 'GatewayClass']
+                - message: >-
+                    a policy that targets a GatewayClass can have no other kind of target, and no
+                    sectionName
+                  rule: self.kind != 'GatewayClass' || !has(self.sectionName)
               targetRefs:
-                description: Objects in this namespace, or listeners or rules of theirs.
+                description: >-
+                  Objects in this namespace, or listeners or rules of theirs. In Berth's own
+                  namespace, also GatewayClasses.
                 items:
                   properties:
                     group:
@@ -926,10 +1334,14 @@ spec:
                     rule: "!has(self.group) || self.group == 'gateway.networking.k8s.io'"
                   - message: >-
                       kind must be one of Gateway, ListenerSet, HTTPRoute, GRPCRoute, TLSRoute,
-                      TCPRoute, UDPRoute
+                      TCPRoute, UDPRoute, GatewayClass
                     rule: >-
                       self.kind in ['Gateway', 'ListenerSet', 'HTTPRoute', 'GRPCRoute', 'TLSRoute',
-                      'TCPRoute', 'UDPRoute']
+                      'TCPRoute', 'UDPRoute', 'GatewayClass']
+                  - message: >-
+                      a policy that targets a GatewayClass can have no other kind of target, and no
+                      sectionName
+                    rule: self.kind != 'GatewayClass' || !has(self.sectionName)
                 maxItems: 64
                 type: array
               targetSelectors:
@@ -994,10 +1406,12 @@ spec:
                     rule: "!has(self.group) || self.group == 'gateway.networking.k8s.io'"
                   - message: >-
                       kind must be one of Gateway, ListenerSet, HTTPRoute, GRPCRoute, TLSRoute,
-                      TCPRoute, UDPRoute
+                      TCPRoute, UDPRoute, GatewayClass
                     rule: >-
                       self.kind in ['Gateway', 'ListenerSet', 'HTTPRoute', 'GRPCRoute', 'TLSRoute',
-                      'TCPRoute', 'UDPRoute']
+                      'TCPRoute', 'UDPRoute', 'GatewayClass']
+                  - message: a GatewayClass must be named, and cannot be selected
+                    rule: self.kind != 'GatewayClass'
                 maxItems: 16
                 type: array
             type: object
@@ -1010,7 +1424,22 @@ spec:
             - message: targetRef and targetRefs cannot both be set
               rule: "!(has(self.targetRef) && has(self.targetRefs))"
             - message: enforced cannot be set on a policy that targets a route
-              rule: "!has(self.enforced) || !self.enforced || ((!has(self.targetRef) || self.targetRef.kind in ['Gateway', 'ListenerSet']) && (!has(self.targetRefs) || self.targetRefs.all(target, target.kind in ['Gateway', 'ListenerSet'])) && (!has(self.targetSelectors) || self.targetSelectors.all(target, target.kind in ['Gateway', 'ListenerSet'])))"
+              rule: "!(has(self.enforced) && self.enforced) || ((!has(self.targetRef) || self.targetRef.kind in ['GatewayClass', 'Gateway', 'ListenerSet']) && (!has(self.targetRefs) || self.targetRefs.all(target, target.kind in ['GatewayClass', 'Gateway', 'ListenerSet'])) && (!has(self.targetSelectors) || self.targetSelectors.all(target, target.kind in ['GatewayClass', 'Gateway', 'ListenerSet'])))"
+            - message: defaults cannot be set on a policy that targets a route
+              rule: "!(has(self.defaults) && self.defaults) || ((!has(self.targetRef) || self.targetRef.kind in ['GatewayClass', 'Gateway', 'ListenerSet']) && (!has(self.targetRefs) || self.targetRefs.all(target, target.kind in ['GatewayClass', 'Gateway', 'ListenerSet'])) && (!has(self.targetSelectors) || self.targetSelectors.all(target, target.kind in ['GatewayClass', 'Gateway', 'ListenerSet'])))"
+            - message: defaults cannot be set together with enforced
+              rule: "!((has(self.enforced) && self.enforced) && (has(self.defaults) && self.defaults))"
+            - message: >-
+                a policy that targets a GatewayClass can have no other kind of target, and no
+                sectionName
+              rule: >-
+                ((!has(self.targetRef) || self.targetRef.kind == 'GatewayClass') &&
+                (!has(self.targetRefs) || self.targetRefs.all(target, target.kind == 'GatewayClass')) &&
+                (!has(self.targetSelectors) || self.targetSelectors.all(target, target.kind ==
+                'GatewayClass'))) || ((!has(self.targetRef) || self.targetRef.kind != 'GatewayClass')
+                && (!has(self.targetRefs) || self.targetRefs.all(target, target.kind !=
+                'GatewayClass')) && (!has(self.targetSelectors) || self.targetSelectors.all(target,
+                target.kind != 'GatewayClass')))
             - message: a rule with a jwt principal needs jwt in the same policy
               rule: >-
                 has(self.jwt) || has(self.mergeType) || !has(self.authorization) ||
@@ -1023,7 +1452,9 @@ spec:
                 items:
                   properties:
                     ancestorRef:
-                      description: A Gateway under which the policy has a target, or a target that does not exist.
+                      description: >-
+                        A Gateway under which the policy has a target, its GatewayClass, or a target
+                        that does not exist.
                       properties:
                         group:
                           type: string
