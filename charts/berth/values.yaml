@@ -38,6 +38,21 @@ classes:
         kubernetes:
           envoyPDB:
             maxUnavailable: 1
+  # Its Gateways share one load balancer, and are told apart by hostname. See docs/edge.md.
+  berth-edge:
+    enabled: true
+    parameters:
+      fleet:
+        mode: Shared
+      provider:
+        kubernetes:
+          envoyPDB:
+            maxUnavailable: 1
+      edge:
+        provider:
+          kubernetes:
+            envoyPDB:
+              maxUnavailable: 1
   berth-dedicated:
     enabled: true
     parameters:

@@ -8,6 +8,7 @@ mod adversity;
 mod backend_traffic;
 mod backstop;
 mod client_traffic;
+mod edge;
 mod explain;
 mod failover;
 mod files;

@@ -10,6 +10,11 @@
 {{- $pod := dict "pod" (dict "imagePullSecrets" $.Values.imagePullSecrets) }}
 {{- $spec = merge $spec (dict "provider" (dict "kubernetes" (dict $workload $pod))) }}
 {{- end }}
+{{- if and $.Values.imagePullSecrets (hasKey $spec "edge") (not (dig "edge" "className" "" $spec)) }}
+{{- $workload := ternary "envoyDaemonSet" "envoyDeployment" (hasKey (dig "edge" "provider" "kubernetes" dict $spec) "envoyDaemonSet") }}
+{{- $pod := dict "pod" (dict "imagePullSecrets" $.Values.imagePullSecrets) }}
+{{- $spec = merge $spec (dict "edge" (dict "provider" (dict "kubernetes" (dict $workload $pod)))) }}
+{{- end }}
 ---
 apiVersion: berth.dev/v1alpha1
 kind: EnvoyProxy

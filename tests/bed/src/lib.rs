@@ -42,6 +42,7 @@ mod process;
 mod record;
 mod replica;
 mod sandbox;
+mod service_proxy;
 mod tools;
 mod usage;
 mod users;
@@ -67,6 +68,7 @@ pub use crate::{
     process::Process,
     record::{Claim, Record},
     replica::Replica,
+    service_proxy::ServiceProxy,
     tools::{program, repository},
     usage::Usage,
     wait::{eventually, timed, within},

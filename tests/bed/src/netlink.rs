@@ -11,6 +11,7 @@ use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, 
 
 const RTM_NEWLINK: u16 = 16;
 const RTM_NEWADDR: u16 = 20;
+const RTM_NEWROUTE: u16 = 24;
 const RTM_NEWNEIGH: u16 = 28;
 const RTM_DELNEIGH: u16 = 29;
 const NLM_F_REQUEST_ACK: u16 = 0x5;
@@ -27,6 +28,11 @@ const IFLA_INFO_DATA: u16 = 2;
 const VETH_INFO_PEER: u16 = 1;
 const IFA_LOCAL: u16 = 2;
 const IFA_F_NODAD: u8 = 2;
+const RTA_DST: u16 = 1;
+const RTA_GATEWAY: u16 = 5;
+const RT_TABLE_MAIN: u8 = 254;
+const RTPROT_STATIC: u8 = 4;
+const RTN_UNICAST: u8 = 1;
 const NDA_DST: u16 = 1;
 const NDA_LLADDR: u16 = 2;
 const NUD_PERMANENT: u16 = 0x80;
@@ -68,6 +74,13 @@ pub(crate) fn add_address(index: u32, address: IpAddr, prefix: u8) -> io::Result
     };
     let header = [[family.as_raw() as u8, prefix, IFA_F_NODAD, 0], index.to_ne_bytes()].concat();
     request(RTM_NEWADDR, NLM_F_CREATE, &[header, attribute(IFA_LOCAL, &octets)].concat())
+}
+
+pub(crate) fn set_route(network: Ipv4Addr, prefix: u8, gateway: Ipv4Addr) -> io::Result<()> {
+    let family = AddressFamily::INET.as_raw() as u8;
+    let header = vec![family, prefix, 0, 0, RT_TABLE_MAIN, RTPROT_STATIC, 0, RTN_UNICAST, 0, 0, 0, 0];
+    let route = [header, attribute(RTA_DST, &network.octets()), attribute(RTA_GATEWAY, &gateway.octets())];
+    request(RTM_NEWROUTE, NLM_F_CREATE | NLM_F_REPLACE, &route.concat())
 }
 
 /// Fixes the hardware address to which packets for `ip` are sent, or with `None` lets ARP find it again.

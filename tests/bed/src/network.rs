@@ -23,6 +23,9 @@ const NOBODY: [u8; 6] = [2, 0, 0, 0, 0, 2];
 
 pub(crate) const BRIDGE_IP: Ipv4Addr = ipv4(1);
 
+/// The first address and the prefix of the API server's range for Services.
+const CLUSTER_IPS: (Ipv4Addr, u8) = (Ipv4Addr::new(10, 96, 0, 0), 16);
+
 const fn ipv4(number: u16) -> Ipv4Addr {
     let [high, low] = number.to_be_bytes();
     Ipv4Addr::new(10, 88, high, low)
@@ -57,6 +60,11 @@ impl Network {
     pub(crate) fn add_address(&self) -> io::Result<Ipv4Addr> {
         let ip = ipv4(self.next.fetch_add(1, Ordering::Relaxed));
         add_addresses(BRIDGE, ip).map(|()| ip)
+    }
+
+    /// On loopback, an address makes its whole network local.
+    pub(crate) fn add_cluster_ips(&self) -> io::Result<()> {
+        netlink::add_address(LOOPBACK, CLUSTER_IPS.0.into(), CLUSTER_IPS.1)
     }
 
     pub(crate) fn add_host(&self) -> io::Result<Host> {
@@ -98,6 +106,10 @@ impl Host {
                 .expect("the bed owns the namespace");
             action()
         })
+    }
+
+    pub(crate) fn route_cluster_ips(&self) {
+        self.enter(|| netlink::set_route(CLUSTER_IPS.0, CLUSTER_IPS.1, BRIDGE_IP)).expect("a route");
     }
 
     /// Silently drops every packet to and from the host, the test's own included.

@@ -59,7 +59,12 @@ impl Bed {
     /// Waits for the object of a kind that Berth has made for `fleet`.
     pub async fn fleet_object(&self, kind: &str, fleet: &str) -> Value {
         eventually(&format!("the {kind} of {fleet}"), async || {
-            let mut all = self.select(kind, "berth.dev/fleet").await?.into_iter();
+            let label = if kind == "Service" && fleet.ends_with(":edge") {
+                "berth.dev/edge"
+            } else {
+                "berth.dev/fleet"
+            };
+            let mut all = self.select(kind, label).await?.into_iter();
             all.find(|object| object["metadata"]["annotations"]["berth.dev/fleet"] == fleet)
                 .context("there is none")
         })

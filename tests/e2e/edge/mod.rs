@@ -1,0 +1,5 @@
+//! Tenants behind one address, under the chart's defaults.
+
+pub(crate) mod site;
+mod traffic;
+mod upkeep;
