@@ -13,6 +13,7 @@ use super::{
     gateway::Gateway,
     gateway_service::GatewayService,
     grant::ReferenceGrant,
+    hostname_claim::HostnameClaim,
     kept_parameters::KeptParameters,
     listener_set::ListenerSet,
     namespace::Namespace,
@@ -191,6 +192,7 @@ kinds! {
     HttpRouteFilter(HttpRouteFilter) = BERTH, "HTTPRouteFilter", "httproutefilters", ["v1alpha1"],
         Scope::Namespaced, Optional;
     Backend(Backend) = BERTH, "Backend", "backends", ["v1alpha1"], Scope::Namespaced, Optional;
+    HostnameClaim(HostnameClaim) = BERTH, "HostnameClaim", "hostnameclaims", ["v1alpha1"], Scope::Cluster, Optional;
     EnvoyGatewayClientTrafficPolicy(EnvoyGatewayClientTrafficPolicy) = ENVOY_GATEWAY, "ClientTrafficPolicy",
         "clienttrafficpolicies", ["v1alpha1"], Scope::Namespaced, Optional;
     EnvoyGatewaySecurityPolicy(EnvoyGatewaySecurityPolicy) = ENVOY_GATEWAY, "SecurityPolicy", "securitypolicies",

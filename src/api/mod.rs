@@ -21,6 +21,7 @@ pub mod filter;
 pub mod gateway;
 pub(crate) mod gateway_service;
 pub mod grant;
+pub mod hostname_claim;
 pub(crate) mod kept_parameters;
 mod kind;
 pub mod known_fields;

@@ -24,6 +24,8 @@ pub(crate) const FLEET_ANNOTATION: &str = "berth.dev/fleet";
 pub const PORTS_CONDITION: &str = "berth.dev/PortsAssigned";
 /// A route has it, as false, while some of its requests are refused because a guard cannot be applied.
 pub const GUARDS_CONDITION: &str = "berth.dev/GuardsApplied";
+/// A listener at a shared address has it. A route has it, as false, while it lacks one of its hostnames there.
+pub const OWNED_CONDITION: &str = "berth.dev/HostnamesOwned";
 pub(crate) const PORTS_ANNOTATION: &str = "berth.dev/ports";
 
 /// Holds a Gateway until its Service is gone.

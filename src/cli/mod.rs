@@ -11,6 +11,7 @@ mod crds;
 mod dashboard;
 mod drain;
 mod explain;
+mod hostnames;
 mod listing;
 mod migrate;
 pub mod output;
@@ -42,6 +43,7 @@ enum Command {
     Explain(explain::Args),
     Status(status::Args),
     Ports(ports::Args),
+    Hostnames(hostnames::Args),
     Proxies(proxies::Args),
     Config(config::Args),
     Dashboard(dashboard::Args),
@@ -87,6 +89,7 @@ impl Command {
             Self::Tethered(args) => Err(args.exec()),
             Self::Status(args) => status::run(args).await,
             Self::Ports(args) => ports::run(args).await,
+            Self::Hostnames(args) => hostnames::run(args).await,
             Self::Proxies(args) => proxies::run(args).await,
             Self::Config(args) => config::run(args).await.map(Outcome::from),
             Self::Dashboard(args) => dashboard::run(args).await.map(Outcome::from),

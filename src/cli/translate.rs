@@ -71,7 +71,7 @@ pub(super) fn run(args: &Args) -> anyhow::Result<Outcome> {
 fn statuses(loaded: &Loaded) -> Value {
     let with_status = |manifest: &Manifest| {
         let mut object = manifest.object.clone();
-        let status = &loaded.cluster.objects[&manifest.reference]["status"];
+        let status = loaded.cluster.status(&manifest.reference);
         if !status.is_null() {
             object["status"] = status.clone();
         }

@@ -183,6 +183,7 @@ impl Cleaner {
         self.delete(&resource(Kind::KeptParameters), own, kept_parameters::LABEL, |kept| self.is_ours(kept))
             .await?;
         self.delete(&resource(Kind::OidcIssuer), own, issuer::LABEL, |found| self.is_ours(found)).await?;
+        self.delete(&resource(Kind::HostnameClaim), None, "", |claim| self.is_ours(claim)).await?;
         let is_our_authority = |secret: &DynamicObject| {
             [pki::SECRET_NAME, pki::SCRAPER_SECRET_NAME].contains(&&*secret.name_any())
                 && self.is_ours(secret)

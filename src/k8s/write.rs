@@ -30,6 +30,10 @@ fn as_berth() -> PatchParams {
     PatchParams::apply(names::FIELD_MANAGER)
 }
 
+fn posted_by_berth() -> PostParams {
+    PostParams { field_manager: Some(names::FIELD_MANAGER.to_owned()), dry_run: false }
+}
+
 impl ObjectWriter<'_> {
     async fn send<T: DeserializeOwned>(&self, request: Built) -> kube::Result<T> {
         count_write(self.kind);
@@ -52,9 +56,16 @@ impl ObjectWriter<'_> {
         self.send(self.collection.patch(self.name, &as_berth().force(), &Patch::Apply(object))).await
     }
 
+    /// Fails if the object exists.
+    pub(crate) async fn create(&self, object: &Value) -> kube::Result<()> {
+        self.send::<IgnoredAny>(self.collection.create(&posted_by_berth(), object.to_string().into_bytes()))
+            .await
+            .map(drop)
+    }
+
     pub(crate) async fn replace<T: DeserializeOwned>(&self, object: &Value) -> kube::Result<T> {
-        let parameters = PostParams { field_manager: Some(names::FIELD_MANAGER.to_owned()), dry_run: false };
-        self.send(self.collection.replace(self.name, &parameters, object.to_string().into_bytes())).await
+        self.send(self.collection.replace(self.name, &posted_by_berth(), object.to_string().into_bytes()))
+            .await
     }
 
     /// The answer is the object or a `Status`, as the API server chooses.

@@ -62,6 +62,8 @@ metrics! {
         "reason" = "`Programmed`, `Pending`, `AddressNotAssigned`, `AddressNotUsable`, `NoResources`, `Invalid`, \
             `Rejected`, `Other`";
     PORTS: Gauge "berth_ports" "Container ports that are held, or in quarantine", "state" = "`held`, `quarantined`";
+    HOSTNAME_CLAIMS: Gauge "berth_hostname_claims" "HostnameClaims. A contested one refuses another namespace's listener or route",
+        "state" = "`held`, `contested`, `quarantined`";
     FLEET_MEMORY: Gauge "berth_fleet_config_memory_bytes"
         "An estimate of the memory that a shared fleet's configuration takes in each Envoy", "fleet" = "`CLASS:INDEX`";
     FLEET_MEMORY_LIMIT: Gauge "berth_fleet_config_memory_limit_bytes"

@@ -19,5 +19,5 @@ mod translator;
 
 pub(crate) use resolve::Resolved;
 pub use resolve::Settings;
-pub(crate) use translator::Counts;
+pub(crate) use translator::{ClaimAction, ClaimStep, ClaimWrite, Counts};
 pub use translator::{Effects, Translator};

@@ -15,7 +15,7 @@ const ORDERS: &[(&str, &str)] = &[
         "Settings Request fault order regex values encoded_size reservation policy_verdict grant host namespaces \
          certificates backend_tls backend collectors matches widening retry filter rule listener members conflict edge \
          source_address policy baseline security traffic budget route variants attachment_cache memo policy_engine client \
-         verdict placeholder attachment gateway",
+         want verdict ownership placeholder attachment gateway",
     ),
     (
         "crate::translate::envoy",

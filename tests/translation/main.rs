@@ -10,6 +10,7 @@ mod cluster;
 mod generate;
 mod golden;
 mod guards;
+mod hostnames;
 mod incremental;
 mod layers;
 mod limits;

@@ -41,6 +41,10 @@ rules:
   - apiGroups: [berth.dev]
     resources: [backends, httproutefilters, backendtrafficpolicies, clienttrafficpolicies, securitypolicies]
     verbs: [get, list, watch]
+  # Cluster-scoped, so a RoleBinding gives none of them.
+  - apiGroups: [berth.dev]
+    resources: [hostnameclaims]
+    verbs: [get, list, watch]
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]

@@ -35,6 +35,9 @@ rules:
   - apiGroups: [berth.dev]
     resources: [backendtrafficpolicies/status, clienttrafficpolicies/status, securitypolicies/status]
     verbs: [patch]
+  - apiGroups: [berth.dev]
+    resources: [hostnameclaims]
+    verbs: [list, watch, create, patch, delete]
   # What only these guard is closed on Berth's Gateways.
   - apiGroups: [gateway.envoyproxy.io]
     resources: [clienttrafficpolicies, securitypolicies]

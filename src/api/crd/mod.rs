@@ -6,8 +6,14 @@ use schemars::JsonSchema;
 use serde_json::{Map, Value, json};
 
 use super::{
-    Kind, backend::BackendSpec, backend_traffic::BackendTrafficSpec, client_traffic::ClientTrafficSpec,
-    envoy_proxy::EnvoyProxySpec, route_filter::RouteFilterSpec, security::SecuritySpec,
+    Kind, Scope,
+    backend::BackendSpec,
+    backend_traffic::BackendTrafficSpec,
+    client_traffic::ClientTrafficSpec,
+    envoy_proxy::EnvoyProxySpec,
+    hostname_claim::{HostnameClaimSpec, HostnameClaimStatus},
+    route_filter::RouteFilterSpec,
+    security::SecuritySpec,
 };
 
 pub(crate) fn definitions() -> Vec<Value> {
@@ -22,7 +28,26 @@ pub(crate) fn definitions() -> Vec<Value> {
         policy::policy_definition::<SecuritySpec>(Kind::SecurityPolicy, "bsp"),
         definition::<RouteFilterSpec>(Kind::HttpRouteFilter, "bhrf", &[]),
         definition::<BackendSpec>(Kind::Backend, "bbe", &[]),
+        hostname_claim(),
     ]
+}
+
+/// Its status is no subresource, since only those who may write the spec may write it.
+fn hostname_claim() -> Value {
+    let columns = [
+        ("Scope", ".spec.scope"),
+        ("Hostname", ".spec.hostname"),
+        ("Port", ".spec.port"),
+        ("Owner", ".spec.namespace"),
+        ("Origin", ".spec.origin"),
+        ("Quarantined Until", ".spec.quarantinedUntil"),
+        ("Refused", ".status.refused[0]"),
+    ];
+    let mut definition = definition::<HostnameClaimSpec>(Kind::HostnameClaim, "bhc", &columns);
+    let root = &mut definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
+    root["properties"]["status"] = schema::<HostnameClaimStatus>();
+    root["required"] = json!(["spec"]);
+    definition
 }
 
 fn definition<Spec: JsonSchema>(kind: Kind, short_name: &str, columns: &[(&str, &str)]) -> Value {
@@ -38,7 +63,7 @@ fn definition<Spec: JsonSchema>(kind: Kind, short_name: &str, columns: &[(&str, 
         },
         "spec": {
             "group": kind.group(),
-            "scope": "Namespaced",
+            "scope": if kind.scope() == Scope::Cluster { "Cluster" } else { "Namespaced" },
             "names": {
                 "kind": kind.name(),
                 "plural": kind.plural(),

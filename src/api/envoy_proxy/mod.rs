@@ -6,6 +6,7 @@
 #[macro_use]
 mod collector;
 mod edge;
+mod hostnames;
 mod kubernetes;
 mod telemetry;
 mod tracing;
@@ -14,6 +15,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 pub(crate) use collector::*;
 pub(crate) use edge::*;
+pub(crate) use hostnames::*;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 pub(crate) use kubernetes::*;
 use serde_json::Value;
@@ -47,6 +49,8 @@ section! {
         /// Puts the class's Gateways behind one shared address, where each is reached by its hostnames. Set on a class
         /// only.
         edge: Box<EdgeSpec>,
+        /// Which hostnames and ports a namespace may claim at an edge, or on a Gateway that namespaces share. Set on a class only.
+        hostnames: Box<HostnamesSpec>,
         /// Who runs the Envoys, and the Kubernetes objects that go with them.
         provider: Provider,
         /// Envoy's own log.

@@ -4,6 +4,7 @@
 //! state at that moment, so nothing is queued but names.
 
 mod attempts;
+mod claims;
 mod edge;
 mod fleets;
 mod gateway;
@@ -25,6 +26,7 @@ use tracing::{debug, warn};
 
 use self::{
     attempts::{Aspect, Attempts, Gate},
+    claims::Claims,
     fleets::Fleets,
     gateway::Gateways,
     pace::Pace,
@@ -93,6 +95,7 @@ pub(super) struct Leader {
     quota: QuotaGate,
     gateways: Gateways,
     fleets: Fleets,
+    claims: Claims,
     freed: bool,
     room: BTreeSet<Arc<str>>,
     /// Nothing is written while the watches are behind or the Lease is in doubt.
@@ -108,6 +111,7 @@ impl Leader {
             quota: QuotaGate::new(context.collections.clone(), term.clone()),
             context,
             term,
+            claims: Claims::new(state),
             first: unrecorded(state),
             queue: WorkQueue::fair(WRITES_AT_ONCE, |target| target.key.namespace.clone()),
             attempts: Attempts::default(),
@@ -136,6 +140,7 @@ impl Leader {
         let classes = changes.objects.iter().filter(|object| object.kind == Kind::GatewayClass);
         self.fleets.review(classes.map(|class| FleetId::Edge(class.key.name.clone())));
         self.enqueue(changes.objects);
+        self.claims.note(changes.claims, state);
         self.enqueue(affected.gateways.iter().map(gateway_ref));
         let all = || state.ledger.fleets().cloned().chain(fleets::possible_edges(state)).collect();
         let fleets = if affected.everything { all() } else { affected.fleets };
@@ -156,6 +161,10 @@ impl Leader {
     }
 
     pub(super) fn has_work(&self) -> bool {
+        self.has_objects_due() || !self.paused && self.claims.has_work()
+    }
+
+    fn has_objects_due(&self) -> bool {
         !self.paused && self.queue.has_room() && !(self.first.is_empty() && self.queue.is_empty())
     }
 
@@ -163,6 +172,7 @@ impl Leader {
         tokio::select! {
             ended = self.queue.wait() => ended.map_or(Wake::Due, |(target, it)| Wake::Finished(target, it)),
             Some((fleet, state)) = self.fleets.states.recv() => Wake::Fleet(fleet, state),
+            () = self.claims.wait() => Wake::Due,
         }
     }
 
@@ -205,7 +215,10 @@ impl Leader {
 
     pub(crate) fn work(&mut self, state: &mut State, tally: &Tally, until: Instant) {
         self.paused = !self.term.holds() || state.freshness() != Freshness::Fresh;
-        while self.has_work() && Instant::now() < until {
+        if !self.paused {
+            self.claims.work(state, &self.writer, until);
+        }
+        while self.has_objects_due() && Instant::now() < until {
             // One that is being written comes back to the queue when that ends.
             if let Some(target) = self.first.pop_front().or_else(|| self.queue.pop())
                 && !self.queue.is_writing(&target)
@@ -282,6 +295,7 @@ impl Leader {
                 review.write
             }
             Aspect::Status => self.status(target, state),
+            Aspect::Claim => None,
             Aspect::Finalizer if target.kind == Kind::GatewayService => {
                 self.edge_finalizer(target, state, tally)
             }

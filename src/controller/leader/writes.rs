@@ -96,6 +96,10 @@ impl Writer {
         Ok(self.to(target).merge_patch_status(patch).await?)
     }
 
+    pub(super) async fn create(&self, target: &ObjectRef, object: &Value) -> Result<(), WriteError> {
+        Ok(self.to(target).create(object).await?)
+    }
+
     pub(super) async fn apply(&self, target: &ObjectRef, object: &Value) -> Result<Value, WriteError> {
         Ok(self.to(target).apply(object).await?)
     }

@@ -9,7 +9,7 @@ use opentelemetry::{
 };
 
 use crate::{
-    api::{Kind, condition},
+    api::{Kind, Object, condition, hostname_claim::HostnameClaim},
     base::{fleet::FleetId, key::ObjectKey},
     telemetry::catalog,
     translate::{Counts, Translator},
@@ -27,6 +27,8 @@ const REASONS: [&str; 8] = [
     "Other",
 ];
 
+const CLAIM_STATES: [&str; 3] = ["held", "contested", "quarantined"];
+
 pub(super) struct StateMetrics {
     events: Counter<u64>,
     panics: Counter<u64>,
@@ -36,6 +38,8 @@ pub(super) struct StateMetrics {
     queue: Gauge<u64>,
     ports: Gauge<u64>,
     gateways: Gauge<u64>,
+    claims: Gauge<u64>,
+    claim_counts: [u64; CLAIM_STATES.len()],
     memory: Gauge<u64>,
     memory_limit: Gauge<u64>,
     /// Those that have series.
@@ -68,6 +72,8 @@ impl StateMetrics {
             queue: catalog::TRANSLATION_QUEUE.gauge(),
             ports: catalog::PORTS.gauge(),
             gateways: catalog::GATEWAYS.gauge(),
+            claims: catalog::HOSTNAME_CLAIMS.gauge(),
+            claim_counts: Default::default(),
             memory: catalog::FLEET_MEMORY.gauge(),
             memory_limit: catalog::FLEET_MEMORY_LIMIT.gauge(),
             fleets: HashSet::default(),
@@ -88,6 +94,15 @@ impl StateMetrics {
 
     pub(super) fn saw(&mut self, kind: Kind) {
         self.events.add(1, &[KeyValue::new("kind", kind.name())]);
+    }
+
+    pub(super) fn replace_claim(&mut self, before: Option<&Object>, after: Option<&Object>) {
+        let state = |object: Option<&Object>| {
+            let claim = object?.view::<HostnameClaim>()?;
+            Some(if claim.quarantined_until.is_some() { 2 } else { usize::from(!claim.refused.is_empty()) })
+        };
+        state(before).into_iter().for_each(|state| self.claim_counts[state] -= 1);
+        state(after).into_iter().for_each(|state| self.claim_counts[state] += 1);
     }
 
     /// Its status may have changed, or whether it is this controller's.
@@ -117,6 +132,9 @@ impl StateMetrics {
             }
             for (reason, count) in REASONS.into_iter().zip(self.counts) {
                 self.gateways.record(count, &[KeyValue::new("reason", reason)]);
+            }
+            for (state, count) in CLAIM_STATES.into_iter().zip(self.claim_counts) {
+                self.claims.record(count, &[KeyValue::new("state", state)]);
             }
             self.take_memory(facts.translator);
         }

@@ -23,7 +23,7 @@ use super::{
 use crate::{
     api::{
         Change, Kind, Object, ObjectRef, condition, gateway::Gateway, gateway_service::GatewayService,
-        kept_parameters::KeptParameters, route,
+        hostname_claim::Claimable, kept_parameters::KeptParameters, route,
     },
     base::{fleet::FleetId, key::ObjectKey, names},
     k8s::{Freshness, watch::Event},
@@ -33,6 +33,7 @@ use crate::{
         self, Effects, Translator,
         edges::{EdgeChanges, Edges},
         envoy::Resource,
+        index::Claiming,
         parameters,
     },
 };
@@ -52,6 +53,7 @@ pub(super) struct Unpublished {
 pub(super) struct Changes {
     /// Objects that may need a write.
     pub objects: BTreeSet<ObjectRef>,
+    pub claims: BTreeSet<Claimable>,
     pub fleets: BTreeSet<FleetId>,
     /// A port, or room in a fleet, came free.
     pub freed: bool,
@@ -86,8 +88,10 @@ pub(super) struct State {
 
 impl State {
     pub(super) fn new(settings: translate::Settings, (cache, cached): (Cache, Vec<Memo>)) -> Self {
+        let mut translator = Translator::new(settings.clone());
+        translator.set_claiming(Claiming::Impossible);
         Self {
-            translator: Translator::new(settings.clone()),
+            translator,
             ledger: Ledger::new(settings.controller_name.clone(), cached, unix_time()),
             settings,
             edges: Edges::default(),
@@ -119,6 +123,11 @@ impl State {
                     if self.translator.index().object(kind, &object.meta.key) != Some(&object) {
                         self.change(Change::Applied(Box::new(object)));
                     }
+                }
+                // Only a kind that is installed is listed.
+                if kind == Kind::HostnameClaim {
+                    let effects = self.translator.set_claiming(Claiming::Awaited);
+                    self.absorb(effects);
                 }
                 if kind == Kind::Gateway {
                     self.ledger.forget_unseen(unix_time());
@@ -168,6 +177,7 @@ impl State {
                 }
                 objects.insert(reference);
             }
+            Kind::HostnameClaim => self.metrics.replace_claim(before, after),
             Kind::GatewayClass => drop(objects.insert(reference)),
             Kind::GatewayService => {
                 objects.extend(after.filter(|service| service.meta.deleting).map(Object::reference));
@@ -211,6 +221,7 @@ impl State {
         effects.gateways.into_iter().for_each(|key| self.unresolved.push(key.namespace.clone(), key));
         self.unpublished.endpoints.extend(effects.endpoints);
         self.changes.objects.extend(effects.statuses);
+        self.changes.claims.extend(effects.claims);
         effects.release.iter().for_each(|object| _ = self.never_read.remove(object));
         self.interests.extend(effects.release.into_iter().map(|object| (object, false)));
         self.interests.extend(effects.fetch.into_iter().map(|object| (object, true)));

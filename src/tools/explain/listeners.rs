@@ -109,14 +109,18 @@ pub(super) fn owner<'a>(
     host: &Hostname,
 ) -> Result<&'a Listener, Answer> {
     let plain = dialled.protocol == Protocol::Http;
+    let is_behind_edge = dialled.owned.as_ref().is_some_and(|owned| owned.only.is_some());
     let (status, because) = match most_specific(all, host) {
+        Some(owner) if !owner.owns(host) => {
+            (421, format!("the listener's namespace does not own {host} at this address"))
+        }
         Some(owner) if plain || owner.hostname == dialled.hostname => return Ok(owner),
         Some(owner) => {
             let (ours, theirs) = (&dialled.hostname, &owner.hostname);
             (421, format!("the server name chose the listener for {ours}, and the Host that for {theirs}"))
         }
         None => {
-            let status = if !plain && all.len() > LISTED_LISTENERS { 421 } else { 404 };
+            let status = if !plain && (is_behind_edge || all.len() > LISTED_LISTENERS) { 421 } else { 404 };
             (status, format!("no listener has this Host: {}", only_for(all)))
         }
     };

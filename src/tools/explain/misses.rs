@@ -113,7 +113,7 @@ impl<'a> Field<'a> {
                     format!("it is on the listener for {}, which does not get this host", other.hostname)
                 }
                 (None, Some((at, outcome))) => {
-                    let refusal = status::route_accepted(&verdict.route, *outcome);
+                    let refusal = status::route_accepted(verdict, *outcome);
                     format!("spec.parentRefs[{at}] is not attached: {} ({})", refusal.message, refusal.reason)
                 }
                 (None, None) => "it is attached only to other listeners".into(),

@@ -8,17 +8,21 @@ use std::{
     time::{Duration, UNIX_EPOCH},
 };
 
+use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::{
-    api::{Change, DecodeError, Kind, Object, ObjectRef, Presence, gateway::Gateway},
+    api::{
+        Change, DecodeError, Kind, Object, ObjectRef, Presence, gateway::Gateway, hostname_claim::Claimable,
+    },
     base::{
         fleet::FleetId,
         key::{ListenerPort, ObjectKey, PortMap},
     },
     translate::{
-        Effects, Resolved, Settings, Translator,
+        ClaimAction, ClaimStep, ClaimWrite, Effects, Resolved, Settings, Translator,
         envoy::GatewayConfig,
+        index::Claiming,
         parameters::FleetMode,
         status::{
             Delivery,
@@ -43,6 +47,10 @@ pub struct Cluster {
     placed: BTreeMap<ObjectKey, Ports>,
     queue: VecDeque<Task>,
     queued: HashSet<Task>,
+    /// The names whose claims may need a write.
+    claims: BTreeSet<Claimable>,
+    /// The time for claims.
+    clock: Timestamp,
     created: u64,
     now: String,
 }
@@ -52,19 +60,24 @@ enum Task {
     Resolve(ObjectKey),
     Fetch(ObjectRef),
     Write(ObjectRef),
+    Claims,
 }
 
 impl Cluster {
     /// `now` is the time of every condition that it writes.
     pub fn new(settings: Settings, now: String) -> Self {
+        let mut translator = Translator::new(settings);
+        translator.set_claiming(Claiming::Awaited);
         Self {
-            translator: Translator::new(settings),
+            translator,
             objects: BTreeMap::new(),
             configs: BTreeMap::new(),
             followed: BTreeSet::new(),
             placed: BTreeMap::new(),
             queue: VecDeque::new(),
             queued: HashSet::new(),
+            claims: BTreeSet::new(),
+            clock: Timestamp::from_second(FIRST_CREATION.cast_signed()).expect("2100 is in range"),
             created: 0,
             now,
         }
@@ -103,6 +116,11 @@ impl Cluster {
     pub fn delete(&mut self, reference: &ObjectRef) -> Effects {
         self.objects.remove(reference);
         self.announce(reference)
+    }
+
+    /// Null for an object that is gone, as a claim that does not hold is.
+    pub(crate) fn status(&self, reference: &ObjectRef) -> &Value {
+        self.objects.get(reference).map_or(&Value::Null, |object| &object["status"])
     }
 
     /// Until this is called, a Gateway has nominal ports, which may be another's too.
@@ -165,6 +183,7 @@ impl Cluster {
         match task {
             Task::Resolve(gateway) => drop(self.resolve(&gateway)),
             Task::Fetch(object) => drop(self.announce(&object)),
+            Task::Claims => self.write_claims(),
             Task::Write(target) => {
                 let patch = self.translator.status_patch(&target, &self.now);
                 if let (Some(patch), Some(object)) = (patch, self.objects.get_mut(&target)) {
@@ -176,7 +195,36 @@ impl Cluster {
         true
     }
 
-    /// The same, among the tasks that a replica does before it may write a status.
+    /// Lets time pass for the claims that are in quarantine.
+    pub fn pass(&mut self, time: Duration) {
+        self.clock = self.clock.checked_add(time).unwrap_or(Timestamp::MAX);
+        let claims = Vec::from_iter(self.translator.claim_targets());
+        self.absorb(&Effects { claims, ..Effects::default() });
+    }
+
+    /// Does the leader's part once all has been resolved, so that of objects made together the oldest comes first.
+    fn write_claims(&mut self) {
+        if self.queue.iter().any(|task| matches!(task, Task::Resolve(_) | Task::Fetch(_))) {
+            return self.enqueue(Task::Claims);
+        }
+        let mut due = Vec::from_iter(std::mem::take(&mut self.claims));
+        due.sort_by_cached_key(|it| self.translator.first_want(it).map(|want| want.created.clone()));
+        for claimed in due {
+            let step = self.translator.claim_step(&claimed, self.clock, std::iter::empty());
+            let Some(ClaimStep::Write(ClaimWrite { target, action })) = step else { continue };
+            match (action, self.objects.get_mut(&target)) {
+                (ClaimAction::Create(object, _), None) => drop(self.apply(target.kind, object)),
+                (ClaimAction::Patch(patch), Some(object)) => {
+                    json_patch::merge(object, &patch);
+                    self.announce(&target);
+                }
+                (ClaimAction::Delete(_), _) => drop(self.delete(&target)),
+                (ClaimAction::Create(..), Some(_)) | (ClaimAction::Patch(_), None) => {}
+            }
+        }
+    }
+
+    /// The same as [`Cluster::step`], among the tasks that a replica does before it may write a status.
     pub fn step_before_writing(&mut self, choose: impl FnOnce(usize) -> usize) -> bool {
         let reads = self.queue.iter().enumerate().filter(|(_, task)| !matches!(task, Task::Write(_)));
         let positions: Vec<usize> = reads.map(|(position, _)| position).collect();
@@ -235,9 +283,13 @@ impl Cluster {
         let released = effects.release.iter().all(|object| self.followed.remove(object));
         let fetched = effects.fetch.iter().all(|object| self.followed.insert(object.clone()));
         assert!(released && fetched, "an object is fetched once, and only then released");
+        self.claims.extend(effects.claims.iter().cloned());
+        let claims = (!effects.claims.is_empty()).then_some(Task::Claims);
         let gateways = effects.gateways.iter().cloned().map(Task::Resolve);
         let fetches = effects.fetch.iter().cloned().map(Task::Fetch);
-        for task in gateways.chain(fetches).chain(effects.statuses.iter().cloned().map(Task::Write)) {
+        for task in
+            gateways.chain(fetches).chain(claims).chain(effects.statuses.iter().cloned().map(Task::Write))
+        {
             self.enqueue(task);
         }
     }

@@ -36,7 +36,7 @@ pub(super) fn of(
         }
     }
     for manifest in manifests {
-        let status = &cluster.objects[&manifest.reference]["status"];
+        let status = cluster.status(&manifest.reference);
         findings.absences(manifest, controller);
         match manifest.reference.kind.status_shape() {
             Some(StatusShape::GatewayClass | StatusShape::Gateway | StatusShape::ListenerSet) => {

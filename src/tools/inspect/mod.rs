@@ -21,12 +21,14 @@ mod join;
 mod mirror;
 mod objects;
 pub mod overview;
+mod owners;
 mod replicas;
 mod status;
 mod survey;
 
 pub(crate) use assignments::Assignments;
 pub(crate) use mirror::is_confined;
+pub(crate) use owners::{OwnerFilter, Owners};
 pub(crate) use replicas::Replicas;
 pub use survey::Scope;
 pub(crate) use survey::{Depth, Survey};

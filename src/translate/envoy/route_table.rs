@@ -3,21 +3,22 @@
 use std::{
     collections::HashMap,
     mem::{Discriminant, discriminant},
+    sync::Arc,
 };
 
-use envoy_types::pb::envoy::config::route::v3::{RouteConfiguration, VirtualHost};
+use envoy_types::pb::envoy::config::route::v3::RouteConfiguration;
 
 use super::{
     canonical, proto,
     resource::{Resource, ResourceKind},
-    route::{self, Origin},
+    route::Origin,
     scope::Scope,
-    virtual_hosts::{Context, EncodedRoutes, VIRTUAL_HOSTS, VirtualHosts},
+    virtual_hosts::{Context, EncodedRoutes, VIRTUAL_HOSTS, VirtualHosts, misdirected},
 };
 use crate::{
     base::key::ListenerPort,
     translate::model::{
-        Hostname, Listener, Protocol,
+        Hostname, Listener, Owned, Protocol,
         hosts::{LISTED_LISTENERS, Owners},
         http::Scheme,
     },
@@ -27,7 +28,7 @@ use crate::{
 #[derive(Debug, Default)]
 pub(super) struct RouteTables {
     /// The listeners that they were made for.
-    listeners: Vec<(Hostname, Discriminant<Protocol>)>,
+    listeners: Vec<(Hostname, Discriminant<Protocol>, Option<Arc<Owned>>)>,
     /// For each of those.
     hosts: Vec<VirtualHosts>,
     last: Vec<Resource>,
@@ -41,8 +42,10 @@ impl RouteTables {
         listeners: &[Listener],
         memo: &mut EncodedRoutes,
     ) -> Vec<Resource> {
-        let outline: Vec<_> =
-            listeners.iter().map(|it| (it.hostname.clone(), discriminant(&it.protocol))).collect();
+        let outline: Vec<_> = listeners
+            .iter()
+            .map(|it| (it.hostname.clone(), discriminant(&it.protocol), it.owned.clone()))
+            .collect();
         if outline != self.listeners {
             let hosts = listeners.iter().map(|_| VirtualHosts::default()).collect();
             *self = Self { listeners: outline, hosts, last: Vec::new() };
@@ -66,7 +69,7 @@ impl RouteTables {
                 listeners.iter().enumerate().filter(|(_, it)| matches!(it.protocol, Protocol::Https(_)))
             {
                 let name = scope.routes(port, Some(&listener.hostname));
-                let misdirected = others.misdirected(scope, port, &listener.hostname);
+                let misdirected = others.misdirected(scope, port, listener);
                 let hosts = &mut self.hosts[at..=at];
                 self.last.push(table(
                     name,
@@ -135,12 +138,14 @@ impl<'a> Others<'a> {
         Self { all, beneath }
     }
 
-    /// The encoded virtual host that answers 421 for the names that belong to other listeners than `own`.
-    fn misdirected(&self, scope: Scope, port: ListenerPort, own: &Hostname) -> Option<Vec<u8>> {
+    /// The encoded virtual host that answers 421 for the names that belong to other listeners, or behind an edge to anybody else.
+    fn misdirected(&self, scope: Scope, port: ListenerPort, listener: &Listener) -> Option<Vec<u8>> {
+        let own = &listener.hostname;
+        let is_behind_edge = listener.owned.as_ref().is_some_and(|owned| owned.only.is_some());
         let mut domains: Vec<_> =
             self.beneath.get(own.key()).into_iter().flatten().map(ToString::to_string).collect();
         // The listeners are sorted, so one for every name comes first.
-        if self.all.len() > LISTED_LISTENERS || self.all[0].hostname.is_any() {
+        if is_behind_edge || self.all.len() > LISTED_LISTENERS || self.all[0].hostname.is_any() {
             domains.extend((!own.is_any()).then(|| "*".to_owned()));
         } else {
             domains.extend(
@@ -150,13 +155,6 @@ impl<'a> Others<'a> {
                     .map(|other| other.hostname.to_string()),
             );
         }
-        let name = scope.virtual_host(port, "_misdirected");
-        let host = VirtualHost {
-            name,
-            domains,
-            routes: vec![route::catch_all("misdirected", 421)],
-            ..Default::default()
-        };
-        (!host.domains.is_empty()).then(|| canonical::encode(&host))
+        (!domains.is_empty()).then(|| misdirected(&scope.virtual_host(port, ""), domains))
     }
 }

@@ -6,6 +6,7 @@
 use std::{ops::Range, sync::Arc};
 
 use ahash::HashSet;
+use envoy_types::pb::envoy::config::route::v3::VirtualHost;
 
 use super::{
     canonical,
@@ -50,7 +51,7 @@ impl Context<'_> {
     }
 }
 
-/// Holds only while the hostnames of the port's listeners stay the same.
+/// Holds only while the hostnames of the port's listeners, and what they own, stay the same.
 #[derive(Debug, Default)]
 pub(super) struct VirtualHosts {
     /// The addresses of the routes that the hosts were made of. The memo keeps them taken until the next build ends.
@@ -119,7 +120,18 @@ impl VirtualHosts {
             let (domain, start) = (hostname.to_string(), table.len());
             host.clear();
             canonical::append(&mut host, NAME, [&*prefix, &stat_name(&domain)].concat().as_bytes());
-            canonical::append(&mut host, DOMAINS, domain.as_bytes());
+            if listener.owns(hostname) {
+                canonical::append(&mut host, DOMAINS, domain.as_bytes());
+            } else {
+                canonical::append(table, VIRTUAL_HOSTS, &misdirected(&prefix, vec![domain]));
+                let aliases = listener.owned.iter().filter_map(|owned| owned.aliases.get(hostname)).flatten();
+                let mut aliases = aliases.filter(|alias| context.owners.owns(&listener, alias)).peekable();
+                if aliases.peek().is_none() {
+                    self.hosts.push((hostname.clone(), start..table.len()));
+                    continue;
+                }
+                aliases.for_each(|alias| canonical::append(&mut host, DOMAINS, alias.to_string().as_bytes()));
+            }
             if !hostname.is_precise() && matches.of(hostname).next().is_some() {
                 canonical::append(&mut host, ROUTES, &ambiguous_host);
             }
@@ -140,6 +152,12 @@ impl VirtualHosts {
             self.hosts.push((hostname.clone(), start..table.len()));
         }
     }
+}
+
+/// The encoded virtual host that answers 421 for names which are not the listener's. `prefix` starts the names of its hosts.
+pub(super) fn misdirected(prefix: &str, domains: Vec<String>) -> Vec<u8> {
+    let (name, routes) = (format!("{prefix}_misdirected"), vec![route::catch_all("misdirected", 421)]);
+    canonical::encode(&VirtualHost { name, domains, routes, ..Default::default() })
 }
 
 fn address(route: &Arc<Route>) -> usize {

@@ -3,18 +3,22 @@
 //! Translation reads the index through a [`Reader`], which notes each lookup, a miss too. Whatever made a
 //! lookup is recomputed when its answer changes, so no feature has invalidation rules of its own.
 
+mod claims;
 mod dependents;
 mod listings;
 mod owners;
 mod reach;
 mod reader;
+mod served;
 
 use std::{collections::BTreeMap, net::IpAddr};
 
 use ahash::{HashMap, HashSet};
+pub(crate) use claims::{Claim, Claiming, Claims};
 pub(crate) use dependents::Dependents;
 pub(crate) use reach::{AddressDenial, LEFT_OUT, Referrer};
 pub(crate) use reader::Reader;
+pub(crate) use served::Served;
 
 use crate::{
     api::{
@@ -39,6 +43,8 @@ pub enum Lookup {
     Address(IpAddr),
     /// Where the cluster's pods and Services are.
     ClusterRanges,
+    /// The hash of a question about who owns what.
+    Claims(u64),
 }
 
 impl Lookup {
@@ -62,6 +68,7 @@ pub struct Index {
     absent: HashSet<ObjectRef>,
     /// All that is kept of pods.
     addresses: reach::Addresses,
+    claims: Claims,
 }
 
 impl Index {
@@ -80,6 +87,7 @@ impl Index {
             Change::Deleted(reference) => reference.kind == Kind::Pod,
         };
         let mut changed = self.note_addresses(&change);
+        changed.extend(self.note_claims(&change));
         if !is_pod {
             changed.extend(self.store(change));
             changed.sort();

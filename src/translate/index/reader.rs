@@ -111,6 +111,10 @@ impl<'a> Reader<'a> {
         self.index.addresses.owners.ranges()
     }
 
+    pub(super) fn note(&self, lookup: Lookup) {
+        self.lookups.borrow_mut().push(lookup);
+    }
+
     /// For what the caller follows by other means, as the budgets do statuses.
     pub(crate) fn unnoted(&self) -> &'a Index {
         self.index

@@ -1,6 +1,6 @@
 //! Hostnames and wildcards.
 
-use std::{fmt, iter, sync::Arc};
+use std::{borrow::Borrow, fmt, iter, sync::Arc};
 
 use crate::base::key::is_dns_name;
 
@@ -50,6 +50,13 @@ impl Hostname {
     pub(crate) fn lineage(&self) -> impl Iterator<Item = &str> {
         let wildcards = self.0.match_indices('.').filter(|(at, _)| *at > 0).map(|(at, _)| &self.0[at..]);
         iter::once(self.key()).chain(wildcards).chain((!self.is_any()).then_some(""))
+    }
+}
+
+/// As its [key](Hostname::key).
+impl Borrow<str> for Hostname {
+    fn borrow(&self) -> &str {
+        &self.0
     }
 }
 

@@ -24,7 +24,7 @@ impl<'a> Owners<'a> {
         Self(listeners.iter().map(|listener| listener.hostname.key()).collect())
     }
 
-    fn owns(&self, listener: &Listener, hostname: &Hostname) -> bool {
+    pub(crate) fn owns(&self, listener: &Listener, hostname: &Hostname) -> bool {
         hostname.lineage().find(|key| self.0.contains(key)) == Some(listener.hostname.key())
     }
 
@@ -32,6 +32,7 @@ impl<'a> Owners<'a> {
     pub fn hostnames<'l>(&self, listener: &'l Listener) -> Vec<&'l Hostname> {
         let written = listener.routes.iter().flat_map(|route| &route.hostnames);
         let mut hostnames: Vec<_> = written
+            .chain(listener.owned.iter().flat_map(|owned| &owned.closed))
             .filter_map(|hostname| listener.hostname.intersect(hostname))
             .filter(|hostname| self.0.len() == 1 || self.owns(listener, hostname))
             .chain([&listener.hostname])
@@ -186,5 +187,6 @@ pub(crate) fn stream_routes<'a>(
         }
     }
     let route = |hostname: &Hostname| hostname.lineage().find_map(|key| oldest.get(key).copied());
-    owners.hostnames(listener).into_iter().map(|hostname| (hostname, route(hostname))).collect()
+    let owned = |hostname| route(hostname).filter(|_| listener.owns(hostname));
+    owners.hostnames(listener).into_iter().map(|hostname| (hostname, owned(hostname))).collect()
 }

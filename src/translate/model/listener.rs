@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{
-    Hostname, Route,
+    Hostname, Owned, Route,
     client::{Client, Socket},
     policy::{Applied, Policies, TextMatch},
 };
@@ -21,13 +21,28 @@ pub struct Listener {
     pub client: Option<Arc<Applied<Client>>>,
     /// The same for all the listeners of a port, whatever their own policies ask for.
     pub socket: Socket,
+    /// `None` if it may answer every name that its hostname covers.
+    pub owned: Option<Arc<Owned>>,
 }
 
 impl Listener {
+    /// Whether its namespace may answer for the hostname.
+    pub fn owns(&self, hostname: &Hostname) -> bool {
+        self.owned.as_ref().is_none_or(|owned| owned.has(hostname))
+    }
+
     pub(crate) fn with_routes(&self, routes: Vec<Arc<Route>>) -> Self {
-        let Self { hostname, protocol, policies, client, socket, routes: _ } = self;
+        let Self { hostname, protocol, policies, client, socket, owned, routes: _ } = self;
         let (hostname, protocol, policies) = (hostname.clone(), protocol.clone(), policies.clone());
-        Self { hostname, protocol, routes, policies, client: client.clone(), socket: *socket }
+        Self {
+            hostname,
+            protocol,
+            routes,
+            policies,
+            client: client.clone(),
+            socket: *socket,
+            owned: owned.clone(),
+        }
     }
 }
 

@@ -12,6 +12,7 @@ pub mod hostname;
 pub mod hosts;
 pub mod http;
 mod listener;
+mod owned;
 pub mod policy;
 pub(crate) mod respellings;
 mod route;
@@ -29,6 +30,7 @@ pub use backend::{Backend, Target};
 pub use hostname::Hostname;
 pub use listener::{Certificate, Listener, Protocol};
 pub(crate) use listener::{ClientValidation, NameKind, Termination, Trust};
+pub use owned::Owned;
 pub use route::Route;
 pub(crate) use route::Rules;
 

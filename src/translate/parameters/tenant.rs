@@ -47,6 +47,7 @@ pub(super) fn check(class: &Parameters, own: &EnvoyProxySpec) -> Result<(), Faul
     let class_only = [
         ("spec.fleet", own.fleet.is_some()),
         ("spec.edge", own.edge.is_some()),
+        ("spec.hostnames", own.hostnames.is_some()),
         ("spec.limits", own.limits.is_some()),
         ("spec.tenants", own.tenants.is_some()),
         ("spec.provider.type", is_external && !class.is_external),

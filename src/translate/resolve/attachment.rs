@@ -157,7 +157,7 @@ pub(super) fn attach(
         let closed = closed.map(Box::new);
         routes.insert(
             route.reference.clone(),
-            RouteVerdict { route, parents, reservation, closed, endpoint_limit },
+            RouteVerdict { route, parents, reservation, closed, endpoint_limit, unowned: None },
         );
     }
     attachment_cache.fill(members);

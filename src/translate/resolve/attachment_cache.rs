@@ -24,7 +24,7 @@ pub(super) struct AttachmentCache {
     attachments: Vec<CachedAttachment>,
     /// The routes to look at next time.
     pub unsettled: BTreeSet<ObjectRef>,
-    /// Some route is closed for the sake of another, so the verdicts hold only if all routes were looked at.
+    /// Some route is closed for the sake of another, or needs a claim, so the verdicts hold only if all were looked at.
     pub is_entangled: bool,
 }
 
@@ -81,6 +81,8 @@ impl AttachmentCache {
                 listener.verdict.attached_routes += usize::from(cached.usable);
                 if listener.verdict.served {
                     listener.routes.push(model.clone());
+                } else {
+                    listener.idle_routes.push(model.clone());
                 }
             }
         }

@@ -85,7 +85,8 @@ fn lose(listener: &mut Listener, fault: Fault) {
 /// Gives a closed claim back to each listener that has none, if a broader listener would answer for its hostname. A
 /// namespace that has too many of these has its own broader listeners closed instead.
 pub(super) fn reserve_hostnames(members: &mut [Member]) {
-    let is_unclaimed = |listener: &Listener| listener.claim.is_none() && !listener.hostname.is_any();
+    let is_unclaimed =
+        |listener: &Listener| listener.claim.is_none() && listener.may_reserve && !listener.hostname.is_any();
     if !members.iter().flat_map(|member| &member.listeners).any(is_unclaimed) {
         return;
     }

@@ -8,7 +8,7 @@ use std::{
 use super::{
     Settings,
     fault::{Fault, Reason},
-    listener::{Family, Listener},
+    listener::Family,
     members::Member,
 };
 use crate::{
@@ -77,7 +77,7 @@ fn lacks(edge: &EdgeSettings, family: Family, port: u16) -> Option<String> {
     })
 }
 
-/// `members` have their routes.
+/// `members` know what they own.
 pub(super) fn demand(
     reader: &Reader,
     settings: &Settings,
@@ -96,20 +96,25 @@ pub(super) fn demand(
     for listener in members.iter().flat_map(|member| &member.listeners) {
         let port = listener.verdict.port;
         match listener.claim {
-            Some(Family::Tcp | Family::Udp) => drop(demand.whole_ports.insert(port)),
+            Some(Family::Tcp | Family::Udp) => {
+                demand
+                    .whole_ports
+                    .extend(listener.verdict.ownership.iter().filter(|it| it.status).map(|_| port));
+            }
             Some(Family::Http | Family::Tls) => {
-                demand.names.entry(port.number).or_default().extend(names_of(listener).cloned());
+                demand
+                    .names
+                    .entry(port.number)
+                    .or_default()
+                    .extend(listener.owned.only.iter().flatten().cloned());
+                demand.closed.extend(listener.owned.closed.iter().cloned());
             }
             None => {}
         }
     }
+    // Such a name is a guest's, and the other listeners of the Gateway refuse it themselves.
+    demand.closed.retain(|closed| !demand.names.values().any(|names| names.contains(closed)));
     demand
-}
-
-fn names_of(listener: &Listener) -> impl Iterator<Item = &Hostname> {
-    let of_routes =
-        listener.routes.iter().filter(|_| listener.hostname.is_any()).flat_map(|it| &it.hostnames);
-    of_routes.chain([&listener.hostname]).filter(|hostname| !hostname.is_any())
 }
 
 /// The Service through which an edge reaches the Gateway, in Berth's namespace or in the Gateway's own.

@@ -1,6 +1,9 @@
 //! Resolves a Gateway into its listeners with their routes, its ports and its own verdict.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashSet},
+    sync::Arc,
+};
 
 use super::{
     Request, attachment,
@@ -11,6 +14,7 @@ use super::{
     members::{Member, members},
     memo::RouteMemo,
     namespaces::Admission,
+    ownership::Scopes,
     policy_engine::{Engine, Root},
     source_address::SourceAddress,
     verdict::{GatewayVerdict, ListenerSetVerdict, Resolved},
@@ -79,6 +83,7 @@ pub(crate) fn gateway(
         .at("spec.allowedListeners.namespaces");
     let mut members = members(reader, gateway, admission.as_ref().unwrap_or(&Admission::None));
     parameters.edge.iter().for_each(|edge| edge::refuse_ports(&edge.settings, &mut members));
+    let scopes = Scopes::admit_listeners(reader, &parameters, admission.as_ref().ok(), &mut members);
     conflict::refuse_conflicts(&mut members);
     let source = SourceAddress::new(reader, settings, gateway, &parameters);
     let baseline =
@@ -95,6 +100,8 @@ pub(crate) fn gateway(
         return self::gateway(reader, request, memo, budgets);
     }
     bids.listeners(&mut members, reader.unnoted(), budgets);
+    attached.attachment_cache.is_entangled |= scopes.depend_on_routes(&members);
+    let wants = scopes.finish(&mut members, &mut attached.routes);
     conflict::reserve_hostnames(&mut members);
     conflict::mark_overlaps(&mut members);
     let (collectors, missing_collectors) =
@@ -121,8 +128,8 @@ pub(crate) fn gateway(
 
     parameters.service = source.grant();
     let options = model::Options { edge: link, ..options(reader, request, &in_force, presented) };
-    let declared =
-        distinct(members.iter().flat_map(|member| &member.listeners).map(|each| each.verdict.port));
+    let listeners = members.iter().flat_map(|member| &member.listeners);
+    let declared = distinct(listeners.filter(|each| each.declares_port).map(|each| each.verdict.port));
     let model = model::Gateway {
         options,
         ports: ports(&mut members),
@@ -162,6 +169,7 @@ pub(crate) fn gateway(
         },
         model,
         edge: demand,
+        wants,
         routes: attached.routes,
         policies: attached.policies,
         memoized: attached.memoized,
@@ -203,6 +211,7 @@ pub(crate) fn failed(reader: &Reader, request: &Request, last: Option<&Resolved>
             },
             edge: None,
             verdict,
+            wants: Arc::default(),
             set_verdicts: BTreeMap::new(),
             routes: Default::default(),
             policies: BTreeMap::new(),
@@ -275,6 +284,9 @@ fn ports(members: &mut [Member]) -> BTreeMap<ListenerPort, Vec<model::Listener>>
                 policies: std::mem::take(&mut listener.policies),
                 client: listener.client.clone(),
                 socket: listener.socket,
+                owned: Some(std::mem::take(&mut listener.owned))
+                    .filter(|it| *it != Default::default())
+                    .map(Arc::new),
             });
         }
     }
@@ -289,7 +301,7 @@ fn ports(members: &mut [Member]) -> BTreeMap<ListenerPort, Vec<model::Listener>>
 fn stamp(gateway: View<Gateway>, model: &model::Gateway) -> u64 {
     let served = model.ports.iter().flat_map(|(port, listeners)| {
         let open = listeners.iter().filter(|listener| listener.protocol != Protocol::Closed);
-        open.map(move |listener| format!("{port} {}", listener.hostname))
+        open.filter(|it| it.owns(&it.hostname)).map(move |listener| format!("{port} {}", listener.hostname))
     });
     digest([gateway.meta.uid.to_string(), gateway.meta.generation.to_string()].into_iter().chain(served))
 }

@@ -12,6 +12,7 @@ use super::{
 use crate::{
     api::{
         Kind, ObjectRef, View,
+        condition::Condition,
         gateway::Gateway,
         listener::{self, ListenerTls},
         reference::ParentRef,
@@ -21,7 +22,7 @@ use crate::{
     translate::{
         index::Reader,
         model::{
-            ClientValidation, Hostname, Protocol, Route, Termination,
+            ClientValidation, Hostname, Owned, Protocol, Route, Termination,
             client::{Client, Socket},
             policy::{Applied, Policies},
         },
@@ -44,6 +45,15 @@ pub(super) struct Listener {
     pub admission: Admission,
     pub protocol: Protocol,
     pub routes: Vec<Arc<Route>>,
+    /// Those that are attached while it is not served.
+    pub idle_routes: Vec<Arc<Route>>,
+    pub owned: Owned,
+    /// It is behind an edge and owns no hostname, so it claims those of its routes.
+    pub follows_routes: bool,
+    /// While it is refused, it may keep a broader listener from answering for its hostname.
+    pub may_reserve: bool,
+    /// Its port is one that the Gateway should hold.
+    pub declares_port: bool,
     pub policies: Policies,
     pub client: Option<Arc<Applied<Client>>>,
     pub socket: Socket,
@@ -65,6 +75,15 @@ pub struct ListenerVerdict {
     pub overlapping: bool,
     pub served: bool,
     pub reservation: Option<Reservation>,
+    /// At a shared address, whether its namespace has the claims that it needs.
+    pub ownership: Option<Box<Condition>>,
+}
+
+impl ListenerVerdict {
+    /// Its condition, if it would be served but for a claim that has not been seen yet.
+    pub(crate) fn awaited_claim(&self) -> Option<&Condition> {
+        self.ownership.as_deref().filter(|it| it.reason == Reason::Pending.as_str())
+    }
 }
 
 impl Listener {
@@ -106,6 +125,11 @@ impl<'r, 'a> Checker<'r, 'a> {
             admission: Admission::None,
             protocol: Protocol::Closed,
             routes: Vec::new(),
+            idle_routes: Vec::new(),
+            owned: Owned::default(),
+            follows_routes: false,
+            may_reserve: true,
+            declares_port: true,
             policies: Policies::default(),
             client: None,
             socket: Socket::default(),
@@ -120,6 +144,7 @@ impl<'r, 'a> Checker<'r, 'a> {
                 overlapping: false,
                 served: false,
                 reservation: None,
+                ownership: None,
             },
         };
         match self.protocol(owner, spec, &mut listener) {

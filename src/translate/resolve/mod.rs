@@ -29,6 +29,7 @@ mod members;
 mod memo;
 mod namespaces;
 mod order;
+mod ownership;
 mod placeholder;
 mod policy;
 mod policy_engine;
@@ -44,6 +45,7 @@ mod traffic;
 mod values;
 mod variants;
 mod verdict;
+mod want;
 mod widening;
 
 use std::{net::IpAddr, sync::Arc};
@@ -61,6 +63,7 @@ pub(crate) use policy_verdict::PolicyVerdict;
 pub(crate) use regex::respell;
 pub(crate) use route::ResolvedRoute;
 pub(crate) use verdict::{Attachment, ListenerSetVerdict, Resolved, RouteVerdict};
+pub(crate) use want::{Stance, Want};
 
 #[derive(Debug, Clone)]
 pub struct Settings {

@@ -32,6 +32,11 @@ impl Admission {
         }
     }
 
+    /// Whether it can admit other namespaces than its own.
+    pub(super) fn is_open(&self) -> bool {
+        matches!(self, Self::Selected(_) | Self::All)
+    }
+
     pub(super) fn admits(&self, reader: &Reader, namespace: &Arc<str>) -> bool {
         match self {
             Self::None => false,

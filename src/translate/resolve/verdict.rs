@@ -13,6 +13,7 @@ use super::{
     policy_verdict::PolicyVerdict,
     reservation::Reservation,
     route::ResolvedRoute,
+    want::Want,
 };
 use crate::{
     api::{ObjectRef, condition::Condition},
@@ -38,6 +39,8 @@ pub struct Resolved {
     pub model: model::Gateway,
     /// If it is behind one.
     pub edge: Option<Box<EdgeDemand>>,
+    /// The claims that it uses, asks for or is refused by, sorted.
+    pub(crate) wants: Arc<[Want]>,
     pub verdict: GatewayVerdict,
     pub set_verdicts: BTreeMap<ObjectKey, ListenerSetVerdict>,
     pub routes: HashMap<ObjectRef, RouteVerdict>,
@@ -78,6 +81,8 @@ pub struct RouteVerdict {
     pub reservation: Option<Reservation>,
     /// The most endpoints that it may have in each cluster, if there is no memory for them all.
     pub endpoint_limit: Option<u32>,
+    /// Why it is not served under one of its hostnames at a shared address.
+    pub unowned: Option<Box<Fault>>,
 }
 
 impl RouteVerdict {
@@ -99,6 +104,7 @@ impl PartialEq for RouteVerdict {
         let (ours, theirs) = (&self.route, &other.route);
         self.parents == other.parents
             && self.closed == other.closed
+            && self.unowned == other.unowned
             && self.reservation == other.reservation
             && self.endpoint_limit == other.endpoint_limit
             && (Arc::ptr_eq(ours, theirs)
@@ -120,6 +126,8 @@ pub enum Attachment {
     KindNotAllowed,
     NamespaceNotAllowed,
     NoCommonHostname,
+    /// See [`RouteVerdict::unowned`].
+    NoOwnedHostname,
     OverLimit(Excess),
     Attached,
 }

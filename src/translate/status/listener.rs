@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::{PortState, Subject, programmed::Verdict};
 use crate::{
     api::condition::Condition,
-    base::key::ListenerPort,
+    base::{key::ListenerPort, names::OWNED_CONDITION},
     translate::resolve::{Fault, ListenerVerdict, Reason},
 };
 
@@ -71,10 +71,12 @@ fn listener(subject: &Subject, verdict: &ListenerVerdict, state: &PortState) -> 
             ))
         }
     }
+    let awaited = verdict.awaited_claim();
     let programmed = match (conflict, &verdict.refusal) {
-        _ if verdict.served => {
+        _ if verdict.served && awaited.is_none() => {
             programmed(state).or_else(|| conditions.get("Programmed").is_none().then(pending))
         }
+        _ if awaited.is_some() => awaited.map(|it| Condition { r#type: "Programmed", ..it.clone() }),
         (Some(conflict), _) => Some(conflict.denies("Programmed")),
         (None, Some(refusal)) => Some(Condition { reason: "Invalid", ..refusal.denies("Programmed") }),
         (None, None) => {
@@ -85,6 +87,7 @@ fn listener(subject: &Subject, verdict: &ListenerVerdict, state: &PortState) -> 
     conditions.set(&Fault::resolved_refs(&verdict.unresolved));
     let conflicted = conflict.map(|fault| Condition { status: true, ..fault.denies("Conflicted") });
     conditions.put("Conflicted", conflicted.as_ref());
+    conditions.put(OWNED_CONDITION, verdict.ownership.as_deref());
     const OVERLAPPING: &str = "OverlappingTLSConfig";
     let message =
         "Another listener on this port matches some of its names; a request on the wrong connection gets 421";

@@ -8,8 +8,11 @@ use serde_json::{Value, json};
 use super::{Subject, conditions::Conditions};
 use crate::{
     api::{condition::Condition, reference::ParentRef},
-    base::{key::ObjectKey, names::GUARDS_CONDITION},
-    translate::resolve::{Attachment, Fault, PolicyVerdict, ResolvedRoute, RouteVerdict},
+    base::{
+        key::ObjectKey,
+        names::{GUARDS_CONDITION, OWNED_CONDITION},
+    },
+    translate::resolve::{Attachment, Fault, PolicyVerdict, RouteVerdict},
 };
 
 /// What is known of an object under one parent or ancestor.
@@ -34,7 +37,7 @@ pub(crate) fn route(
 ) -> Value {
     merge(subject, &PARENTS, parents, |conditions, (verdict, attachment)| {
         let route = &verdict.route;
-        let mut accepted = accepted(route, *attachment);
+        let mut accepted = accepted(verdict, *attachment);
         accepted.message.extend(verdict.reservation.filter(|_| accepted.status).map(|it| it.to_string()));
         conditions.set(&accepted);
         conditions.set(&verdict.resolved_refs());
@@ -45,6 +48,8 @@ pub(crate) fn route(
         conditions.put("PartiallyInvalid", partly.as_ref());
         let closed = verdict.closed.as_ref().map(|fault| fault.denies(GUARDS_CONDITION));
         conditions.put(GUARDS_CONDITION, closed.as_ref());
+        let unowned = verdict.unowned.as_ref().map(|fault| fault.denies(OWNED_CONDITION));
+        conditions.put(OWNED_CONDITION, unowned.as_ref());
     })
 }
 
@@ -80,7 +85,8 @@ fn overridden(verdict: &PolicyVerdict) -> Option<Condition> {
     (!sentences.is_empty()).then(|| Condition::new("Overridden", true, "Overridden", sentences.join(". ")))
 }
 
-pub(crate) fn accepted(route: &ResolvedRoute, attachment: Attachment) -> Condition {
+pub(crate) fn accepted(verdict: &RouteVerdict, attachment: Attachment) -> Condition {
+    let route = &verdict.route;
     if let Some(first) = route.invalid.first().filter(|_| !route.usable) {
         return Condition::new("Accepted", false, first.reason.as_str(), Fault::list(&route.invalid));
     }
@@ -100,6 +106,10 @@ pub(crate) fn accepted(route: &ResolvedRoute, attachment: Attachment) -> Conditi
         }
         Attachment::NoCommonHostname => {
             ("NoMatchingListenerHostname", "No listener matches any of spec.hostnames".into())
+        }
+        Attachment::NoOwnedHostname => {
+            let told = verdict.unowned.as_ref().map(|fault| (fault.reason.as_str(), fault.to_string()));
+            told.unwrap_or(("HostnameConflict", String::new()))
         }
         Attachment::OverLimit(excess) => (excess.reason(), route.over_limit(excess)),
     };

@@ -6,6 +6,7 @@
 
 mod budgets;
 mod building;
+mod claims;
 mod classes;
 mod containment;
 mod resolving;
@@ -14,6 +15,7 @@ mod statuses;
 use std::collections::BTreeSet;
 
 use ahash::{HashMap, HashMapExt, HashSet, HashSetExt};
+pub(crate) use claims::{ClaimAction, ClaimStep, ClaimWrite};
 pub(crate) use containment::Counts;
 
 use super::{
@@ -22,7 +24,7 @@ use super::{
     resolve::{Budgets, Resolved, RouteMemo, Settings},
 };
 use crate::{
-    api::{Change, Kind, ObjectRef, Presence},
+    api::{Change, Kind, ObjectRef, Presence, hostname_claim::Claimable},
     base::{key::ObjectKey, multimap::Multimap},
 };
 
@@ -35,6 +37,8 @@ pub struct Effects {
     pub endpoints: Vec<(ObjectKey, Resource)>,
     /// The objects whose status may now differ from what it should be.
     pub statuses: Vec<ObjectRef>,
+    /// The names whose HostnameClaims may now need a write.
+    pub claims: Vec<Claimable>,
     /// On-demand objects to start following. Each must be answered with a [`Change`].
     pub fetch: Vec<ObjectRef>,
     /// On-demand objects to stop following.
@@ -62,6 +66,7 @@ pub struct Translator {
     /// The built Gateways that have each Service's endpoints.
     feeds: Multimap<ObjectKey, ObjectKey>,
     deliveries: HashMap<ObjectKey, statuses::Delivered>,
+    wants: claims::Wants,
     stages: containment::Stages,
 }
 
@@ -82,6 +87,7 @@ impl Translator {
             built: HashMap::new(),
             feeds: Multimap::default(),
             deliveries: HashMap::new(),
+            wants: claims::Wants::default(),
             stages: containment::Stages::default(),
         }
     }
@@ -105,7 +111,9 @@ impl Translator {
         if subject.kind.presence() == Presence::OnDemand && !self.followed.contains(&subject) {
             return effects;
         }
+        let claimed = self.ownership_of(&subject);
         let changed = self.index.apply(change);
+        self.review_claims([claimed, self.ownership_of(&subject)], &mut effects);
         self.routes.baselines.forget(&changed);
         self.note_ancestors(&subject);
         match self.index.object(subject.kind, &subject.key) {

@@ -92,10 +92,12 @@ impl Translator {
             effects.statuses = changed.into_iter().collect();
         }
         if let Some(new) = new {
+            self.wants.replace(gateway, new.wants.clone(), &mut effects.claims);
             self.resolved.insert(gateway.clone(), Box::new(new));
         } else if self.index.object(Kind::Gateway, gateway).is_none_or(|it| it.view::<Gateway>().is_some()) {
             // One that cannot be decoded is still served as it was.
             self.budgets.close(gateway);
+            self.wants.replace(gateway, Default::default(), &mut effects.claims);
         }
         self.follow_budgets(&mut effects);
         effects.gateways.sort();
