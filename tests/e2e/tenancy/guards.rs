@@ -1,5 +1,8 @@
 //! A guard that was asked for and cannot be applied closes what it names.
 
+mod oidc;
+mod routes;
+
 use base64::{Engine, engine::general_purpose::STANDARD};
 use berth::base::names::GUARDS_CONDITION;
 use berth_testbed::{
