@@ -29,7 +29,7 @@ kind: SecurityPolicy
 metadata: {name: login}
 spec:
   targetRefs: [{group: gateway.networking.k8s.io, kind: Gateway, name: preview}]
-  oidc: {clientID: shop}
+  saml: {clientID: shop}
 ---
 apiVersion: gateway.envoyproxy.io/v1alpha1
 kind: EnvoyPatchPolicy
@@ -43,7 +43,7 @@ fn check_names_each_field_and_kind_that_berth_lacks() {
     berth("check -q -f .", &FILES).assert_lines(&[
         "./eg.yaml:12: error: EnvoyProxy default/proxy: spec.mergeGateways: Berth lacks this field",
         "./eg.yaml:21: error: BackendTrafficPolicy default/limits: spec.dns: Berth lacks this field",
-        "./eg.yaml:28: error: SecurityPolicy default/login: spec.oidc: Berth lacks this field",
+        "./eg.yaml:28: error: SecurityPolicy default/login: spec.saml: Berth lacks this field",
         "./eg.yaml:31: error: EnvoyPatchPolicy default/patch: kind: Berth lacks this kind",
     ]);
 }

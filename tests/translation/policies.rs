@@ -222,7 +222,7 @@ fn an_enforced_policy_stays_beneath_every_other_and_an_invalid_one_closes_its_ru
     let mut stray = target("HTTPRoute app one");
     stray["namespace"] = "b".into();
     for (spec, cause) in [
-        (json!({"oidc": {}}), "spec.oidc: is not supported"),
+        (json!({"saml": {}}), "spec.saml: is not supported"),
         (json!({"targetSelectors": 1}), "spec.targetSelectors: invalid type"),
         (json!({"mergeType": "Other"}), "spec.mergeType: unknown variant"),
         (json!({"enforced": true}), "spec.enforced: cannot be set"),

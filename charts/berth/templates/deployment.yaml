@@ -59,6 +59,9 @@ spec:
             {{- with .Values.ca.existingSecret }}
             - --ca-secret={{ . }}
             {{- end }}
+            {{- range (.Values.oidc).issuers }}
+            - {{ printf "--oidc-issuers=%s" . | quote }}
+            {{- end }}
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}
@@ -69,6 +72,10 @@ spec:
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
             - name: BERTH_POD_IP
               valueFrom: {fieldRef: {fieldPath: status.podIP}}
+            {{- with (.Values.oidc).ca }}
+            - name: BERTH_OIDC_CA
+              value: {{ quote . }}
+            {{- end }}
             {{- with .Values.extraEnv }}
             {{- toYaml . | nindent 12 }}
             {{- end }}

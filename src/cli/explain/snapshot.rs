@@ -3,7 +3,7 @@
 //!
 //! What the user may not read is unknown and not absent, so a harmless stub takes its place, and a note says so.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, anyhow};
 use futures::future::try_join_all;
@@ -74,6 +74,12 @@ pub(super) async fn take(
     for name in &namespaces {
         let labels = json!({"metadata": {"name": name, "labels": {"kubernetes.io/metadata.name": name}}});
         snapshot.get(Object::decode(Kind::Namespace, &labels)?).await?;
+    }
+    let policies = snapshot.translator.index().all(Kind::SecurityPolicy).filter_map(|it| it.body.policy());
+    let issuers: BTreeMap<_, _> =
+        policies.filter_map(|it| files::discovered(&it.settings, &settings)).collect();
+    for (reference, stub) in issuers {
+        snapshot.get(Object::decode(reference.kind, &stub)?).await?;
     }
     // A Secret or a ConfigMap is read only once something asks for it.
     loop {

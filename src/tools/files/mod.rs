@@ -31,7 +31,7 @@ pub(crate) use problem::Problem;
 pub(crate) use sources::{Sources, Unreadable};
 pub(crate) use stamps::Stamps;
 pub use stubs::Assume;
-pub(crate) use stubs::opaque;
+pub(crate) use stubs::{discovered, opaque};
 
 use crate::{
     api::Kind,

@@ -119,13 +119,13 @@ fn a_bad_policy_is_refused_or_closes_its_routes_and_harms_no_bystander() {
         let request = as_ann(&site.request("open"));
 
         // A migrated manifest, applied by a client that has the API server drop unknown fields in silence.
-        let migrated = policy("bad", "HTTPRoute", "open", json!({"oidc": {"clientID": "shop"}}));
+        let migrated = policy("bad", "HTTPRoute", "open", json!({"saml": {"clientID": "shop"}}));
         let path = "/apis/berth.dev/v1alpha1/namespaces/team/securitypolicies?fieldValidation=Ignore";
         let create = http::Request::post(path).header("content-type", "application/json");
         let stored: Value =
             bed.client().request(create.body(migrated.to_string().into()).unwrap()).await.unwrap();
-        assert_eq!(stored["spec"]["oidc"], migrated["spec"]["oidc"]);
-        told(bed, POLICY, "Invalid", &["spec.oidc"]).await;
+        assert_eq!(stored["spec"]["saml"], migrated["spec"]["saml"]);
+        told(bed, POLICY, "Invalid", &["spec.saml"]).await;
         request.answers(500).await;
         bed.delete(POLICY.0, POLICY.1).await;
         request.answers(200).await;

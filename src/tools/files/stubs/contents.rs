@@ -40,6 +40,8 @@ pub(super) fn entries(role: Role, name: &str) -> Vec<(String, String)> {
             vec![
                 entry("jwks", json!({"keys": [key]}).to_string()),
                 entry("response.body", "stand-in".into()),
+                entry("client-id", "stand-in-client".into()),
+                entry("client-secret", STANDARD.encode(random::<32>())),
                 entry("credential", STANDARD.encode(random::<32>())),
             ]
         }

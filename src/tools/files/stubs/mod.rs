@@ -3,10 +3,12 @@
 //! A stub agrees to whatever it is asked for, so that the objects that are there can be checked in full.
 
 mod contents;
+mod issuers;
 pub(super) mod references;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
+pub(crate) use issuers::discovered;
 use references::{Role, Use};
 use serde_json::{Value, json};
 
@@ -64,6 +66,10 @@ pub(super) fn supply(manifests: &[Manifest], settings: &Settings, assume: Assume
         supply.namespace(&reference.key.namespace);
     }
     uses.iter().for_each(|each| supply.satisfy(each));
+    // `berth run` would send real users to the made-up endpoints.
+    if settings.local.is_none() {
+        manifests.iter().for_each(|manifest| supply.issuer(manifest));
+    }
     if matches!(assume, Assume::Likely | Assume::All) {
         uses.iter().filter(|each| each.role == Role::Parent).for_each(|each| supply.label_namespace(each));
         let used: HashSet<_> = uses.iter().map(|each| &each.target).collect();
@@ -191,6 +197,13 @@ impl Supply<'_> {
                 .notes
                 .push(by.note(&used.field, format!("{target} is not in the files, so {assumption}")));
         }
+    }
+
+    fn issuer(&mut self, policy: &Manifest) {
+        let Some((reference, object)) = discovered(&policy.object["spec"], self.settings) else { return };
+        self.assumed.objects.insert(reference, object);
+        let message = "is taken to be among the chart's oidc.issuers, and made-up endpoints stand in";
+        self.assumed.notes.push(policy.note("spec.oidc.provider.issuer", message));
     }
 
     fn object(&mut self, kind: Kind, key: &ObjectKey) -> &mut Value {

@@ -20,12 +20,12 @@ pub(crate) enum Role {
     Users,
     ApiKeys,
     Filter,
-    /// A key set, a response's body, or a credential to inject.
+    /// A key set, a response's body, or a credential that Envoy presents.
     Text,
 }
 
 /// The fields that hold references, at any depth of any kind, each with the kind that it means by default.
-const FIELDS: [(&str, Role, Kind); 14] = [
+const FIELDS: [(&str, Role, Kind); 16] = [
     ("extensionRef", Role::Filter, Kind::HttpRouteFilter),
     ("parametersRef", Role::Parameters, Kind::EnvoyProxy),
     ("parentRef", Role::Parent, Kind::Gateway),
@@ -39,6 +39,8 @@ const FIELDS: [(&str, Role, Kind); 14] = [
     ("caCertificateRefs", Role::Authority, Kind::Secret),
     ("users", Role::Users, Kind::Secret),
     ("credentialRefs", Role::ApiKeys, Kind::Secret),
+    ("clientIDRef", Role::Text, Kind::Secret),
+    ("clientSecret", Role::Text, Kind::Secret),
     ("valueRef", Role::Text, Kind::ConfigMap),
 ];
 

@@ -97,7 +97,7 @@ pub(super) fn resources<'a>(scope: Scope, listeners: impl Iterator<Item = &'a Li
         }
     }
     let all = checkpoints.values().flat_map(BTreeMap::values);
-    let logins: BTreeMap<_, _> = all.clone().flat_map(|layer| &layer.oidc).map(|it| (it.id, it)).collect();
+    let logins: BTreeMap<_, _> = all.clone().flat_map(|layer| &layer.oidc).map(|it| (it.id(), it)).collect();
     let secrets = logins.into_values().flat_map(|login| oidc::secrets(scope, login));
     let filters = checkpoints.iter().filter_map(|(checkpoint, layers)| {
         checkpoint.resource(scope, &layers.values().copied().collect::<Vec<_>>())

@@ -43,13 +43,13 @@ pub(super) fn filter() -> Any {
 
 /// Those of the client's secret and of the cookies' key.
 fn secret_names(scope: Scope, oidc: &Oidc) -> [String; 2] {
-    ["client", "cookies"].map(|part| scope.name(format_args!("oidc/{:016x}/{part}", oidc.id)))
+    ["client", "cookies"].map(|part| scope.name(format_args!("oidc/{:016x}/{part}", oidc.id())))
 }
 
 pub(super) fn secrets(scope: Scope, oidc: &Oidc) -> impl Iterator<Item = Resource> {
-    let values = [&oidc.client_secret.0, &oidc.cookies.key.0];
+    let values = [oidc.client_secret.0.clone(), oidc.cookie_key(&scope.gateway.namespace)];
     secret_names(scope, oidc).into_iter().zip(values).map(|(name, value)| {
-        let secret = GenericSecret { secret: Some(proto::inline(value)), ..Default::default() };
+        let secret = GenericSecret { secret: Some(proto::inline(&value)), ..Default::default() };
         tls::resource(&name, secret::Type::GenericSecret(secret))
     })
 }
@@ -83,7 +83,7 @@ pub(super) fn on_route(scope: Scope, oidc: &Oidc) -> Any {
             client_id: oidc.client_id.clone(),
             token_secret: Some(client_secret),
             token_formation: Some(TokenFormation::HmacSecret(cookie_key)),
-            cookie_names: Some(cookie_names(&oidc.cookies)),
+            cookie_names: Some(cookie_names(&oidc.cookies, &oidc.cookie_suffix(&scope.gateway.namespace))),
             cookie_domain: oidc.cookies.domain.clone().unwrap_or_default(),
         }),
         // The one way that every provider must take.
@@ -123,8 +123,8 @@ fn retry(retry: &Retry) -> RetryPolicy {
     }
 }
 
-fn cookie_names(cookies: &Cookies) -> CookieNames {
-    let name = |stem| format!("{stem}-{}", cookies.suffix);
+fn cookie_names(cookies: &Cookies, suffix: &str) -> CookieNames {
+    let name = |stem| format!("{stem}-{suffix}");
     CookieNames {
         bearer_token: cookies.access_token.clone().unwrap_or_else(|| name("AccessToken")),
         id_token: cookies.id_token.clone().unwrap_or_else(|| name("IdToken")),

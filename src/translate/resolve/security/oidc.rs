@@ -2,9 +2,6 @@
 
 use std::time::Duration;
 
-use base64::{Engine, engine::general_purpose::STANDARD};
-use ring::hmac;
-
 use super::{ITEM, YEAR, entries, header_name, identity_header, items, key_url, required, some};
 use crate::{
     api::{
@@ -16,7 +13,6 @@ use crate::{
             issuer::{self as stored, Discovery, Endpoints, OidcIssuer},
         },
     },
-    base::digest::digest,
     translate::{
         model::{
             policy::TextMatch,
@@ -61,8 +57,6 @@ pub(super) fn check(spec: &OidcSpec, jwt: Option<&Jwt>, cx: &mut Context) -> Res
         in_secret(cx, required("clientSecret", &spec.client_secret)?, "client-secret").at("clientSecret")?;
     let author = cx.author(POINTER);
     let uid = cx.reader.object(author.kind, &author.key).map_or("", |policy| &*policy.meta.uid);
-    let policy = author.key.to_string();
-    let identity = [&*policy, issuer, &client_id];
 
     let default_url = format!("{OWN_SCHEME}://{OWN_HOST}/oauth2/callback");
     let redirect_url = spec.redirect_url.clone().unwrap_or(default_url);
@@ -90,12 +84,14 @@ pub(super) fn check(spec: &OidcSpec, jwt: Option<&Jwt>, cx: &mut Context) -> Res
 
     let lifetime = |field, written| duration(written, Duration::from_secs(1)..=YEAR).at(field);
     Ok(Oidc {
-        id: digest(identity),
+        policy: author.key.to_string(),
+        uid: Concealed(uid.to_owned()),
+        issuer: issuer.clone(),
         token_endpoint: token_endpoint.at("provider")?,
         authorization_endpoint: endpoints.authorization_endpoint,
         end_session_endpoint: endpoints.end_session_endpoint,
         retry: retry.map(token_retry).transpose().at("provider.backendSettings.retry")?.flatten(),
-        cookies: cookies(spec, &policy, cookie_key(&client_secret, uid, identity))?,
+        cookies: cookies(spec)?,
         client_id,
         client_secret: Concealed(client_secret),
         redirect_url,
@@ -174,20 +170,7 @@ fn credential(bytes: &[u8]) -> Result<String, &'static str> {
     }
 }
 
-/// Every replica derives the same key, and none is stored. Changing this ends every session.
-///
-/// The policy's UID is random, and other namespaces cannot read it. So a tenant that shares the client's secret
-/// cannot work out this key, and nobody can test guesses at that secret against a cookie.
-fn cookie_key(client_secret: &str, uid: &str, identity: [&str; 3]) -> String {
-    let mut mac = hmac::Context::with_key(&hmac::Key::new(hmac::HMAC_SHA256, client_secret.as_bytes()));
-    for part in ["berth.dev/oidc-cookies/v1", uid].into_iter().chain(identity) {
-        mac.update(&(part.len() as u64).to_be_bytes());
-        mac.update(part.as_bytes());
-    }
-    STANDARD.encode(mac.sign())
-}
-
-fn cookies(spec: &OidcSpec, policy: &str, key: String) -> Result<Cookies, Fault> {
+fn cookies(spec: &OidcSpec) -> Result<Cookies, Fault> {
     let names = spec.cookie_names.clone().unwrap_or_default();
     if names.access_token.is_some() && names.access_token == names.id_token {
         return Err(Fault::unsupported("gives two cookies one name").at("cookieNames"));
@@ -196,8 +179,6 @@ fn cookies(spec: &OidcSpec, policy: &str, key: String) -> Result<Cookies, Fault>
         name.map(|name| values::token(&name).map(str::to_owned)).transpose().at(field).at("cookieNames")
     };
     Ok(Cookies {
-        key: Concealed(key),
-        suffix: format!("{:08x}", digest([policy]) >> 32),
         access_token: name("accessToken", names.access_token)?,
         id_token: name("idToken", names.id_token)?,
         domain: spec.cookie_domain.as_deref().map(values::precise_hostname).transpose().at("cookieDomain")?,
