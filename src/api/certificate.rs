@@ -8,6 +8,8 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use x509_parser::{certificate::X509Certificate, oid_registry, prelude::FromDer, public_key::PublicKey};
 
+use super::secret::text::unmarked_pem;
+
 const RSA_BITS: std::ops::RangeInclusive<usize> = 2048..=4096;
 /// The TLS Feature extension, by which a certificate demands OCSP stapling.
 const MUST_STAPLE: &str = "1.3.6.1.5.5.7.1.24";
@@ -52,7 +54,7 @@ impl KeyPair {
         let leaf = x509("tls.crt", &chain[0])?;
         check_leaf(&leaf).map_err(|cause| Unusable::new("tls.crt", cause))?;
 
-        let key = PrivateKeyDer::from_pem_slice(key)
+        let key = PrivateKeyDer::from_pem_slice(&unmarked_pem(key))
             .map_err(|_| Unusable::new("tls.key", "holds no unencrypted private key in PEM"))?;
         let signer = rustls::crypto::ring::sign::any_supported_type(&key)
             .map_err(|_| Unusable::new("tls.key", "is damaged, or is not the key of the certificate"))?;
@@ -98,7 +100,7 @@ fn check_leaf(leaf: &X509Certificate) -> Result<(), String> {
 
 /// At least one certificate, and none that is malformed.
 fn certificates(key: &str, pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, Unusable> {
-    let all = CertificateDer::pem_slice_iter(pem)
+    let all = CertificateDer::pem_slice_iter(&unmarked_pem(pem))
         .collect::<Result<Vec<_>, _>>()
         .map_err(|_| Unusable::new(key, "is not valid PEM"))?;
     if all.is_empty() {

@@ -1,13 +1,15 @@
 //! The five kinds of route, in one shape. Each kind's schema leaves out the fields that it lacks.
 
+pub mod session;
+
 use serde::Deserialize;
 use serde_json::Value;
 
+use self::session::SessionPersistence;
 use super::{
     Body, DecodeError, Kind, Meta, ObjectRef, Spec, StatusShape, field,
     filter::Filter,
     known_fields::{FILTER, MATCH, Unknown, beside},
-    listener::Unread,
     reference::{ParentRef, Reference},
 };
 
@@ -29,7 +31,7 @@ pub struct Rule {
     pub backend_refs: Box<[BackendRef]>,
     pub timeouts: Timeouts,
     pub retry: Option<Box<Retry>>,
-    pub session_persistence: Option<Unread>,
+    pub session_persistence: Option<Box<SessionPersistence>>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]

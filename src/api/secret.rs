@@ -2,12 +2,15 @@
 //!
 //! The certificates are checked on arrival, so that a Gateway's every edit does not pay for it again.
 
+pub(crate) mod text;
+
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use self::text::{from_utf16, unmarked};
 use super::{
     DecodeError, Spec,
     certificate::{Authorities, KeyPair, Unusable},
@@ -50,18 +53,19 @@ impl Entries {
         Self(keys.filter_map(|(key, _)| read(key)).collect())
     }
 
+    /// Without a byte-order mark.
     pub fn get(&self, key: &str) -> Option<&[u8]> {
-        self.0.get(key).map(|value| &**value)
+        self.0.get(key).map(|value| unmarked(value))
     }
 
-    /// For a model, of which many may hold one value.
+    /// For a model, of which many may hold one value. It keeps a byte-order mark.
     pub(crate) fn shared(&self, key: &str) -> Option<Arc<[u8]>> {
         self.0.get(key).cloned()
     }
 
     /// In the order of the keys.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &[u8])> {
-        self.0.iter().map(|(key, value)| (&**key, &**value))
+        self.0.iter().map(|(key, value)| (&**key, unmarked(value)))
     }
 }
 
@@ -75,7 +79,9 @@ impl fmt::Debug for Entries {
 fn entry(object: &Value, text: &str, encoded: &str, key: &str) -> Result<Vec<u8>, Unusable> {
     match (object[text][key].as_str(), object[encoded][key].as_str()) {
         (Some(text), _) => Ok(text.into()),
-        (_, Some(encoded)) => STANDARD.decode(encoded).map_err(|_| Unusable::new(key, "is not base64")),
+        (_, Some(encoded)) => {
+            STANDARD.decode(encoded).map(from_utf16).map_err(|_| Unusable::new(key, "is not base64"))
+        }
         _ => Err(Unusable::new(key, "is missing")),
     }
 }

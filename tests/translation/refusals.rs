@@ -103,7 +103,24 @@ fn bad_rules() -> Vec<(Value, &'static str)> {
         (json!({"timeouts": {"request": "1d"}}), "timeouts.request: \"1d\" is not a duration"),
         (json!({"retry": {"attempts": 5000}}), "retry.attempts: 5000 is not between 0 and 1000"),
         (json!({"retry": {"backoff": "2h"}}), "retry.backoff: is longer than an hour"),
-        (json!({"sessionPersistence": {"type": "Cookie"}}), "sessionPersistence: is not supported"),
+        (json!({"sessionPersistence": {"type": "Url"}}), "sessionPersistence.type: "),
+        (
+            json!({"sessionPersistence": {"idleTimeout": "1m"}}),
+            "sessionPersistence.idleTimeout: is not supported",
+        ),
+        (json!({"sessionPersistence": {"sessionName": "a b"}}), "sessionPersistence.sessionName: "),
+        (
+            json!({"sessionPersistence": {"cookieConfig": {"lifetimeType": "Permanent"}}}),
+            "sessionPersistence.absoluteTimeout: must be",
+        ),
+        (
+            json!({"sessionPersistence": {"type": "Header", "header": {"name": "Host"}}}),
+            "sessionPersistence.header.name: ",
+        ),
+        (
+            json!({"sessionPersistence": {"type": "Header", "absoluteTimeout": "1m"}}),
+            "sessionPersistence.absoluteTimeout: needs",
+        ),
     ]
 }
 

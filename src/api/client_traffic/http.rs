@@ -173,11 +173,11 @@ section! {
         enable_trailers: bool,
         /// Keeps the case of header names between HTTP/1 clients and backends.
         preserve_header_case: bool,
-        /// Accepts HTTP/1.0, which is answered with 426 by default.
+        /// Settings for HTTP/1.0, which is always accepted.
         http10: Http10Settings,
         /// Closes an idle connection at its maxConnectionDuration, and not after its next response.
         disable_safe_max_connection_duration: bool,
-        /// Values of Upgrade that are ignored, where the answer would be 403.
+        /// Further values of Upgrade to ignore. By default all are ignored but websocket.
         #[schemars(length(max = 16))]
         ignored_upgrade_types: Vec<StringMatch>,
     }

@@ -8,7 +8,7 @@ use super::{
 use crate::translate::model::{
     Route,
     http::{Entry, Match, Path},
-    respellings::{AMBIGUOUS_HOST, AMBIGUOUS_PATH, Respellings},
+    respellings::{AMBIGUOUS_HOST, AMBIGUOUS_METHOD, AMBIGUOUS_PATH, Respellings},
 };
 
 pub(super) fn before_any_rule<'a>(
@@ -21,9 +21,16 @@ pub(super) fn before_any_rule<'a>(
             "a backend may read the Host as another: it has two ports, a user or a final dot",
         ));
     }
-    if pattern::matches(AMBIGUOUS_PATH, &request.target()) == Some(true)
-        && entries.any(|entry| entry.rule.may_refuse())
-    {
+    if !entries.any(|entry| entry.rule.may_refuse()) {
+        return Ok(());
+    }
+    if pattern::matches(AMBIGUOUS_METHOD, &request.method) == Some(true) {
+        return Err(refusal(
+            400,
+            "the host has a guarded rule, and a backend may read the method in capitals",
+        ));
+    }
+    if pattern::matches(AMBIGUOUS_PATH, &request.target()) == Some(true) {
         return Err(refusal(
             400,
             "the host has a guarded rule, and a backend may drop a segment that is only dots and parameters",

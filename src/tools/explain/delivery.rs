@@ -11,6 +11,7 @@ use crate::{
         envoy::endpoints::addresses,
         model::{
             Backend, Target, Weighted,
+            http::affinity::Session,
             http::{Filters, Path, PathEdit, Redirect, Scheme, WHOLE},
             route_filter::HostSource,
         },
@@ -67,12 +68,27 @@ pub(super) fn of_connection(subject: Subject, winner: Winner) -> Vec<Share> {
 /// Envoy answers a browser's preflight request itself wherever CORS is set up.
 pub(super) fn preflight(arrived: &Arrived, winner: Winner) -> Option<Answer> {
     let rule = &winner.entry?.rule;
-    let cors = rule.filters.cors.is_some() || rule.policies.security.iter().any(|layer| layer.cors.is_some());
     let asks =
         ["origin", "access-control-request-method"].iter().all(|name| !arrived.header(name).is_empty());
     let because = "it is a CORS preflight request".into();
-    (cors && asks && arrived.method == "OPTIONS" && rule.filters.redirect.is_none())
+    (rule.has_cors() && asks && arrived.method == "OPTIONS" && rule.filters.redirect.is_none())
         .then_some(Answer::Responded { status: 200, because })
+}
+
+/// What keeps a client on one backend, since the shares hold only for new ones.
+pub(super) fn affinity(winner: Winner) -> Option<String> {
+    let rule = winner.entry.map(|entry| &entry.rule);
+    let carrier = match rule.and_then(|rule| rule.session.as_deref()) {
+        Some(Session::Cookie { name: Some(name), .. }) => format!("the cookie {name}"),
+        Some(Session::Cookie { .. }) => "a cookie".into(),
+        Some(Session::Header(name)) => format!("the header {name}"),
+        None => {
+            let hashes =
+                winner.route.pool().is_some() || rule.is_some_and(|it| !it.backend_hash_keys().is_empty());
+            return hashes.then(|| "A consistent hash chooses among the backends, by their weights.".into());
+        }
+    };
+    Some(format!("A client that returns {carrier} keeps its backend and its endpoint, whatever the weights."))
 }
 
 pub(super) fn answer(subject: Subject, winner: Winner, shares: &[Share], policies: &[PolicyUse]) -> Answer {

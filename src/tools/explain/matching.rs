@@ -3,17 +3,33 @@
 use super::{arrival::Arrived, pattern};
 use crate::translate::{
     envoy::print::{REDACTED, is_named_like_a_credential},
-    model::http::{Entry, Match, Path, Regex, Text},
+    model::{
+        http::preflight::{ASKED_HEADERS, ASKED_METHOD, Preflight},
+        http::{Entry, Match, Path, Regex, Text},
+    },
 };
 
 pub(super) fn failures(entry: &Entry, request: &Arrived) -> Vec<String> {
-    let Match { path, method, headers, query, cookies } = &entry.matcher;
+    unmet(&entry.matcher, entry.rule.grpc, request)
+}
+
+/// Whether it is the CORS preflight of a request that the entry would match.
+pub(super) fn is_preflight(entry: &Entry, request: &Arrived) -> bool {
+    let Some(preflight) = Preflight::of(entry) else { return false };
+    let named = request.header(ASKED_HEADERS).join(",").to_ascii_lowercase();
+    !request.header("origin").is_empty()
+        && request.header(ASKED_METHOD).iter().any(|asked| preflight.method.is_none_or(|own| own == asked))
+        && preflight.headers.iter().all(|name| named.contains(name))
+        && unmet(&preflight.matcher, false, request).is_empty()
+}
+
+fn unmet(matcher: &Match, grpc: bool, request: &Arrived) -> Vec<String> {
+    let Match { path, method, headers, query, cookies } = matcher;
     let mut failures = Vec::from_iter(path_failure(path, &request.path));
     if let Some(method) = method.as_ref().filter(|method| **method != request.method) {
         failures.push(format!("it wants the method {method}"));
     }
-    if entry.rule.grpc && !request.header("content-type").iter().any(|it| it.starts_with("application/grpc"))
-    {
+    if grpc && !request.header("content-type").iter().any(|it| it.starts_with("application/grpc")) {
         failures.push("it wants a content-type of application/grpc".into());
     }
     let headers = headers.iter().map(|(name, wanted)| ("header", name, wanted, request.header(name)));

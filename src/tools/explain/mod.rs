@@ -106,6 +106,7 @@ fn follow(subject: Subject, request: &Request, report: &mut Explanation) -> Resu
     };
     report.rule = Some(RuleChosen::of(winner));
     report.notes.extend(policies::gates(listener, winner));
+    report.notes.extend(delivery::affinity(winner));
     Ok(delivery::answer(subject, winner, &report.backends, &report.policies))
 }
 
@@ -123,7 +124,8 @@ fn first_match<'a>(
     let in_order: Vec<_> = in_order.collect();
     ambiguity::before_any_rule(in_order.iter().map(|(_, entry, _)| *entry), arrived)?;
     for (route, entry, closed) in in_order {
-        if matching::failures(entry, arrived).is_empty() {
+        if matching::failures(entry, arrived).is_empty() || !closed && matching::is_preflight(entry, arrived)
+        {
             if closed {
                 let because = format!(
                     "rule {} of {} is closed, since it would get the requests of a guarded route that is not served",

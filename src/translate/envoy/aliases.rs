@@ -20,7 +20,7 @@ use envoy_types::pb::{
 
 use super::{canonical, proto};
 
-const FILTER: &str = "berth.header_aliases";
+pub(super) const FILTER: &str = "berth.header_aliases";
 
 fn removals(patterns: &[String]) -> impl Iterator<Item = HeaderMutation> {
     patterns.iter().map(|pattern| {

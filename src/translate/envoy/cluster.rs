@@ -20,9 +20,9 @@ use envoy_types::pb::{
 };
 
 use super::{
-    canonical, client, credential,
+    canonical, client, codec, credential,
     dns::resolver_without_search,
-    endpoints,
+    endpoints, key_cache, mirror,
     policy::HOOKS,
     proto,
     resource::{Resource, ResourceKind},
@@ -95,6 +95,15 @@ pub(super) fn cluster(scope: Scope, backend: &Backend) -> Resource {
         HOOKS.iter().for_each(|hooks| hooks.cluster(scope, backend, &mut cluster));
     }
     client::cluster(backend.relay, &mut cluster);
+    if matches!(backend.protocol, BackendProtocol::Http1 | BackendProtocol::Http2) {
+        codec::cluster(&mut cluster);
+    }
+    if backend.is_mirror() {
+        mirror::cluster(backend.protocol, &mut cluster);
+    }
+    if backend.is_key_server() {
+        key_cache::cluster(&mut cluster);
+    }
     backend.credential.iter().for_each(|it| credential::inject(scope, it, &mut cluster));
     Resource::new(ResourceKind::Cluster, name, canonical::encode(&cluster))
 }

@@ -4,7 +4,7 @@ use envoy_types::pb::{
     envoy::extensions::filters::{
         http::{cors::v3::Cors, router::v3::Router},
         network::http_connection_manager::v3::{
-            HttpConnectionManager, Rds,
+            HttpConnectionManager, LocalReplyConfig, Rds,
             http_connection_manager::{
                 ForwardClientCertDetails, PathWithEscapedSlashesAction, RouteSpecifier,
                 ServerHeaderTransformation, SetCurrentClientCertDetails, UpgradeConfig,
@@ -15,11 +15,13 @@ use envoy_types::pb::{
 };
 
 use super::{
-    access_log, aliases, behind_edge, canonical, client,
+    access_log, aliases, behind_edge, canonical, client, codec,
     cors::CORS_FILTER,
     hooks::Stage,
+    local_reply,
     policy::{self, HOOKS},
     proto::{self, http_filter},
+    route::session,
     scope::Scope,
     tracing::tracing,
 };
@@ -41,6 +43,7 @@ pub(super) fn connection_manager(
     let used = policy::used(listeners);
     let mut filters = vec![
         (Stage::Cors, http_filter(CORS_FILTER, canonical::pack(&Cors::default()))),
+        (Stage::Router, session::filter()),
         (Stage::Router, aliases::filter()),
         (Stage::Router, http_filter("envoy.filters.http.router", canonical::pack(&router))),
     ];
@@ -53,8 +56,14 @@ pub(super) fn connection_manager(
             config_source: proto::from_ads(),
         })),
         http_filters: filters.into_iter().map(|(_, filter)| filter).collect(),
-        upgrade_configs: vec![UpgradeConfig { upgrade_type: "websocket".into(), ..Default::default() }],
+        upgrade_configs: vec![UpgradeConfig { upgrade_type: codec::WEBSOCKET.into(), ..Default::default() }],
+        common_http_protocol_options: Some(codec::common()),
+        http_protocol_options: Some(codec::http1()),
         http2_protocol_options: Some(proto::http2()),
+        local_reply_config: Some(LocalReplyConfig {
+            mappers: vec![local_reply::too_large_to_retry()],
+            body_format: None,
+        }),
         request_headers_timeout: proto::seconds(60),
         use_remote_address: proto::flag(true),
         server_header_transformation: ServerHeaderTransformation::PassThrough.into(),

@@ -41,7 +41,10 @@ pub(crate) fn endpoints(
         Target::Pool(members) => pool(members, |port| locality(index, port, backend, local)),
     };
     localities.retain(|locality| !locality.lb_endpoints.is_empty());
-    if let Some(limit) = limit {
+    // Envoy runs a cluster's filters only once it has an endpoint, and a key server's can answer without the server.
+    if localities.is_empty() && backend.is_key_server() {
+        localities.push(nowhere());
+    } else if let Some(limit) = limit {
         localities.iter_mut().for_each(|locality| locality.lb_endpoints.truncate(limit as usize));
     }
     let assignment = ClusterLoadAssignment {
@@ -53,7 +56,7 @@ pub(crate) fn endpoints(
 }
 
 /// A locality for each Service, by weight. Gateway API has the share of one that is invalid or has no endpoints
-/// dropped, so that goes to port 0, which no socket can have.
+/// dropped.
 fn pool(
     members: &[(u32, Option<ServicePort>)],
     locality: impl Fn(&ServicePort) -> LocalityLbEndpoints,
@@ -62,10 +65,9 @@ fn pool(
     for (weight, port) in members {
         let named =
             port.as_ref().map(|port| (format!("{}/{}", port.service, port.port_name), locality(port)));
-        let (name, endpoints) = named.filter(|(_, it)| !it.lb_endpoints.is_empty()).unwrap_or_else(|| {
-            let lb_endpoints = vec![endpoint(Ipv4Addr::LOCALHOST.to_string(), 0, None)];
-            ("dropped".to_owned(), LocalityLbEndpoints { lb_endpoints, ..Default::default() })
-        });
+        let (name, endpoints) = named
+            .filter(|(_, it)| !it.lb_endpoints.is_empty())
+            .unwrap_or_else(|| ("dropped".to_owned(), nowhere()));
         let (sum, _) = shares.entry(name).or_insert((0, endpoints));
         *sum = sum.saturating_add(*weight);
     }
@@ -75,6 +77,12 @@ fn pool(
         ..endpoints
     };
     shares.into_iter().map(weighted).collect()
+}
+
+/// Port 0, which no socket can have.
+fn nowhere() -> LocalityLbEndpoints {
+    let lb_endpoints = vec![endpoint(Ipv4Addr::LOCALHOST.to_string(), 0, None)];
+    LocalityLbEndpoints { lb_endpoints, ..Default::default() }
 }
 
 pub(crate) fn by_name(cluster: &str, host: &str, port: u16, probe: Option<u16>) -> ClusterLoadAssignment {

@@ -1,5 +1,7 @@
 //! Encodes edits of headers.
 
+use std::time::Duration;
+
 use envoy_types::pb::envoy::config::core::v3::{
     HeaderValue, HeaderValueOption, header_value_option::HeaderAppendAction,
 };
@@ -32,4 +34,24 @@ fn option(name: &str, value: &str, action: HeaderAppendAction) -> HeaderValueOpt
         keep_empty_value: value.is_empty(),
         ..Default::default()
     }
+}
+
+/// Adds a cookie that scripts cannot read, as Envoy's own are. `value` is a format. With a `lifetime` of zero it lasts
+/// until the browser closes.
+pub(super) fn set_cookie(
+    name: &str,
+    value: &str,
+    lifetime: Duration,
+    attributes: &[(String, String)],
+) -> HeaderValueOption {
+    let has_path = attributes.iter().any(|(name, _)| name.eq_ignore_ascii_case("path"));
+    let age = (!lifetime.is_zero()).then(|| format!("; Max-Age={}", lifetime.as_secs()));
+    let own = attributes.iter().map(|(name, value)| match &**value {
+        "" => format!("; {name}"),
+        value => format!("; {name}={value}"),
+    });
+    let rest: String = age.into_iter().chain((!has_path).then(|| "; Path=/".into())).chain(own).collect();
+    let value = format!("{}={value}{}; HttpOnly", proto::literal_format(name), proto::literal_format(&rest));
+    let header = Some(HeaderValue { key: "set-cookie".into(), value, ..Default::default() });
+    HeaderValueOption { header, ..Default::default() }
 }

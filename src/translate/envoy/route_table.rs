@@ -11,6 +11,7 @@ use envoy_types::pb::envoy::config::route::v3::RouteConfiguration;
 use super::{
     canonical, proto,
     resource::{Resource, ResourceKind},
+    retry::KEPT_BODY,
     route::Origin,
     scope::Scope,
     virtual_hosts::{Context, EncodedRoutes, VIRTUAL_HOSTS, VirtualHosts, misdirected},
@@ -29,6 +30,7 @@ use crate::{
 pub(super) struct RouteTables {
     /// The listeners that they were made for.
     listeners: Vec<(Hostname, Discriminant<Protocol>, Option<Arc<Owned>>)>,
+    kept_body: u32,
     /// For each of those.
     hosts: Vec<VirtualHosts>,
     last: Vec<Resource>,
@@ -46,12 +48,20 @@ impl RouteTables {
             .iter()
             .map(|it| (it.hostname.clone(), discriminant(&it.protocol), it.owned.clone()))
             .collect();
-        if outline != self.listeners {
+        let buffers = listeners.iter().flat_map(|it| {
+            [it.socket.buffer, it.client.as_ref().and_then(|client| client.http.http2.stream_window)]
+        });
+        let kept_body = buffers.flatten().fold(KEPT_BODY, u32::max);
+        if outline != self.listeners || kept_body != self.kept_body {
             let hosts = listeners.iter().map(|_| VirtualHosts::default()).collect();
-            *self = Self { listeners: outline, hosts, last: Vec::new() };
+            *self = Self { listeners: outline, kept_body, hosts, last: Vec::new() };
         }
         let is_http = listeners.iter().any(|listener| listener.protocol == Protocol::Http);
-        let origin = Origin { scheme: if is_http { Scheme::Http } else { Scheme::Https }, port: port.number };
+        let origin = Origin {
+            scheme: if is_http { Scheme::Http } else { Scheme::Https },
+            port: port.number,
+            kept_body,
+        };
         let mut context = Context { scope, origin, owners: &Owners::new(listeners), memo };
         let mut last = std::mem::take(&mut self.last).into_iter();
         if is_http {

@@ -21,6 +21,7 @@ use crate::{
 pub(super) fn tcp_proxy(scope: Scope, port: ListenerPort, listener: &Listener, route: &Route) -> Any {
     let cluster = |share: &Weighted| scope.cluster(share.backend.as_deref());
     let specifier = match route.shares() {
+        _ if let pool @ Some(_) = route.pool() => tcp_proxy::ClusterSpecifier::Cluster(scope.cluster(pool)),
         [] => tcp_proxy::ClusterSpecifier::Cluster(scope.cluster(None)),
         [only] => tcp_proxy::ClusterSpecifier::Cluster(cluster(only)),
         shares => {
@@ -49,14 +50,10 @@ pub(super) fn tcp_proxy(scope: Scope, port: ListenerPort, listener: &Listener, r
 /// Envoy's UDP proxy takes one cluster, so a port has its own, and its oldest route decides the endpoints.
 pub(super) fn udp_pool(port: ListenerPort, listener: &Listener) -> Backend {
     let shares = listener.routes.first().map_or(&[][..], |route| route.shares());
-    let member = |share: &Weighted| match share.backend.as_ref().map(|backend| &backend.target) {
-        Some(Target::Service(service)) => (share.weight, Some(service.clone())),
-        _ => (share.weight, None),
-    };
     Backend {
         name: format!("udp/{}", port.number).into(),
         protocol: BackendProtocol::Udp,
-        target: Target::Pool(shares.iter().map(member).collect()),
+        target: Target::pool(shares),
         tls: None,
         relay: Default::default(),
         credential: None,

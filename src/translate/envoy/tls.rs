@@ -28,6 +28,11 @@ use crate::translate::model::{AltName, BackendTls, Certificate, Termination, Tru
 /// Where the official Envoy images keep the system's CA certificates.
 const SYSTEM_AUTHORITIES: &str = "/etc/ssl/certs/ca-certificates.crt";
 
+/// Each starts with Envoy's own, in its order.
+const CURVES: &str = "X25519 P-256 P-384 P-521";
+const SIGNATURES: &str = "ecdsa_secp256r1_sha256 rsa_pss_rsae_sha256 rsa_pkcs1_sha256 ecdsa_secp384r1_sha384 \
+    rsa_pss_rsae_sha384 rsa_pkcs1_sha384 rsa_pss_rsae_sha512 rsa_pkcs1_sha512 rsa_pkcs1_sha1 ecdsa_secp521r1_sha512 ed25519";
+
 /// `protocols` is what ALPN offers unless a policy's `settings` say otherwise.
 pub(super) fn downstream(
     scope: Scope,
@@ -42,6 +47,10 @@ pub(super) fn downstream(
         ..common(scope, &termination.certificates, validation)
     };
     settings.inspect(|settings| client::handshake(settings, &mut common));
+    // Only for HTTPS: a change to any other filter chain would close connections that nothing can drain.
+    if !protocols.is_empty() {
+        accept_larger_keys(&mut common);
+    }
     socket(canonical::pack(&DownstreamTlsContext {
         common_tls_context: Some(common),
         require_client_certificate: clients.and_then(|clients| proto::flag(clients.required)),
@@ -59,10 +68,10 @@ pub(crate) fn upstream(scope: Scope, tls: &BackendTls) -> TransportSocket {
         None => trusting_the_system(rules),
     };
     socket(canonical::pack(&UpstreamTlsContext {
-        common_tls_context: Some(common(
+        common_tls_context: Some(towards_server(
             scope,
             scope.options.client_certificate.as_slice(),
-            Some(validation),
+            validation,
         )),
         sni: tls.server_name.clone(),
         ..Default::default()
@@ -71,8 +80,30 @@ pub(crate) fn upstream(scope: Scope, tls: &BackendTls) -> TransportSocket {
 
 /// For a cluster that takes the server's name from each request. The Gateway's own certificate is not shown.
 pub(super) fn public(scope: Scope) -> TransportSocket {
-    let common_tls_context = Some(common(scope, &[], Some(trusting_the_system(Default::default()))));
+    let common_tls_context = Some(towards_server(scope, &[], trusting_the_system(Default::default())));
     socket(canonical::pack(&UpstreamTlsContext { common_tls_context, ..Default::default() }))
+}
+
+fn towards_server(
+    scope: Scope,
+    certificates: &[Certificate],
+    validation: ValidationContextType,
+) -> CommonTlsContext {
+    let mut context = common(scope, certificates, Some(validation));
+    accept_larger_keys(&mut context);
+    context
+}
+
+/// Envoy's own defaults refuse a peer that has only P-384 or P-521, or whose key is on P-521 or Ed25519.
+fn accept_larger_keys(context: &mut CommonTlsContext) {
+    let parameters = context.tls_params.get_or_insert_default();
+    for (own, all) in
+        [(&mut parameters.ecdh_curves, CURVES), (&mut parameters.signature_algorithms, SIGNATURES)]
+    {
+        if own.is_empty() {
+            own.extend(all.split_whitespace().map(str::to_owned));
+        }
+    }
 }
 
 fn trusting_the_system(rules: CertificateValidationContext) -> ValidationContextType {

@@ -100,8 +100,8 @@ impl VirtualHosts {
         let matches = Matches::new(&listener);
         let prefix = context.scope.virtual_host(ListenerPort::tcp(context.origin.port), "");
 
-        let [ambiguous_host, ambiguous_path] =
-            [refusals::ambiguous_host(), refusals::ambiguous_path()].map(|route| canonical::encode(&route));
+        let ambiguous_host = canonical::encode(&refusals::ambiguous_host());
+        let before_guards = refusals::before_guards().map(|route| canonical::encode(&route));
 
         let mut kept = std::mem::take(&mut self.hosts);
         kept.retain(|(hostname, _)| !is_stale(hostname));
@@ -137,7 +137,7 @@ impl VirtualHosts {
             }
             if matches.of(hostname).any(|at| listener.routes[at.route].entries()[at.entry].rule.may_refuse())
             {
-                canonical::append(&mut host, ROUTES, &ambiguous_path);
+                before_guards.iter().for_each(|route| canonical::append(&mut host, ROUTES, route));
             }
             for position in matches.of(hostname) {
                 if position.closed {

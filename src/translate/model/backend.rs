@@ -31,7 +31,34 @@ pub struct Backend {
 pub(crate) const MIRRORED_AT_ONCE: u32 = 64;
 const BOUNDED_MIRROR: &str = "mirror";
 
+/// What starts the name of a backend whose cluster has settings for one use alone.
+const MIRROR: &str = "mirror-";
+const KEY_SERVER: &str = "keys-";
+
 impl Backend {
+    /// The same backend with a cluster of its own, which never holds a client back.
+    pub(crate) fn for_mirror(&self) -> Arc<Self> {
+        Arc::new(Self { name: format!("{MIRROR}{}", self.name).into(), ..self.clone() })
+    }
+
+    pub(crate) fn is_mirror(&self) -> bool {
+        self.name.starts_with(MIRROR)
+    }
+
+    /// The same backend with a cluster of its own, which keeps a copy of each key set.
+    pub(crate) fn for_key_server(&self) -> Arc<Self> {
+        Arc::new(Self { name: format!("{KEY_SERVER}{}", self.name).into(), ..self.clone() })
+    }
+
+    pub(crate) fn is_key_server(&self) -> bool {
+        self.name.starts_with(KEY_SERVER)
+    }
+
+    /// Its namespace, name and port, which no policy and no protocol changes.
+    pub(crate) fn identity(&self) -> impl Iterator<Item = &str> {
+        self.name.split('/').skip(1).take(3)
+    }
+
     /// The same in a cluster of its own, whose memory has a bound that can be charged to the route.
     pub(crate) fn bounded_mirror(&self) -> Self {
         let mut traffic = Traffic::default();
@@ -112,6 +139,14 @@ pub struct ServicePort {
 }
 
 impl Target {
+    pub(crate) fn pool(shares: &[Weighted]) -> Self {
+        let member = |share: &Weighted| match share.backend.as_ref().map(|backend| &backend.target) {
+            Some(Self::Service(service)) => (share.weight, Some(service.clone())),
+            _ => (share.weight, None),
+        };
+        Self::Pool(shares.iter().map(member).collect())
+    }
+
     /// The Services whose endpoints it needs.
     pub fn services(&self) -> Vec<&ServicePort> {
         match self {

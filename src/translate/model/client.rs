@@ -108,7 +108,6 @@ pub struct Edits {
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Http1 {
     pub relay: Relay,
-    pub accepts_http10: bool,
     /// An HTTP/1.0 request without a host gets the listener's.
     pub defaults_host: bool,
     /// A connection that is too old is closed even if no response can announce it.

@@ -1,10 +1,14 @@
 //! The rules of HTTPRoutes and GRPCRoutes.
 
+pub mod affinity;
+pub(crate) mod preflight;
+
 use std::{
     sync::{Arc, OnceLock},
     time::Duration,
 };
 
+use self::affinity::Session;
 use super::{
     Backend, Weighted,
     policy::Policies,
@@ -170,6 +174,7 @@ pub struct Rule {
     pub request_timeout: Option<Duration>,
     pub backend_timeout: Option<Duration>,
     pub retry: Option<Box<Retry>>,
+    pub session: Option<Box<Session>>,
     pub policies: Policies,
 }
 

@@ -17,6 +17,9 @@ pub(crate) const AMBIGUOUS_PATH: &str = r"[^?]*/(?:\.\.?;|;[^/?]*/).*";
 /// ends in a dot.
 pub(crate) const AMBIGUOUS_HOST: &str = r"[^\[].*:.*:.*|.*@.*|[^:]*\.(?::.*)?";
 
+/// A method with a lower-case letter, which misses every rule on methods. Many backends read `delete` as `DELETE`.
+pub(crate) const AMBIGUOUS_METHOD: &str = "[^a-z]*[a-z].*";
+
 /// How much of a path is spelt out, which bounds the expression.
 const LONGEST: usize = 256;
 

@@ -3,6 +3,8 @@
 //! An invalid rule keeps its valid matches, which answer with an error. Were it simply dropped, its
 //! requests would reach a broader rule without the filter that could not be applied.
 
+mod session;
+
 use std::sync::Arc;
 
 use super::{
@@ -99,9 +101,7 @@ fn check(rule: &Rule, field: &str, prefixes: bool, backends: &mut Backends) -> R
         let cause = "ReplacePrefixMatch needs every match of the rule to be a PathPrefix";
         return Err(Fault::new(Reason::IncompatibleFilters, cause));
     }
-    if rule.session_persistence.is_some() {
-        return Err(Fault::unsupported("is not supported").at("sessionPersistence"));
-    }
+    let session = rule.session_persistence.as_deref().map(session::check);
     Ok(http::Rule {
         filters,
         destinations,
@@ -115,6 +115,7 @@ fn check(rule: &Rule, field: &str, prefixes: bool, backends: &mut Backends) -> R
         backend_timeout: retry::timeout(rule.timeouts.backend_request.as_deref())
             .at("timeouts.backendRequest")?,
         retry: rule.retry.as_deref().map(retry::retry).transpose().at("retry")?.flatten().map(Box::new),
+        session: session.transpose().at("sessionPersistence")?.map(Box::new),
         ..http::Rule::default()
     })
 }

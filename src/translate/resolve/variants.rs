@@ -119,7 +119,9 @@ fn apply_policies(base: &Route, widened: &[&Entry], choices: &[Choice]) -> Route
         }
     };
     let own = choices.iter().flat_map(|choice| choice.policies.backends()).collect();
-    Route { policies, ..Route::new(base.name.clone(), base.hostnames.clone(), rules) }.with_backends(own)
+    Route { policies, ..Route::new(base.name.clone(), base.hostnames.clone(), rules) }
+        .with_backends(own)
+        .pooled_for_hash()
 }
 
 fn apply_rule_policies(base: &Rule, choice: &Choice) -> Rule {

@@ -60,7 +60,8 @@ async fn announces(site: &Site<'_>, expected: [u32; 3]) {
 }
 
 async fn old_clients(site: &Site<'_>) {
-    let upgrade = "GET / HTTP/1.1\r\nhost: example.com\r\nconnection: upgrade\r\nupgrade: TLS/1.2\r\n\r\n";
+    let get = |headers: &str| format!("GET / HTTP/1.1\r\nhost: example.com\r\n{headers}\r\n");
+    let upgrade = |to: &str| get(&format!("connection: upgrade\r\nupgrade: {to}\r\n"));
     let (named, nameless) = ("GET / HTTP/1.0\r\nhost: example.com\r\n\r\n", "GET / HTTP/1.0\r\n\r\n");
     let answers = async |request: &str, status| {
         site.shows(&format!("{status} for {request:?}"), async || {
@@ -69,18 +70,40 @@ async fn old_clients(site: &Site<'_>) {
         .await;
     };
     let malformed = async || site.wire([PREFACE, MALFORMED].concat()).await;
-    answers(named, 426).await;
-    answers(upgrade, 403).await;
+    let is_ignored = async |request: String| {
+        site.shows(&format!("a backend to get {request:?}"), async || {
+            let answer = site.wire(&request).await?.until(ECHOED).await?;
+            ensure!(!answer.contains(r#""upgrade":"#), "{answer}");
+            Ok(())
+        })
+        .await;
+    };
+    answers(named, 200).await;
+    // The listener has a hostname, which such a request does not name.
+    answers(nameless, 404).await;
+    answers("QUERY / HTTP/1.1\r\nhost: example.com\r\n\r\n", 200).await;
+    for offer in ["TLS/1.2", "TLS/1.2, TLS/1.3", "h2c", "web", "websockets"] {
+        is_ignored(upgrade(offer)).await;
+    }
+    let many = |count, name: &str| (0..count).map(|at| format!("{name}{at}: 1\r\n")).collect::<String>();
+    answers(&get(&many(240, "x-")), 200).await;
+    answers(&get(&many(240, "x-echo-header: x-")), 200).await;
+    answers(&get(&many(300, "x-")), 431).await;
+    site.shows("a WebSocket's offer to reach the backend", async || {
+        let mut wire = site.wire(upgrade("TLS/1.2, WebSocket")).await?;
+        ensure!(wire.until(ECHOED).await?.contains(r#""upgrade":"WebSocket""#), "it was dropped");
+        Ok(())
+    })
+    .await;
     site.shows("a malformed request ending its connection", async || {
         malformed().await?.closed().await.map(drop)
     })
     .await;
 
-    let http1 = json!({"http10": {}, "ignoredUpgradeTypes": [{"type": "Prefix", "value": "TLS/"}]});
+    let http1 = json!({"http10": {}, "ignoredUpgradeTypes": [{"type": "Prefix", "value": "web"}]});
     site.set(json!({"http1": http1, "http2": {"onInvalidMessage": "TerminateStream"}})).await;
     answers(named, 200).await;
-    answers(upgrade, 200).await;
-    answers(nameless, 400).await;
+    is_ignored(upgrade("websocket")).await;
     site.shows("a malformed request ending only its stream", async || {
         let mut wire = malformed().await?;
         frame(&mut wire, RST_STREAM).await?;

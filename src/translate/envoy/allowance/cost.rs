@@ -5,11 +5,16 @@ use crate::{
     translate::{
         envoy::{
             cluster::{DEFAULT_WINDOW, with_allowed_buffers},
+            mirror::HTTP2_BODY,
             proto::CONNECTION_BUFFER,
+            retry::KEPT_BODY,
             scope::Scope,
             stream,
         },
-        model::{self, Backend, Listener, Protocol, Route, http::Filters, policy::Http2},
+        model::{
+            self, Backend, BackendProtocol, Listener, Protocol, Route, http::Filters, http::Rule,
+            policy::Http2,
+        },
     },
 };
 
@@ -85,12 +90,17 @@ fn buffered(buffer: Option<u32>, http2: Http2) -> u64 {
     buffer.unwrap_or(CONNECTION_BUFFER).max(window.unwrap_or(0)).into()
 }
 
-/// Retries and mirrors keep a body up to the same buffer.
+/// A request that may be retried keeps its body in place of the buffer.
 fn downstream(listener: &Listener) -> u64 {
     let http = listener.client.as_ref().map(|client| &client.http);
     let http2 = http.map(|http| http.http2).unwrap_or_default();
     let headers = http.and_then(|http| http.headers.max_kib).unwrap_or(0).saturating_sub(DEFAULT_HEADER_KIB);
-    buffered(listener.socket.buffer, http2) + (u64::from(headers) << 10)
+    let retries = |rule: &Rule| {
+        rule.retry.is_some() || rule.policies.traffic.as_ref().is_some_and(|it| it.retry.is_some())
+    };
+    let mut entries = listener.routes.iter().flat_map(|route| route.entries());
+    let kept = if entries.any(|entry| retries(&entry.rule)) { KEPT_BODY } else { 0 };
+    buffered(listener.socket.buffer, http2).max(kept.into()) + (u64::from(headers) << 10)
 }
 
 /// A request goes to one destination, and to each mirror on a connection of its own. A bounded mirror is paid for by its route.
@@ -107,5 +117,7 @@ fn upstream(scope: Scope, route: &Route) -> u64 {
             |filters: &Filters| filters.mirrors.iter().filter(|it| !it.backend.is_bounded_mirror()).count();
         count(&entry.rule.filters) + own.map(count).max().unwrap_or(0)
     });
-    largest + mirrors.max().unwrap_or(0) as u64 * (CONNECTION + largest)
+    let reads_whole = route.backends.iter().any(|it| it.is_mirror() && it.protocol == BackendProtocol::Http2);
+    let copy = if reads_whole { largest.max(HTTP2_BODY.into()) } else { largest };
+    largest + mirrors.max().unwrap_or(0) as u64 * (CONNECTION + copy)
 }

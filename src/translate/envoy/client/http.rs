@@ -30,7 +30,7 @@ use envoy_types::pb::envoy::{
 use super::http1;
 use crate::translate::{
     envoy::{
-        aliases, canonical, headers,
+        aliases, canonical, codec, headers, local_reply,
         proto::{self, http_filter},
         values,
     },
@@ -75,13 +75,12 @@ pub(crate) fn connection_manager(
         max_stream_duration: http.max_stream_age.map(proto::duration),
         max_requests_per_connection: http.max_requests.and_then(proto::count),
         headers_with_underscores_action: underscores.into(),
-        ..Default::default()
+        ..codec::common()
     };
-    manager.common_http_protocol_options =
-        Some(common).filter(|common| *common != HttpProtocolOptions::default());
+    manager.common_http_protocol_options = Some(common);
     manager.http1_safe_max_connection_duration =
         client.connections.max_age.is_some() && !http.http1.closes_abruptly;
-    manager.http_protocol_options = http1::options(&http.http1, listeners);
+    manager.http_protocol_options = Some(http1::options(&http.http1, listeners));
     manager.http2_protocol_options = Some(values::http2(&http.http2));
     manager.request_timeout = http.request_timeout.map(proto::duration);
     manager.request_headers_timeout =
@@ -99,6 +98,17 @@ pub(crate) fn connection_manager(
     http.address.iter().for_each(|address| detect(address, manager));
     request_headers(http, manager);
     manager.http_filters.splice(..0, outermost_filters(http));
+    let late = actions(&http.headers.late).filter_map(|action| match action {
+        Action::Append(header) => Some(header),
+        _ => None,
+    });
+    if let late @ [_, ..] = &late.collect::<Vec<_>>()[..] {
+        manager
+            .local_reply_config
+            .get_or_insert_default()
+            .mappers
+            .push(local_reply::on_override(late.to_vec()));
+    }
 }
 
 fn detect(address: &ClientAddress, manager: &mut HttpConnectionManager) {

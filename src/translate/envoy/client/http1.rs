@@ -10,36 +10,34 @@ use envoy_types::pb::envoy::{
     },
     extensions::{
         http::header_formatters::preserve_case::v3::PreserveCaseFormatterConfig,
-        upstreams::http::v3::{
-            HttpProtocolOptions,
-            http_protocol_options::{
-                ExplicitHttpConfig, UpstreamProtocolOptions, explicit_http_config::ProtocolConfig,
-            },
-        },
+        upstreams::http::v3::http_protocol_options::UpstreamProtocolOptions,
     },
 };
-use prost::{Message, Name};
 
 use crate::translate::{
-    envoy::{canonical, values},
+    envoy::{canonical, codec, values},
     model::{
         Listener,
         client::{Http1, Relay},
     },
 };
 
-pub(super) fn options(http1: &Http1, listeners: &[Listener]) -> Option<Http1ProtocolOptions> {
+pub(super) fn options(http1: &Http1, listeners: &[Listener]) -> Http1ProtocolOptions {
     let host = listeners
         .iter()
         .map(|listener| &listener.hostname)
         .find(|host| http1.defaults_host && host.is_precise());
-    let options = Http1ProtocolOptions {
-        accept_http_10: http1.accepts_http10,
-        default_host_for_http_10: host.map(ToString::to_string).unwrap_or_default(),
-        ignore_http_11_upgrade: http1.ignored_upgrades.iter().map(values::text_match).collect(),
-        ..relaying(http1.relay)
-    };
-    Some(options).filter(|options| *options != Http1ProtocolOptions::default())
+    let mut options = towards_clients(http1.relay);
+    options.ignore_http_11_upgrade.extend(http1.ignored_upgrades.iter().map(values::text_match));
+    if let Some(host) = host {
+        options.default_host_for_http_10 = host.to_string();
+    }
+    options
+}
+
+pub(crate) fn towards_clients(relay: Relay) -> Http1ProtocolOptions {
+    let Http1ProtocolOptions { enable_trailers, header_key_format, .. } = relaying(relay);
+    Http1ProtocolOptions { enable_trailers, header_key_format, ..codec::http1() }
 }
 
 pub(crate) fn relaying(relay: Relay) -> Http1ProtocolOptions {
@@ -59,19 +57,10 @@ pub(crate) fn cluster(relay: Relay, cluster: &mut Cluster) {
     if relay == Relay::default() {
         return;
     }
-    let packed =
-        cluster.typed_extension_protocol_options.entry(HttpProtocolOptions::full_name()).or_default();
-    let mut options =
-        HttpProtocolOptions::decode(&packed.value[..]).expect("it was just encoded, or is empty");
-    match &mut options.upstream_protocol_options {
+    codec::edit(cluster, |options| match &mut options.upstream_protocol_options {
         Some(UpstreamProtocolOptions::UseDownstreamProtocolConfig(each)) => {
             each.http_protocol_options = Some(relaying(relay))
         }
-        other => {
-            let protocol_config = Some(ProtocolConfig::HttpProtocolOptions(relaying(relay)));
-            *other =
-                Some(UpstreamProtocolOptions::ExplicitHttpConfig(ExplicitHttpConfig { protocol_config }));
-        }
-    }
-    *packed = canonical::pack(&options);
+        other => *other = Some(codec::only_http1(relaying(relay))),
+    });
 }

@@ -12,7 +12,7 @@ use envoy_types::pb::envoy::{
     },
 };
 pub(crate) use http::connection_manager;
-pub(super) use http1::{cluster, relaying};
+pub(super) use http1::{cluster, relaying, towards_clients};
 pub(super) use tls::{handshake, validation};
 
 use super::{

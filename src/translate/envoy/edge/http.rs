@@ -30,7 +30,7 @@ use super::{
 };
 use crate::translate::{
     envoy::{
-        canonical, client,
+        canonical, client, codec,
         filter_state::{self, DESTINATION, TCP_PROXY_CLUSTER},
         proto::{self, http_filter},
         resource::{Resource, ResourceKind},
@@ -42,6 +42,7 @@ use crate::translate::{
 /// The filter state in which a request's target has its secret.
 pub(super) const SECRET: &str = "berth.edge_secret";
 
+const RELAY: Relay = Relay { trailers: true, header_case: true };
 const HEADERS_KIB: u32 = 128;
 const HEADERS: u32 = 1000;
 
@@ -50,7 +51,7 @@ fn routes_name(port: u16) -> String {
 }
 
 pub(super) fn http1() -> Http1ProtocolOptions {
-    client::relaying(Relay { trailers: true, header_case: true })
+    client::relaying(RELAY)
 }
 
 pub(super) fn towards_gateways() -> HttpProtocolOptions {
@@ -83,12 +84,12 @@ pub(super) fn connection_manager(port: u16) -> Any {
             http_filter("berth.target", canonical::pack(&target)),
             http_filter("envoy.filters.http.router", canonical::pack(&router)),
         ],
-        upgrade_configs: vec![UpgradeConfig { upgrade_type: "websocket".into(), ..Default::default() }],
+        upgrade_configs: vec![UpgradeConfig { upgrade_type: codec::WEBSOCKET.into(), ..Default::default() }],
         common_http_protocol_options: Some(HttpProtocolOptions {
             max_headers_count: proto::count(HEADERS),
             ..Default::default()
         }),
-        http_protocol_options: Some(Http1ProtocolOptions { accept_http_10: true, ..http1() }),
+        http_protocol_options: Some(client::towards_clients(RELAY)),
         http2_protocol_options: Some(proto::http2()),
         max_request_headers_kb: proto::count(HEADERS_KIB),
         request_headers_timeout: proto::seconds(60),

@@ -46,3 +46,8 @@ pub(super) fn header(name: &str, value: StringMatcher) -> HeaderMatcher {
     let header_match_specifier = Some(HeaderMatchSpecifier::StringMatch(value));
     HeaderMatcher { name: name.into(), header_match_specifier, ..Default::default() }
 }
+
+pub(super) fn present(name: &str) -> HeaderMatcher {
+    let header_match_specifier = Some(HeaderMatchSpecifier::PresentMatch(true));
+    HeaderMatcher { name: name.into(), header_match_specifier, ..Default::default() }
+}

@@ -1,8 +1,11 @@
 //! Builds the Envoy routes that serve one match of an HTTPRoute's or a GRPCRoute's rule.
 
 mod forward;
+mod hash;
 mod matcher;
+mod preflight;
 pub(super) mod refusals;
+pub(super) mod session;
 mod url;
 
 use std::ops::Range;
@@ -18,7 +21,7 @@ use envoy_types::pb::envoy::config::{
 use super::{
     aliases, cors, headers,
     policy::HOOKS,
-    proto,
+    proto, retry,
     scope::{Scope, stat_name},
 };
 use crate::translate::model::{
@@ -28,11 +31,13 @@ use crate::translate::model::{
     route_filter::DirectResponse,
 };
 
-/// How clients reach the listener, which a redirect must repeat.
+/// What a route takes from its listener: how clients reach it, which a redirect must repeat, and its buffer.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Origin {
     pub scheme: Scheme,
     pub port: u16,
+    /// The most of a request's body that is kept for a retry.
+    pub kept_body: u32,
 }
 
 /// The requests of a rule that get the same filters.
@@ -42,6 +47,8 @@ struct Branch<'a> {
     /// Envoy draws one random number for each request, and compares it with every fraction that it meets.
     /// The branch takes the requests whose number lies here.
     draws: Range<u32>,
+    /// It takes only the sessions that are bound to its backend.
+    is_bound: bool,
 }
 
 pub(super) fn routes(scope: Scope, origin: Origin, route: &Route, entry: &Entry) -> Vec<pb::Route> {
@@ -69,7 +76,7 @@ pub(super) fn routes(scope: Scope, origin: Origin, route: &Route, entry: &Entry)
                 headers::edits(&filters.response_headers);
             let cors = filters.cors.as_deref().map(cors::policy);
             let aliases = aliases.clone().filter(|_| matches!(action, Action::Route(_)));
-            routes.push(pb::Route {
+            let mut route = pb::Route {
                 name: name.clone(),
                 stat_prefix: stat_prefix.clone(),
                 r#match: Some(matcher),
@@ -80,12 +87,23 @@ pub(super) fn routes(scope: Scope, origin: Origin, route: &Route, entry: &Entry)
                 response_headers_to_remove,
                 typed_per_filter_config: cors.into_iter().chain(aliases).collect(),
                 ..Default::default()
-            });
+            };
+            entry
+                .rule
+                .session
+                .iter()
+                .for_each(|session| session::apply(session, origin, &branch, &mut route));
+            routes.push(route);
         }
     }
     if !entry.rule.policies.is_empty() {
         HOOKS.iter().for_each(|hooks| hooks.routes(scope, entry, &mut routes));
     }
+    let kept_body = origin.kept_body.max(entry.rule.policies.large_body().unwrap_or(0));
+    routes.iter_mut().for_each(|route| retry::keep_body(kept_body, route));
+    let preflight = preflight::route(scope, entry, &routes);
+    hash::apply(&entry.rule, &mut routes);
+    routes.extend(preflight);
     routes.extend(refusals::respelt(&name, entry));
     routes
 }
@@ -120,8 +138,13 @@ fn direct_response(response: &DirectResponse) -> Action {
 
 /// Envoy's weighted clusters cannot carry most filters, so backends that have their own get a route each.
 fn branches(rule: &Rule) -> Vec<Branch<'_>> {
-    if rule.destinations.iter().all(|destination| destination.filters.is_none()) {
-        return vec![Branch { filters: &rule.filters, destinations: &rule.destinations, draws: 0..WHOLE }];
+    if !rule.splits_by_backend() {
+        return vec![Branch {
+            filters: &rule.filters,
+            destinations: &rule.destinations,
+            draws: 0..WHOLE,
+            is_bound: false,
+        }];
     }
     let total: u64 = rule.destinations.iter().map(|destination| u64::from(destination.share.weight)).sum();
     let bound = |weight: u64| (weight * u64::from(WHOLE) / total) as u32;
@@ -133,7 +156,13 @@ fn branches(rule: &Rule) -> Vec<Branch<'_>> {
             filters: destination.filters.as_deref().unwrap_or(&rule.filters),
             destinations: std::slice::from_ref(destination),
             draws: start..bound(before),
+            is_bound: false,
         }
     });
-    branches.filter(|branch| !branch.draws.is_empty()).collect()
+    let branches: Vec<_> = branches.collect();
+    let binds = |branch: &&Branch| rule.session.is_some() && branch.destinations[0].share.backend.is_some();
+    let bound =
+        branches.iter().filter(binds).map(|branch| Branch { draws: 0..WHOLE, is_bound: true, ..*branch });
+    let bound: Vec<_> = bound.collect();
+    bound.into_iter().chain(branches.into_iter().filter(|branch| !branch.draws.is_empty())).collect()
 }

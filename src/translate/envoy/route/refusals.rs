@@ -10,7 +10,7 @@ use crate::translate::{
     envoy::proto,
     model::{
         http::Entry,
-        respellings::{AMBIGUOUS_HOST, AMBIGUOUS_PATH, Respellings},
+        respellings::{AMBIGUOUS_HOST, AMBIGUOUS_METHOD, AMBIGUOUS_PATH, Respellings},
     },
 };
 
@@ -28,9 +28,12 @@ pub(crate) fn ambiguous_host() -> pb::Route {
     by_header("ambiguous-host", ":authority", AMBIGUOUS_HOST)
 }
 
-/// It comes first in a virtual host that has a guarded rule.
-pub(crate) fn ambiguous_path() -> pb::Route {
-    by_header("ambiguous-path", ":path", AMBIGUOUS_PATH)
+/// They come first in a virtual host that has a guarded rule.
+pub(crate) fn before_guards() -> [pb::Route; 2] {
+    [
+        by_header("ambiguous-path", ":path", AMBIGUOUS_PATH),
+        by_header("ambiguous-method", ":method", AMBIGUOUS_METHOD),
+    ]
 }
 
 fn by_header(name: &str, header: &str, pattern: &str) -> pb::Route {

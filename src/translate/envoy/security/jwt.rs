@@ -16,7 +16,7 @@ use super::{checkpoint::Layer, key_servers};
 use crate::{
     base::digest::digest,
     translate::{
-        envoy::{canonical, proto, scope::Scope},
+        envoy::{canonical, key_cache, proto, scope::Scope},
         model::security::{Jwt, JwtProvider, RemoteKeys, SigningKeys, Source, Tolerance},
     },
 };
@@ -101,9 +101,12 @@ fn provider(scope: Scope, name: &str, provider: &JwtProvider) -> pb::JwtProvider
 }
 
 fn remote(scope: Scope, keys: &RemoteKeys) -> pb::RemoteJwks {
+    let mut server = key_servers::http_uri(scope, &keys.server, FETCH_TIMEOUT);
+    let period;
+    (server.uri, period) = key_cache::fetch(keys);
     pb::RemoteJwks {
-        http_uri: Some(key_servers::http_uri(scope, &keys.server, FETCH_TIMEOUT)),
-        cache_duration: Some(proto::duration(keys.kept_for)),
+        http_uri: Some(server),
+        cache_duration: Some(proto::duration(period)),
         // A listener that waited for a tenant's URL would keep a starting Envoy from serving anybody.
         async_fetch: Some(pb::JwksAsyncFetch {
             fast_listener: true,

@@ -27,9 +27,9 @@ use crate::{
     base::digest::digest,
     translate::{
         envoy::{
-            canonical,
+            canonical, codec,
             dns::resolver_without_search,
-            proto,
+            key_cache, proto,
             resource::{Resource, ResourceKind},
             scope::{Scope, stat_name},
             tls,
@@ -73,7 +73,7 @@ fn cluster(scope: Scope, name: String, remote: &Remote) -> Resource {
         cluster_implementation_specifier: Some(ClusterImplementationSpecifier::DnsCacheConfig(cache)),
         ..Default::default()
     };
-    let cluster = Cluster {
+    let mut cluster = Cluster {
         name: name.clone(),
         alt_stat_name: stat_name(&name),
         connect_timeout: proto::seconds(5),
@@ -86,6 +86,12 @@ fn cluster(scope: Scope, name: String, remote: &Remote) -> Resource {
         transport_socket: (remote.scheme == Scheme::Https).then(|| tls::public(scope)),
         ..Default::default()
     };
+    key_cache::cluster(&mut cluster);
+    // Envoy takes the server's name from each request by itself only where a cluster has no HTTP options.
+    codec::edit(&mut cluster, |options| {
+        let by_name = options.upstream_http_protocol_options.get_or_insert_default();
+        (by_name.auto_sni, by_name.auto_san_validation) = (true, true);
+    });
     Resource::new(ResourceKind::Cluster, name, canonical::encode(&cluster))
 }
 

@@ -11,6 +11,8 @@ use crate::translate::{
     model::{
         Backend, Certificate, Gateway, MIRRORED_AT_ONCE, Protocol, Route, Termination, Trust,
         aliases::Aliases,
+        http::affinity::Session,
+        http::preflight::Preflight,
         http::{Entry, Filters, HeaderAction, Path, PathEdit},
         policy::Policies,
         respellings::Respellings,
@@ -56,6 +58,12 @@ mod memory {
     pub(super) const PATTERN_FACTOR: usize = 160;
     /// The route that refuses an ambiguous host or path.
     pub(super) const REFUSAL: usize = 14 * KIB;
+    /// The route that refuses an ambiguous method.
+    pub(super) const METHOD_REFUSAL: usize = 8 * KIB;
+    /// What a route needs to tell a new client from one that is bound to a backend, and to bind it.
+    pub(super) const AFFINITY: usize = 12 * KIB;
+    /// A script in each thread, and the copies of key sets that it may hold.
+    pub(super) const KEY_CACHE: usize = 1024 * KIB;
     /// The limit on large bodies in each connection manager, and what turns it on for a route.
     pub(super) const BODY_LIMIT: usize = 24 * KIB;
     pub(super) const BODY_LIMIT_ON: usize = 4 * KIB;
@@ -140,10 +148,10 @@ impl Size {
             }
             entries => {
                 let has_wildcard = route.hostnames.iter().any(|name| !name.is_precise() && !name.is_any());
-                let refusals =
-                    usize::from(has_wildcard) + usize::from(entries.iter().any(|it| it.rule.may_refuse()));
-                entries.iter().map(|each| entry(route, each)).sum::<Cost>()
-                    + Cost::new(0, refusals * memory::REFUSAL)
+                let has_guard = entries.iter().any(|it| it.rule.may_refuse());
+                let refusals = usize::from(has_wildcard) * memory::REFUSAL
+                    + usize::from(has_guard) * (memory::REFUSAL + memory::METHOD_REFUSAL);
+                entries.iter().map(|each| entry(route, each)).sum::<Cost>() + Cost::new(0, refusals)
             }
         };
         let trusts = route.backends.iter().filter_map(|backend| backend.tls.as_ref()?.trust.as_ref());
@@ -287,6 +295,7 @@ fn cluster(backend: &Backend) -> Shared {
     let credential = backend.credential.as_ref().map(|it| memory::CREDENTIAL + 4 * it.value.0.len());
     let bytes = bytes + credential.unwrap_or(0);
     let bytes = bytes + usize::from(backend.is_bounded_mirror()) * memory::MIRRORED;
+    let bytes = bytes + usize::from(backend.is_key_server()) * memory::KEY_CACHE;
     let role = if tls.is_some() { Role::TlsCluster } else { Role::Cluster };
     let mut cluster = shared(role, backend.name.clone(), encoded::CLUSTER + settings, bytes);
     cluster.endpoints.count = endpoints.try_into().unwrap_or(u32::MAX);
@@ -334,11 +343,22 @@ fn entry(route: &Route, entry: &Entry) -> Cost {
         (common + parsed(size_of_filters(filters), items) + escapes + aliases + body)
             * if strips_prefix { 2 } else { 1 }
     };
-    if rule.destinations.iter().all(|destination| destination.filters.is_none()) {
-        return backends + with(&rule.filters);
-    }
-    backends
-        + rule.destinations.iter().map(|each| with(each.filters.as_deref().unwrap_or(&rule.filters))).sum()
+    let branches: Vec<_> = match rule.splits_by_backend() {
+        true => {
+            rule.destinations.iter().map(|each| each.filters.as_deref().unwrap_or(&rule.filters)).collect()
+        }
+        false => vec![&rule.filters],
+    };
+    let session = rule.session.as_deref().map_or(0, Session::text_size);
+    let affinity = parsed(2 * session, 0) + Cost::new(4 * ITEM, memory::AFFINITY);
+    let preflight = Preflight::of(entry).map(|_| with(branches[0]) + parsed(4 * ITEM, 3));
+    let routes = branches.iter().map(|filters| match rule.tells_new_clients_apart() {
+        true => (with(filters) + affinity) * 2,
+        false => with(filters),
+    });
+    backends * if rule.tells_new_clients_apart() { 2 } else { 1 }
+        + routes.sum()
+        + preflight.unwrap_or_default()
 }
 
 /// Each is sent twice, since Envoy reads a header's value as a format.

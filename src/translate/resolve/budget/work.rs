@@ -96,13 +96,15 @@ impl Work {
     pub(crate) fn of_route(route: &Route) -> Self {
         let (mut meter, mut chosen) = (Meter::default(), 0);
         for entry in route.entries() {
+            let repeats = entry.rule.affinity_routes();
             for pattern in entry.matcher.regexes() {
                 let (always, further, prefix) = meter.measure(pattern);
-                meter.add(0, &[], always);
-                meter.add(prefix.len(), prefix, further);
+                meter.add(0, &[], repeats * always);
+                meter.add(prefix.len(), prefix, repeats * further);
             }
             meter.add(0, &[], if matches!(entry.matcher.path, Path::Regex(_)) { EACH_PATH } else { 0 });
-            let cookies = if entry.matcher.cookies.is_empty() { 0 } else { EACH_COOKIE_MATCH };
+            let reads_cookies = !entry.matcher.cookies.is_empty() || entry.rule.tells_new_clients_apart();
+            let cookies = if reads_cookies { EACH_COOKIE_MATCH } else { 0 };
             meter.add(0, &[], cookies);
             // The route that refuses other spellings of the path repeats the rest of the match.
             if let Some(Respellings { searched, .. }) = Respellings::of_entry(entry) {

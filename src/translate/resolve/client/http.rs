@@ -128,7 +128,6 @@ fn http1(spec: &Http1Settings) -> Result<Http1, Fault> {
             trailers: spec.enable_trailers == Some(true),
             header_case: spec.preserve_header_case == Some(true),
         },
-        accepts_http10: spec.http10.is_some(),
         defaults_host: spec.http10.as_ref().and_then(|http10| http10.use_default_host) == Some(true),
         closes_abruptly: spec.disable_safe_max_connection_duration == Some(true),
         ignored_upgrades: each("ignoredUpgradeTypes", list(&spec.ignored_upgrade_types), string_match)?,

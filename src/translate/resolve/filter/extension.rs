@@ -12,6 +12,7 @@ use crate::{
             self as api, CookieMatch, CookieMatchType, CredentialInjection, FilterMatch, HostRewrite,
             HostRewriteType, HttpRouteFilter, RegexReplacement, UrlRewrite,
         },
+        secret::text::unmarked,
         secret::{Concealed, Secret},
     },
     translate::{
@@ -175,8 +176,10 @@ fn credential(
     let is_valid = |value: &[u8]| {
         (1..=LONGEST_CREDENTIAL).contains(&value.len()) && !value.iter().any(u8::is_ascii_control)
     };
-    let value =
-        data.shared(CREDENTIAL_KEY).filter(|value| is_valid(value.trim_ascii())).ok_or_else(|| {
+    let value = data
+        .shared(CREDENTIAL_KEY)
+        .filter(|value| is_valid(unmarked(value).trim_ascii()))
+        .ok_or_else(|| {
             let cause =
                 format!("needs a key {CREDENTIAL_KEY} with one line of up to {LONGEST_CREDENTIAL} bytes");
             Fault::new(Reason::Invalid, format!("{} {cause}", object.reference())).at(FIELD)

@@ -25,6 +25,8 @@ pub(super) fn apply(
         (None, Some(percent)) => values::number::<u32>(percent, 0..=100).at("percent")? * (WHOLE / 100),
         (None, None) => WHOLE,
     };
-    combined.mirrors.extend(backend.filter(|_| fraction > 0).map(|backend| Mirror { backend, fraction }));
+    combined.mirrors.extend(
+        backend.filter(|_| fraction > 0).map(|backend| Mirror { backend: backend.for_mirror(), fraction }),
+    );
     Ok(())
 }

@@ -6,6 +6,8 @@ use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use serde_json::{Map, Value, json};
 use x509_parser::num_bigint::BigUint;
 
+use crate::api::secret::text::unmarked;
+
 const LARGEST: usize = 64 << 10;
 
 /// The curve y² = x³ - 3x + b modulo p, with both numbers in hexadecimal.
@@ -40,6 +42,7 @@ const CURVES: [Curve; 3] = [
 ];
 
 pub(super) fn loadable(text: &[u8]) -> Result<String, String> {
+    let text = unmarked(text);
     if text.len() > LARGEST {
         return Err(format!("is longer than {LARGEST} bytes"));
     }

@@ -100,8 +100,10 @@ fn local_keys(spec: &LocalJwksSpec, cx: &Context) -> Result<String, Fault> {
 fn remote_keys(spec: &RemoteJwksSpec, cx: &mut Context) -> Result<RemoteKeys, Fault> {
     let url = required("uri", &spec.uri)?;
     let pause = |field, written| duration(written, SHORTEST_PAUSE..=YEAR).at(field);
+    let mut server = key_url::remote(cx, POINTER, "uri", url, items(&spec.backend_refs))?;
+    server.backend = server.backend.map(|backend| backend.for_key_server());
     Ok(RemoteKeys {
-        server: key_url::remote(cx, POINTER, "uri", url, items(&spec.backend_refs))?,
+        server,
         kept_for: pause("cacheDuration", &spec.cache_duration)?.unwrap_or(DEFAULT_CACHE),
         retry_after: pause("failedRefetchDuration", &spec.failed_refetch_duration)?.unwrap_or(SHORTEST_PAUSE),
     })
