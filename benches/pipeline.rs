@@ -60,6 +60,7 @@ fn cluster(gateways: usize, routes: usize) -> Translator {
         controller_name,
         namespace,
         cluster_domain: berth::base::names::CLUSTER_DOMAIN.into(),
+        rate_limit_service: None,
         external_name_backends: false,
         local: None,
     });

@@ -19,6 +19,7 @@
 //! | `k8s` | the client and the watches |
 //! | `xds` | the delta ADS server |
 //! | `replica` | leader election, sharding, certificates and reports between replicas |
+//! | `rate_limit` | the proxy before Envoy's rate limit service |
 //! | `controller` | the loop that owns the state, the leader's writes, and provisioning |
 //! | `tools` | what the commands do on a user's machine |
 //! | `cli` | the commands and their flags |
@@ -31,6 +32,7 @@ pub mod cli;
 pub mod controller;
 pub mod k8s;
 pub mod ports;
+mod rate_limit;
 pub mod replica;
 pub mod telemetry;
 pub mod tools;

@@ -59,6 +59,34 @@ classes:
       fleet:
         mode: Dedicated
 
+# Envoy's rate limit service, for rateLimit.global. See docs/policies/global-rate-limits.md.
+rateLimit:
+  # A change rolls every fleet.
+  enabled: false
+  # Let requests pass while they cannot be counted. Otherwise they get 503.
+  failOpen: false
+  countersPerNamespace: 25000
+  image: docker.io/envoyproxy/ratelimit:3fb70258
+  # More environment for the service.
+  extraEnv: []
+  # Your own Redis or Valkey.
+  redis:
+    # HOST:PORT. Without it there is one pod, with a Valkey whose counts end with it.
+    url: ""
+    tls: false
+    # A Secret in the release's namespace, whose key `auth` is PASSWORD or USER:PASSWORD.
+    authSecret: ""
+  # Only with redis.url.
+  replicas: 2
+  valkey:
+    image: docker.io/valkey/valkey:9.1.0
+    maxMemory: 256mb
+  # Of each container.
+  resources:
+    requests:
+      cpu: 50m
+      memory: 64Mi
+
 crds:
   # Helm installs CRDs but never upgrades them, so a Job applies them before each upgrade.
   upgrade: true

@@ -11,7 +11,7 @@ use std::{
 };
 
 use anyhow::{Context, anyhow, ensure};
-use k8s_openapi::{ByteString, api::core::v1::Secret};
+use k8s_openapi::api::core::v1::Secret;
 use kube::Api;
 
 use super::access::Access;
@@ -46,8 +46,11 @@ pub(super) struct Args {
     #[arg(long, value_name = "NAME", value_parser = parse_pod_name)]
     pod: Arc<str>,
     /// A replica, or a DNS name for all of them. Repeat it for each
-    #[arg(long, value_name = "HOST:PORT", required = true, value_parser = parse_replica)]
+    #[arg(long, value_name = "HOST:PORT", required = true, value_parser = parse_host_port)]
     xds: Vec<(String, u16)>,
+    /// The rate limit service, if Berth has one
+    #[arg(long, value_name = "HOST:PORT", value_parser = parse_host_port)]
+    rate_limit_service: Option<(String, u16)>,
     /// Where to write the credentials. Envoy must see them at the same path
     #[arg(long)]
     dir: PathBuf,
@@ -80,14 +83,18 @@ fn parse_memory(text: &str) -> Result<u64, &'static str> {
     bytes.map(|bytes| bytes as u64).ok_or("must be a quantity, such as 2Gi")
 }
 
-fn parse_replica(text: &str) -> Result<(String, u16), &'static str> {
+pub(super) fn parse_host_port(text: &str) -> Result<(String, u16), &'static str> {
     if let Ok(address) = text.parse::<std::net::SocketAddr>()
         && address.port() != 0
     {
         return Ok((address.ip().to_string(), address.port()));
     }
     match text.rsplit_once(':').map(|(host, port)| (host, port.parse())) {
-        Some((host, Ok(port @ 1..))) if crate::base::key::is_object_name(&host.to_ascii_lowercase()) => {
+        Some((host, Ok(port @ 1..)))
+            if crate::base::key::is_object_name(
+                &host.strip_suffix('.').unwrap_or(host).to_ascii_lowercase(),
+            ) =>
+        {
             Ok((host.into(), port))
         }
         _ => Err("must be HOST:PORT, with an IPv6 address in brackets"),
@@ -100,6 +107,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
         host_network: args.host_network,
         dual_stack: args.dual_stack,
         open_metrics: args.open_metrics,
+        rate_limit_service: args.rate_limit_service.clone(),
         max_heap_bytes: args.memory.map(bootstrap::max_heap),
         ..Bootstrap::new(args.fleet.clone(), Some(args.pod.clone()), args.xds.clone(), &dir)
     };
@@ -136,9 +144,7 @@ async fn refresh(secrets: &Api<Secret>, namespace: &str, args: &Args, dir: &Path
         .with_context(|| {
             format!("there is no Secret {namespace}/{SECRET_NAME}: is Berth running in this --namespace?")
         })?;
-    let read = |name: &str| Some((name.to_owned(), ByteString(fs::read(dir.join(name)).ok()?)));
-    let files = [Credentials::CERTIFICATE, Credentials::KEY, Credentials::TRUST];
-    let held = Credentials::from_data(&files.into_iter().filter_map(read).collect());
+    let held = Credentials::from_dir(dir);
     let renewed = pki::read_authority(&secret, args.lifetime)
         .and_then(|authority| authority.renew(&args.fleet, held.as_ref(), SystemTime::now()))
         .with_context(|| format!("cannot sign with Secret {namespace}/{SECRET_NAME}"))?;
@@ -181,10 +187,10 @@ mod tests {
             ("10.0.0.1:1", "10.0.0.1"),
             ("[fd00::1]:1", "fd00::1"),
         ] {
-            assert_eq!(parse_replica(text), Ok((host.to_owned(), 1)));
+            assert_eq!(parse_host_port(text), Ok((host.to_owned(), 1)));
         }
         for text in ["berth", ":1", "berth:0", "10.0.0.1:0", "berth:65536", "fd00::1", "https://berth:1"] {
-            assert!(parse_replica(text).is_err(), "{text}");
+            assert!(parse_host_port(text).is_err(), "{text}");
         }
     }
 }

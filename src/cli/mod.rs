@@ -17,6 +17,7 @@ mod migrate;
 pub mod output;
 mod ports;
 mod proxies;
+mod rate_limit_proxy;
 mod reference;
 mod run;
 mod serve;
@@ -56,6 +57,7 @@ enum Command {
     Bootstrap(bootstrap::Args),
     Crds(crds::Args),
     Drain(drain::Args),
+    RateLimitProxy(rate_limit_proxy::Args),
     Uninstall(uninstall::Args),
     #[command(hide = true)]
     Reference(reference::Args),
@@ -98,6 +100,7 @@ impl Command {
             Self::Bootstrap(args) => bootstrap::run(args).await.map(Outcome::from),
             Self::Crds(args) => crds::run(args).await.map(Outcome::from),
             Self::Drain(args) => drain::run(args).await.map(Outcome::from),
+            Self::RateLimitProxy(args) => rate_limit_proxy::run(args).await.map(Outcome::from),
             Self::Uninstall(args) => uninstall::run(args).await.map(Outcome::from),
         }
     }

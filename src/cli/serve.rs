@@ -63,6 +63,12 @@ pub(super) struct Args {
     /// Let routes name ExternalName Services, with which a tenant can reach any host that Envoy can
     #[arg(long, env = "BERTH_ENABLE_EXTERNAL_NAME_BACKENDS")]
     enable_external_name_backends: bool,
+    /// Where Envoys reach `berth rate-limit-proxy`. Without it, global rate limits are refused
+    #[arg(long, env = "BERTH_RATE_LIMIT_SERVICE", value_name = "HOST:PORT", value_parser = super::bootstrap::parse_host_port)]
+    rate_limit_service: Option<(String, u16)>,
+    /// Let requests pass while the rate limit service cannot count them. Otherwise they get 503
+    #[arg(long, env = "BERTH_RATE_LIMIT_FAIL_OPEN", requires = "rate_limit_service")]
+    rate_limit_fail_open: bool,
     #[command(flatten, next_help_heading = "Logs")]
     logs: logs::Settings,
     #[command(flatten, next_help_heading = "Replicas")]
@@ -166,9 +172,12 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
             namespace,
             cluster_domain: args.cluster_domain,
             external_name_backends,
+            rate_limit_service: (args.rate_limit_service.is_some()).then_some(
+                translate::model::traffic::RateLimitService { fails_open: args.rate_limit_fail_open },
+            ),
             local: None,
         },
-        fleets: args.fleets,
+        fleets: provision::fleets::Settings { rate_limit_service: args.rate_limit_service, ..args.fleets },
         collections,
         identity,
         authority: replica.authority,

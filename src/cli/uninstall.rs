@@ -185,7 +185,11 @@ impl Cleaner {
         self.delete(&resource(Kind::OidcIssuer), own, issuer::LABEL, |found| self.is_ours(found)).await?;
         self.delete(&resource(Kind::HostnameClaim), None, "", |claim| self.is_ours(claim)).await?;
         let is_our_authority = |secret: &DynamicObject| {
-            [pki::SECRET_NAME, pki::SCRAPER_SECRET_NAME].contains(&&*secret.name_any())
+            pki::ISSUED
+                .iter()
+                .map(|(name, _)| *name)
+                .chain([pki::SECRET_NAME])
+                .any(|name| name == secret.name_any())
                 && self.is_ours(secret)
         };
         self.delete(&ApiResource::erase::<Secret>(&()), own, "", is_our_authority).await?;

@@ -160,6 +160,7 @@ impl Listener {
             },
             Peer::Replica(_) => None,
             Peer::Scraper => return self.refuse(from, "its certificate is only for reading metrics"),
+            Peer::RateLimit => return self.refuse(from, "its certificate is only for counting requests"),
         };
         let since = UnixTime::now();
         let distrusted = async {

@@ -36,6 +36,7 @@ declare -A TOOLS=(
   [prometheus]="prometheus=2.34.0 --version ^prometheus,"
   [promtool]="promtool --version ^promtool,"
   [faketime]="libfaketime=0.9.8 --version Version.0\.9\."
+  [valkey-server]="valkey-server=9.1.0 --version v=(8|9|[1-9][0-9])\."
   [jq]="jq=1.8.2 --version jq-1\.[6-9]"
   [shellcheck]="shellcheck=0.11.0 --version version:.0\.11\."
   [go]="go-nocgo=1.26.3 version go1\.(2[1-9]|[3-9][0-9])"
@@ -190,6 +191,8 @@ need_e2e() {
   need_bed
   need helm prometheus go
   go_in collector build -o "$DEV_CACHE/bin/otlp-receiver"
+  need valkey-server
+  go_in ratelimit build -o "$DEV_CACHE/bin/ratelimit" github.com/envoyproxy/ratelimit/src/service_cmd
   need_provider
 }
 

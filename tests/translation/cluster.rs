@@ -52,6 +52,7 @@ impl Cluster {
             controller_name: CONTROLLER.into(),
             namespace: "berth".into(),
             cluster_domain: berth::base::names::CLUSTER_DOMAIN.into(),
+            rate_limit_service: None,
             external_name_backends: true,
             local: None,
         };

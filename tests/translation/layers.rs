@@ -8,7 +8,7 @@ use proc_macro2::{Delimiter, TokenStream, TokenTree};
 /// A module, and all its children. Each child may import only from those before it. A name with a capital is a
 /// type that is imported from the module itself. Other re-exports are refused, since they could hide a circle.
 const ORDERS: &[(&str, &str)] = &[
-    ("crate", "base api translate ports telemetry k8s xds replica controller tools cli"),
+    ("crate", "base api translate ports telemetry k8s xds replica rate_limit controller tools cli"),
     ("crate::translate", "index parameters model resolve edges envoy status translator"),
     (
         "crate::translate::resolve",
@@ -19,7 +19,7 @@ const ORDERS: &[(&str, &str)] = &[
     ),
     (
         "crate::translate::envoy",
-        "canonical json proto filter_state behind_edge resource print memo scope values aliases cors dns headers retry collector access_log \
+        "canonical json proto filter_state behind_edge resource print memo scope values codec local_reply mirror key_cache aliases cors dns headers retry collector access_log \
          tracing endpoints client tls credential hooks traffic security policy cluster clusters route virtual_hosts route_table \
          connection_manager stream listener builder edge overload allowance bootstrap readiness standalone",
     ),

@@ -251,6 +251,7 @@ fn an_external_name_needs_the_operators_leave_and_must_be_another_hosts() {
             controller_name: CONTROLLER.into(),
             namespace: "berth".into(),
             cluster_domain: berth::base::names::CLUSTER_DOMAIN.into(),
+            rate_limit_service: None,
             external_name_backends,
             local: None,
         };

@@ -56,6 +56,12 @@ spec:
             {{- if .Values.ipv6 }}
             - --envoy-ipv6
             {{- end }}
+            {{- if .Values.rateLimit.enabled }}
+            - --rate-limit-service=berth-rate-limit.{{ .Release.Namespace }}.svc.{{ .Values.clusterDomain }}.:18001
+            {{- if .Values.rateLimit.failOpen }}
+            - --rate-limit-fail-open
+            {{- end }}
+            {{- end }}
             {{- with .Values.ca.existingSecret }}
             - --ca-secret={{ . }}
             {{- end }}

@@ -1,6 +1,6 @@
 //! The credentials of one end of a connection, and their form as the data of a TLS Secret.
 
-use std::{collections::BTreeMap, fmt};
+use std::{collections::BTreeMap, fmt, fs, path::Path};
 
 use k8s_openapi::ByteString;
 
@@ -25,6 +25,12 @@ impl Credentials {
     /// `None` if a part is missing or is not text.
     pub(crate) fn from_data(data: &Data) -> Option<Self> {
         let text = |field: &str| String::from_utf8(data.get(field)?.0.clone()).ok();
+        Some(Self { certificate: text(Self::CERTIFICATE)?, key: text(Self::KEY)?, trust: text(Self::TRUST)? })
+    }
+
+    /// The same for a directory that has a file for each part.
+    pub(crate) fn from_dir(dir: &Path) -> Option<Self> {
+        let text = |name| fs::read_to_string(dir.join(name)).ok();
         Some(Self { certificate: text(Self::CERTIFICATE)?, key: text(Self::KEY)?, trust: text(Self::TRUST)? })
     }
 

@@ -1,6 +1,6 @@
 //! Maintains the CA's Secret, and derives the present [`Authority`] and this replica's [`Tls`] from it, or
 //! from the operator's own Secret if there is one. The leader also keeps the Secret with which Prometheus
-//! scrapes the Envoys.
+//! scrapes the Envoys, and that of the rate limit service.
 //!
 //! Any replica creates the Secret, and the API server picks the winner. Only the leader rotates it, and
 //! each step carries the `resourceVersion` that it was decided on. A replica uses only what its watch
@@ -34,7 +34,9 @@ use crate::{
     telemetry::catalog,
 };
 
-pub(crate) const SCRAPER_SECRET_NAME: &str = "berth-scraper";
+/// The Secrets in Berth's namespace that the leader keeps for other programs.
+pub(crate) const ISSUED: [(&str, Peer); 2] =
+    [("berth-scraper", Peer::Scraper), ("berth-rate-limit", Peer::RateLimit)];
 
 /// A Secret that never changes gives no sign that its watch is alive, so it is listed this often.
 const RELIST: Duration = Duration::from_mins(1);
@@ -106,8 +108,10 @@ impl Keeper {
         let mut given = given.map(|name| Followed::new(&api, &self.namespace, name));
         let mut source = if given.is_some() { Source::Unavailable } else { Source::Generated };
         let mut writing = RetryLog::new(format!("keep the CA in Secret {}/{SECRET_NAME}", self.namespace));
-        let scraper = Followed::new(&api, &self.namespace, SCRAPER_SECRET_NAME);
-        let mut issuing = RetryLog::new(format!("keep Secret {}/{SCRAPER_SECRET_NAME}", self.namespace));
+        let mut issued = ISSUED.map(|(name, peer)| {
+            let issuing = RetryLog::new(format!("keep Secret {}/{name}", self.namespace));
+            (Followed::new(&api, &self.namespace, name), peer, issuing)
+        });
         let mut leaf = Leaf::new(self.identity.clone());
         let (mut keyring, mut readable) = (None::<Keyring>, false);
         let (mut term, mut watched_since) = (None, Instant::now());
@@ -149,8 +153,11 @@ impl Keeper {
                 Ok(()) => writing.succeeded(),
                 Err(cause) => writing.failed(cause),
             }
-            if let (Some(_), Some(authority), Some(held)) = (&term, authority, scraper.secret()) {
-                match self.renew_scraper(&api, &authority, held.as_deref()).await {
+            for (secret, peer, issuing) in &mut issued {
+                let (Some(_), Some(authority), Some(held)) = (&term, &authority, secret.secret()) else {
+                    continue;
+                };
+                match self.renew(&api, authority, &secret.name, peer, held.as_deref()).await {
                     Ok(()) => issuing.succeeded(),
                     Err(cause) => issuing.failed(cause),
                 }
@@ -166,23 +173,25 @@ impl Keeper {
         }
     }
 
-    async fn renew_scraper(
+    async fn renew(
         &self,
         api: &Api<Secret>,
         authority: &Authority,
+        name: &str,
+        peer: &Peer,
         held: Option<&Secret>,
     ) -> Result<(), String> {
         let credentials = held.and_then(|secret| Credentials::from_data(secret.data.as_ref()?));
-        let renewed = authority.renew_for(&Peer::Scraper, credentials.as_ref(), SystemTime::now());
+        let renewed = authority.renew_for(peer, credentials.as_ref(), SystemTime::now());
         let Some(renewed) = renewed.map_err(|error| error.to_string())? else { return Ok(()) };
         let resource_version = held.and_then(ResourceExt::resource_version);
-        let metadata = ObjectMeta { resource_version, ..self.metadata(SCRAPER_SECRET_NAME) };
+        let metadata = ObjectMeta { resource_version, ..self.metadata(name) };
         let secret = Secret { metadata, data: Some(renewed.to_data()), ..Default::default() };
         let written = match held {
-            Some(_) => api.patch(SCRAPER_SECRET_NAME, &Default::default(), &Patch::Merge(secret)).await,
+            Some(_) => api.patch(name, &Default::default(), &Patch::Merge(secret)).await,
             None => api.create(&Default::default(), &secret).await,
         };
-        settle(written, "issued the scraper's certificate")
+        settle(written, "issued a certificate")
     }
 
     /// A Secret that was deleted is put back as it was, so that an accident cuts off no Envoy.

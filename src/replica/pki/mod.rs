@@ -17,7 +17,7 @@ use std::time::Duration;
 
 pub use authority::Authority;
 pub use credentials::Credentials;
-pub(crate) use keeper::{Keeper, SCRAPER_SECRET_NAME, read_authority};
+pub(crate) use keeper::{ISSUED, Keeper, read_authority};
 pub use keyring::{ROTATE_ANNOTATION, SECRET_NAME};
 pub(crate) use peer::Peer;
 pub(crate) use tls::Tls;

@@ -9,10 +9,11 @@ use x509_parser::prelude::{FromDer, GeneralName, X509Certificate};
 use super::SERVER_NAME;
 use crate::{
     base::fleet::FleetId,
-    translate::envoy::bootstrap::{FLEET_URI, SCRAPER_URI},
+    translate::envoy::bootstrap::{FLEET_URI, RATE_LIMIT_NAME, SCRAPER_URI},
 };
 
 const REPLICA_PREFIX: &str = "urn:berth:replica:";
+const RATE_LIMIT_URI: &str = "urn:berth:rate-limit";
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Peer {
@@ -21,6 +22,8 @@ pub(crate) enum Peer {
     Replica(Arc<str>),
     /// Whoever may read every Envoy's metrics, and nothing else.
     Scraper,
+    /// What Envoys call for global rate limits.
+    RateLimit,
 }
 
 impl Peer {
@@ -36,6 +39,7 @@ impl Peer {
         match uri.strip_prefix(FLEET_URI) {
             Some(fleet) => fleet.parse().ok().map(Self::Fleet),
             None if uri == SCRAPER_URI => Some(Self::Scraper),
+            None if uri == RATE_LIMIT_URI => Some(Self::RateLimit),
             None => uri.strip_prefix(REPLICA_PREFIX).map(|identity| Self::Replica(identity.into())),
         }
     }
@@ -45,6 +49,7 @@ impl Peer {
             Self::Fleet(_) => "Berth fleet",
             Self::Replica(_) => "Berth replica",
             Self::Scraper => "Berth scraper",
+            Self::RateLimit => "Berth rate limit service",
         }
     }
 
@@ -54,6 +59,11 @@ impl Peer {
         let uri = match self {
             Self::Fleet(fleet) => format!("{FLEET_URI}{fleet}"),
             Self::Scraper => SCRAPER_URI.to_owned(),
+            Self::RateLimit => {
+                params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+                params.subject_alt_names.push(SanType::DnsName(RATE_LIMIT_NAME.try_into()?));
+                RATE_LIMIT_URI.to_owned()
+            }
             Self::Replica(identity) => {
                 params.extended_key_usages.push(ExtendedKeyUsagePurpose::ServerAuth);
                 params.subject_alt_names.push(SanType::DnsName(SERVER_NAME.try_into()?));

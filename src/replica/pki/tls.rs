@@ -25,7 +25,7 @@ pub(crate) struct Tls {
 }
 
 impl Tls {
-    pub(super) fn new(credentials: &Credentials) -> Result<Self, Error> {
+    pub(crate) fn new(credentials: &Credentials) -> Result<Self, Error> {
         let (roots, chain, key) = parse(credentials)?;
         let verifier = WebPkiClientVerifier::builder_with_provider(roots, provider())
             .build()

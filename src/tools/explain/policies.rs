@@ -163,7 +163,11 @@ pub(super) fn gates(listener: &Listener, winner: Winner) -> Vec<String> {
     gates.extend(guards.map(|layer| {
         format!("It must first pass SecurityPolicy {}, whose checks are not tried here.", layer.name)
     }));
-    let limits = traffic.iter().filter(|traffic| !traffic.rate_limits.is_empty() || traffic.abort.is_some());
+    let limits = traffic.iter().filter(|traffic| {
+        !traffic.rate_limits.is_empty()
+            || traffic.global_limits.iter().any(|rule| rule.is_enforced)
+            || traffic.abort.is_some()
+    });
     gates.extend(limits.map(|traffic| {
         format!("BackendTrafficPolicy {} may refuse it, by a rate limit or an injected fault.", traffic.name)
     }));

@@ -16,11 +16,10 @@ const KINDS: [(&str, &str); 2] = [
 ];
 
 /// What to do about a field that Berth lacks.
-const FIELDS: [(&str, &str); 5] = [
+const FIELDS: [(&str, &str); 4] = [
     ("spec.mergeGateways", "with spec.fleet.mode Shared, which is the default, Gateways share pods"),
     ("spec.compression", "use spec.compressor"),
     ("spec.enableProxyProtocol", "use spec.proxyProtocol"),
-    ("spec.rateLimit.global", "spec.rateLimit.local counts in each Envoy"),
     ("spec.clientIPDetection.directSourceIP", "it is what Berth does without the field"),
 ];
 

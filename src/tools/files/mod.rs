@@ -55,6 +55,9 @@ pub struct Installation {
     /// Let routes name ExternalName Services, as the same flag of `berth serve` does
     #[arg(long, env = "BERTH_ENABLE_EXTERNAL_NAME_BACKENDS")]
     pub enable_external_name_backends: bool,
+    /// The cluster has no rate limit service, so global rate limits are refused
+    #[arg(long, env = "BERTH_NO_RATE_LIMIT_SERVICE")]
+    pub no_rate_limit_service: bool,
 }
 
 impl Default for Installation {
@@ -63,6 +66,7 @@ impl Default for Installation {
             controller_name: crate::base::names::CONTROLLER.into(),
             cluster_domain: crate::base::names::CLUSTER_DOMAIN.into(),
             enable_external_name_backends: false,
+            no_rate_limit_service: false,
         }
     }
 }
@@ -75,6 +79,7 @@ impl Installation {
             namespace: stubs::OWN_NAMESPACE.into(),
             cluster_domain: self.cluster_domain.clone(),
             external_name_backends: self.enable_external_name_backends,
+            rate_limit_service: (!self.no_rate_limit_service && local.is_none()).then(Default::default),
             local,
         }
     }

@@ -58,6 +58,7 @@ impl Builder {
             let mut own = tables.remove(&port).unwrap_or_default();
             config.resources.extend(own.update(scope, port, listeners, &mut self.routes));
             self.tables.push((port, own));
+            config.resources.extend(super::traffic::rate_limit::resources(scope, port, listeners));
             for listener in listeners {
                 match &listener.protocol {
                     Protocol::Udp => {

@@ -44,6 +44,7 @@ pub(super) fn connection_manager(
     let mut filters = vec![
         (Stage::Cors, http_filter(CORS_FILTER, canonical::pack(&Cors::default()))),
         (Stage::Router, session::filter()),
+        (Stage::RateLimit, super::traffic::rate_limit::filter(scope, port, listeners)),
         (Stage::Router, aliases::filter()),
         (Stage::Router, http_filter("envoy.filters.http.router", canonical::pack(&router))),
     ];

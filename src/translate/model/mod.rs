@@ -6,6 +6,7 @@
 pub mod aliases;
 mod backend;
 pub mod client;
+pub(crate) mod descriptor;
 pub mod edge;
 pub mod edge_table;
 pub mod hostname;
@@ -67,6 +68,7 @@ pub struct Options {
     pub telemetry: Telemetry,
     /// Presented to backends that are reached over TLS.
     pub client_certificate: Option<Certificate>,
+    pub rate_limit_service: Option<traffic::RateLimitService>,
 }
 
 impl Options {

@@ -8,7 +8,7 @@ use super::{
     http::{HeaderEdit, Text},
     policy::{Http2, Keepalive, TextMatch},
 };
-pub(crate) use crate::api::backend_traffic::{Encoding, ProxyProtocolVersion};
+pub(crate) use crate::api::backend_traffic::{Encoding, ProxyProtocolVersion, RateUnit};
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Traffic {
@@ -16,6 +16,7 @@ pub struct Traffic {
     pub retry: Option<Retry>,
     pub timeouts: RequestTimeouts,
     pub rate_limits: Vec<RateRule>,
+    pub global_limits: Vec<GlobalRule>,
     pub delay: Option<(Duration, u32)>,
     pub abort: Option<(Abort, u32)>,
     pub(crate) encodings: BTreeSet<Encoding>,
@@ -155,11 +156,59 @@ pub struct Retry {
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct RateRule {
-    /// At most one rule has none. It takes the requests that no other selects.
+    /// At most one local rule has none. It takes the requests that no other selects.
     pub selectors: Vec<Selector>,
     pub requests: u32,
-    pub period: Duration,
+    pub burst: u32,
+    pub(crate) unit: RateUnit,
     pub headers: bool,
+}
+
+/// Metadata is named as `NAMESPACE:KEY`, in characters that mean nothing in a format.
+#[derive(Debug, Clone, PartialEq)]
+pub struct GlobalRule {
+    pub rate: RateRule,
+    /// `NAMESPACE/NAME` of the policy that wrote the rule, and a digest of the rule.
+    pub counter: String,
+    /// The operator wrote it, so its counts are those of each tenant that it covers.
+    pub is_operators: bool,
+    pub is_shared: bool,
+    pub is_enforced: bool,
+    /// The metadata that may hold a request's own limit.
+    pub own_limit: Option<String>,
+    pub request_cost: Option<Cost>,
+    pub response_cost: Option<Cost>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Cost {
+    Number(u32),
+    Metadata(String),
+}
+
+/// The installation has one.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct RateLimitService {
+    /// Requests pass while they cannot be counted.
+    pub fails_open: bool,
+}
+
+impl Traffic {
+    /// The selectors of its rate limits, each as often as Envoy may test it for one request.
+    pub(crate) fn tested_selectors(&self) -> impl Iterator<Item = &Selector> {
+        let has_rest = self.rate_limits.iter().any(|rule| rule.selectors.is_empty());
+        let local = self.rate_limits.iter().map(move |rule| (rule, has_rest));
+        let global = self.global_limits.iter().map(|rule| (&rule.rate, rule.response_cost.is_some()));
+        let rules =
+            local.chain(global).flat_map(|(rule, twice)| std::iter::repeat_n(rule, 1 + usize::from(twice)));
+        rules.flat_map(|rule| &rule.selectors)
+    }
+}
+
+impl Selector {
+    pub(crate) fn is_distinct(&self) -> bool {
+        matches!(self, Self::Distinct(_) | Self::Source { distinct: true, .. })
+    }
 }
 
 #[derive(Debug, Clone, PartialEq)]

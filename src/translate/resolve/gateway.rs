@@ -269,6 +269,7 @@ fn options(
         edge: None,
         max_connections: parameters.limits.connections_per_gateway,
         telemetry: parameters.telemetry.clone(),
+        rate_limit_service: request.settings.rate_limit_service,
         client_certificate,
     }
 }

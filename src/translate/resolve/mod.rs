@@ -74,6 +74,7 @@ pub struct Settings {
     pub cluster_domain: Arc<str>,
     /// Whether a Service of type `ExternalName` may be a backend.
     pub external_name_backends: bool,
+    pub rate_limit_service: Option<super::model::traffic::RateLimitService>,
     /// For an Envoy on the user's own machine: the address that its listeners bind. Its backends may then be
     /// on loopback.
     pub local: Option<IpAddr>,

@@ -104,6 +104,7 @@ mod tests {
             controller_name: "c".into(),
             namespace: "berth".into(),
             cluster_domain: crate::base::names::CLUSTER_DOMAIN.into(),
+            rate_limit_service: None,
             external_name_backends: false,
             local: None,
         };

@@ -99,6 +99,7 @@ fn bootstrap_of(fleet: &Fleet) -> Bootstrap {
         max_heap_bytes: fleet.parameters.envoy_memory().map(bootstrap::max_heap),
         max_connections: fleet.parameters.fleet_connections().map_or(defaults.max_connections, u64::from),
         timers: settings.timers(),
+        rate_limit_service: settings.rate_limit_service.clone(),
         metric_sinks: fleet.parameters.metric_sinks.clone(),
         ..defaults
     }
@@ -106,7 +107,8 @@ fn bootstrap_of(fleet: &Fleet) -> Bootstrap {
 
 /// What the operator chose that reaches the pod only through its bootstrap. A change to it must roll the fleet.
 pub(super) fn bootstrap_inputs(fleet: &Fleet) -> Value {
-    let Bootstrap { replicas, dual_stack, open_metrics, timers, metric_sinks, .. } = bootstrap_of(fleet);
+    let Bootstrap { replicas, dual_stack, open_metrics, timers, metric_sinks, rate_limit_service, .. } =
+        bootstrap_of(fleet);
     let timers = [
         timers.connect_timeout,
         timers.min_backoff,
@@ -118,7 +120,13 @@ pub(super) fn bootstrap_inputs(fleet: &Fleet) -> Value {
     let connections = fleet.parameters.fleet_connections().map(Value::from);
     let open = open_metrics.then(|| json!("open metrics"));
     let sinks = metric_sinks.iter().map(|sink| json!(sink));
-    always.into_iter().chain(connections).chain(open).chain(sinks).collect()
+    always
+        .into_iter()
+        .chain(connections)
+        .chain(open)
+        .chain(sinks)
+        .chain(rate_limit_service.map(|service| json!(service)))
+        .collect()
 }
 
 /// `base` with `own` merged over it.

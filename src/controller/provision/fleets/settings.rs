@@ -55,6 +55,9 @@ pub struct Settings {
     /// How long it waits for the answer
     #[arg(long, env = "BERTH_ENVOY_PING_TIMEOUT", default_value = "2s", value_parser = parse_timer)]
     pub envoy_ping_timeout: Duration,
+    /// From `--rate-limit-service`, which translation reads too.
+    #[arg(skip)]
+    pub rate_limit_service: Option<(String, u16)>,
 }
 
 fn parse_timer(text: &str) -> Result<Duration, String> {

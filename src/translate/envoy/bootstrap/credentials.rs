@@ -8,6 +8,9 @@ use crate::translate::envoy::{json::typed, resource::ResourceKind};
 /// The DNS name in every replica's certificate.
 pub const SERVER_NAME: &str = "xds.berth.dev";
 
+/// The DNS name in the certificate of the rate limit service's proxy.
+pub(crate) const RATE_LIMIT_NAME: &str = "rate-limit.berth.dev";
+
 /// The URI in the certificate with which every fleet's metrics can be read.
 pub(crate) const SCRAPER_URI: &str = "urn:berth:scraper";
 
@@ -55,6 +58,25 @@ pub(super) fn replica_tls(bootstrap: &Bootstrap) -> Value {
     })
 }
 
+/// The fleet's certificate, and a check that the peer's has one of these names.
+fn trusting(bootstrap: &Bootstrap, names: &[Value]) -> Value {
+    json!({
+        "tls_certificate_sds_secret_configs": [secret(bootstrap, CERTIFICATE_SECRET, CERTIFICATE_FILE)],
+        // Envoy joins these names to the one in the file, which is the replicas'.
+        "combined_validation_context": {
+            "default_validation_context": {"match_typed_subject_alt_names": names},
+            "validation_context_sds_secret_config": secret(bootstrap, AUTHORITY_SECRET, AUTHORITY_FILE),
+        },
+    })
+}
+
+pub(super) fn rate_limit_tls(bootstrap: &Bootstrap) -> Value {
+    let mut context =
+        trusting(bootstrap, &[json!({"san_type": "DNS", "matcher": {"exact": RATE_LIMIT_NAME}})]);
+    context["alpn_protocols"] = json!(["h2"]);
+    context
+}
+
 /// Stats name a fleet's tenants, so they take a certificate of the scraper's or of the fleet's own. A token would not
 /// do: any tenant can label a pod so that Prometheus scrapes it, and would be handed the token.
 pub(super) fn scrapers_only(bootstrap: &Bootstrap) -> Value {
@@ -65,14 +87,7 @@ pub(super) fn scrapers_only(bootstrap: &Bootstrap) -> Value {
         // A resumed session would skip the check of a certificate that has since expired.
         "disable_stateless_session_resumption": true,
         "disable_stateful_session_resumption": true,
-        "common_tls_context": {
-            "tls_certificate_sds_secret_configs": [secret(bootstrap, CERTIFICATE_SECRET, CERTIFICATE_FILE)],
-            // Envoy joins these names to the one in the file, which is the replicas'.
-            "combined_validation_context": {
-                "default_validation_context": {"match_typed_subject_alt_names": names},
-                "validation_context_sds_secret_config": secret(bootstrap, AUTHORITY_SECRET, AUTHORITY_FILE),
-            },
-        },
+        "common_tls_context": trusting(bootstrap, &names),
     });
     json!({
         "name": "envoy.transport_sockets.tls",

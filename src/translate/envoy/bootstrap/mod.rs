@@ -4,6 +4,7 @@
 
 mod credentials;
 mod metric_sinks;
+mod rate_limit;
 mod settings;
 mod usage;
 
@@ -12,7 +13,7 @@ use std::{net::IpAddr, time::Duration};
 use serde_json::{Value, json};
 
 pub(crate) use self::{
-    credentials::{FLEET_URI, SCRAPER_URI},
+    credentials::{FLEET_URI, RATE_LIMIT_NAME, SCRAPER_URI},
     settings::max_heap,
 };
 pub use self::{
@@ -47,6 +48,7 @@ pub(super) const XDS_CLUSTER: &str = "berth_xds";
 pub fn render(bootstrap: &Bootstrap) -> Value {
     // With a fetch timeout, an Envoy that reaches no replica would start with nothing.
     let from_ads = json!({"ads": {}, "resource_api_version": "V3", "initial_fetch_timeout": "0s"});
+    let clusters = [xds_cluster(bootstrap), admin_cluster(bootstrap)];
     let mut rendered = json!({
         "node": {
             "id": node_id(bootstrap),
@@ -56,7 +58,7 @@ pub fn render(bootstrap: &Bootstrap) -> Value {
         "admin": {"address": {"pipe": {"path": text(&bootstrap.admin_socket), "mode": 0o600}}},
         "dynamic_resources": {"ads_config": ads(bootstrap), "cds_config": from_ads, "lds_config": from_ads},
         "static_resources": {
-            "clusters": [xds_cluster(bootstrap), admin_cluster(bootstrap)],
+            "clusters": Vec::from_iter(clusters.into_iter().chain(rate_limit::cluster(bootstrap))),
             "listeners": [stats_listener(bootstrap)],
         },
         "stats_config": stats_config(),
@@ -195,6 +197,7 @@ fn stats_config() -> Value {
             // Every Gateway subscribes to this one, and few have it.
             {"contains": "/large-bodies.config_"}, {"contains": "/large-bodies.init_"},
             {"contains": "/large-bodies.update_"}, {"contains": "/large-bodies.version"},
+            {"contains": "/rate-limits."},
         ]}},
     })
 }

@@ -40,6 +40,8 @@ pub struct Bootstrap {
     pub max_connections: u64,
     pub timers: Timers,
     pub metric_sinks: Vec<MetricSink>,
+    /// Its host and port.
+    pub rate_limit_service: Option<(String, u16)>,
 }
 
 /// How soon an Envoy gives up on a replica and tries the next.
@@ -86,6 +88,7 @@ impl Bootstrap {
             max_connections: 500_000,
             timers: Timers::default(),
             metric_sinks: Vec::new(),
+            rate_limit_service: None,
         }
     }
 }

@@ -9,14 +9,16 @@ mod compressor;
 mod connection;
 mod content_length;
 mod fault;
+pub(super) mod global_rate_limit;
 mod health_check;
 pub(super) mod large_bodies;
 mod predicate;
-mod rate_limit;
+pub(super) mod rate_limit;
 mod request_buffer;
 pub(super) mod request_limit;
 mod response_override;
 mod retry;
+mod selector;
 
 use envoy_types::pb::{
     envoy::{
@@ -46,11 +48,12 @@ impl Hooks for Encoder {
         let filters = compressor::filters().map(|each| (Stage::Response, each)).into_iter().chain([
             (Stage::Response, response_override::filter()),
             (Stage::Budget, content_length::filter()),
-            (Stage::RateLimit, rate_limit::filter()),
             (Stage::Fault, fault::filter()),
             (Stage::Buffer, request_buffer::filter()),
         ]);
+        let global = scope.options.rate_limit_service.into_iter().flat_map(global_rate_limit::filters);
         filters
+            .chain(global.map(|each| (Stage::RateLimit, each)))
             .map(|(stage, (name, config))| {
                 (stage, HttpFilter { disabled: true, ..http_filter(name, config) })
             })
@@ -71,14 +74,16 @@ impl Hooks for Encoder {
         let Some(traffic) = &rule.policies.traffic else { return };
         let filters = [
             response_override::for_route(&traffic.overrides),
-            rate_limit::for_route(scope, &traffic.rate_limits),
+            rate_limit::for_route(traffic),
             fault::for_route(traffic),
             traffic.max_content_length.map(content_length::for_route),
             traffic.request_buffer.map(request_buffer::for_route),
         ];
+        let name = routes.first().and_then(|route| route.name.strip_suffix(&format!("/rule/{}", rule.name)));
         let filters: Vec<_> = filters
             .into_iter()
             .flatten()
+            .chain(global_rate_limit::for_route(scope, name.unwrap_or_default(), &traffic.global_limits))
             .chain(traffic.encodings.iter().map(compressor::for_route))
             .collect();
         for route in routes {

@@ -27,8 +27,15 @@ pub(super) fn regex(pattern: &str) -> MatchPattern {
 
 pub(super) fn test(input: Any, pattern: MatchPattern) -> Predicate {
     let text = StringMatcher { match_pattern: Some(pattern), ignore_case: false };
-    let matcher = Some(single_predicate::Matcher::ValueMatch(text));
-    let single = SinglePredicate { input: Some(extension(input)), matcher };
+    single(input, single_predicate::Matcher::ValueMatch(text))
+}
+
+pub(super) fn custom(input: Any, matcher: Any) -> Predicate {
+    single(input, single_predicate::Matcher::CustomMatch(extension(matcher)))
+}
+
+fn single(input: Any, matcher: single_predicate::Matcher) -> Predicate {
+    let single = SinglePredicate { input: Some(extension(input)), matcher: Some(matcher) };
     Predicate { match_type: Some(MatchType::SinglePredicate(single)) }
 }
 

@@ -1,173 +1,216 @@
 //! Local rate limits.
 //!
-//! A rule's selectors are actions, each of which adds an entry to a descriptor or gives it up. The descriptor
-//! names a token bucket, and an entry with no value stands for a bucket for each value.
+//! Envoy makes a route's filters anew whenever its route table changes. So the token buckets are in a filter that
+//! comes by ECDS, one for each route table, with a named chain for each policy. A route only names the chain.
+//!
+//! A descriptor names a bucket, and an entry with no value stands for a bucket for each value. The first entry is
+//! the route's rule, so a policy's chain stays the same as routes come and go.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use envoy_types::pb::{
     envoy::{
-        config::route::v3::{
-            HeaderMatcher, QueryParameterMatcher, RateLimit,
-            header_matcher::HeaderMatchSpecifier,
-            query_parameter_matcher::QueryParameterMatchSpecifier,
-            rate_limit::{
-                Action, XRateLimitOption,
-                action::{ActionSpecifier, HeaderValueMatch, QueryParameterValueMatch, RemoteAddressMatch},
-            },
-        },
+        config::core::v3::{CidrRange, ExtensionConfigSource, TypedExtensionConfig},
         extensions::{
-            common::ratelimit::v3::{
-                LocalRateLimitDescriptor, XRateLimitHeadersRfcVersion, rate_limit_descriptor::Entry,
+            common::ratelimit::v3::{LocalRateLimitDescriptor, rate_limit_descriptor::Entry},
+            filters::{
+                http::{
+                    composite::v3::{
+                        Composite, CompositePerRoute, ExecuteFilterAction, FilterChainConfiguration,
+                    },
+                    filter_chain::v3::{FilterChain, FilterChainConfig},
+                    local_ratelimit::v3::LocalRateLimit,
+                },
+                network::http_connection_manager::v3::{HttpFilter, http_filter::ConfigType},
             },
-            filters::http::local_ratelimit::v3::LocalRateLimit,
+            matching::{common_inputs::network::v3::SourceIpInput, input_matchers::ip::v3::Ip},
         },
-        r#type::{matcher::v3::AddressMatcher, v3::TokenBucket},
+        r#type::{
+            matcher::v3::{HttpRequestHeaderMatchInput, HttpRequestQueryParamMatchInput},
+            v3::TokenBucket,
+        },
     },
-    xds::core::v3::CidrRange,
+    google::protobuf::Any,
+    xds::r#type::matcher::v3::{
+        Matcher,
+        matcher::{
+            MatcherList, MatcherType,
+            matcher_list::{FieldMatcher, Predicate},
+        },
+        string_matcher::MatchPattern,
+    },
+};
+use prost::Name;
+
+use super::{Settings, predicate, selector};
+use crate::{
+    base::key::ListenerPort,
+    translate::{
+        envoy::{
+            canonical, proto,
+            resource::{Resource, ResourceKind},
+            scope::{Scope, stat_name},
+        },
+        model::{
+            Hostname, Listener, Protocol,
+            http::{Text, WHOLE},
+            policy::Applied,
+            traffic::{Part, RateRule, Selector, Traffic},
+        },
+    },
 };
 
-use super::Settings;
-use crate::translate::{
-    envoy::{
-        canonical, proto,
-        scope::{Scope, stat_name},
-    },
-    model::{
-        http::{Text, WHOLE},
-        traffic::{Part, RateRule, Selector},
-    },
-};
+/// Of the composite filter inside the one that is discovered.
+const INNER: &str = "rate-limits";
 
-const NAME: &str = "envoy.filters.http.local_ratelimit";
+/// How many buckets a rule has before the one that was used longest ago is forgotten. Clients choose `Distinct`
+/// values, and the others are for the rules of routes, of which one route may have 16.
+const DISTINCT_VALUES: usize = 4096;
+const LEAST_BUCKETS: usize = 16;
 
-/// Clients choose the values, so these two bound what a rule can make Envoy remember. The value that was seen
-/// longest ago is forgotten, and values that start with the same bytes are counted together.
-const DISTINCT_VALUES: u32 = 4096;
-const VALUE_BYTES: usize = 512;
-
-/// The value of an entry that only says that its selector matched.
-const MATCHED: &str = "1";
-
-pub(super) fn filter() -> Settings {
-    (NAME, canonical::pack(&LocalRateLimit { stat_prefix: "berth".into(), ..Default::default() }))
+fn name(scope: Scope, port: ListenerPort, https: Option<&Hostname>) -> String {
+    let host = https.map_or_else(String::new, |hostname| stat_name(&format!("{hostname}/")));
+    scope.name(format_args!("{}/{host}{INNER}", port.number))
 }
 
-pub(super) fn for_route(scope: Scope, rules: &[RateRule]) -> Option<Settings> {
-    let fallback = rules.iter().find(|rule| rule.selectors.is_empty());
-    let selective = rules.iter().enumerate().filter(|(_, rule)| !rule.selectors.is_empty());
-    let (rate_limits, descriptors) = selective.map(|(position, rule)| limit(position, rule)).unzip();
-    let headers = match fallback {
-        Some(RateRule { headers: true, .. }) => XRateLimitHeadersRfcVersion::DraftVersion03,
-        _ => XRateLimitHeadersRfcVersion::Off,
+/// For the connection manager of `listeners`. Without its resource it does nothing.
+pub(crate) fn filter(scope: Scope, port: ListenerPort, listeners: &[Listener]) -> HttpFilter {
+    let source = ExtensionConfigSource {
+        config_source: proto::from_ads(),
+        default_config: Some(canonical::pack(&FilterChainConfig::default())),
+        apply_default_config_without_warming: true,
+        type_urls: vec![FilterChainConfig::type_url()],
     };
-    let unlimited = || bucket(u32::MAX, Duration::from_secs(1));
-    let limits = LocalRateLimit {
-        stat_prefix: format!("rate_limit.{}/http", stat_name(&scope.gateway.to_string())),
-        token_bucket: fallback.map_or_else(unlimited, |rule| bucket(rule.requests, rule.period)),
-        always_consume_default_token_bucket: proto::flag(false),
-        filter_enabled: proto::millionths(WHOLE),
-        filter_enforced: proto::millionths(WHOLE),
-        enable_x_ratelimit_headers: headers.into(),
-        max_dynamic_descriptors: proto::count(DISTINCT_VALUES),
-        rate_limits,
-        descriptors,
-        ..Default::default()
-    };
-    (!rules.is_empty()).then(|| (NAME, canonical::pack(&limits)))
+    let name = name(scope, port, listeners.iter().find_map(https));
+    HttpFilter { name, config_type: Some(ConfigType::ConfigDiscovery(source)), ..Default::default() }
+}
+
+fn https(listener: &Listener) -> Option<&Hostname> {
+    matches!(listener.protocol, Protocol::Https(_)).then_some(&listener.hostname)
+}
+
+/// Those of a port's filters that have something to do.
+pub(crate) fn resources(scope: Scope, port: ListenerPort, listeners: &[Listener]) -> Vec<Resource> {
+    let mut tables: BTreeMap<_, BTreeMap<&str, (&Applied<Traffic>, usize)>> = BTreeMap::new();
+    for listener in listeners {
+        let entries = listener.routes.iter().flat_map(|route| route.entries());
+        let policies = entries.filter_map(|entry| entry.rule.policies.traffic.as_deref());
+        for policy in policies.filter(|policy| !policy.rate_limits.is_empty()) {
+            tables.entry(https(listener)).or_default().entry(&policy.name).or_insert((policy, 0)).1 += 1;
+        }
+    }
+    let resources = tables.into_iter().map(|(https, policies)| {
+        let chains = policies.into_values().flat_map(|(policy, matches)| chains(scope, policy, matches));
+        let composite = Composite { named_filter_chains: chains.collect(), matcher: None };
+        let filters = vec![extension(INNER, canonical::pack(&composite))];
+        let chain = FilterChainConfig { default_filter_chain: Some(FilterChain { filters }) };
+        let config = extension(&name(scope, port, https), canonical::pack(&chain));
+        Resource::new(ResourceKind::Filter, config.name.as_str(), canonical::encode(&config))
+    });
+    resources.collect()
+}
+
+fn extension(name: &str, config: Any) -> TypedExtensionConfig {
+    TypedExtensionConfig { name: name.into(), typed_config: Some(config) }
+}
+
+/// The rules that have selectors, and the one that takes the rest. Each comes with the name of its chain.
+fn parts(policy: &Applied<Traffic>) -> [Option<(String, Vec<&RateRule>)>; 2] {
+    let (rest, selective): (Vec<_>, _) =
+        policy.rate_limits.iter().partition(|rule| rule.selectors.is_empty());
+    [("selected", selective), ("rest", rest)]
+        .map(|(part, rules)| (!rules.is_empty()).then(|| (format!("{}/{part}", policy.name), rules)))
+}
+
+fn chains(
+    scope: Scope,
+    policy: &Applied<Traffic>,
+    matches: usize,
+) -> impl Iterator<Item = (String, FilterChainConfiguration)> {
+    parts(policy).into_iter().flatten().map(move |(name, rules)| {
+        let is_distinct = rules.iter().flat_map(|rule| &rule.selectors).any(Selector::is_distinct);
+        let buckets =
+            matches.next_power_of_two().max(if is_distinct { DISTINCT_VALUES } else { LEAST_BUCKETS });
+        let (rate_limits, descriptors) = rules.into_iter().enumerate().map(limit).unzip();
+        let limits = LocalRateLimit {
+            stat_prefix: format!("rate_limit.{}/http", stat_name(&scope.gateway.to_string())),
+            token_bucket: bucket(u32::MAX, u32::MAX, Duration::from_secs(1)),
+            always_consume_default_token_bucket: proto::flag(false),
+            filter_enabled: proto::millionths(WHOLE),
+            filter_enforced: proto::millionths(WHOLE),
+            max_dynamic_descriptors: proto::count(buckets.try_into().unwrap_or(u32::MAX)),
+            rate_limits,
+            descriptors,
+            ..Default::default()
+        };
+        let typed_config = vec![extension("envoy.filters.http.local_ratelimit", canonical::pack(&limits))];
+        (name, FilterChainConfiguration { typed_config })
+    })
 }
 
 /// Envoy refuses to fill a bucket with nothing, even one that holds nothing.
-fn bucket(requests: u32, period: Duration) -> Option<TokenBucket> {
+fn bucket(max_tokens: u32, requests: u32, period: Duration) -> Option<TokenBucket> {
     let fill_interval = Some(proto::duration(period));
-    Some(TokenBucket { max_tokens: requests, tokens_per_fill: proto::count(requests.max(1)), fill_interval })
+    Some(TokenBucket { max_tokens, tokens_per_fill: proto::count(requests.max(1)), fill_interval })
 }
 
-fn limit(position: usize, rule: &RateRule) -> (RateLimit, LocalRateLimitDescriptor) {
-    let each = rule.selectors.iter().enumerate().map(|(at, selector)| {
+fn limit(
+    (position, rule): (usize, &RateRule),
+) -> (envoy_types::pb::envoy::config::route::v3::RateLimit, LocalRateLimitDescriptor) {
+    let key = position.to_string();
+    let route = (selector::entry(&key, "%ROUTE_NAME%".into(), ""), Entry { key, value: String::new() });
+    let selectors = rule.selectors.iter().enumerate().map(|(at, selector)| {
         let key = format!("{position}.{at}");
-        let distinct = matches!(selector, Selector::Distinct(_) | Selector::Source { distinct: true, .. });
-        let value = if distinct { String::new() } else { MATCHED.into() };
-        (Action { action_specifier: Some(action(key.clone(), selector)) }, Entry { key, value })
+        let value = if selector.is_distinct() { String::new() } else { selector::MATCHED.into() };
+        (selector::action(&key, selector), Entry { key, value })
     });
-    let (actions, entries) = each.unzip();
-    let headers = if rule.headers { XRateLimitOption::DraftVersion03 } else { XRateLimitOption::Off };
+    let (actions, entries) = [route].into_iter().chain(selectors).unzip();
+    let token_bucket = bucket(rule.burst, rule.requests, rule.unit.period());
     (
-        RateLimit { actions, x_ratelimit_option: headers.into(), ..Default::default() },
-        LocalRateLimitDescriptor {
-            entries,
-            token_bucket: bucket(rule.requests, rule.period),
-            shadow_mode: false,
-        },
+        selector::rate_limit(rule, actions),
+        LocalRateLimitDescriptor { entries, token_bucket, shadow_mode: false },
     )
 }
 
-/// Envoy reads the value of an entry as a format, which the bootstrap turns on.
-fn action(key: String, selector: &Selector) -> ActionSpecifier {
-    match selector {
-        Selector::Value { part, text, invert } => matching(key, MATCHED.into(), part, Some(text), *invert),
-        Selector::Distinct(part) => {
-            let value = match part {
-                Part::Header(name) => format!("%REQ({name}):{VALUE_BYTES}%"),
-                Part::Query(name) => format!("%QUERY_PARAM({name}):{VALUE_BYTES}%"),
-            };
-            matching(key, value, part, None, false)
+/// No action says "none of the others", so a policy that has both parts is matched here as well.
+pub(super) fn for_route(policy: &Applied<Traffic>) -> Option<Settings> {
+    let run = |filter_chain_name| {
+        predicate::action(canonical::pack(&ExecuteFilterAction { filter_chain_name, ..Default::default() }))
+    };
+    let (matcher_type, otherwise) = match parts(policy) {
+        [Some((selected, rules)), Some((rest, _))] => {
+            let matchers = rules.iter().map(|rule| FieldMatcher {
+                predicate: predicate::all(rule.selectors.iter().map(selects).collect()),
+                on_match: Some(run(selected.clone())),
+            });
+            (Some(MatcherType::MatcherList(MatcherList { matchers: matchers.collect() })), rest)
         }
-        Selector::Source { block, invert, distinct } => {
-            let range = CidrRange {
-                address_prefix: block.addr().to_string(),
-                prefix_len: proto::count(block.prefix_len().into()),
-            };
-            ActionSpecifier::RemoteAddressMatch(RemoteAddressMatch {
-                descriptor_key: key,
-                descriptor_value: if *distinct {
-                    "%DOWNSTREAM_REMOTE_ADDRESS_WITHOUT_PORT%"
-                } else {
-                    MATCHED
-                }
-                .into(),
-                address_matcher: Some(AddressMatcher { ranges: vec![range], invert_match: *invert }),
-                ..Default::default()
-            })
-        }
-    }
+        [selected, rest] => (None, selected.or(rest)?.0),
+    };
+    let matcher = Some(Matcher { matcher_type, on_no_match: Some(Box::new(run(otherwise))) });
+    Some((INNER, canonical::pack(&CompositePerRoute { matcher })))
 }
 
-/// With no `text`, any value matches. An empty one needs a default, or it would be in no bucket.
-fn matching(key: String, value: String, part: &Part, text: Option<&Text>, invert: bool) -> ActionSpecifier {
-    let (text, expect_match, default_value) = (text.map(proto::text), proto::flag(!invert), "-".to_owned());
-    match part {
-        Part::Header(name) => {
-            let specifier =
-                text.map_or(HeaderMatchSpecifier::PresentMatch(true), HeaderMatchSpecifier::StringMatch);
-            ActionSpecifier::HeaderValueMatch(HeaderValueMatch {
-                descriptor_key: key,
-                descriptor_value: value,
-                default_value,
-                expect_match,
-                headers: vec![HeaderMatcher {
-                    name: name.clone(),
-                    header_match_specifier: Some(specifier),
-                    ..Default::default()
-                }],
-            })
-        }
-        Part::Query(name) => {
-            let specifier = text.map_or(
-                QueryParameterMatchSpecifier::PresentMatch(true),
-                QueryParameterMatchSpecifier::StringMatch,
-            );
-            let matcher = QueryParameterMatcher {
-                name: name.clone(),
-                query_parameter_match_specifier: Some(specifier),
+fn selects(selector: &Selector) -> Predicate {
+    let input = |part: &Part| match part {
+        Part::Header(name) => canonical::pack(&HttpRequestHeaderMatchInput { header_name: name.clone() }),
+        Part::Query(name) => canonical::pack(&HttpRequestQueryParamMatchInput { query_param: name.clone() }),
+    };
+    let (test, invert) = match selector {
+        Selector::Distinct(part) => (predicate::test(input(part), predicate::regex(r"\C*")), false),
+        Selector::Value { part, text, invert } => {
+            let pattern = match text {
+                Text::Exact(value) => MatchPattern::Exact(value.clone()),
+                Text::Regex(regex) => predicate::regex(&regex.pattern),
             };
-            ActionSpecifier::QueryParameterValueMatch(QueryParameterValueMatch {
-                descriptor_key: key,
-                descriptor_value: value,
-                default_value,
-                expect_match,
-                query_parameters: vec![matcher],
-            })
+            (predicate::test(input(part), pattern), *invert)
         }
-    }
+        Selector::Source { block, invert, .. } => {
+            let prefix_len = proto::count(block.prefix_len().into());
+            let cidr_ranges = vec![CidrRange { address_prefix: block.addr().to_string(), prefix_len }];
+            let ranges = canonical::pack(&Ip { cidr_ranges, stat_prefix: "berth".into() });
+            (predicate::custom(canonical::pack(&SourceIpInput {}), ranges), *invert)
+        }
+    };
+    if invert { predicate::not(test) } else { test }
 }

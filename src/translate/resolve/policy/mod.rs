@@ -81,6 +81,13 @@ impl<'r> Context<'r, '_> {
         &self.chain.iter().find(|claim| claim.sets(pointer)).unwrap_or(&self.chain[0]).reference
     }
 
+    /// What each of the merged policies has at a JSON pointer, the most specific first.
+    pub(super) fn written(&self, pointer: &str) -> impl Iterator<Item = (&ObjectRef, &serde_json::Value)> {
+        self.chain
+            .iter()
+            .filter_map(move |claim| Some((&claim.reference, claim.policy.settings.pointer(pointer)?)))
+    }
+
     /// The Service that the field at `pointer` refers to.
     pub(super) fn backend(
         &mut self,

@@ -6,6 +6,7 @@ mod balancer;
 mod circuit_breaker;
 mod connection;
 mod fault_injection;
+mod global_rate_limit;
 mod health_check;
 mod rate_limit;
 mod response_override;
@@ -34,10 +35,11 @@ impl Policy for Traffic {
     const KIND: Kind = Kind::BackendTrafficPolicy;
     type Spec = BackendTrafficSpec;
     const WHOLE: &[&str] = &["/faultInjection/abort"];
-    const JOINED: &[&str] = &["/rateLimit/local/rules"];
+    const JOINED: &[&str] = &["/rateLimit/local/rules", "/rateLimit/global/rules"];
     const FAILS_CLOSED: bool = true;
 
     fn resolve(spec: &BackendTrafficSpec, cx: &mut Context) -> Result<Self, Fault> {
+        let limits = spec.rate_limit.clone().unwrap_or_default();
         let mut traffic = Self {
             upstream: Upstream {
                 balancer: optional("loadBalancer", &spec.load_balancer, balancer::check)?,
@@ -49,7 +51,11 @@ impl Policy for Traffic {
                 ..Upstream::default()
             },
             retry: optional("retry", &spec.retry, retry::check)?.flatten(),
-            rate_limits: optional("rateLimit", &spec.rate_limit, rate_limit::check)?.unwrap_or_default(),
+            rate_limits: optional("rateLimit.local", &limits.local, rate_limit::check)?.unwrap_or_default(),
+            global_limits: optional("rateLimit.global", &limits.global, |spec| {
+                global_rate_limit::check(spec, cx)
+            })?
+            .unwrap_or_default(),
             encodings: list("compressor", &spec.compressor, |each| required("type", &each.r#type).copied())?
                 .into_iter()
                 .collect(),

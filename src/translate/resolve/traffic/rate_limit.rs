@@ -1,16 +1,14 @@
-//! Checks `rateLimit`, and builds its model.
-
-use std::time::Duration;
+//! Checks `rateLimit.local` and what every rule has, and builds its model.
 
 use ipnet::IpNet;
 
-use super::{ANY_COUNT, header_in_envoy, list, optional, present, required};
+use super::{ANY_COUNT, header_in_envoy, list, number, optional, present, required};
 use crate::{
     api::{
         backend_traffic as api,
         backend_traffic::{
-            ClientSelector, METHODS, MethodMatch, PathMatch, PathMatchType, RateLimit, RateLimitHeaders,
-            RateUnit, SourceMatch, SourceMatchType, ValueMatch, ValueMatchType,
+            ClientSelector, LocalRateLimit, METHODS, MethodMatch, PathMatch, PathMatchType, RateLimitHeaders,
+            SourceMatch, SourceMatchType, ValueMatch, ValueMatchType,
         },
     },
     translate::{
@@ -30,10 +28,10 @@ const MOST_RULES: usize = 32;
 /// Each makes the key of a count longer.
 const MOST_DISTINCT: usize = 4;
 
-pub(super) fn check(spec: &RateLimit) -> Result<Vec<RateRule>, Fault> {
-    let mut rules = list("local.rules", &required("local", &spec.local)?.rules, rule)?;
+pub(super) fn check(spec: &LocalRateLimit) -> Result<Vec<RateRule>, Fault> {
+    let mut rules = list("rules", &spec.rules, local_rule)?;
     if rules.len() > MOST_RULES {
-        return Err(Fault::unsupported(format!("has more than {MOST_RULES} rules")).at("local.rules"));
+        return Err(Fault::unsupported(format!("has more than {MOST_RULES} rules")).at("rules"));
     }
     // Of a parent's and a child's rules without selectors, the child's is the later.
     let fallback = rules.extract_if(.., |rule| rule.selectors.is_empty()).last();
@@ -41,27 +39,35 @@ pub(super) fn check(spec: &RateLimit) -> Result<Vec<RateRule>, Fault> {
     Ok(rules)
 }
 
-fn rule(spec: &api::RateRule) -> Result<RateRule, Fault> {
-    const DAY: u64 = 86_400;
+fn local_rule(spec: &api::RateRule) -> Result<RateRule, Fault> {
+    let global_only = [
+        ("cost", spec.cost.is_some()),
+        ("shared", spec.shared == Some(true)),
+        ("shadowMode", spec.shadow_mode == Some(true)),
+        ("limit.fromMetadata", spec.limit.as_ref().is_some_and(|limit| limit.from_metadata.is_some())),
+    ];
+    match global_only.into_iter().find(|(_, is_set)| *is_set) {
+        Some((field, _)) => Err(Fault::unsupported("is only for global limits").at(field)),
+        None => rule(spec),
+    }
+}
+
+pub(super) fn rule(spec: &api::RateRule) -> Result<RateRule, Fault> {
     let selectors = list("clientSelectors", &spec.client_selectors, selectors)?.concat();
     if selectors.iter().filter(|selector| matches!(selector, Selector::Distinct(_))).count() > MOST_DISTINCT {
         let cause = format!("has more than {MOST_DISTINCT} Distinct headers and query parameters");
         return Err(Fault::unsupported(cause).at("clientSelectors"));
     }
     let limit = required("limit", &spec.limit)?;
-    let seconds = match required("limit.unit", &limit.unit)? {
-        RateUnit::Second => 1,
-        RateUnit::Minute => 60,
-        RateUnit::Hour => 3600,
-        RateUnit::Day => DAY,
-        RateUnit::Week => 7 * DAY,
-        RateUnit::Month => 30 * DAY,
-        RateUnit::Year => 365 * DAY,
-    };
+    let requests: u32 =
+        present("limit.requests", &limit.requests, |count| values::number(*count, ANY_COUNT))?;
+    // Envoy cannot keep a bucket from filling, so one that never fills must hold nothing.
+    let bursts = requests.into()..=if requests == 0 { 0 } else { *ANY_COUNT.end() };
     Ok(RateRule {
         selectors,
-        requests: present("limit.requests", &limit.requests, |count| values::number(*count, ANY_COUNT))?,
-        period: Duration::from_secs(seconds),
+        requests,
+        burst: number("limit.burst", limit.burst, bursts)?.unwrap_or(requests),
+        unit: *required("limit.unit", &limit.unit)?,
         headers: spec.x_rate_limit_headers != Some(RateLimitHeaders::Off),
     })
 }

@@ -4,7 +4,7 @@ use crate::translate::{
     model::{
         http::HeaderAction,
         policy::TextMatch,
-        traffic::{Balancer, HashKey, Override, Part, RateRule, Selector, Traffic},
+        traffic::{Balancer, GlobalRule, HashKey, Override, Part, RateRule, Selector, Traffic},
     },
     resolve::encoded_size::{ITEM, regex, text},
 };
@@ -27,6 +27,7 @@ pub(super) fn of(traffic: &Traffic) -> usize {
         + keys
         + traffic.retry.as_ref().map_or(0, |retry| FILTER + 4 * retry.codes.len())
         + traffic.rate_limits.iter().map(rate_rule).sum::<usize>()
+        + traffic.global_limits.iter().map(global_rule).sum::<usize>()
         + traffic.overrides.iter().map(replacement).sum::<usize>()
 }
 
@@ -83,6 +84,15 @@ fn rate_rule(rule: &RateRule) -> usize {
         Selector::Source { .. } => FILTER,
     });
     FILTER + selectors.sum::<usize>()
+}
+
+/// Its entries hold the route's name, and up to four names of metadata.
+fn global_rule(rule: &GlobalRule) -> usize {
+    const NAME: usize = 512;
+    let costs = [&rule.request_cost, &rule.response_cost].into_iter().flatten().count();
+    let entries = 2 + costs + 2 * usize::from(rule.own_limit.is_some());
+    let descriptors = 1 + usize::from(rule.response_cost.is_some());
+    descriptors * (rate_rule(&rule.rate) + rule.counter.len() + entries * (ITEM + NAME))
 }
 
 fn replacement(replacement: &Override) -> usize {

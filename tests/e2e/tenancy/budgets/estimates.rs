@@ -110,6 +110,7 @@ fn translate(objects: &[Value]) -> Cluster {
         namespace: "berth".into(),
         external_name_backends: false,
         cluster_domain: "cluster.local".into(),
+        rate_limit_service: None,
         local: Some(Ipv4Addr::LOCALHOST.into()),
     };
     let mut cluster = Cluster::new(settings, "2030-01-01T00:00:00Z".into());
