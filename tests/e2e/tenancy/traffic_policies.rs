@@ -1,0 +1,1 @@
+//! Rate limits, zones and HTTP/3, as a tenant uses them.
