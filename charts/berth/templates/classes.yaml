@@ -46,7 +46,7 @@ metadata:
   name: {{ printf "%s-%s" $name $role | quote }}
   namespace: {{ $.Release.Namespace }}
   labels: {{- include "berth.labels" $ | nindent 4 }}
-spec: {{- merge (dict "targetRefs" (list $target) $role true) $settings | toYaml | nindent 2 }}
+spec: {{- merge (dict "targetRefs" (list $target) "enforced" (eq $role "enforced")) $settings | toYaml | nindent 2 }}
 {{- end }}
 {{- end }}
 {{- end }}
