@@ -5,6 +5,7 @@ mod chart;
 mod cluster;
 mod comparison;
 mod disruption;
+mod edge;
 mod inspection;
 mod manual;
 mod placement;

@@ -2,6 +2,7 @@
 #   ./dev bench compare    routes, endpoints and Gateways, timed from outside. With --class, any implementations on the
 #                          current kubeconfig's cluster; without, Berth on ./dev cluster
 #   ./dev bench scale      5,000 Gateways and 1,000 Envoys, and the same churn against 1, 2, 4 and 8 replicas
+#   ./dev bench edge       a new tenant's first answer, and what the edge costs, among 50 Gateways and among 5,000
 #   ./dev bench floor      what Envoy alone takes for a change, with each way to deliver routes
 #   ./dev bench fairness   one tenant's propagation time while another makes 100 edits a second
 #
@@ -26,7 +27,7 @@ compare() {
 
 case ${1:-} in
   compare) compare "${@:2}" ;;
-  scale | floor | fairness)
+  scale | edge | floor | fairness)
     need_bed
     build build --release --bin berth >/dev/null
     bench=$(build build --release --bin berth-bench)

@@ -4,7 +4,7 @@
 #
 #   ./dev conformance [OPTION...] [-- SUITE-FLAG...]
 #
-#   --class NAME     the GatewayClass: berth (the default) or berth-dedicated
+#   --class NAME     the GatewayClass: berth (the default), berth-dedicated or berth-edge
 #   --test NAME      only this test, such as HTTPRouteMatching; no report is written
 #   --keep           leave the cluster and the suite's base resources for the next run
 #   --kill           kill a replica every 30 s: the leader and another, by turns

@@ -94,6 +94,7 @@ bench() (
   trap 'rm -rf "$out"' EXIT
   cargo test --locked --workspace --bench pipeline -- '::(10|50)$'
   "$harness" floor --routes 2,3 --changes 1 --out "$out"
+  "$harness" edge --gateways 3 --changes 1 --requests 10
   "$harness" fairness --rounds 1 --changes 1
   "$harness" scale --gateways 10 --envoys 10 --dedicated 3 --replicas 2 --edits 5 --changes 1 --rest 1s --out "$out"
 )

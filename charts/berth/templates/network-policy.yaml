@@ -48,6 +48,12 @@ spec:
         - {protocol: UDP, port: 1, endPort: 65535}
       {{- with .Values.networkPolicy.trafficFrom }}
       from: {{- toYaml . | nindent 8 }}
+        {{- range $name, $class := $.Values.classes }}
+        {{- if and (dig "enabled" true $class) (hasKey ($class.parameters | default dict) "edge") }}
+        - podSelector:
+            matchLabels: {berth.dev/fleet: {{ printf "%s-edge" $name | quote }}}
+        {{- end }}
+        {{- end }}
       {{- end }}
     # Replicas read how busy each listener is, to divide a namespace's connections among them.
     - ports: [{port: 19002}]

@@ -84,6 +84,17 @@ impl Backend {
     pub const TLS_PORT: u16 = 8443;
     pub const RAW_PORT: u16 = 9090;
 
+    /// At an address that this host has.
+    pub async fn start_at(name: &str, ip: Ipv4Addr) -> Self {
+        let backend =
+            Backend { name: name.into(), ip, requests: Arc::default(), stopped: CancellationToken::new() };
+        backend.listen(Backend::HTTP_PORT, |backend, stream| backend.serve_http(stream, None)).await;
+        backend.listen(Backend::RAW_PORT, Backend::serve_tcp).await;
+        let socket = UdpSocket::bind((ip, Backend::RAW_PORT)).await.expect("the backend's own address");
+        backend.spawn(backend.clone().serve_udp(socket));
+        backend
+    }
+
     /// Where it serves plain HTTP.
     pub fn address(&self) -> SocketAddr {
         (self.ip, Self::HTTP_PORT).into()
@@ -235,13 +246,7 @@ impl Bed {
     /// Starts a backend at an address of its own, and tells Kubernetes nothing.
     pub async fn start_backend(&self, name: &str) -> Backend {
         let ip = self.network.add_address().expect("an address on the bridge");
-        let backend =
-            Backend { name: name.into(), ip, requests: Arc::default(), stopped: CancellationToken::new() };
-        backend.listen(Backend::HTTP_PORT, |backend, stream| backend.serve_http(stream, None)).await;
-        backend.listen(Backend::RAW_PORT, Backend::serve_tcp).await;
-        let socket = UdpSocket::bind((ip, Backend::RAW_PORT)).await.expect("the backend's own address");
-        backend.spawn(backend.clone().serve_udp(socket));
-        backend
+        Backend::start_at(name, ip).await
     }
 
     /// Starts a backend, with a Service and an EndpointSlice. All three are called `key`.

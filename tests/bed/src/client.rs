@@ -121,6 +121,10 @@ impl Request {
         Self { http2: true, ..self }
     }
 
+    pub(crate) fn is_http2(&self) -> bool {
+        self.http2
+    }
+
     /// Also sets the host; call [`Request::host`] afterwards to make the two differ.
     pub fn tls(self, server_name: &str, authority_pem: &str) -> Self {
         Self { tls: Some((server_name.into(), Some(authority_pem.into()))), ..self.host(server_name) }

@@ -1,17 +1,21 @@
 //! Runs the demo's scenario, tells it on standard output as it goes, and returns what was measured. The three
-//! tenants of `examples/` share one fleet, and the leader is killed under load.
+//! tenants of `examples/` share one fleet, two of them also share an edge, and the leader is killed under load.
 
 use std::{fs, path::Path, time::Duration};
 
 use anyhow::Result;
 use futures::future::join_all;
+use serde_json::json;
 
-use crate::{Backend, Bed, Claim, Envoy, Load, Replica, Request, Tally, Write, repository, timed};
+use crate::{Backend, Bed, Claim, Envoy, Load, Replica, Request, Tally, Write, condition, repository, timed};
 
 const TEAMS: [&str; 3] = ["team-a", "team-b", "team-c"];
 pub const HOST: &str = "shop.example.com";
 pub const PATH: &str = "/cart";
 const FLEET: &str = "berth:0";
+const EDGE_TEAMS: [&str; 2] = ["team-a", "team-b"];
+/// Where an edge's Envoys listen for port 80.
+pub const EDGE_PORT: u16 = 10080;
 /// Envoys are added until one is served by the leader, which a hash decides.
 const ENVOYS: std::ops::Range<usize> = 2..30;
 
@@ -28,6 +32,7 @@ pub struct Tenant {
 pub struct Stage {
     pub tenants: Vec<Tenant>,
     pub envoys: Vec<Envoy>,
+    pub edge: Envoy,
 }
 
 #[derive(Debug)]
@@ -74,9 +79,53 @@ impl Tenant {
     }
 }
 
+fn read(example: &Path) -> String {
+    fs::read_to_string(repository().join("examples").join(example)).expect("an example")
+}
+
+fn through_edge(edge: &Envoy, team: &str) -> Request {
+    edge.request(EDGE_PORT).host(&format!("{team}.example.com"))
+}
+
+async fn set_up_edge(bed: &Bed) -> Envoy {
+    println!("\nApplying examples/edge.yaml: two Gateways of class berth-edge, behind one load balancer");
+    bed.start_load_balancer();
+    let proxy = bed.start_service_proxy();
+    for example in ["external/edge-class.yaml", "edge.yaml"] {
+        bed.apply(read(Path::new(example))).await;
+    }
+    let (edge, behind) = tokio::join!(bed.start_envoy("berth-edge:edge"), bed.start_envoy("berth-edge:0"));
+    proxy.add("berth-edge:edge", &edge);
+    proxy.add("berth-edge:0", &behind);
+    println!("\n  {:<15} {:<17} {:<20} ANSWERED BY", "GATEWAY", "ADDRESS", "HOSTNAME");
+    for team in EDGE_TEAMS {
+        let gateway = format!("{team}/public");
+        bed.programmed(&gateway).await;
+        let address = bed.get("Gateway", &gateway).await["status"]["addresses"][0]["value"].take();
+        let echo = through_edge(&edge, team).reaches(&format!("{team}/shop")).await;
+        println!(
+            "  {gateway:<15} {:<17} {:<20} {}",
+            format!("{}:80", address.as_str().unwrap_or_default()),
+            echo.host,
+            echo.backend
+        );
+    }
+
+    println!("\nteam-b adds a listener for team-a.example.com, and is told:");
+    let mut listeners = bed.get("Gateway", "team-b/public").await["spec"]["listeners"].take();
+    listeners = json!([listeners[0], {"name": "taken", "protocol": "HTTP", "port": 80, "hostname": "team-a.example.com"}]);
+    bed.patch("Gateway", "team-b/public", json!({"spec": {"listeners": listeners}})).await;
+    let refusal = |gateway: &serde_json::Value| {
+        let accepted = condition(&gateway["status"]["listeners"][1], "Accepted")?;
+        accepted["message"].as_str().filter(|_| accepted["status"] == "False").map(str::to_owned)
+    };
+    let refused =
+        bed.until("Gateway", "team-b/public", "a refusal", |gateway| refusal(gateway).is_some()).await;
+    println!("  {}", refusal(&refused).unwrap_or_default());
+    edge
+}
+
 async fn apply_examples(bed: &Bed) {
-    let read =
-        |file: &Path| fs::read_to_string(repository().join("examples").join(file)).expect("an example");
     bed.apply(read(Path::new("external/class.yaml"))).await;
     for team in TEAMS {
         bed.apply(read(&Path::new(team).with_extension("yaml"))).await;
@@ -131,13 +180,14 @@ pub async fn set_up(bed: &Bed) -> Stage {
         let address = format!("{}:80", tenant.address);
         println!("  {:<12} {address:<20} {:<12} {}", tenant.gateway, tenant.target_port, echoes[0].backend);
     }
+    let edge = set_up_edge(bed).await;
     bed.at_rest().await;
-    Stage { tenants, envoys }
+    Stage { tenants, envoys, edge }
 }
 
 /// Kills the leader under load, and watches for this many heartbeats of the next one.
 pub async fn kill_the_leader(bed: &Bed, stage: &Stage, heartbeats: usize) -> Outcome {
-    let Stage { tenants, envoys } = stage;
+    let Stage { tenants, envoys, edge } = stage;
     let leader = bed.leader().await;
     let survivors: Vec<Replica> = bed.replicas().into_iter().filter(|replica| *replica != leader).collect();
     let served_by = join_all(envoys.iter().map(|envoy| bed.server_of(envoy))).await;
@@ -145,10 +195,13 @@ pub async fn kill_the_leader(bed: &Bed, stage: &Stage, heartbeats: usize) -> Out
     assert!(resources_sent(&bed.replicas()).await > 0, "the replicas do not count what they send");
     let (sent, written) = (resources_sent(&survivors).await, bed.writes_but_leases().len());
 
-    println!("\nSending requests to each Gateway through each Envoy");
+    println!("\nSending requests to each Gateway through each Envoy, and through the edge");
     let mut load = Load::default();
     for (tenant, envoy) in tenants.iter().flat_map(|tenant| envoys.iter().map(move |envoy| (tenant, envoy))) {
         load.add(tenant.request(envoy), &[&tenant.backend]);
+    }
+    for team in EDGE_TEAMS {
+        load.add(through_edge(edge, team), &[&format!("{team}/shop")]);
     }
     load.run_for(500).await;
 

@@ -46,6 +46,7 @@ pub struct Load {
     flows: JoinSet<bool>,
     stopped: CancellationToken,
     pause: Option<Duration>,
+    keeps_connections: bool,
 }
 
 impl Load {
@@ -54,18 +55,25 @@ impl Load {
         Self { pause: Some(pause), ..Self::default() }
     }
 
+    /// Each flow keeps its connection until the server asks it to leave.
+    pub fn without_reconnecting(self) -> Self {
+        Self { keeps_connections: true, ..self }
+    }
+
     /// Starts repeating a request that only these backends may answer. Nothing is retried.
     pub fn add(&mut self, request: Request, backends: &[&str]) {
         let backends: Vec<String> = backends.iter().map(|&backend| backend.to_owned()).collect();
         let (tally, stopped, start) = (self.tally.clone(), self.stopped.clone(), Instant::now());
-        let pause = self.pause.unwrap_or(PAUSE);
+        let (pause, reconnects) = (self.pause.unwrap_or(PAUSE), !self.keeps_connections);
         self.flows.spawn(async move {
             let mut connection = None;
             for count in (0..MOST_PER_FLOW).take_while(|_| start.elapsed() < LONGEST) {
                 if stopped.is_cancelled() {
                     return true;
                 }
-                let answer = exchange(&request, &mut connection, count % REQUESTS_PER_CONNECTION == 0).await;
+                let answer =
+                    exchange(&request, &mut connection, reconnects && count % REQUESTS_PER_CONNECTION == 0)
+                        .await;
                 count_answer(&mut lock(&tally), answer, &backends, || {
                     format!("{request}, {:.3?} in", start.elapsed())
                 });
@@ -104,7 +112,18 @@ async fn exchange(request: &Request, kept: &mut Option<Connection>, reconnect: b
         Some(connection) if !reconnect => connection,
         _ => request.connect().await?,
     };
-    let response = connection.send(request).await?;
+    // An HTTP/2 server's notice comes between requests.
+    if request.is_http2() && !connection.is_open().await {
+        connection = request.connect().await?;
+    }
+    let response = match connection.send(request).await {
+        // A GOAWAY with NO_ERROR, which says that the request was not taken. Every client then sends it again.
+        Err(error) if format!("{error:#}").contains("not a result of an error") => {
+            connection = request.connect().await?;
+            connection.send(request).await?
+        }
+        response => response?,
+    };
     // A server that drains says so, and a client that heeds it loses nothing.
     if response.header("connection") != Some("close") && connection.is_open().await {
         *kept = Some(connection);

@@ -172,16 +172,16 @@ fn tenants_on_shared_and_dedicated_fleets_are_reached_by_name_at_one_address_and
 #[test]
 fn one_namespace_cannot_take_the_edges_connections_and_no_tenants_change_closes_anothers() {
     Bed::run(async |bed| {
-        let limit = "--set=classes.berth-edge.parameters.edge.limits.connectionsPerNamespace=20";
+        let limit = "--set=classes.berth-edge.parameters.edge.limits.connectionsPerNamespace=60";
         let site = EdgeSite::start(bed, &[limit]).await;
         let (greedy, _) = site.tenant("greedy", "greedy.example.com").await;
         let request = site.https("greedy.example.com");
         request.reaches("greedy/web").await;
         let mut held = Vec::new();
-        for _ in 0..40 {
+        for _ in 0..90 {
             held.extend(request.connect().await.ok());
         }
-        assert!((15..=21).contains(&held.len()), "{}", held.len());
+        assert!((55..=61).contains(&held.len()), "{}", held.len());
         assert_eq!(site.http("greedy.example.com").send().await.unwrap().status, 503);
         held.clear();
         request.reaches("greedy/web").await;

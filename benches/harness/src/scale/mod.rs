@@ -15,7 +15,6 @@ use std::{fs, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result};
 use berth_testbed::Bed;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::{Deserialize, Serialize};
 
 use self::{
@@ -80,8 +79,7 @@ struct Figures {
 
 pub(crate) fn run(args: &Args) -> Result<()> {
     // Each Envoy takes a descriptor here and one in a replica.
-    let most = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?;
+    crate::raise_descriptor_limit()?;
     fs::create_dir_all(&args.out).with_context(|| format!("--out {}", args.out.display()))?;
     let mut all = Vec::new();
     let file = |run: Run| args.out.join(format!("scale-{run:?}.json").to_lowercase());

@@ -56,6 +56,8 @@ pub(super) fn http1() -> Http1ProtocolOptions {
 
 pub(super) fn towards_gateways() -> HttpProtocolOptions {
     HttpProtocolOptions {
+        // Such a connection serves one client's, but Envoy does not close it with that one.
+        idle_timeout: proto::seconds(1),
         max_headers_count: proto::count(HEADERS),
         max_response_headers_kb: proto::count(HEADERS_KIB),
         ..Default::default()

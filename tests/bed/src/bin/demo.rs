@@ -2,14 +2,14 @@
 
 use berth_testbed::{
     Bed,
-    demo::{self, HOST, Outcome, PATH, Stage},
+    demo::{self, EDGE_PORT, HOST, Outcome, PATH, Stage},
 };
 use clap::Parser;
 
 /// How long the new leader is watched.
 const HEARTBEATS: usize = 5;
 
-/// Three tenants on port 80 of one Envoy fleet, and Berth's leader killed under load.
+/// Tenants on port 80 of one Envoy fleet and behind one address, and Berth's leader killed under load.
 #[derive(Parser)]
 #[command(bin_name = "./dev demo")]
 struct Args {
@@ -60,6 +60,7 @@ fn invite(bed: &Bed, stage: &Stage) {
     for tenant in &stage.tenants {
         println!("  curl -H 'Host: {HOST}' http://{}{PATH}", stage.envoys[0].address(tenant.target_port));
     }
+    println!("  curl -H 'Host: team-a.example.com' http://{}/", stage.edge.address(EDGE_PORT));
     println!(
         "\nThere is no kube-proxy, so dial an Envoy at the target port of a Gateway's Service, as above."
     );
