@@ -5089,6 +5089,61 @@ spec:
                     - message: min must not be above max (the defaults are 10000 and 29999)
                       rule: "(has(self.min) ? self.min : 10000) <= (has(self.max) ? self.max : 29999)"
                 type: object
+              hostnames:
+                description: >-
+                  Which hostnames and ports a namespace may claim at an edge, or on a Gateway
+                  that namespaces share. Set on a class only.
+                properties:
+                  amongRoutes:
+                    description: >-
+                      Whether the routes of different namespaces on one listener must own their
+                      hostnames too. By default they merge.
+                    type: boolean
+                  automaticClaims:
+                    description: >-
+                      Whether a namespace gets a free hostname or port by using it. The default is
+                      true. If false, it gets only what an operator's HostnameClaim gives it.
+                    type: boolean
+                  claimsPerNamespace:
+                    description: >-
+                      The automatic claims that a namespace may have at all addresses together,
+                      counting those in quarantine. The default is 2500.
+                    format: int32
+                    minimum: 0
+                    type: integer
+                  portsPerNamespace:
+                    description: >-
+                      The ports that a namespace may claim at one address. The default is 8 of
+                      another namespace's Gateway, and a tenth of an edge's range.
+                    format: int32
+                    minimum: 0
+                    type: integer
+                  quarantine:
+                    description: >-
+                      How long a hostname or a port stays its namespace's after its last use. The
+                      default is 24h.
+                    maxLength: 28
+                    pattern: ^([0-9]{1,5}(h|m|s|ms)){1,4}$
+                    type: string
+                  reservedDomains:
+                    description: >-
+                      Domains in which a namespace gets no name unless an operator's HostnameClaim
+                      gives it one.
+                    items:
+                      maxLength: 253
+                      pattern: ^(\*\.)?[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                      type: string
+                    maxItems: 256
+                    type: array
+                  sharedDomains:
+                    description: "Domains that count as public suffixes: any namespace may claim a name below one, and none all of it."
+                    items:
+                      maxLength: 253
+                      pattern: ^(\*\.)?[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                      type: string
+                    maxItems: 256
+                    type: array
+                type: object
               ipFamily:
                 description: The IP families of each Gateway's Service, unless envoyService names them.
                 enum:
