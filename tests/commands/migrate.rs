@@ -99,6 +99,7 @@ kind: EnvoyProxy
 metadata: {namespace: system, name: private}
 spec:
   mergeGateways: true
+  telemetry: {tracing: {provider: {type: OpenTelemetry, backendRefs: [{name: collector, port: 4317}]}}}
   provider: {type: Kubernetes, kubernetes: {envoyService: {annotations: {example.com/internal: 'true'}}}}
 ---
 apiVersion: gateway.networking.k8s.io/v1
@@ -118,6 +119,7 @@ spec:
     assert_eq!(manifests.len(), 4, "Berth's own objects are not copied: {}", run.out);
     let parameters = &find(&manifests, "EnvoyProxy", "eg-berth")["spec"];
     assert_eq!(parameters["fleet"]["mode"], "Shared");
+    assert_eq!(parameters["telemetry"]["tracing"]["provider"]["backendRefs"][0]["namespace"], "system");
     assert_eq!(
         parameters["provider"]["kubernetes"]["envoyService"]["annotations"]["example.com/internal"],
         "true"

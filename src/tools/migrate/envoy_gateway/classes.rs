@@ -93,6 +93,8 @@ impl<'a> Conversion<'a> {
         }
         let (proxy, mut spec) = self.parameters(class, "spec.parametersRef", reference)?;
         let mode = if proxy.value["spec"]["mergeGateways"] == true { "Shared" } else { "Dedicated" };
+        // The copy is in Berth's namespace, which outlives Envoy Gateway's.
+        references::qualify_backends(&mut spec, &proxy.key.namespace);
         spec["fleet"] = json!({"mode": mode});
         // A class's controller cannot be changed, and a Gateway may name the same EnvoyProxy without `fleet`.
         let name = match &*self.output.suffix {

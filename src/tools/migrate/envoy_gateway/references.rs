@@ -21,6 +21,19 @@ pub(super) fn regroup(value: &mut Value) -> bool {
     own || inner > 0
 }
 
+/// Gives every `backendRefs` entry that names no namespace this one.
+pub(super) fn qualify_backends(value: &mut Value, namespace: &str) {
+    let backends = value.get_mut("backendRefs").and_then(Value::as_array_mut).into_iter().flatten();
+    for backend in backends.filter_map(Value::as_object_mut) {
+        backend.entry("namespace").or_insert_with(|| namespace.into());
+    }
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(|item| qualify_backends(item, namespace)),
+        Value::Object(fields) => fields.values_mut().for_each(|field| qualify_backends(field, namespace)),
+        _ => {}
+    }
+}
+
 /// The object that a reference in `source` names.
 pub(super) fn key(source: &Source, reference: &Value) -> Option<ObjectKey> {
     let namespace = reference["namespace"].as_str().unwrap_or(&source.key.namespace);
