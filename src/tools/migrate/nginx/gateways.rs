@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use serde_json::{Value, json};
 
-use super::{Context, EDGE_CLASS, hosts::Host};
+use super::{Context, hosts::Host};
 use crate::{
     api::Kind,
     base::key::ObjectKey,
@@ -77,7 +77,7 @@ pub(super) fn write<'h, 'a>(
             }
         }
     }
-    if cx.class == EDGE_CLASS {
+    if cx.is_on_edge() {
         report_names_under_wildcards(hosts, output);
     }
     parents

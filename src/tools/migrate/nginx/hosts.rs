@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap, hash_map::Entry};
 use k8s_openapi::api::networking::v1::IngressBackend;
 
 use super::{
-    Context, EDGE_CLASS,
+    Context,
     annotations::{Closed, PREFIX},
     ingress::{Ingress, Role, ToHttps},
     paths::PathType,
@@ -146,7 +146,7 @@ pub(super) fn join<'a>(ingresses: &'a [Ingress<'a>], cx: &Context, output: &mut 
             }
         }
     }
-    if let Some(hostless) = hosts.get("").filter(|_| cx.class == EDGE_CLASS) {
+    if let Some(hostless) = hosts.get("").filter(|_| cx.is_on_edge()) {
         let message = "what has no host is left out, since the edge routes by hostname: give it one, or use --class berth";
         output.problems.extend(hostless.ingresses.iter().map(|it| it.source.error("spec", message)));
         hosts.remove("");

@@ -19,7 +19,7 @@ use serde_json::Value;
 
 use self::{controller::Controller, ingress::Ingress};
 use super::{Input, Output, input::Source};
-use crate::{base::key::ObjectKey, translate::Settings};
+use crate::{api::Kind, base::key::ObjectKey, translate::Settings};
 
 pub(crate) const GROUP: &str = "networking.k8s.io";
 const EDGE_CLASS: &str = "berth-edge";
@@ -53,6 +53,19 @@ struct Context<'a> {
     settings: &'a Settings,
     controller: Controller<'a>,
     class: &'a str,
+}
+
+impl Context<'_> {
+    /// Whether the class's Gateways share an address, as far as the input shows.
+    fn is_on_edge(&self) -> bool {
+        let parameters = || {
+            let class = self.input.get(Kind::GatewayClass, &ObjectKey::cluster_scoped(self.class))?;
+            let reference = &class.value["spec"]["parametersRef"];
+            let key = ObjectKey::new(reference["namespace"].as_str()?, reference["name"].as_str()?);
+            self.input.get(Kind::EnvoyProxy, &key)
+        };
+        parameters().map_or(self.class == EDGE_CLASS, |proxy| proxy.value["spec"]["edge"].is_object())
+    }
 }
 
 pub(crate) fn convert(
