@@ -99,7 +99,7 @@ kind: EnvoyProxy
 metadata: {namespace: system, name: private}
 spec:
   mergeGateways: true
-  telemetry: {tracing: {provider: {type: OpenTelemetry, backendRefs: [{name: collector, port: 4317}]}}}
+  telemetry: {tracing: {provider: {type: OpenTelemetry, backendRefs: [{name: collector, port: 4317, weight: 1}]}}}
   provider: {type: Kubernetes, kubernetes: {envoyService: {annotations: {example.com/internal: 'true'}}}}
 ---
 apiVersion: gateway.networking.k8s.io/v1
@@ -113,6 +113,7 @@ metadata: {name: proxied}
 spec:
   targetRefs: [{group: gateway.networking.k8s.io, kind: Gateway, name: old}]
   enableProxyProtocol: true
+  connection: {maxAcceptPerSocketEvent: 1}
 ";
     let (run, manifests) = migrate("envoy-gateway", &format!("{theirs}---\n{SITE}"));
     assert_errors(&run, &[]);

@@ -62,11 +62,19 @@ fn respell(spec: &mut Value, field: &str, value: Value) -> bool {
         "spec.clientIPDetection.directSourceIP" => {
             _ = spec.as_object_mut().map(|it| it.remove("clientIPDetection"))
         }
-        // Envoy Gateway's CRDs fill these in.
-        "spec.logging" => return value == json!({"level": {"default": "warn"}}),
-        _ => return field.starts_with("spec.targetSelectors") && value == json!({"from": "Same"}),
+        _ => return is_default(field, &value),
     }
     true
+}
+
+/// What Envoy Gateway's CRDs fill in, and what asks for nothing.
+fn is_default(field: &str, value: &Value) -> bool {
+    match field.rsplit('.').next().unwrap_or_default() {
+        "weight" | "maxAcceptPerSocketEvent" => *value == 1,
+        "invert" => *value == false,
+        "namespaces" => *value == json!({"from": "Same"}),
+        _ => false,
+    }
 }
 
 /// Removes a field such as `spec.rules[0].name`, or else the innermost one that would hold it. Returns which.
