@@ -22,7 +22,8 @@ const TRAFFIC: &str = "BackendTrafficPolicy";
 
 /// The target is `KIND NAME`.
 pub(super) fn policy(kind: &str, key: &str, target: &str, mut spec: Value) -> Value {
-    let ((namespace, name), (target, named)) = (key.split_once('/').unwrap(), target.split_once(' ').unwrap());
+    let ((namespace, name), (target, named)) =
+        (key.split_once('/').unwrap(), target.split_once(' ').unwrap());
     spec["targetRefs"] = json!([{"group": "gateway.networking.k8s.io", "kind": target, "name": named}]);
     let metadata = json!({"namespace": namespace, "name": name});
     json!({"apiVersion": "berth.dev/v1alpha1", "kind": kind, "metadata": metadata, "spec": spec})
@@ -52,7 +53,8 @@ async fn takes_tls_1_2(address: SocketAddr, authority: &Authority) -> Result<boo
 fn values() -> String {
     let mut classes = crate::manual::examples("baseline.md")[0]["classes"]["berth"].take();
     classes["defaults"]["backendTrafficPolicy"]["timeout"]["http"]["requestTimeout"] = "2s".into();
-    let [defaults, enforced] = ["defaults", "enforced"].map(|role| format!("classes.berth.{role}={}", classes[role]));
+    let [defaults, enforced] =
+        ["defaults", "enforced"].map(|role| format!("classes.berth.{role}={}", classes[role]));
     format!("--set-json={defaults},{enforced}")
 }
 
@@ -114,10 +116,14 @@ fn a_minimum_tls_version_hsts_and_a_timeout_hold_as_defaults_and_when_enforced_a
         shows("the enforced values", baseline).await;
         told(&tenant, CLIENT, "team/own", "Overridden", &enforced).await;
         let mut explain = tokio::process::Command::from(bed.berth());
-        let output = explain.args(["explain", "team/web", "https://shop.example.com/"]).output().await.unwrap();
+        let output =
+            explain.args(["explain", "team/web", "https://shop.example.com/"]).output().await.unwrap();
         let text = String::from_utf8_lossy(&output.stdout);
         let origin = format!("{enforced}, on GatewayClass berth");
-        assert!(text.split_once(&origin).is_some_and(|(_, rest)| rest.contains("tls.minVersion: 1.3")), "{text}");
+        assert!(
+            text.split_once(&origin).is_some_and(|(_, rest)| rest.contains("tls.minVersion: 1.3")),
+            "{text}"
+        );
 
         let deny = json!({"enforced": true, "authorization": {"defaultAction": "Deny"}});
         tenant.apply(policy("SecurityPolicy", "team/all", "GatewayClass berth", deny)).await;
