@@ -2,6 +2,7 @@
 
 mod addresses;
 mod edits;
+mod ordinary;
 mod spellings;
 mod unknown_fields;
 
