@@ -4,6 +4,7 @@ mod baseline;
 mod budgets;
 mod fleets;
 mod guards;
+mod hostnames;
 mod migration;
 mod reach;
 mod requests;
