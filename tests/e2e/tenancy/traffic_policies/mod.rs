@@ -1,1 +1,3 @@
 //! Rate limits, zones and HTTP/3, as a tenant uses them.
+
+mod rate_limits;
