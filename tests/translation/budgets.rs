@@ -278,8 +278,12 @@ fn hostnames_that_would_multiply_anothers_route_too_far_are_refused_and_that_rou
 fn an_old_listener_set_that_grows_evicts_no_listener_and_no_route() {
     let mut cluster = with_memory("100Mi");
     add_gateway(&mut cluster, "shared/web");
+    let mut parameters = cluster.objects[&reference("EnvoyProxy berth/berth")]["spec"].clone();
+    parameters["hostnames"] = json!({"portsPerNamespace": 64});
+    cluster.parameters(parameters);
     let set = |ports: u16| {
-        let listener = |n| json!({"name": format!("p{n}"), "port": 8000 + n, "protocol": "HTTP"});
+        let listener =
+            |n| json!({"name": format!("p{n}"), "port": 8000 + n, "protocol": "HTTP", "hostname": "old.org"});
         json!({"parentRef": {"namespace": "shared", "name": "web"}, "listeners": (0..ports).map(listener).collect::<Value>()})
     };
     cluster.put("ListenerSet old/set", set(1));

@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use berth::{
     api::Kind,
-    base::names::OWNED_CONDITION,
+    base::names::{OWNED_CONDITION, fleet_object_name},
     translate::envoy::{ResourceKind, print},
 };
 use serde_json::{Value, json};
 
-use crate::cluster::{Cluster, gateway, reference};
+use crate::cluster::{CONTROLLER, Cluster, gateway, reference};
 
 const DAY: Duration = Duration::from_hours(25);
 
@@ -37,6 +37,9 @@ fn shared(hostnames: Value) -> Cluster {
 fn edge(hostnames: Value) -> Cluster {
     let mut cluster = Cluster::new();
     cluster.parameters(json!({"edge": {"portRange": {"min": 5000, "max": 5019}}, "hostnames": hostnames}));
+    let name = fleet_object_name(CONTROLLER, &"berth:edge".parse().unwrap());
+    let metadata = json!({"namespace": "berth", "name": name});
+    cluster.apply(json!({"kind": "Secret", "metadata": metadata, "data": {"edge-key.v1": "a2V5"}}));
     cluster
 }
 
@@ -339,7 +342,11 @@ fn a_whole_port_of_an_edge_goes_to_the_first_and_a_namespace_has_a_share() {
     );
     let refused: Vec<_> =
         cluster.claims().iter().filter_map(|it| it["status"]["refused"][0].as_str()).collect();
-    assert_eq!(refused, ["Gateway old/web"; 2], "on the claim and on its copy");
+    assert_eq!(
+        refused,
+        [["Gateway old/web"; 2], ["Gateway new/web"; 2]].concat(),
+        "on each claim and its copy"
+    );
 }
 
 #[test]

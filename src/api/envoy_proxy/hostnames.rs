@@ -19,7 +19,7 @@ section! {
         #[schemars(regex(pattern = DURATION), length(max = 28))]
         quarantine: String,
         /// The automatic claims that a namespace may have at all addresses together, counting those in quarantine. The
-        /// default is 2500.
+        /// default is 5000.
         #[schemars(range(min = 0))]
         claims_per_namespace: i32,
         /// The ports that a namespace may claim at one address. The default is 8 of another namespace's Gateway, and a tenth

@@ -1,7 +1,11 @@
 //! Finds what an object's status says is wrong with it, and tells each cause once.
 
 use super::status::Status;
-use crate::{api::condition::StoredConditions, base::names::GUARDS_CONDITION, translate::status::OVERLOADED};
+use crate::{
+    api::condition::StoredConditions,
+    base::names::{GUARDS_CONDITION, OWNED_CONDITION},
+    translate::status::OVERLOADED,
+};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) struct Finding {
@@ -34,6 +38,7 @@ fn of_part(conditions: &StoredConditions) -> Vec<Finding> {
         ("ResolvedRefs", "True"),
         ("PartiallyInvalid", "False"),
         (GUARDS_CONDITION, "True"),
+        (OWNED_CONDITION, "True"),
     ];
     let mut found = Vec::<Finding>::new();
     for next in checks.into_iter().filter_map(|(r#type, well)| finding(conditions, r#type, well)) {

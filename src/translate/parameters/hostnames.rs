@@ -39,7 +39,7 @@ impl<'a> ClaimRules<'a> {
             shared_domains: spec.and_then(|it| it.shared_domains.as_deref()).unwrap_or_default(),
             among_routes: spec.and_then(|it| it.among_routes).unwrap_or(false),
             quarantine: quarantine.unwrap_or(Duration::from_hours(24)),
-            claims_per_namespace: count(|it| it.claims_per_namespace).unwrap_or(2500),
+            claims_per_namespace: count(|it| it.claims_per_namespace).unwrap_or(5000),
             ports_per_namespace: count(|it| it.ports_per_namespace),
         }
     }

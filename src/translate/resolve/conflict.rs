@@ -12,6 +12,7 @@ use super::{
     members::Member,
 };
 use crate::{
+    api::{Kind, ObjectRef},
     base::key::ListenerPort,
     translate::model::{Hostname, Protocol},
 };
@@ -21,37 +22,45 @@ use crate::{
 const RESERVED_BY_EACH: usize = 64;
 const RESERVED_IN_ALL: usize = 4096;
 
-/// What a group of listeners asks of one port.
+/// What a group of listeners asks of one port, and which object asked first.
 #[derive(Default)]
 struct Claims {
-    families: Vec<Family>,
-    hostnames: HashMap<Hostname, usize>,
+    families: Vec<(Family, ObjectRef)>,
+    hostnames: HashMap<Hostname, (usize, ObjectRef)>,
 }
 
 type Ports = HashMap<ListenerPort, Claims>;
 
-fn add(ports: &mut Ports, listener: &Listener) {
+fn add(ports: &mut Ports, owner: &ObjectRef, listener: &Listener) {
     let Some(family) = &listener.claim else { return };
     let claims = ports.entry(listener.verdict.port).or_default();
-    if !claims.families.contains(family) {
-        claims.families.push(*family);
+    if claims.families.iter().all(|(other, _)| other != family) {
+        claims.families.push((*family, owner.clone()));
     }
-    *claims.hostnames.entry(listener.hostname.clone()).or_default() += 1;
+    claims.hostnames.entry(listener.hostname.clone()).or_insert_with(|| (0, owner.clone())).0 += 1;
 }
 
 /// `itself` is how many of the claims are the listener's own.
-fn conflict(ports: &Ports, listener: &Listener, itself: usize, rival: &str) -> Option<Fault> {
+fn conflict(ports: &Ports, owner: &ObjectRef, listener: &Listener, itself: usize) -> Option<Fault> {
     let (family, hostname) = (listener.claim.as_ref()?, &listener.hostname);
     let port = listener.verdict.port;
     let claims = ports.get(&port)?;
-    if claims.families.iter().any(|other| other != family) {
-        let cause = format!("{rival} uses port {port} for a protocol that cannot share it");
-        Some(Fault::new(Reason::ProtocolConflict, cause))
-    } else if claims.hostnames.get(hostname).is_some_and(|count| *count > itself) {
-        Some(Fault::new(Reason::HostnameConflict, format!("{rival} has hostname {hostname} on port {port}")))
-    } else {
-        None
+    let rival = |winner: &ObjectRef| match winner {
+        _ if winner == owner => "another listener".to_owned(),
+        _ if winner.kind == Kind::Gateway || winner.key.namespace == owner.key.namespace => {
+            format!("a listener of {winner}")
+        }
+        _ => "a listener of another namespace".to_owned(),
+    };
+    if let Some((_, winner)) = claims.families.iter().find(|(other, _)| other != family) {
+        let cause = format!("{} uses port {port} for a protocol that cannot share it", rival(winner));
+        return Some(Fault::new(Reason::ProtocolConflict, cause));
     }
+    let (_, winner) = claims.hostnames.get(hostname).filter(|(count, _)| *count > itself)?;
+    Some(Fault::new(
+        Reason::HostnameConflict,
+        format!("{} has hostname {hostname} on port {port}", rival(winner)),
+    ))
 }
 
 /// `members` are in order of precedence. A listener in conflict loses its claim.
@@ -59,17 +68,17 @@ pub(super) fn refuse_conflicts(members: &mut [Member]) {
     let mut earlier = Ports::new();
     for member in members.iter_mut() {
         for listener in &mut member.listeners {
-            if let Some(fault) = conflict(&earlier, listener, 0, "a listener that takes precedence") {
+            if let Some(fault) = conflict(&earlier, &member.reference, listener, 0) {
                 lose(listener, fault);
             }
         }
         let mut own = Ports::new();
         for listener in &member.listeners {
-            add(&mut own, listener);
-            add(&mut earlier, listener);
+            add(&mut own, &member.reference, listener);
+            add(&mut earlier, &member.reference, listener);
         }
         for listener in &mut member.listeners {
-            if let Some(fault) = conflict(&own, listener, 1, "another listener") {
+            if let Some(fault) = conflict(&own, &member.reference, listener, 1) {
                 lose(listener, fault);
             }
         }

@@ -206,13 +206,13 @@ impl Translator {
             .map_or(now, |it| it.max(now))
     }
 
-    /// A restore that brings a rival's objects first lets the leader make a claim of the usual name for the rival, and the
-    /// restore then skips the saved one. So a contested claim has a copy whose name no rival's can have.
+    /// If a restore brings a claim's users first, the leader makes a claim of the same name, and the restore skips the saved
+    /// one. So a contested claim has a copy that is named from its time too, which no later claim's can be.
     fn copy(&self, held: &[View<HostnameClaim>]) -> Option<ClaimStep> {
         let [only] = held else { return None };
         let name = only.ownership.claimed.object_name();
-        let namespace = only.ownership.namespace.as_ref().filter(|_| *only.meta.key.name == name)?;
-        Some(self.create(format!("{name}.{namespace}"), &only.ownership, None))
+        let since = only.ownership.since.filter(|_| *only.meta.key.name == name)?;
+        Some(self.create(format!("{name}.{:x}", since.as_microsecond()), &only.ownership, None))
     }
 
     fn create(&self, name: String, ownership: &Ownership, counted: Option<Arc<str>>) -> ClaimStep {

@@ -2,8 +2,8 @@
 
 use berth::base::names::OWNED_CONDITION;
 use berth_testbed::{
-    Authority, Bed, Crds, Load, Objects, Request, Value, condition, ensure, eventually, gateway, http_route, json,
-    timed,
+    Authority, Bed, Crds, Load, Objects, Request, Value, condition, ensure, eventually, gateway, http_route,
+    json, timed,
 };
 
 use super::site::Site;
@@ -49,14 +49,16 @@ async fn guest(bed: &Bed, namespace: &str) -> Objects {
 /// Waits until a condition of the first listener has this reason, and returns the whole status.
 async fn first_listener(objects: &Objects, namespace: &str, r#type: &str, reason: &str) -> Value {
     let is_told = |set: &Value| {
-        condition(&set["status"]["listeners"][0], r#type)
-            .is_some_and(|it| it["reason"] == reason && it["observedGeneration"] == set["metadata"]["generation"])
+        condition(&set["status"]["listeners"][0], r#type).is_some_and(|it| {
+            it["reason"] == reason && it["observedGeneration"] == set["metadata"]["generation"]
+        })
     };
     objects.until("ListenerSet", &format!("{namespace}/web"), reason, is_told).await["status"].take()
 }
 
 async fn hostnames(bed: &Bed, args: &[&str]) -> (Option<i32>, String) {
-    let output = tokio::process::Command::from(bed.berth()).arg("hostnames").args(args).output().await.unwrap();
+    let output =
+        tokio::process::Command::from(bed.berth()).arg("hostnames").args(args).output().await.unwrap();
     (output.status.code(), String::from_utf8(output.stdout).unwrap())
 }
 
@@ -79,7 +81,8 @@ fn the_oldest_guest_of_a_gateway_takes_nothing_from_its_neighbour() {
             secure.clone().tls("t01.example", &authority.pem()),
             secure.tls("t00.example", &authority.pem()),
         ];
-        let theirs = [listener("http", "HTTP", 80, "*.t01.example"), listener("https", "HTTPS", 443, "t01.example")];
+        let theirs =
+            [listener("http", "HTTP", 80, "*.t01.example"), listener("https", "HTTPS", 443, "t01.example")];
         new.apply(listener_set("t01", &theirs)).await;
         let ((), took) = timed("the first 200", async || plain.send().await?.ok().map(drop)).await;
         println!("a new guest's first 200 took {took:?}");
@@ -102,9 +105,15 @@ fn the_oldest_guest_of_a_gateway_takes_nothing_from_its_neighbour() {
         }
         eventually("the operator to be told who won", async || {
             let (code, text) = hostnames(bed, &["app.t01.example"]).await;
-            let told = "*.t01.example at infra/web belongs to namespace t01, so ListenerSet t00/web is refused";
+            let told =
+                "*.t01.example at infra/web belongs to namespace t01, so ListenerSet t00/web is refused";
             ensure!(code == Some(1) && text.contains(told) && !text.contains("t00.example"), "{text}");
-            let contested = site.bystander.replica.try_metrics().await?.labelled("berth_hostname_claims", &[("state", "contested")]);
+            let contested = site
+                .bystander
+                .replica
+                .try_metrics()
+                .await?
+                .labelled("berth_hostname_claims", &[("state", "contested")]);
             ensure!(contested == Some(2.0), "{contested:?} claims are contested, and not one with its copy");
             Ok(())
         })
@@ -114,7 +123,11 @@ fn the_oldest_guest_of_a_gateway_takes_nothing_from_its_neighbour() {
         old.apply(listener_set("t00", &ports.chain(own).collect::<Vec<_>>())).await;
         let status = first_listener(&old, "t00", "Programmed", "Programmed").await;
         assert_eq!(condition(&status["listeners"][8], "Accepted").unwrap()["reason"], "PortUnavailable");
-        new.apply(listener_set("t01", &[&[listener("more", "HTTP", 8080, "t01.example")], &theirs[..]].concat())).await;
+        new.apply(listener_set(
+            "t01",
+            &[&[listener("more", "HTTP", 8080, "t01.example")], &theirs[..]].concat(),
+        ))
+        .await;
         site.request(SHARED, 8080).await.host("t01.example").reaches("t01/web").await;
         load.stop().await.assert_clean();
 
@@ -142,7 +155,11 @@ fn guests_are_served_while_their_claims_are_first_made_and_keep_them_through_a_r
         share_a_gateway(bed).await;
         let web: Request = site.request(SHARED, 80).await;
         let mut load = Load::default();
-        let names = [("a", "*.x.example", "any.x.example"), ("b", "b.x.example", "b.x.example"), ("c", "c.example", "c.example")];
+        let names = [
+            ("a", "*.x.example", "any.x.example"),
+            ("b", "b.x.example", "b.x.example"),
+            ("c", "c.example", "c.example"),
+        ];
         for (namespace, hostname, host) in names {
             let tenant = guest(bed, namespace).await;
             tenant.apply(listener_set(namespace, &[listener("http", "HTTP", 80, hostname)])).await;
@@ -161,7 +178,11 @@ fn guests_are_served_while_their_claims_are_first_made_and_keep_them_through_a_r
         load.stop().await.assert_clean();
 
         let of_name = async || -> Vec<Value> {
-            bed.list("HostnameClaim").await.into_iter().filter(|it| it["spec"]["hostname"] == "c.example").collect()
+            bed.list("HostnameClaim")
+                .await
+                .into_iter()
+                .filter(|it| it["spec"]["hostname"] == "c.example")
+                .collect()
         };
         let saved = eventually("the contested claim's copy", async || {
             let claims = of_name().await;

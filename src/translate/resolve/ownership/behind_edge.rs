@@ -19,6 +19,7 @@ pub(super) fn admit_listeners(claimer: &mut Claimer, edge: &EdgeSettings, member
     for Member { reference, listeners, .. } in members {
         let (asker, is_guest) = (Asker::new(reference), reference.key.namespace != host);
         for listener in listeners {
+            listener.may_reserve = claimer.may_close(asker.namespace, &listener.hostname, is_guest);
             match PortUse::of(listener, most_ports) {
                 Some(used) if used.protocol.has_hostnames() => {
                     admit_hostname(claimer, asker, listener, is_guest)
@@ -29,10 +30,9 @@ pub(super) fn admit_listeners(claimer: &mut Claimer, edge: &EdgeSettings, member
                 }
                 // It is invalid. It keeps a hostname that it has, and takes nothing.
                 None => {
-                    let ruling = claimer.hostname(asker, &listener.hostname);
-                    listener.may_reserve = ruling.standing == Standing::Owned;
                     listener.declares_port = !is_guest;
                     if !listener.hostname.is_any() {
+                        let ruling = claimer.hostname(asker, &listener.hostname);
                         claimer.set_aside(ruling);
                     }
                 }

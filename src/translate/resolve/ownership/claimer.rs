@@ -85,7 +85,7 @@ impl Standing {
         self.tell(listener);
         if let Some(fault) = self.fault() {
             listener.refuse(fault);
-            (listener.claim, listener.may_reserve) = (None, false);
+            listener.claim = None;
             listener.declares_port = *self == Self::Asked;
         }
     }
@@ -322,6 +322,11 @@ impl<'r, 'a> Claimer<'r, 'a> {
         let holders = self.reader.holders_beneath(&Claimable::new(&self.scope, wildcard));
         let foreign = holders.into_iter().filter(|it| !it.is_for(namespace));
         foreign.filter_map(|it| Hostname::parse(&it.claimed.name)).collect()
+    }
+
+    /// Whether a refused listener for the name may keep a broader one, which may lack its guards, from answering for it.
+    pub(super) fn may_close(&self, namespace: &str, hostname: &Hostname, is_guest: bool) -> bool {
+        self.holder(hostname).map_or(!is_guest, |it| it.is_for(namespace))
     }
 
     pub(super) fn claimable(&self, name: impl std::fmt::Display) -> Claimable {

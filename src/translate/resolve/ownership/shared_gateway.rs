@@ -54,12 +54,16 @@ pub(super) fn admit_listeners(claimer: &mut Claimer, members: &mut [Member]) {
         let asker = Asker { served, ..Asker::new(&member.reference) };
         let is_guest = *asker.namespace != members[0].reference.key.namespace;
         let name = judge_hostname(claimer, asker, listener, is_guest.then_some(&own_names));
+        let may_reserve = name.as_ref().is_none_or(|it| match it.standing {
+            Standing::Refused(_) => claimer.may_close(asker.namespace, &listener.hostname, is_guest),
+            ref standing => *standing != Standing::Asked,
+        });
         let most_ports = claimer.rules.ports_per_namespace.unwrap_or(PORTS_OF_A_GUEST);
         let Some(mut used) = PortUse::of(listener, if is_guest { most_ports } else { usize::MAX }) else {
             // It is invalid. It may keep its hostname closed, and opens no port.
-            let standing = name.map_or(Standing::Owned, |name| claimer.commit(name));
+            name.into_iter().for_each(|it| drop(claimer.commit(it)));
             let listener = &mut members[place.member].listeners[place.listener];
-            listener.may_reserve = standing.fault().is_none();
+            listener.may_reserve = may_reserve;
             listener.declares_port = claimer.holder(listener.verdict.port).is_some();
             continue;
         };
@@ -80,9 +84,15 @@ pub(super) fn admit_listeners(claimer: &mut Claimer, members: &mut [Member]) {
             }
         };
         let standing = name.as_ref().map_or(Standing::Owned, |it| it.standing.clone()).and(port.clone());
-        let may_reserve = name.as_ref().is_none_or(|it| it.standing.fault().is_none());
         let is_opening = opening.is_some();
         if standing.is_refused() {
+            let rival = opened.get(&used.port).filter(|it| it.by != members[0].reference);
+            if port.is_refused()
+                && rival.is_some_and(|it| it.is_shared || it.by.key.namespace != *asker.namespace)
+            {
+                let want = claimer.want(asker, &claimer.claimable(used.port), Stance::IsRefused);
+                claimer.wants.push(want);
+            }
             // Its port's claim is wanted by whichever listener does open the port.
             name.into_iter()
                 .chain(opening.filter(|_| port.is_refused()))

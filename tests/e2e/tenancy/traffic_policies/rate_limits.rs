@@ -46,7 +46,8 @@ async fn settle(tenant: &Objects, namespace: &str, gateways: &[&Request]) {
     let name = format!("settled-{}", fastrand::u32(..));
     let mut route = http_route(&format!("{namespace}/{name}"), "web", "web");
     route["spec"]["hostnames"] = json!([name]);
-    route["spec"]["rules"] = json!([{"filters": [{"type": "RequestRedirect", "requestRedirect": {"hostname": "a"}}]}]);
+    route["spec"]["rules"] =
+        json!([{"filters": [{"type": "RequestRedirect", "requestRedirect": {"hostname": "a"}}]}]);
     let mut exempt = policy(&format!("{namespace}/{name}"), "HTTPRoute", "local", &[]);
     exempt["spec"].as_object_mut().unwrap().remove("rateLimit");
     exempt["spec"]["responseOverride"] =

@@ -7,7 +7,7 @@ use envoy_types::{
 };
 use tonic::transport::{Server, server::TcpIncoming};
 
-use super::{POLICY, by_user, policy, pod, pod::Pod, route, rule, selecting, settle, statuses};
+use super::{POLICY, by_user, pod, pod::Pod, policy, route, rule, selecting, settle, statuses};
 use crate::{manual, tenancy::site::Site};
 
 const HELM: [&str; 2] = ["--set=rateLimit.enabled=true", "--set=rateLimit.countersPerNamespace=40"];
@@ -111,9 +111,14 @@ async fn every_field_counts(tenant: &Objects, first: &Request, second: &Request)
         let words: Vec<_> = line.split(' ').collect();
         let request = envoy.clone().host(words[0]).method(words[1]).path(words[2]);
         let headers = words[3..].iter().filter_map(|word| word.split_once('='));
-        let response = headers.fold(request, |request, (name, value)| request.header(name, value)).send().await;
+        let response =
+            headers.fold(request, |request, (name, value)| request.header(name, value)).send().await;
         let response = response.unwrap();
-        assert_eq!((response.status, response.header("x-ratelimit-remaining")), (status, remaining), "{line}");
+        assert_eq!(
+            (response.status, response.header("x-ratelimit-remaining")),
+            (status, remaining),
+            "{line}"
+        );
     }
     first.clone().host("afterwards").answers(429).await;
 }
@@ -123,11 +128,17 @@ struct Plans;
 
 #[tonic::async_trait]
 impl Authorization for Plans {
-    async fn check(&self, request: tonic::Request<CheckRequest>) -> tonic::Result<tonic::Response<CheckResponse>> {
+    async fn check(
+        &self,
+        request: tonic::Request<CheckRequest>,
+    ) -> tonic::Result<tonic::Response<CheckResponse>> {
         let object = |fields: [(&str, Kind); 2]| Struct {
             fields: fields.map(|(name, kind)| (name.to_owned(), Field { kind: Some(kind) })).into(),
         };
-        let limit = object([("requests_per_unit", Kind::NumberValue(7.0)), ("unit", Kind::StringValue("YEAR".into()))]);
+        let limit = object([
+            ("requests_per_unit", Kind::NumberValue(7.0)),
+            ("unit", Kind::StringValue("YEAR".into())),
+        ]);
         let metadata = object([("cost", Kind::NumberValue(3.0)), ("limit", Kind::StructValue(limit))]);
         let headers = request.into_inner().attributes.unwrap().request.unwrap().http.unwrap().headers;
         let dynamic_metadata = headers.contains_key("plan").then_some(metadata);
@@ -149,7 +160,8 @@ async fn costs_and_limits_come_from_metadata(bed: &Bed, tenant: &Objects, envoy:
     tenant.apply(security).await;
     let key = |key| json!({"namespace": "envoy.filters.http.ext_authz", "key": key});
     let cost = json!({"request": {"from": "Metadata", "metadata": key("cost")}});
-    limit(tenant, "team-a/plans", &[rule(2, json!({"cost": cost, "limit": {"fromMetadata": key("limit")}}))]).await;
+    limit(tenant, "team-a/plans", &[rule(2, json!({"cost": cost, "limit": {"fromMetadata": key("limit")}}))])
+        .await;
     settle(tenant, "team-a", &[envoy]).await;
     let (plain, planned) = (envoy.clone().host("plans"), envoy.clone().host("plans").header("plan", "gold"));
     // It is the Envoy's first call to that service, so it may be slow.
@@ -190,7 +202,8 @@ async fn tenants_are_apart(site: &Site<'_>, bed: &Bed, pod: &Pod<'_>) {
     let theirs = bed.start_pod("team-c/web").await.request(bed.target_port("team-c/web", 80).await);
     theirs.host("both").header("user", "ann").answers(200).await;
     assert_eq!((pod.keys("team-b").await.len(), pod.keys("team-c").await.len()), (keys.len(), 2));
-    let stranger = Request::to(pod::ADDRESS.parse::<std::net::SocketAddr>().unwrap()).unverified_tls().http2();
+    let stranger =
+        Request::to(pod::ADDRESS.parse::<std::net::SocketAddr>().unwrap()).unverified_tls().http2();
     assert!(stranger.send().await.is_err());
 }
 
@@ -201,7 +214,9 @@ fn without_the_service_a_global_limit_closes_its_route_and_the_operator_may_fail
         let (tenant, _backend) = site.tenant("team-a").await;
         limit(&tenant, "team-a/api", &[rule(0, json!({}))]).await;
         let cause = "spec.rateLimit.global: needs the rate limit service";
-        tenant.until(POLICY, "team-a/api", cause, |policy| policy["status"].to_string().contains(cause)).await;
+        tenant
+            .until(POLICY, "team-a/api", cause, |policy| policy["status"].to_string().contains(cause))
+            .await;
         let request = site.request("team-a/web", 80).await.host("api");
         request.answers(500).await;
 

@@ -27,7 +27,9 @@ impl<'a> Pod<'a> {
     pub(super) async fn start(bed: &'a Bed, helm: &[&str]) -> Self {
         bed.apply_chart(&["Deployment", "ConfigMap"], helm).await;
         let flags = bed.get("Deployment", "berth-system/berth").await["spec"].to_string();
-        assert!(flags.contains("--rate-limit-service=berth-rate-limit.berth-system.svc.cluster.local.:18001"));
+        assert!(
+            flags.contains("--rate-limit-service=berth-rate-limit.berth-system.svc.cluster.local.:18001")
+        );
         let root = bed.directory().join("pod");
         let write = |dir: &str, name: &str, content: &[u8]| {
             fs::create_dir_all(root.join(dir)).unwrap();
@@ -36,7 +38,8 @@ impl<'a> Pod<'a> {
         for (name, text) in bed.get("ConfigMap", KEY).await["data"].as_object().unwrap() {
             write("data/ratelimit/config", name, text.as_str().unwrap().as_bytes());
         }
-        for (name, text) in bed.until("Secret", KEY, "to exist", |_| true).await["data"].as_object().unwrap() {
+        for (name, text) in bed.until("Secret", KEY, "to exist", |_| true).await["data"].as_object().unwrap()
+        {
             write("credentials", name, &BASE64_STANDARD.decode(text.as_str().unwrap()).unwrap());
         }
         let spec = bed.get("Deployment", KEY).await["spec"]["template"]["spec"].take();
