@@ -32,9 +32,9 @@ pub struct SubjectAltName {
 }
 
 impl BackendTlsPolicy {
-    /// The targets that are Services.
-    pub fn services(&self) -> impl Iterator<Item = &Reference> {
-        self.target_refs.iter().filter(|target| target.kind_among(&[Kind::Service]).is_some())
+    /// The targets that are Services or Backends.
+    pub fn targets(&self) -> impl Iterator<Item = (Kind, &Reference)> {
+        self.target_refs.iter().filter_map(|it| Some((it.kind_among(&[Kind::Service, Kind::Backend])?, it)))
     }
 }
 
@@ -59,7 +59,7 @@ impl Spec for BackendTlsPolicy {
     }
 
     fn links(&self, meta: &Meta) -> Vec<ObjectRef> {
-        let service = |target: &Reference| ObjectKey::new(meta.key.namespace.clone(), target.name.as_str());
-        self.services().map(|target| ObjectRef::new(Kind::Service, service(target))).collect()
+        let key = |target: &Reference| ObjectKey::new(meta.key.namespace.clone(), target.name.as_str());
+        self.targets().map(|(kind, target)| ObjectRef::new(kind, key(target))).collect()
     }
 }

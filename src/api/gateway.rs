@@ -24,6 +24,7 @@ pub struct Gateway {
     pub infrastructure: Infrastructure,
     pub allowed_listeners: AllowedListeners,
     pub tls: GatewayTls,
+    pub default_scope: String,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]

@@ -2,6 +2,8 @@
 
 pub mod session;
 
+use std::sync::Arc;
+
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -12,11 +14,13 @@ use super::{
     known_fields::{FILTER, MATCH, Unknown, beside},
     reference::{ParentRef, Reference},
 };
+use crate::base::key::ObjectKey;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Route {
     pub kind: RouteKind,
     pub parent_refs: Vec<ParentRef>,
+    pub uses_default_gateways: bool,
     pub hostnames: Vec<String>,
     /// Decoded apart from the parents, so that the route's status can say what is wrong with them.
     pub rules: Result<Vec<Rule>, DecodeError>,
@@ -122,13 +126,25 @@ impl Rule {
     }
 }
 
+/// What the routes that ask for default Gateways link to: those of one namespace, or of all.
+pub(crate) fn default_parent(namespace: Option<&Arc<str>>) -> ObjectRef {
+    ObjectRef::new(Kind::Namespace, ObjectKey::cluster_scoped(namespace.cloned().unwrap_or_default()))
+}
+
 impl Route {
+    fn links(&self, namespace: &Arc<str>) -> Vec<ObjectRef> {
+        let scopes = [Some(namespace), None].into_iter().filter(|_| self.uses_default_gateways);
+        let named = self.parent_refs.iter().filter_map(|parent| parent.target(namespace));
+        named.chain(scopes.map(default_parent)).collect()
+    }
+
     fn decode(kind: RouteKind, object: &Value) -> Result<Self, DecodeError> {
         #[derive(Default, Deserialize)]
         #[serde(default, rename_all = "camelCase")]
         struct Head {
             parent_refs: Vec<ParentRef>,
             hostnames: Vec<String>,
+            use_default_gateways: String,
         }
 
         #[derive(Default, Deserialize)]
@@ -137,7 +153,7 @@ impl Route {
             rules: Vec<Rule>,
         }
 
-        let Head { mut parent_refs, mut hostnames } = field(object, "spec")?;
+        let Head { mut parent_refs, mut hostnames, use_default_gateways } = field(object, "spec")?;
         let mut rules = field(object, "spec").map(|tail: Tail| tail.rules);
         for (rule, stored) in rules.iter_mut().flat_map(|rules| beside(rules, &object["spec"]["rules"])) {
             rule.note_unknown_fields(stored);
@@ -146,7 +162,7 @@ impl Route {
         parent_refs.shrink_to_fit();
         hostnames.shrink_to_fit();
         rules.iter_mut().for_each(Vec::shrink_to_fit);
-        Ok(Self { kind, parent_refs, hostnames, rules })
+        Ok(Self { kind, parent_refs, uses_default_gateways: use_default_gateways == "All", hostnames, rules })
     }
 }
 
@@ -187,7 +203,7 @@ macro_rules! routes {
                 }
 
                 fn links(&self, meta: &Meta) -> Vec<ObjectRef> {
-                    self.0.parent_refs.iter().filter_map(|parent| parent.target(&meta.key.namespace)).collect()
+                    self.0.links(&meta.key.namespace)
                 }
             }
         )*

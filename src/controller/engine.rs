@@ -13,7 +13,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{Context, inspector::Question, leader::Leader, serving::Serving, state::State};
+use super::{Context, dns::Resolver, inspector::Question, leader::Leader, serving::Serving, state::State};
 use crate::{
     k8s::{Freshness, watch::Watches},
     ports::{Memo, cache::Cache},
@@ -85,6 +85,7 @@ pub async fn run(context: Context, inputs: Inputs, outputs: Outputs) {
     let mut tick = tokio::time::interval(Duration::from_secs(1));
     tick.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let mut events = Vec::new();
+    let (mut resolver, mut answers) = (Resolver::new(), Vec::new());
     loop {
         let busy = engine.state.has_work() || engine.leader.as_ref().is_some_and(Leader::has_work);
         let release = OptionFuture::from(engine.state.next_release().map(sleep_until));
@@ -96,6 +97,12 @@ pub async fn run(context: Context, inputs: Inputs, outputs: Outputs) {
             }
             _ = watches.events.recv_many(&mut events, EVENTS_AT_ONCE) => {
                 events.drain(..).for_each(|event| engine.state.apply(event));
+            }
+            _ = resolver.answers.recv_many(&mut answers, EVENTS_AT_ONCE) => {
+                for (name, answer) in answers.drain(..) {
+                    let effects = engine.state.translator.answer(name, answer);
+                    engine.state.absorb(effects);
+                }
             }
             Some(demand) = demands.recv(), if engine.state.is_synced() => {
                 engine.serving.demand(demand, &mut engine.state);
@@ -120,6 +127,8 @@ pub async fn run(context: Context, inputs: Inputs, outputs: Outputs) {
             () = tokio::task::yield_now(), if busy => {}
         }
         engine.advance(&watches);
+        let is_starting = !engine.state.is_synced();
+        engine.state.names.drain(..).for_each(|(name, wanted)| resolver.follow(name, wanted, is_starting));
         let freshness = engine.state.freshness();
         if outputs.freshness.send_if_modified(|told| std::mem::replace(told, freshness) != freshness) {
             tracing::info!(?freshness, "the watches changed state");

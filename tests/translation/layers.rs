@@ -12,20 +12,20 @@ const ORDERS: &[(&str, &str)] = &[
     ("crate::translate", "index parameters model resolve edges envoy status translator"),
     (
         "crate::translate::resolve",
-        "Settings Request fault order regex values encoded_size reservation policy_verdict grant host namespaces \
-         certificates backend_tls backend collectors matches widening retry filter rule listener members conflict edge \
+        "Settings Request fault order default_gateway regex values encoded_size reservation policy_verdict grant host namespaces \
+         certificates handshake outside backend_tls backend collectors matches widening retry filter rule listener members conflict edge \
          source_address policy baseline security traffic budget route variants attachment_cache memo policy_engine client \
          want verdict ownership placeholder attachment gateway",
     ),
     (
         "crate::translate::envoy",
         "canonical json proto filter_state behind_edge resource print memo scope values codec local_reply mirror key_cache aliases cors dns headers retry collector access_log \
-         tracing endpoints client tls credential hooks traffic security policy cluster clusters route virtual_hosts route_table \
+         tracing client tls fallback endpoints credential hooks traffic security policy cluster clusters route virtual_hosts route_table \
          connection_manager stream listener builder edge overload allowance bootstrap readiness standalone",
     ),
     (
         "crate::controller",
-        "queue work_queue provision context Context state allowances drains edge_serving serving inspector inspect leader oidc_discovery engine",
+        "dns queue work_queue provision context Context state allowances drains edge_serving serving inspector inspect leader oidc_discovery engine",
     ),
 ];
 

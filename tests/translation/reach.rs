@@ -172,7 +172,7 @@ fn a_pod_that_a_new_list_lacks_gives_up_its_address() {
 
 #[test]
 fn an_external_name_in_the_cluster_is_a_reference_and_no_other_is_searched_for() {
-    let (theirs, own, outside) = ("10.0.0.8", "10.0.0.9", "no_default_search_domain");
+    let (theirs, own, outside) = ("10.0.0.8", "10.0.0.9", "192.0.2.7");
     for (name, granted, leads_to) in [
         ("db.b.svc.cluster.local", false, None),
         ("db.b.svc.cluster.local.", false, None),
@@ -194,6 +194,7 @@ fn an_external_name_in_the_cluster_is_a_reference_and_no_other_is_searched_for()
     ] {
         let mut cluster = with_web();
         cluster.put(ROUTE, route(to_app()));
+        cluster.look_up = |name| Ok(Vec::from_iter(name.ends_with(".org").then(|| [192, 0, 2, 7].into())));
         cluster.put("Service a/app", json!({"type": "ExternalName", "externalName": name}));
         for (key, address, cluster_ip) in [("b/db", theirs, "10.96.0.8"), ("a/own", own, "10.96.0.9")] {
             for object in [service(key, cluster_ip), slice(key, 80, &[address]), pod(key, address)] {

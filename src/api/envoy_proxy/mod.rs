@@ -191,5 +191,21 @@ section! {
         /// If absent, a shared class asks its load balancer for none and a dedicated class for any.
         #[schemars(length(max = 256))]
         addresses: Vec<String>,
+        /// What the Backends of its Gateways' routes and policies may name outside the cluster. By default nothing.
+        backends: BackendRulesSpec,
+        /// The Gateways, as NAMESPACE/NAME, whose defaultScope takes other namespaces' routes too. By default none.
+        #[schemars(length(max = 16), inner(length(max = 317), regex(pattern = "^[a-z0-9-]+/[a-z0-9.-]+$")))]
+        default_gateways: Vec<String>,
+    }
+}
+
+section! {
+    BackendRulesSpec {
+        /// The names that an fqdn may have: NAME, *.NAME for all below that, or * for any.
+        #[schemars(length(max = 256))]
+        domains: Vec<String>,
+        /// The IP addresses and CIDR blocks that an ip may be in. A name may resolve to these, or to public addresses.
+        #[schemars(length(max = 256))]
+        cidrs: Vec<String>,
     }
 }

@@ -92,19 +92,19 @@ section! {
 section! {
     #[schemars(extend("required" = ["name"]))]
     ServiceReference {
-        /// The API group, which is empty for a Service.
+        /// The API group, which is empty for a Service and berth.dev for a Backend.
         #[schemars(length(max = 253))]
         group: String,
-        /// Service, the default, is the only kind that is supported.
+        /// Service, the default, or Backend.
         #[schemars(length(max = 63))]
         kind: String,
         /// By default the policy's own. Another needs a ReferenceGrant there.
         #[schemars(length(min = 1, max = 63))]
         namespace: String,
-        /// The Service's name.
+        /// Its name.
         #[schemars(length(min = 1, max = 253))]
         name: String,
-        /// The Service's port.
+        /// A Service's port.
         #[schemars(range(min = 1, max = 65535))]
         port: i32,
     }

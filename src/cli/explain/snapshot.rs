@@ -21,7 +21,7 @@ use crate::{
         watch::{Collections, WatchError},
     },
     tools::files,
-    translate::{Settings, Translator, index::LEFT_OUT, resolve::Attachment},
+    translate::{Effects, Settings, Translator, index::LEFT_OUT, resolve::Attachment},
 };
 
 /// Past this many namespaces, one list of the whole cluster is quicker than a list of each.
@@ -83,11 +83,13 @@ pub(super) async fn take(
     }
     // A Secret or a ConfigMap is read only once something asks for it.
     loop {
-        let mut wanted = snapshot.translator.resolve(&gateway, None).fetch;
+        let Effects { fetch: mut wanted, names, .. } = snapshot.translator.resolve(&gateway, None);
         wanted.append(&mut snapshot.wanted);
-        if wanted.is_empty() {
+        if wanted.is_empty() && names.is_empty() {
             break;
         }
+        // This machine's DNS may not say what the replicas' does.
+        names.into_iter().for_each(|(name, _)| drop(snapshot.translator.answer(name, Ok(Vec::new()))));
         for object in &wanted {
             snapshot.get(files::opaque(object)).await?;
         }
@@ -187,7 +189,8 @@ impl Snapshot {
         let index = self.translator.index();
         let mut objects = vec![ObjectRef::new(Kind::Gateway, gateway.clone())];
         objects.extend(index.linked_objects(Kind::ListenerSet, &objects[0]).map(Object::reference));
-        for parent in objects.clone() {
+        let is_default = index.get::<Gateway>(gateway).is_some_and(|it| it.default_scope == "All");
+        for parent in objects.clone().into_iter().chain(is_default.then(|| route::default_parent(None))) {
             let routes = route::KINDS.iter().flat_map(|kind| index.linked_objects(*kind, &parent));
             objects.extend(routes.map(Object::reference));
         }

@@ -83,6 +83,8 @@ pub(super) struct State {
     synced: bool,
     changes: Changes,
     interests: Vec<(ObjectRef, bool)>,
+    /// The names to start or stop looking up.
+    pub names: Vec<(ObjectKey, bool)>,
     metrics: StateMetrics,
 }
 
@@ -106,6 +108,7 @@ impl State {
             synced: false,
             changes: Changes::default(),
             interests: Vec::new(),
+            names: Vec::new(),
             metrics: StateMetrics::new(),
             change_traces: ChangeTraces::default(),
         }
@@ -221,6 +224,7 @@ impl State {
         effects.gateways.into_iter().for_each(|key| self.unresolved.push(key.namespace.clone(), key));
         self.unpublished.endpoints.extend(effects.endpoints);
         self.changes.objects.extend(effects.statuses);
+        self.names.extend(effects.names);
         self.changes.claims.extend(effects.claims);
         effects.release.iter().for_each(|object| _ = self.never_read.remove(object));
         self.interests.extend(effects.release.into_iter().map(|object| (object, false)));

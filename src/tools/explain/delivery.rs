@@ -14,6 +14,7 @@ use crate::{
             http::affinity::Session,
             http::{Filters, Path, PathEdit, Redirect, Scheme, WHOLE},
             route_filter::HostSource,
+            server::Outside,
         },
         resolve::Fault,
     },
@@ -45,7 +46,8 @@ pub(super) fn of_request(
         let percent = percent(&destination.share, rule.destinations.iter().map(|each| &each.share));
         redirected(filters, percent).unwrap_or_else(|| {
             let mut share = share(subject, winner, &destination.share, percent);
-            let host = host(arrived, filters).unwrap_or_else(|| arrived.authority.clone());
+            let host =
+                host(arrived, filters, &destination.share).unwrap_or_else(|| arrived.authority.clone());
             share.sent_as = Some((host, target(&filters.path_rewrite)));
             share.mirrors.extend(filters.mirrors.iter().map(|mirror| {
                 format!(
@@ -155,29 +157,43 @@ fn share(subject: Subject, winner: Winner, share: &Weighted, percent: f64) -> Sh
     if let Target::Dns { host, port, .. } = &backend.target {
         endpoints.push(format!("{host}:{port}"));
     }
+    let outside = backend.target.outside();
+    endpoints.extend(outside.iter().map(|it| format!("{}:{}", it.host, it.port)));
+    let verdict = subject.resolved.routes.get(&winner.source.reference);
+    let refusals = verdict.iter().flat_map(|it| &it.unreachable).map(ToString::to_string);
+    let is_of =
+        |text: &str, it: &Outside| text.starts_with(&format!("{}: ", it.origin)) && text.contains(&it.host);
+    let refusals: Vec<_> = refusals.filter(|text| outside.iter().any(|it| is_of(text, it))).collect();
     let answer = match endpoints.is_empty() {
+        false if refusals.len() == endpoints.len() => fail(winner, 503, refusals.join("; ")),
         true => fail(winner, 503, format!("{} has no ready endpoint", name(backend))),
         false => Answer::Forwarded { to: name(backend) },
     };
     Share { endpoints, ..Share::of(percent, answer) }
 }
 
-/// A backend's name in the model starts `PROTOCOL/NAMESPACE/SERVICE/PORT`.
+/// A backend's name in the model starts `PROTOCOL/NAMESPACE/SERVICE/PORT`, with `backend` for the port of a Backend.
 fn name(backend: &Backend) -> String {
     let parts: Vec<_> = backend.name.split('/').collect();
     let [_, namespace, service, port, ..] = parts[..] else { return backend.name.to_string() };
-    let tls = backend.tls.as_ref().map(|tls| format!(" over TLS to {}", tls.server_name));
+    let tls =
+        backend.tls.as_ref().map(|_| format!(" over TLS to {}", backend.hostname().unwrap_or_default()));
+    let fallbacks = backend.target.fallbacks().iter().map(|it| format!(", falling back to {}", name(it)));
+    let own = match port {
+        "backend" => format!("Backend {namespace}/{service}"),
+        _ => format!("Service {namespace}/{service}:{port}"),
+    };
     let credential = backend.credential.as_ref();
     let credential = credential.map(|it| format!(" with the {} of HTTPRouteFilter {}", it.header, it.name));
-    format!("Service {namespace}/{service}:{port}{}", tls.into_iter().chain(credential).collect::<String>())
+    [own].into_iter().chain(tls).chain(credential).chain(fallbacks).collect()
 }
 
 /// `None` if it stays.
-fn host(arrived: &Arrived, filters: &Filters) -> Option<String> {
+fn host(arrived: &Arrived, filters: &Filters, share: &Weighted) -> Option<String> {
     let new = match &filters.host_rewrite.as_ref()?.source {
         HostSource::Literal(name) => Some(name.clone()),
         HostSource::Header(name) => arrived.header(name).into_iter().next(),
-        HostSource::Endpoint => None,
+        HostSource::Endpoint => share.backend.as_ref()?.target.servers().next()?.hostname.clone(),
         HostSource::Path(edit) => pattern::replaced(edit, &arrived.path),
     };
     new.filter(|name| !name.is_empty())

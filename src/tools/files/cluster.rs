@@ -19,10 +19,12 @@ use crate::{
         fleet::FleetId,
         key::{ListenerPort, ObjectKey, PortMap},
     },
+    controller::dns,
     translate::{
         ClaimAction, ClaimStep, ClaimWrite, Effects, Resolved, Settings, Translator,
         envoy::GatewayConfig,
         index::Claiming,
+        index::DnsAnswer,
         parameters::FleetMode,
         status::{
             Delivery,
@@ -44,6 +46,8 @@ pub struct Cluster {
     pub configs: BTreeMap<ObjectKey, GatewayConfig>,
     /// The Secrets and ConfigMaps that translation has asked for, whether or not they are among the objects.
     pub followed: BTreeSet<ObjectRef>,
+    /// What DNS says of a name. By default no name has an address, and none is at fault for that.
+    pub look_up: fn(&str) -> DnsAnswer,
     placed: BTreeMap<ObjectKey, Ports>,
     queue: VecDeque<Task>,
     queued: HashSet<Task>,
@@ -59,6 +63,7 @@ pub struct Cluster {
 enum Task {
     Resolve(ObjectKey),
     Fetch(ObjectRef),
+    LookUp(ObjectKey),
     Write(ObjectRef),
     Claims,
 }
@@ -66,10 +71,13 @@ enum Task {
 impl Cluster {
     /// `now` is the time of every condition that it writes.
     pub fn new(settings: Settings, now: String) -> Self {
+        let look_up: fn(&str) -> DnsAnswer =
+            if settings.local.is_some() { dns::look_up_once } else { |_| Ok(Vec::new()) };
         let mut translator = Translator::new(settings);
         translator.set_claiming(Claiming::Awaited);
         Self {
             translator,
+            look_up,
             objects: BTreeMap::new(),
             configs: BTreeMap::new(),
             followed: BTreeSet::new(),
@@ -184,6 +192,11 @@ impl Cluster {
             Task::Resolve(gateway) => drop(self.resolve(&gateway)),
             Task::Fetch(object) => drop(self.announce(&object)),
             Task::Claims => self.write_claims(),
+            Task::LookUp(name) => {
+                let answer = (self.look_up)(&name.name);
+                let effects = self.translator.answer(name, answer);
+                self.absorb(&effects);
+            }
             Task::Write(target) => {
                 let patch = self.translator.status_patch(&target, &self.now);
                 if let (Some(patch), Some(object)) = (patch, self.objects.get_mut(&target)) {
@@ -287,6 +300,8 @@ impl Cluster {
         let claims = (!effects.claims.is_empty()).then_some(Task::Claims);
         let gateways = effects.gateways.iter().cloned().map(Task::Resolve);
         let fetches = effects.fetch.iter().cloned().map(Task::Fetch);
+        let names = effects.names.iter().filter(|(_, is_wanted)| *is_wanted);
+        let fetches = fetches.chain(names.map(|(name, _)| Task::LookUp(name.clone())));
         for task in
             gateways.chain(fetches).chain(claims).chain(effects.statuses.iter().cloned().map(Task::Write))
         {

@@ -148,7 +148,7 @@ impl Findings<'_> {
     fn attachments(&mut self, route: &Manifest, status: &Value) {
         let read = |written: &Value| serde_json::from_value::<ParentRef>(written.clone()).ok();
         let parents = route.object["spec"]["parentRefs"].as_array().map_or(&[][..], Vec::as_slice);
-        if parents.is_empty() {
+        if parents.is_empty() && status["parents"][0].is_null() {
             self.found
                 .push(route.note("spec", "has no parentRefs, so it serves nothing and was not checked"));
         }

@@ -84,11 +84,13 @@ impl Builder {
         if !config.ports.is_empty() {
             other_backends.extend(model.collectors.iter().cloned());
         }
+        self.clusters.set_reachable(&model.reachable, index, model.options.local.is_some());
         self.clusters.update(scope, index, &routes, other_backends);
         self.clusters.limit_endpoints(endpoint_limits, index, model.options.local.is_some());
-        for tls in self.clusters.backends().filter_map(|backend| backend.tls.as_ref()) {
+        for tls in self.clusters.backends().flat_map(model::Backend::all_tls) {
             tls.trust.iter().for_each(|trust| secrets.trust(trust));
-            model.options.client_certificate.iter().for_each(|certificate| secrets.certificate(certificate));
+            let presented = tls.certificate(model.options.client_certificate.as_ref());
+            presented.iter().for_each(|certificate| secrets.certificate(certificate));
         }
         for injected in self.clusters.backends().filter_map(|backend| backend.credential.as_ref()) {
             let secret = credential::secret(scope, injected);

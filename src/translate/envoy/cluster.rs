@@ -22,7 +22,7 @@ use envoy_types::pb::{
 use super::{
     canonical, client, codec, credential,
     dns::resolver_without_search,
-    endpoints, key_cache, mirror,
+    endpoints, fallback, key_cache, mirror,
     policy::HOOKS,
     proto,
     resource::{Resource, ResourceKind},
@@ -88,6 +88,7 @@ pub(super) fn cluster(scope: Scope, backend: &Backend) -> Resource {
         track_cluster_stats: (tracked != TrackClusterStats::default()).then_some(tracked),
         typed_extension_protocol_options: protocol_options(backend.protocol),
         transport_socket: backend.tls.as_ref().map(|settings| tls::upstream(scope, settings)),
+        transport_socket_matches: fallback::sockets(scope, backend),
         ..Default::default()
     };
     discover(&mut cluster, backend, scope.options.ipv6);

@@ -4,12 +4,18 @@
 
 use std::{collections::BTreeMap, mem, sync::Arc};
 
-use super::{cluster, endpoints, memo::Memo, resource::Resource, scope::Scope};
+use super::{
+    cluster,
+    endpoints::{self, Sources},
+    memo::Memo,
+    resource::Resource,
+    scope::Scope,
+};
 use crate::{
     base::{key::ObjectKey, multimap::Multimap},
     translate::{
         index::Index,
-        model::{Backend, EndpointLimits, Route},
+        model::{Backend, EndpointLimits, Route, server::Reachable},
     },
 };
 
@@ -30,6 +36,7 @@ struct Counted {
     /// The Services that may have joined or left `feeds`.
     touched: Vec<ObjectKey>,
     limits: EndpointLimits,
+    reachable: Reachable,
 }
 
 #[derive(Debug)]
@@ -65,13 +72,33 @@ impl Clusters {
         self.counted.by_name.values().map(|held| &*held.backend)
     }
 
+    /// Replaces the addresses of the servers that are no Service's.
+    pub(super) fn set_reachable(&mut self, reachable: &Reachable, index: &Index, local: bool) {
+        let Counted { by_name, limits, reachable: old, .. } = &mut self.counted;
+        if old == reachable {
+            return;
+        }
+        for (name, held) in by_name {
+            if held.backend.target.outside().into_iter().any(|it| old.get(it) != reachable.get(it)) {
+                let (sources, limit) = (Sources { index, reachable, local }, limits.get(name).copied());
+                held.endpoints = endpoints::endpoints(&held.cluster.name, &held.backend, sources, limit);
+            }
+        }
+        old.clone_from(reachable);
+    }
+
     /// Replaces the limits on endpoints.
     pub(super) fn limit_endpoints(&mut self, new: EndpointLimits, index: &Index, local: bool) {
-        let Counted { by_name, limits, .. } = &mut self.counted;
+        let Counted { by_name, limits, reachable, .. } = &mut self.counted;
         for name in limits.keys().chain(new.keys()).filter(|name| limits.get(*name) != new.get(*name)) {
             let Some(held) = by_name.get_mut(name) else { continue };
             let limit = new.get(name).copied();
-            held.endpoints = endpoints::endpoints(&held.cluster.name, &held.backend, index, local, limit);
+            held.endpoints = endpoints::endpoints(
+                &held.cluster.name,
+                &held.backend,
+                Sources { index, reachable, local },
+                limit,
+            );
         }
         *limits = new;
     }
@@ -95,7 +122,12 @@ impl Clusters {
         for name in self.counted.feeds.get(service) {
             let Some(held) = self.counted.by_name.get_mut(name) else { continue };
             let limit = self.counted.limits.get(name).copied();
-            let fresh = endpoints::endpoints(&held.cluster.name, &held.backend, index, local, limit);
+            let fresh = endpoints::endpoints(
+                &held.cluster.name,
+                &held.backend,
+                Sources { index, reachable: &self.counted.reachable, local },
+                limit,
+            );
             if fresh != held.endpoints {
                 changed.extend(fresh.clone());
                 held.endpoints = fresh;
@@ -129,8 +161,8 @@ impl Counted {
         }
         let cluster = cluster::cluster(scope, backend);
         let limit = self.limits.get(&backend.name).copied();
-        let endpoints =
-            endpoints::endpoints(&cluster.name, backend, index, scope.options.local.is_some(), limit);
+        let sources = Sources { index, reachable: &self.reachable, local: scope.options.local.is_some() };
+        let endpoints = endpoints::endpoints(&cluster.name, backend, sources, limit);
         let held = Cluster { backend: backend.clone(), users, cluster, endpoints };
         self.by_name.insert(backend.name.clone(), Box::new(held));
     }

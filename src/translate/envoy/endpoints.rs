@@ -1,4 +1,4 @@
-//! Builds the endpoints of a backend's cluster from the EndpointSlices in the index.
+//! Builds the endpoints of a backend's cluster from the EndpointSlices in the index, and the addresses in the model.
 
 use std::{
     collections::BTreeMap,
@@ -15,30 +15,40 @@ use envoy_types::pb::envoy::config::{
 };
 
 use super::{
-    canonical, proto,
+    canonical, fallback, proto,
     resource::{Resource, ResourceKind},
 };
 use crate::{
     api::{Kind, ObjectRef, endpoint_slice::EndpointSlice},
     translate::{
         index::{Index, Referrer},
-        model::{Backend, BackendProtocol, ServicePort, Target, is_routable},
+        model::{
+            Backend, BackendProtocol, ServicePort, Target, is_routable,
+            server::{Location, Reachable, Server},
+            traffic::Probe,
+        },
     },
 };
 
-/// `None` for a cluster that finds its own endpoints. Only a `local` Envoy is given any on loopback. Of each
-/// Service it has the first `limit`.
+/// Where endpoints come from.
+#[derive(Clone, Copy)]
+pub(crate) struct Sources<'a> {
+    pub index: &'a Index,
+    pub reachable: &'a Reachable,
+    /// Only such an Envoy is given any on loopback.
+    pub local: bool,
+}
+
+/// `None` for a cluster that finds its own endpoints. Of each locality it has the first `limit`.
 pub(crate) fn endpoints(
     cluster: &Arc<str>,
     backend: &Backend,
-    index: &Index,
-    local: bool,
+    sources: Sources,
     limit: Option<u32>,
 ) -> Option<Resource> {
     let mut localities = match &backend.target {
         Target::Dns { .. } => return None,
-        Target::Service(port) => vec![locality(index, port, backend, local)],
-        Target::Pool(members) => pool(members, |port| locality(index, port, backend, local)),
+        target => localities(target, backend, sources),
     };
     localities.retain(|locality| !locality.lb_endpoints.is_empty());
     // Envoy runs a cluster's filters only once it has an endpoint, and a key server's can answer without the server.
@@ -55,16 +65,72 @@ pub(crate) fn endpoints(
     Some(Resource::new(ResourceKind::Endpoints, cluster.clone(), canonical::encode(&assignment)))
 }
 
-/// A locality for each Service, by weight. Gateway API has the share of one that is invalid or has no endpoints
+/// `target` is the backend's, or one within that.
+fn localities(target: &Target, backend: &Backend, sources: Sources) -> Vec<LocalityLbEndpoints> {
+    let within = |target: &Target| localities(target, backend, sources);
+    match target {
+        Target::Dns { .. } => Vec::new(),
+        Target::Service(port) => vec![locality(sources.index, port, backend, sources.local)],
+        Target::Servers { servers, .. } => {
+            let lb_endpoints = servers.iter().flat_map(|it| of_server(it, backend, sources)).collect();
+            vec![LocalityLbEndpoints { lb_endpoints, ..Default::default() }]
+        }
+        Target::Failover { first, fallbacks } => {
+            let mut all = within(first);
+            all.retain(|locality| !locality.lb_endpoints.is_empty());
+            let labelled = fallbacks.iter().flat_map(|own| {
+                let endpoints = within(&own.target).into_iter().flat_map(|locality| locality.lb_endpoints);
+                endpoints.map(|endpoint| LbEndpoint { metadata: Some(fallback::metadata(own)), ..endpoint })
+            });
+            // Envoy wants no gap in the priorities.
+            let priority = all.iter().map(|locality| locality.priority + 1).max().unwrap_or(0);
+            all.push(LocalityLbEndpoints {
+                lb_endpoints: labelled.collect(),
+                priority,
+                ..Default::default()
+            });
+            all
+        }
+        Target::Pool(members) => pool(members, |member| {
+            within(&member.target).into_iter().find(|it| !it.lb_endpoints.is_empty()).unwrap_or_default()
+        }),
+    }
+}
+
+fn of_server(server: &Server, backend: &Backend, sources: Sources) -> Vec<LbEndpoint> {
+    let mut all = match &server.location {
+        Location::Service(port) => locality(sources.index, port, backend, sources.local).lb_endpoints,
+        Location::Outside(outside) => (sources.reachable.get(outside).into_iter().flatten())
+            .map(|address| endpoint(address.to_string(), outside.port, backend.probe_port()))
+            .collect(),
+    };
+    let probe = backend.traffic.as_ref().and_then(|it| it.upstream.active.as_ref()).map(|check| &check.probe);
+    let probes_by_name = matches!(probe, Some(Probe::Http(probe)) if probe.host.is_none());
+    for each in &mut all {
+        if let (Some(lb_endpoint::HostIdentifier::Endpoint(own)), Some(name)) =
+            (&mut each.host_identifier, &server.hostname)
+        {
+            own.hostname.clone_from(name);
+            if probes_by_name {
+                own.health_check_config.get_or_insert_default().hostname.clone_from(name);
+            }
+        }
+    }
+    all
+}
+
+/// A locality for each backend, by weight. Gateway API has the share of one that is invalid or has no endpoints
 /// dropped.
 fn pool(
-    members: &[(u32, Option<ServicePort>)],
-    locality: impl Fn(&ServicePort) -> LocalityLbEndpoints,
+    members: &[(u32, Option<Arc<Backend>>)],
+    locality: impl Fn(&Backend) -> LocalityLbEndpoints,
 ) -> Vec<LocalityLbEndpoints> {
     let mut shares: BTreeMap<String, (u32, LocalityLbEndpoints)> = BTreeMap::new();
-    for (weight, port) in members {
-        let named =
-            port.as_ref().map(|port| (format!("{}/{}", port.service, port.port_name), locality(port)));
+    for (weight, member) in members {
+        let named = member.as_ref().map(|member| match &member.target {
+            Target::Service(port) => (format!("{}/{}", port.service, port.port_name), locality(member)),
+            _ => (member.name.to_string(), locality(member)),
+        });
         let (name, endpoints) = named
             .filter(|(_, it)| !it.lb_endpoints.is_empty())
             .unwrap_or_else(|| ("dropped".to_owned(), nowhere()));

@@ -18,6 +18,7 @@ mod credential;
 mod dns;
 pub(crate) mod edge;
 pub(crate) mod endpoints;
+mod fallback;
 mod filter_state;
 mod headers;
 mod hooks;

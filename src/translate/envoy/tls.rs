@@ -5,6 +5,7 @@
 use envoy_types::pb::{
     envoy::{
         config::core::v3::{DataSource, TransportSocket, data_source, transport_socket},
+        extensions::transport_sockets::raw_buffer::v3::RawBuffer,
         extensions::transport_sockets::tls::v3::{
             CertificateValidationContext, CommonTlsContext, DownstreamTlsContext, SdsSecretConfig, Secret,
             SubjectAltNameMatcher, TlsCertificate, TlsParameters, UpstreamTlsContext,
@@ -67,31 +68,34 @@ pub(crate) fn upstream(scope: Scope, tls: &BackendTls) -> TransportSocket {
         Some(trust) => trusting(scope, trust, rules),
         None => trusting_the_system(rules),
     };
+    let certificate = tls.certificate(scope.options.client_certificate.as_ref()).cloned();
+    let mut common = common(scope, certificate.as_slice(), Some(validation).filter(|_| tls.verifies()));
+    tls.options.iter().for_each(|options| client::handshake(&options.handshake, &mut common));
+    accept_larger_keys(&mut common);
+    let by_endpoint = tls.server_name.is_empty();
     socket(canonical::pack(&UpstreamTlsContext {
-        common_tls_context: Some(towards_server(
-            scope,
-            scope.options.client_certificate.as_slice(),
-            validation,
-        )),
+        common_tls_context: Some(common),
         sni: tls.server_name.clone(),
+        auto_host_sni: by_endpoint,
+        auto_sni_san_validation: by_endpoint && tls.verifies(),
+        // A resumed session shows no certificate, and may have been made for another endpoint's name.
+        max_session_keys: proto::count(0).filter(|_| by_endpoint),
         ..Default::default()
     }))
 }
 
-/// For a cluster that takes the server's name from each request. The Gateway's own certificate is not shown.
-pub(super) fn public(scope: Scope) -> TransportSocket {
-    let common_tls_context = Some(towards_server(scope, &[], trusting_the_system(Default::default())));
-    socket(canonical::pack(&UpstreamTlsContext { common_tls_context, ..Default::default() }))
+pub(super) fn plain() -> TransportSocket {
+    TransportSocket {
+        name: "envoy.transport_sockets.raw_buffer".into(),
+        ..socket(canonical::pack(&RawBuffer::default()))
+    }
 }
 
-fn towards_server(
-    scope: Scope,
-    certificates: &[Certificate],
-    validation: ValidationContextType,
-) -> CommonTlsContext {
-    let mut context = common(scope, certificates, Some(validation));
-    accept_larger_keys(&mut context);
-    context
+/// For a cluster that takes the server's name from each request. The Gateway's own certificate is not shown.
+pub(super) fn public(scope: Scope) -> TransportSocket {
+    let mut common = common(scope, &[], Some(trusting_the_system(Default::default())));
+    accept_larger_keys(&mut common);
+    socket(canonical::pack(&UpstreamTlsContext { common_tls_context: Some(common), ..Default::default() }))
 }
 
 /// Envoy's own defaults refuse a peer that has only P-384 or P-521, or whose key is on P-521 or Ed25519.

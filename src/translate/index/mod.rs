@@ -27,6 +27,9 @@ use crate::{
     base::{key::ObjectKey, multimap::Multimap},
 };
 
+/// A name's addresses, sorted, or the rest of a sentence that starts with the name and says why it has none.
+pub type DnsAnswer = Result<Vec<IpAddr>, String>;
+
 /// A question put to the index.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Lookup {
@@ -41,8 +44,8 @@ pub enum Lookup {
     EndpointBound(ObjectKey),
     /// Whether an address is [refused](Index::refusal).
     Address(IpAddr),
-    /// Where the cluster's pods and Services are.
-    ClusterRanges,
+    /// What DNS says of a name, with the namespace that asks.
+    Name(ObjectKey),
     /// The hash of a question about who owns what.
     Claims(u64),
 }
@@ -66,6 +69,8 @@ pub struct Index {
     links: Multimap<(Kind, ObjectRef), ObjectKey>,
     /// On-demand objects that were fetched and do not exist.
     absent: HashSet<ObjectRef>,
+    /// For the names that some Gateway has asked for, once they have been looked up.
+    dns_answers: HashMap<ObjectKey, DnsAnswer>,
     /// All that is kept of pods.
     addresses: reach::Addresses,
     claims: Claims,
@@ -153,6 +158,13 @@ impl Index {
             Lookup::of_link(link.0, link.1)
         };
         object.links().into_iter().map(unlink).collect()
+    }
+
+    /// Returns whether that changed it.
+    pub(crate) fn set_dns_answer(&mut self, name: &ObjectKey, answer: Option<DnsAnswer>) -> bool {
+        let old = self.dns_answers.remove(name);
+        self.dns_answers.extend(answer.map(|answer| (name.clone(), answer)));
+        old.as_ref() != self.dns_answers.get(name)
     }
 
     pub fn object(&self, kind: Kind, key: &ObjectKey) -> Option<&Object> {

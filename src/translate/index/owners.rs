@@ -1,4 +1,4 @@
-//! Tracks which Pod or Service owns each address, and the ranges that those addresses lie in.
+//! Tracks which Pod or Service owns each address.
 //!
 //! It rests only on what a tenant cannot write: a pod's status, and the cluster IPs that the API server allocates.
 //! Pods outnumber all other objects, so of a pod's name only a digest is kept.
@@ -11,7 +11,6 @@ use std::{
 };
 
 use ahash::HashMap;
-use ipnet::IpNet;
 
 use crate::{
     api::{
@@ -44,8 +43,6 @@ pub(super) struct Owners {
     nodes: BTreeMap<Entry, ()>,
     services: BTreeMap<Entry, ServiceOwner>,
     by_namespace: HashMap<Arc<str>, BTreeSet<(u64, IpAddr)>>,
-    /// For the pods and for the Services of each large block, the least range that holds them all.
-    ranges: BTreeMap<(Kind, IpNet), IpNet>,
 }
 
 impl Owners {
@@ -97,6 +94,10 @@ impl Owners {
         all.map(|((_, namespace, name), pod)| (namespace, *name, *pod))
     }
 
+    pub(super) fn is_node(&self, address: IpAddr) -> bool {
+        self.nodes.range(entries(address, address)).next().is_some()
+    }
+
     pub(super) fn service(&self, address: IpAddr) -> Option<&ServiceOwner> {
         self.services.range(entries(address, address)).map(|(_, service)| service).next()
     }
@@ -115,27 +116,6 @@ impl Owners {
             .map(|pod| ObjectRef::new(Kind::Pod, key(pod)))
             .collect()
     }
-
-    /// Every pod and Service is in one of these, but for those that share their range with a node. Such a range is
-    /// of a network that other machines are on too.
-    pub(crate) fn ranges(&self) -> Vec<IpNet> {
-        IpNet::aggregate(&self.ranges.values().copied().collect())
-    }
-
-    /// To be called for an address whose owners have changed. Returns whether a range has.
-    pub(super) fn update_ranges(&mut self, address: IpAddr) -> bool {
-        // A cluster's Services have one block of at most the second size, so the few who hold them cannot stretch it.
-        let (pods, services) = if address.is_ipv4() { (16, 12) } else { (48, 64) };
-        let block = |length| IpNet::new_assert(address, length).trunc();
-        let found = [
-            (Kind::Pod, block(pods), least_range(&self.pods, block(pods))),
-            (Kind::Service, block(services), least_range(&self.services, block(services))),
-        ];
-        found.into_iter().fold(false, |changed, (kind, block, range)| {
-            let range = range.filter(|range| least_range(&self.nodes, *range).is_none());
-            put(&mut self.ranges, &(kind, block), range) | changed
-        })
-    }
 }
 
 /// Returns whether the map changed.
@@ -153,12 +133,4 @@ fn put<K: Ord + Clone, V: PartialEq>(map: &mut BTreeMap<K, V>, key: &K, value: O
 fn entries(first: IpAddr, last: IpAddr) -> RangeInclusive<Entry> {
     static AFTER_EVERY_NAME: std::sync::LazyLock<Arc<str>> = std::sync::LazyLock::new(|| "~".into());
     (first, Arc::default(), 0)..=(last, AFTER_EVERY_NAME.clone(), 0)
-}
-
-fn least_range<V>(map: &BTreeMap<Entry, V>, block: IpNet) -> Option<IpNet> {
-    let mut within =
-        map.range(entries(block.network(), block.broadcast())).map(|((address, ..), _)| *address);
-    let first = within.next()?;
-    let last = within.next_back().unwrap_or(first);
-    std::iter::successors(Some(IpNet::from(first)), IpNet::supernet).find(|range| range.contains(&last))
 }

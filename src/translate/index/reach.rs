@@ -149,12 +149,7 @@ impl Index {
         let mut review = Review::default();
         let touched: Vec<IpAddr> = match reference.kind {
             _ if before.zip(after).is_some_and(|(before, after)| before.body == after.body) => Vec::new(),
-            Kind::Pod | Kind::Service => {
-                let touched = addresses.owners.set(&reference, after);
-                let ranges = touched.iter().filter(|address| addresses.owners.update_ranges(**address));
-                review.changed.extend(ranges.map(|_| Lookup::ClusterRanges));
-                touched
-            }
+            Kind::Pod | Kind::Service => addresses.owners.set(&reference, after),
             Kind::EndpointSlice => {
                 let mut touched = Vec::new();
                 for (address, listing) in addresses.listings.replace(before, after) {

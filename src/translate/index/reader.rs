@@ -2,9 +2,7 @@
 
 use std::{cell::RefCell, collections::BTreeSet, net::IpAddr};
 
-use ipnet::IpNet;
-
-use super::{AddressDenial, Index, Lookup, Referrer};
+use super::{AddressDenial, DnsAnswer, Index, Lookup, Referrer};
 use crate::{
     api::{Kind, Object, ObjectRef, Typed, View, policy},
     base::key::ObjectKey,
@@ -93,6 +91,19 @@ impl<'a> Reader<'a> {
         self.index.refusal(referrer, address, port)
     }
 
+    /// Whether a pod on its node's network has the address.
+    pub(crate) fn is_node(&self, address: IpAddr) -> bool {
+        self.lookups.borrow_mut().push(Lookup::Address(address));
+        self.index.addresses.owners.is_node(address)
+    }
+
+    /// `None` until the name has been looked up.
+    pub(crate) fn dns_answer(&self, name: ObjectKey) -> Option<&'a DnsAnswer> {
+        let answer = self.index.dns_answers.get(&name);
+        self.lookups.borrow_mut().push(Lookup::Name(name));
+        answer
+    }
+
     /// The first `count` of [`Index::refused_endpoints`].
     pub(crate) fn refused_endpoints(
         &self,
@@ -103,12 +114,6 @@ impl<'a> Reader<'a> {
     ) -> Vec<(IpAddr, AddressDenial)> {
         self.object(Kind::Service, service);
         self.index.refused_endpoints(service, port_name, kinds).take(count).collect()
-    }
-
-    /// The ranges that the cluster's pods and Services are in, as far as no node is there too.
-    pub(crate) fn cluster_ranges(&self) -> Vec<IpNet> {
-        self.lookups.borrow_mut().push(Lookup::ClusterRanges);
-        self.index.addresses.owners.ranges()
     }
 
     pub(super) fn note(&self, lookup: Lookup) {
@@ -135,9 +140,13 @@ impl<'a> Reader<'a> {
         Self::new(self.index)
     }
 
-    /// Whether an on-demand object was asked for that has not been fetched, and so only seemed absent.
+    /// Whether an on-demand object or a name was asked for that has not been fetched, and so only seemed absent.
     pub(crate) fn is_waiting(&self) -> bool {
-        let unknown = |lookup: &Lookup| matches!(lookup, Lookup::Object(object) if !self.index.knows(object));
+        let unknown = |lookup: &Lookup| match lookup {
+            Lookup::Object(object) => !self.index.knows(object),
+            Lookup::Name(name) => !self.index.dns_answers.contains_key(name),
+            _ => false,
+        };
         self.lookups.borrow().iter().any(unknown)
     }
 

@@ -5,7 +5,14 @@ use std::{
     sync::{Arc, LazyLock},
 };
 
-use super::{Trust, client::Relay, policy::Applied, route_filter::Credential, traffic::Traffic};
+use super::{
+    Certificate, Trust,
+    client::{Relay, Tls},
+    policy::Applied,
+    route_filter::Credential,
+    server::{Location, Outside, Server},
+    traffic::Traffic,
+};
 use crate::{
     api::{Kind, route::RouteKind},
     base::key::ObjectKey,
@@ -72,6 +79,21 @@ impl Backend {
         self.traffic.as_ref().is_some_and(|traffic| &*traffic.name == BOUNDED_MIRROR)
     }
 
+    /// Its own, and its fallbacks'.
+    pub(crate) fn all_tls(&self) -> impl Iterator<Item = &BackendTls> {
+        self.tls.iter().chain(self.target.fallbacks().iter().filter_map(|fallback| fallback.tls.as_ref()))
+    }
+
+    /// What to send as `Host` where no client has, unless it is only known as a Service.
+    pub(crate) fn hostname(&self) -> Option<String> {
+        let for_tls = self.tls.as_ref().map(|tls| tls.server_name.clone()).filter(|name| !name.is_empty());
+        for_tls.or_else(|| match self.target.parts().first()? {
+            Target::Dns { host, .. } => Some(host.clone()),
+            Target::Servers { servers, .. } => servers.iter().find_map(Server::authority),
+            Target::Service(_) | Target::Failover { .. } | Target::Pool(_) => None,
+        })
+    }
+
     /// Where its health checks go, if not where its traffic does.
     pub(crate) fn probe_port(&self) -> Option<u16> {
         self.traffic.as_ref()?.upstream.active.as_ref()?.port
@@ -119,8 +141,19 @@ impl BackendProtocol {
 #[derive(Debug, Clone, PartialEq)]
 pub enum Target {
     Service(ServicePort),
-    /// Several Services behind one cluster, by weight, for a proxy that cannot weigh clusters. `None` is an invalid one.
-    Pool(Vec<(u32, Option<ServicePort>)>),
+    Servers {
+        servers: Vec<Server>,
+        /// A rule that has other backends too puts it behind them.
+        is_fallback: bool,
+    },
+    /// The fallbacks get as much of the traffic as `first` lacks healthy endpoints for.
+    Failover {
+        first: Box<Target>,
+        fallbacks: Vec<Arc<Backend>>,
+    },
+    /// Several backends behind one cluster, by weight, for a proxy that cannot weigh clusters. `None` is an invalid one.
+    Pool(Vec<(u32, Option<Arc<Backend>>)>),
+    /// Envoy looks it up, and nothing checks the answer. So it is not for what a tenant names on shared Envoys.
     Dns {
         host: String,
         port: u16,
@@ -140,30 +173,94 @@ pub struct ServicePort {
 
 impl Target {
     pub(crate) fn pool(shares: &[Weighted]) -> Self {
-        let member = |share: &Weighted| match share.backend.as_ref().map(|backend| &backend.target) {
-            Some(Self::Service(service)) => (share.weight, Some(service.clone())),
-            _ => (share.weight, None),
-        };
-        Self::Pool(shares.iter().map(member).collect())
+        Self::Pool(shares.iter().map(|share| (share.weight, share.backend.clone())).collect())
+    }
+
+    /// Those within it that hold no others, in order.
+    fn parts(&self) -> Vec<&Self> {
+        match self {
+            Self::Service(_) | Self::Servers { .. } | Self::Dns { .. } => vec![self],
+            Self::Failover { first, fallbacks } => {
+                first.parts().into_iter().chain(fallbacks.iter().map(|it| &it.target)).collect()
+            }
+            Self::Pool(members) => {
+                members.iter().flat_map(|(_, it)| it).flat_map(|it| it.target.parts()).collect()
+            }
+        }
+    }
+
+    pub(crate) fn servers(&self) -> impl Iterator<Item = &Server> {
+        self.parts()
+            .into_iter()
+            .flat_map(|part| if let Self::Servers { servers, .. } = part { &servers[..] } else { &[] })
     }
 
     /// The Services whose endpoints it needs.
     pub fn services(&self) -> Vec<&ServicePort> {
-        match self {
-            Self::Service(port) => vec![port],
-            Self::Pool(members) => members.iter().filter_map(|(_, port)| port.as_ref()).collect(),
-            Self::Dns { .. } => Vec::new(),
+        let own = self
+            .parts()
+            .into_iter()
+            .filter_map(|part| if let Self::Service(port) = part { Some(port) } else { None });
+        let named = self.servers().filter_map(|server| match &server.location {
+            Location::Service(port) => Some(port),
+            Location::Outside(_) => None,
+        });
+        own.chain(named).collect()
+    }
+
+    pub(crate) fn outside(&self) -> Vec<&Arc<Outside>> {
+        // Nearly every target is one, and this is asked of each.
+        if let Self::Service(_) = self {
+            return Vec::new();
         }
+        let outside = self.servers().filter_map(|server| match &server.location {
+            Location::Outside(outside) => Some(outside),
+            Location::Service(_) => None,
+        });
+        outside.collect()
+    }
+
+    pub(crate) fn fallbacks(&self) -> &[Arc<Backend>] {
+        if let Self::Failover { fallbacks, .. } = self { fallbacks } else { &[] }
     }
 }
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct BackendTls {
+    /// If empty, each endpoint's own hostname is asked for, and its certificate must have that.
     pub server_name: String,
-    /// At least one, of which the backend's certificate must have any.
+    /// With a server name at least one, of which the backend's certificate must have any.
     pub alt_names: Vec<AltName>,
     /// `None` for the CAs of Envoy's own system.
     pub trust: Option<Trust>,
+    pub options: Option<Box<TlsOptions>>,
+}
+
+/// What no BackendTLSPolicy can ask for.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct TlsOptions {
+    pub skips_verification: bool,
+    /// In place of the Gateway's.
+    pub certificate: Option<Certificate>,
+    /// It is not shown the Gateway's.
+    pub is_anonymous: bool,
+    pub handshake: Tls,
+}
+
+impl BackendTls {
+    pub(crate) fn verifies(&self) -> bool {
+        self.options.as_ref().is_none_or(|options| !options.skips_verification)
+    }
+
+    /// The one that Envoy shows.
+    pub(crate) fn certificate<'a>(&'a self, of_gateway: Option<&'a Certificate>) -> Option<&'a Certificate> {
+        self.own_certificate()
+            .or(of_gateway.filter(|_| self.options.as_ref().is_none_or(|it| !it.is_anonymous)))
+    }
+
+    pub(crate) fn own_certificate(&self) -> Option<&Certificate> {
+        self.options.as_ref()?.certificate.as_ref()
+    }
 }
 
 #[derive(Debug, Clone, PartialEq)]

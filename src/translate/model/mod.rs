@@ -19,13 +19,14 @@ pub(crate) mod respellings;
 mod route;
 pub mod route_filter;
 pub mod security;
+pub mod server;
 pub mod traffic;
 
 use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
 
 pub(crate) use backend::{
-    AltName, BackendProtocol, BackendTls, MIRRORED_AT_ONCE, ServicePort, Weighted, collector_name,
-    is_routable,
+    AltName, BackendProtocol, BackendTls, MIRRORED_AT_ONCE, ServicePort, TlsOptions, Weighted,
+    collector_name, is_routable,
 };
 pub use backend::{Backend, Target};
 pub use hostname::Hostname;
@@ -47,6 +48,7 @@ pub struct Gateway {
     /// Where its logs and spans go. Each has its [`collector_name`].
     pub collectors: Vec<Arc<Backend>>,
     pub endpoint_limits: EndpointLimits,
+    pub reachable: server::Reachable,
 }
 
 /// By name, the backends that may not have all their endpoints, and how many each of their Services may have.

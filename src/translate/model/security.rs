@@ -132,10 +132,8 @@ pub struct RemoteKeys {
 pub struct Remote {
     pub url: String,
     pub scheme: Scheme,
-    /// `None` to ask the URL's own host.
+    /// `None` to ask the IP address that the URL has.
     pub backend: Option<Arc<Backend>>,
-    /// If the URL's own host is asked, and by name: the cluster's ranges, to which that name may not lead.
-    pub cluster_ranges: Option<Vec<ipnet::IpNet>>,
 }
 
 /// Where a request has a token or an API key.

@@ -5,6 +5,7 @@
 //! ConfigMap, stay in force.
 
 mod access_log;
+mod backend_rules;
 mod capacity;
 mod collector;
 mod edge;
@@ -27,6 +28,7 @@ mod validate;
 use std::sync::Arc;
 
 pub(crate) use access_log::{AccessLog, LogFormat, LogSink};
+pub(crate) use backend_rules::BackendRules;
 pub(crate) use capacity::{PortBudget, TrafficBudget};
 pub(crate) use collector::{Collector, Otlp};
 pub use edge::{Edge, EdgeSettings};

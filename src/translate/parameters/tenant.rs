@@ -84,6 +84,11 @@ fn check_shared(own: &EnvoyProxySpec) -> Result<(), Fault> {
 }
 
 impl Parameters {
+    pub(crate) fn names_default_gateway(&self, gateway: &ObjectKey) -> bool {
+        let named = self.tenants().and_then(|tenants| tenants.default_gateways.as_ref());
+        named.is_some_and(|named| named.contains(&gateway.to_string()))
+    }
+
     pub(super) fn allows(&self, permission: Permission) -> bool {
         self.tenants().and_then(|tenants| tenants.allow.as_ref()).is_some_and(|it| it.contains(&permission))
     }

@@ -68,6 +68,7 @@ pub(super) fn check(spec: &EnvoyProxySpec) -> Result<(), Fault> {
         if let Some(text) = tenants.addresses.iter().flatten().find(|text| block(text).is_none()) {
             return fault("spec.tenants.addresses", format!("{text:?} is not an IP address or a CIDR block"));
         }
+        tenants.backends.as_ref().map(super::BackendRules::parse).transpose()?;
         if let Some(Err(cause)) = tenants.namespace_selector.clone().map(kube::core::Selector::try_from) {
             return fault("spec.tenants.namespaceSelector", cause.to_string());
         }

@@ -8,14 +8,17 @@ use std::{
 use super::{
     attachment_cache::{AttachmentCache, CachedAttachment},
     budget::{Bids, Budgets, Decision},
+    default_gateway::DefaultScope,
     listener::{Listener, names},
     members::{Member, Place},
     order::by_age,
+    outside,
     placeholder::{Placeholders, Plan, Unattached},
     policy_engine::Engine,
     policy_verdict::PolicyVerdict,
     route::ResolvedRoute,
     verdict::{Attachment, RouteVerdict},
+    widening::has_guard_filter,
 };
 use crate::{
     api::{Object, ObjectRef, reference::ParentRef, route},
@@ -43,6 +46,8 @@ pub(super) fn attach(
     members: &mut [Member],
     budgets: &Budgets,
     bids: &mut Bids,
+    outside: &mut outside::Checker,
+    default_scope: Option<DefaultScope>,
     last: Option<AttachmentCache>,
 ) -> Attached {
     let (reader, settings) = (engine.reader, engine.settings);
@@ -61,10 +66,12 @@ pub(super) fn attach(
         None => (AttachmentCache::default(), None),
     };
     let mut objects: Vec<&Object> = Vec::new();
-    for (member, kind) in members.iter().flat_map(|member| route::KINDS.map(|kind| (member, kind))) {
+    let by_default = default_scope.map(|scope| scope.parent(&members[0].reference));
+    let all_parents = members.iter().map(|member| &member.reference).chain(&by_default);
+    for (parent, kind) in all_parents.flat_map(|parent| route::KINDS.map(|kind| (parent, kind))) {
         match &revisited {
-            Some(only) => objects.extend(reader.linked_among(kind, &member.reference, only)),
-            None => objects.extend(reader.linked_objects(kind, &member.reference)),
+            Some(only) => objects.extend(reader.linked_among(kind, parent, only)),
+            None => objects.extend(reader.linked_objects(kind, parent)),
         }
     }
     objects.sort_by(|a, b| by_age(&a.meta, &b.meta).then(a.kind.cmp(&b.kind)));
@@ -94,13 +101,23 @@ pub(super) fn attach(
                 parents.push((position, outcome));
             }
         }
+        // What a route says of this Gateway by name holds alone, so a sectionName is not widened.
+        if parents.is_empty() {
+            if select(reader, 0, &members[0], &ParentRef::default(), &route, &mut places)
+                != Attachment::Attached
+            {
+                continue;
+            }
+            parents.push((spec.parent_refs.len(), Attachment::Attached));
+        }
         places.sort_unstable();
         places.dedup();
         let listener = |at: &Place| &members[at.member].listeners[at.listener];
         let on = |at: &Place| (model(&route, listener(at)), &inherited[at.member][at.listener]);
         engine.consulted = false;
         let with_policies = engine.apply_policies(object, &route, places.iter().map(on));
-        let plan = match with_policies.is_empty() && unattached.is_empty() && route.invalid.is_empty() {
+        let is_plain = with_policies.is_empty() && !spec.rules.iter().flatten().any(has_guard_filter);
+        let plan = match is_plain && unattached.is_empty() && route.invalid.is_empty() {
             true => Plan::default(),
             false => Plan::new(&mut engine, (members, &inherited), (object, &route), &places, &unattached),
         };
@@ -153,11 +170,16 @@ pub(super) fn attach(
                     .clone(),
             )
         });
-        attachment_cache.cached(CachedAttachment::new(object, route.usable, models.collect()));
+        let models: Box<[_]> = models.collect();
+        let unreachable =
+            outside.check(&route.reference.key.namespace, models.iter().map(|(_, model)| model));
+        attachment_cache.unsettled.extend(unreachable.is_some().then(|| route.reference.clone()));
+        let unreachable = unreachable.unwrap_or_default();
+        attachment_cache.cached(CachedAttachment::new(object, route.usable, models));
         let closed = closed.map(Box::new);
         routes.insert(
             route.reference.clone(),
-            RouteVerdict { route, parents, reservation, closed, endpoint_limit, unowned: None },
+            RouteVerdict { route, parents, reservation, closed, endpoint_limit, unowned: None, unreachable },
         );
     }
     attachment_cache.fill(members);

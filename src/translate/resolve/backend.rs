@@ -1,6 +1,9 @@
-//! Resolves a route's references to Services into backends, with a fault for each that is invalid.
+//! Resolves a route's references to Services and Backends into backends, with a fault for each that is invalid.
 
-use std::{collections::BTreeMap, sync::Arc};
+pub(super) mod fallback;
+mod listed;
+
+use std::{collections::BTreeMap, fmt::Display, sync::Arc};
 
 use super::{
     Settings, backend_tls,
@@ -12,7 +15,7 @@ use super::{
 };
 use crate::{
     api::{
-        Kind, ObjectRef, View,
+        Kind, ObjectRef, View, backend as api,
         reference::Reference,
         route::{BackendRef, RouteKind},
         service::{self, Service},
@@ -20,12 +23,17 @@ use crate::{
     base::key::is_dns_name,
     translate::{
         index::{LEFT_OUT, Reader, Referrer},
-        model::{Backend, BackendProtocol, ServicePort, Target, Weighted, is_routable},
+        model::{
+            Backend, BackendProtocol, BackendTls, ServicePort, Target, Weighted, is_routable,
+            server::{Outside, Server},
+        },
     },
 };
 
 const SERVICE: Expected =
     Expected { kinds: &[Kind::Service], wrong_kind: Reason::InvalidKind, missing: Reason::BackendNotFound };
+
+const BACKEND: Expected = Expected { kinds: &[Kind::Service, Kind::Backend], ..SERVICE };
 
 /// How many of a Service's refused endpoints a status names.
 const SHOWN: usize = 3;
@@ -61,11 +69,15 @@ impl<'r, 'a> Backends<'r, 'a> {
         }
     }
 
-    /// `None` for a weight of zero.
+    /// `None` for a weight of zero, and for an invalid fallback, which has no share that could be refused.
     pub(super) fn share(&mut self, reference: &BackendRef, field: &str) -> Result<Option<Weighted>, Fault> {
         let backend = self.get(&reference.target, field);
         let weight = values::number(reference.weight.unwrap_or(1), 0..=1_000_000).at("weight")?;
-        Ok((weight > 0).then_some(Weighted { weight, backend }))
+        let is_fallback = || {
+            let object = follow(self.reader, self.route, &reference.target, &BACKEND).ok();
+            object.and_then(|it| it.view::<api::Backend>()).is_some_and(|it| it.spec.0.fallback == Some(true))
+        };
+        Ok((weight > 0 && (backend.is_some() || !is_fallback())).then_some(Weighted { weight, backend }))
     }
 
     /// `None` for an invalid reference, whose fault is noted under `field`.
@@ -79,15 +91,23 @@ impl<'r, 'a> Backends<'r, 'a> {
 
     /// A refused endpoint is noted in `unresolved`, without a field, and the backend keeps its others.
     pub(super) fn resolve(&mut self, reference: &Reference) -> Result<Backend, Fault> {
-        let object = follow(self.reader, self.route, reference, &SERVICE)?;
-        let service: View<Service> = object.view().expect("only a Service was expected");
+        let object = follow(self.reader, self.route, reference, &BACKEND)?;
+        let Some(service) = object.view::<Service>() else {
+            return self.listed(object.view().expect("only a Service or a Backend was expected"));
+        };
         let number = (reference.port.ok_or_else(|| Fault::unsupported("is required for a Service")))
             .and_then(values::port)
             .at("port")?;
         let is_alias = &*service.r#type == "ExternalName";
         let port = if is_alias { self.port(service, number).ok() } else { Some(self.port(service, number)?) };
         let tls = match self.secures {
-            true => backend_tls::of(self.reader, service, port.map(|port| &*port.name), &mut self.policies)?,
+            true => backend_tls::of(
+                self.reader,
+                &object.reference(),
+                &service.ports,
+                port.map(|port| &*port.name),
+                &mut self.policies,
+            )?,
             false => None,
         };
         let protocol = match (self.protocol, port.and_then(|port| port.app_protocol.as_deref())) {
@@ -102,25 +122,9 @@ impl<'r, 'a> Backends<'r, 'a> {
         };
         let target = match is_alias {
             true => self.external_name(service, number, protocol)?,
-            false => self.endpoints(service, number, protocol)?,
+            false => Target::Service(self.endpoints(service, number, protocol)?),
         };
-        // A policy changes an HTTP cluster in place. A TCP one may be needed both with and without it.
-        let scheme = match protocol {
-            BackendProtocol::Http1 => "http",
-            BackendProtocol::Http2 => "http2",
-            BackendProtocol::Tcp if tls.is_some() => "tls",
-            BackendProtocol::Tcp => "tcp",
-            BackendProtocol::Udp => "udp",
-        };
-        Ok(Backend {
-            name: format!("{scheme}/{}/{number}", service.meta.key).into(),
-            protocol,
-            target,
-            tls,
-            relay: Default::default(),
-            credential: None,
-            traffic: None,
-        })
+        Ok(named(format_args!("{}/{number}", service.meta.key), protocol, target, tls))
     }
 
     fn port(&self, service: View<'a, Service>, number: u16) -> Result<&'a service::ServicePort, Fault> {
@@ -138,19 +142,19 @@ impl<'r, 'a> Backends<'r, 'a> {
         service: View<'a, Service>,
         number: u16,
         protocol: BackendProtocol,
-    ) -> Result<Target, Fault> {
+    ) -> Result<ServicePort, Fault> {
         let (key, port) = (&service.meta.key, self.port(service, number)?);
         let refused = self.reader.refused_endpoints(key, &port.name, protocol.grantees(), SHOWN);
         self.unresolved.extend(refused.into_iter().map(|(address, refusal)| {
             let cause = format!("endpoint {address} of Service {key} {LEFT_OUT}: it {refusal}");
             Fault::new(Reason::RefNotPermitted, cause)
         }));
-        Ok(Target::Service(ServicePort {
+        Ok(ServicePort {
             service: key.clone(),
             port_name: port.name.clone(),
             prefers_ipv6: service.prefers_ipv6(),
             endpoints: self.reader.endpoint_bound(key),
-        }))
+        })
     }
 
     fn external_name(
@@ -175,8 +179,22 @@ impl<'r, 'a> Backends<'r, 'a> {
         let named = Named { host: written, port: None, is_public: false };
         let explain = |fault: Fault| Fault::new(fault.reason, within(format!("and {fault}")));
         match host::classify(self.reader, self.settings, referrer, named).map_err(explain)? {
-            Host::Address | Host::Outside => {
+            // Whoever may name a collector, or runs Envoy on their own machine, may name any host.
+            Host::Address | Host::Outside
+                if self.route.kind == Kind::EnvoyProxy || self.settings.local.is_some() =>
+            {
                 Ok(Target::Dns { host: written.to_owned(), port, searches: false })
+            }
+            Host::Address | Host::Outside => {
+                let server = Server::outside(Outside {
+                    origin: format!("Service {key}"),
+                    namespace: Some(key.namespace.clone()),
+                    grantees: protocol.grantees(),
+                    needs_class: false,
+                    host: name.to_owned(),
+                    port,
+                });
+                Ok(Target::Servers { servers: vec![server], is_fallback: false })
             }
             Host::Service(reference) => {
                 let from = ObjectRef::new(self.route.kind, key.clone());
@@ -186,10 +204,36 @@ impl<'r, 'a> Backends<'r, 'a> {
                     "ExternalName" => {
                         refuse(&format!("and so is Service {}, which it names", named.meta.key))
                     }
-                    _ => self.endpoints(named, port, protocol).map_err(explain),
+                    _ => self.endpoints(named, port, protocol).map(Target::Service).map_err(explain),
                 }
             }
         }
+    }
+}
+
+/// `rest` tells it from the other backends of its protocol.
+pub(super) fn named(
+    rest: impl Display,
+    protocol: BackendProtocol,
+    target: Target,
+    tls: Option<BackendTls>,
+) -> Backend {
+    // A policy changes an HTTP cluster in place. A TCP one may be needed both with and without it.
+    let scheme = match protocol {
+        BackendProtocol::Http1 => "http",
+        BackendProtocol::Http2 => "http2",
+        BackendProtocol::Tcp if tls.is_some() => "tls",
+        BackendProtocol::Tcp => "tcp",
+        BackendProtocol::Udp => "udp",
+    };
+    Backend {
+        name: format!("{scheme}/{rest}").into(),
+        protocol,
+        target,
+        tls,
+        relay: Default::default(),
+        credential: None,
+        traffic: None,
     }
 }
 

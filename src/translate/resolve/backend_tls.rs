@@ -1,4 +1,4 @@
-//! Finds the TLS that a BackendTLSPolicy asks for a Service's port, and gives the policies their verdicts.
+//! Finds the TLS that a BackendTLSPolicy asks for a Service's port or a Backend, and gives the policies their verdicts.
 
 use std::collections::BTreeMap;
 
@@ -13,7 +13,7 @@ use crate::{
     api::{
         Kind, ObjectRef, View,
         backend_tls_policy::{BackendTlsPolicy, SubjectAltName},
-        service::Service,
+        service::ServicePort,
     },
     translate::{
         index::Reader,
@@ -25,13 +25,12 @@ use crate::{
 /// so is the backend: it is never reached in plain text instead.
 pub(super) fn of(
     reader: &Reader,
-    service: View<Service>,
+    object: &ObjectRef,
+    ports: &[ServicePort],
     port_name: Option<&str>,
     verdicts: &mut BTreeMap<ObjectRef, PolicyVerdict>,
 ) -> Result<Option<BackendTls>, Fault> {
-    let key = &service.meta.key;
-    let mut policies: Vec<_> =
-        reader.linked::<BackendTlsPolicy>(&ObjectRef::new(Kind::Service, key.clone())).collect();
+    let mut policies: Vec<_> = reader.linked::<BackendTlsPolicy>(object).collect();
     policies.sort_by(|a, b| by_age(a.meta, b.meta));
     let mut tell = |policy: View<BackendTlsPolicy>, refusal, unresolved| {
         let verdict =
@@ -41,13 +40,15 @@ pub(super) fn of(
 
     let (mut for_port, mut for_service) = (Vec::new(), Vec::new());
     for policy in policies {
-        for target in policy.services().filter(|target| *target.name == *key.name) {
+        for (_, target) in
+            policy.targets().filter(|(kind, it)| *kind == object.kind && *it.name == *object.key.name)
+        {
             match target.section_name.as_deref().filter(|name| !name.is_empty()) {
                 None => for_service.push(policy),
                 Some(name) if Some(name) == port_name => for_port.push(policy),
-                Some(name) if service.ports.iter().any(|port| *port.name == *name) => {}
+                Some(name) if ports.iter().any(|port| *port.name == *name) => {}
                 Some(name) => {
-                    let cause = format!("Service {key} has no port named {}", quoted(name));
+                    let cause = format!("{object} has no port named {}", quoted(name));
                     tell(
                         policy,
                         Some(Fault::new(Reason::TargetNotFound, cause).at("spec.targetRefs")),
@@ -60,8 +61,7 @@ pub(super) fn of(
     let rivals = if for_port.is_empty() { for_service } else { for_port };
     let Some(&winner) = rivals.first() else { return Ok(None) };
     for &loser in rivals.iter().filter(|policy| policy.meta.key != winner.meta.key) {
-        let cause =
-            format!("{} has the same target in Service {key}, and takes precedence", reference(winner));
+        let cause = format!("{} has the same target in {object}, and takes precedence", reference(winner));
         tell(loser, Some(Fault::new(Reason::Conflicted, cause).at("spec.targetRefs")), Vec::new());
     }
     let mut unresolved = Vec::new();
@@ -103,7 +103,7 @@ fn check(
         }
         other => return Err(invalid(Fault::unknown("wellKnownCACertificates", other))),
     };
-    Ok(BackendTls { server_name, alt_names, trust })
+    Ok(BackendTls { server_name, alt_names, trust, options: None })
 }
 
 fn alt_name(name: &SubjectAltName) -> Result<AltName, Fault> {

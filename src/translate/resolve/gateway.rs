@@ -8,12 +8,15 @@ use std::{
 use super::{
     Request, attachment,
     budget::Budgets,
-    certificates, client, collectors, conflict, edge,
+    certificates, client, collectors, conflict,
+    default_gateway::DefaultScope,
+    edge,
     fault::{At, Fault, Reason, each},
     listener::{ListenerVerdict, port_of},
     members::{Member, members},
     memo::RouteMemo,
     namespaces::Admission,
+    outside,
     ownership::Scopes,
     policy_engine::{Engine, Root},
     source_address::SourceAddress,
@@ -95,7 +98,18 @@ pub(crate) fn gateway(
     let client_certificate = client_certificate(reader, gateway);
     let presented = client_certificate.clone().ok().flatten();
     let mut bids = budgets.open(key, &in_force, parameters.in_force.is_some(), presented.as_ref());
-    let mut attached = attachment::attach(engine, &mut members, budgets, &mut bids, attachment_cache);
+    let options = options(reader, request, &in_force, presented);
+    let default_scope = DefaultScope::of(gateway, &in_force);
+    let mut outside = outside::Checker::new(reader, &in_force, &options);
+    let mut attached = attachment::attach(
+        engine,
+        &mut members,
+        budgets,
+        &mut bids,
+        &mut outside,
+        default_scope,
+        attachment_cache,
+    );
     if attached.attachment_cache.is_entangled && attached.revisited.is_some() {
         return self::gateway(reader, request, memo, budgets);
     }
@@ -127,7 +141,7 @@ pub(crate) fn gateway(
     }
 
     parameters.service = source.grant();
-    let options = model::Options { edge: link, ..options(reader, request, &in_force, presented) };
+    let options = model::Options { edge: link, ..options };
     let listeners = members.iter().flat_map(|member| &member.listeners);
     let declared = distinct(listeners.filter(|each| each.declares_port).map(|each| each.verdict.port));
     let model = model::Gateway {
@@ -135,6 +149,7 @@ pub(crate) fn gateway(
         ports: ports(&mut members),
         collectors,
         endpoint_limits: attached.endpoint_limits,
+        reachable: outside.finish(),
     };
 
     let refusal = match &parameters.problem {
@@ -162,6 +177,7 @@ pub(crate) fn gateway(
             generation: gateway.meta.generation,
             accepted,
             unresolved: client_certificate.err().into_iter().chain(missing_collectors).collect(),
+            default_scope,
             insecure: validations
                 .filter_map(|tls| tls.validation.as_ref()?.mode.as_deref())
                 .any(|mode| mode == "AllowInsecureFallback"),
@@ -191,6 +207,7 @@ pub(crate) fn failed(reader: &Reader, request: &Request, last: Option<&Resolved>
         accepted: internal_error(),
         unresolved: Vec::new(),
         insecure: false,
+        default_scope: None,
         listeners: Vec::new(),
     };
     Some(match last.filter(|last| !last.waiting && last.verdict.uid == verdict.uid) {
@@ -208,6 +225,7 @@ pub(crate) fn failed(reader: &Reader, request: &Request, last: Option<&Resolved>
                 ports: BTreeMap::new(),
                 collectors: Vec::new(),
                 endpoint_limits: BTreeMap::new(),
+                reachable: BTreeMap::new(),
             },
             edge: None,
             verdict,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{
     Settings,
-    backend::Backends,
+    backend::{Backends, fallback},
     budget::Size,
     fault::{At, Fault, each},
     policy_verdict::PolicyVerdict,
@@ -132,5 +132,6 @@ fn shares(rules: &[Rule], backends: &mut Backends) -> Result<Vec<Weighted>, Faul
             shares.extend(backends.share(reference, &field).at(&field)?);
         }
     }
+    fallback::apply(&mut shares, |share| share).at("spec.rules")?;
     Ok(shares)
 }

@@ -8,7 +8,7 @@ mod session;
 use std::sync::Arc;
 
 use super::{
-    backend::Backends,
+    backend::{Backends, fallback},
     fault::{At, Fault, Reason},
     filter, matches, retry, values,
 };
@@ -86,6 +86,13 @@ fn check(rule: &Rule, field: &str, prefixes: bool, backends: &mut Backends) -> R
     let mut own = destinations.iter().filter_map(|destination| destination.filters.as_deref());
     if own.any(|own| own.response != filters.response || own.cookie_filter != filters.cookie_filter) {
         let cause = "an HTTPRouteFilter with directResponse or matches must be among the rule's own filters";
+        return Err(Fault::new(Reason::IncompatibleFilters, cause).at("backendRefs"));
+    }
+    let fallbacks =
+        fallback::apply(&mut destinations, |destination| &mut destination.share).at("backendRefs")?;
+    // Envoy turns to a fallback after it has applied the filters.
+    if !fallbacks.is_empty() && destinations.iter().chain(&fallbacks).any(|each| each.filters.is_some()) {
+        let cause = "cannot have filters of their own if one is a fallback";
         return Err(Fault::new(Reason::IncompatibleFilters, cause).at("backendRefs"));
     }
     if filters.response.is_some() {

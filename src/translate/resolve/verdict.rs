@@ -7,6 +7,7 @@ use std::{
 
 use super::{
     budget::{Excess, largest_context},
+    default_gateway::DefaultScope,
     edge::EdgeDemand,
     fault::{Fault, Reason, quoted},
     listener::ListenerVerdict,
@@ -61,6 +62,7 @@ pub struct GatewayVerdict {
     pub unresolved: Vec<Fault>,
     /// Some port admits clients whose certificates it cannot verify.
     pub insecure: bool,
+    pub default_scope: Option<DefaultScope>,
     pub listeners: Vec<ListenerVerdict>,
 }
 
@@ -74,13 +76,16 @@ pub struct ListenerSetVerdict {
 #[derive(Debug, Clone)]
 pub struct RouteVerdict {
     pub route: Arc<ResolvedRoute>,
-    /// By position in `spec.parentRefs`, for those that lead to this Gateway.
+    /// By position in `spec.parentRefs`, for those that lead to this Gateway. A default Gateway that none leads to
+    /// comes after the last.
     pub parents: Vec<(usize, Attachment)>,
     /// Why some of its requests are refused for the sake of a guard.
     pub closed: Option<Box<Fault>>,
     pub reservation: Option<Reservation>,
     /// The most endpoints that it may have in each cluster, if there is no memory for them all.
     pub endpoint_limit: Option<u32>,
+    /// Why a name or an address of its backends leads nowhere from this Gateway.
+    pub unreachable: Vec<Fault>,
     /// Why it is not served under one of its hostnames at a shared address.
     pub unowned: Option<Box<Fault>>,
 }
@@ -94,7 +99,16 @@ impl RouteVerdict {
             );
             Fault::new(Reason::ConfigurationTooLarge, cause)
         });
-        Fault::resolved_refs(&self.route.unresolved.iter().cloned().chain(limited).collect::<Vec<_>>())
+        Fault::resolved_refs(
+            &self
+                .route
+                .unresolved
+                .iter()
+                .chain(&self.unreachable)
+                .cloned()
+                .chain(limited)
+                .collect::<Vec<_>>(),
+        )
     }
 }
 
@@ -103,6 +117,7 @@ impl PartialEq for RouteVerdict {
     fn eq(&self, other: &Self) -> bool {
         let (ours, theirs) = (&self.route, &other.route);
         self.parents == other.parents
+            && self.unreachable == other.unreachable
             && self.closed == other.closed
             && self.unowned == other.unowned
             && self.reservation == other.reservation

@@ -60,6 +60,8 @@ pub(crate) fn gateway(
     let message = "Clients whose certificates are missing or untrusted are admitted";
     let insecure = verdict.insecure.then(|| Condition::new(INSECURE, true, "ConfigurationChanged", message));
     conditions.put(INSECURE, insecure.as_ref());
+    const DEFAULT: &str = "DefaultGateway";
+    conditions.put(DEFAULT, verdict.default_scope.map(|scope| scope.condition(DEFAULT)).as_ref());
 
     let attached = resolved.set_verdicts.values().filter(|set| set.accepted.status).count();
     let mut fields = json!({

@@ -9,6 +9,7 @@ mod building;
 mod claims;
 mod classes;
 mod containment;
+mod names;
 mod resolving;
 mod statuses;
 
@@ -43,6 +44,8 @@ pub struct Effects {
     pub fetch: Vec<ObjectRef>,
     /// On-demand objects to stop following.
     pub release: Vec<ObjectRef>,
+    /// Names in DNS, each with the namespace that asks, to start or stop [answering](Translator::answer).
+    pub names: Vec<(ObjectKey, bool)>,
 }
 
 pub struct Translator {
@@ -62,6 +65,7 @@ pub struct Translator {
     /// The Gateways that each policy's status names, whether or not they still have a verdict on it.
     ancestors: Dependents,
     followed: HashSet<ObjectRef>,
+    followed_names: HashSet<ObjectKey>,
     built: HashMap<ObjectKey, Box<building::Built>>,
     /// The built Gateways that have each Service's endpoints.
     feeds: Multimap<ObjectKey, ObjectKey>,
@@ -84,6 +88,7 @@ impl Translator {
             deferred: HashMap::new(),
             ancestors: Dependents::default(),
             followed: HashSet::new(),
+            followed_names: HashSet::new(),
             built: HashMap::new(),
             feeds: Multimap::default(),
             deliveries: HashMap::new(),

@@ -146,18 +146,27 @@ impl Translator {
         unjudged
     }
 
-    /// Records each dependent's lookups, and follows exactly the on-demand objects that somebody looks up.
+    /// Records each dependent's lookups, and follows exactly the on-demand objects and names that somebody looks up.
     pub(super) fn follow(&mut self, lookups: Vec<(ObjectRef, Vec<Lookup>)>, effects: &mut Effects) {
-        let on_demand = |lookup: &Lookup| match lookup {
-            Lookup::Object(object) if object.kind.presence() == Presence::OnDemand => Some(object.clone()),
-            _ => None,
+        let is_followed = |lookup: &Lookup| match lookup {
+            Lookup::Object(object) => object.kind.presence() == Presence::OnDemand,
+            Lookup::Name(_) => true,
+            _ => false,
         };
         let mut touched = BTreeSet::new();
         for (dependent, lookups) in lookups {
-            touched.extend(lookups.iter().filter_map(on_demand));
-            touched.extend(self.dependents.set(&dependent, lookups).iter().filter_map(on_demand));
+            touched.extend(lookups.iter().filter(|it| is_followed(it)).cloned());
+            touched.extend(self.dependents.set(&dependent, lookups).into_iter().filter(is_followed));
         }
-        for object in touched {
+        for lookup in touched {
+            let object = match lookup {
+                Lookup::Object(object) => object,
+                Lookup::Name(name) => {
+                    self.follow_name(name, effects);
+                    continue;
+                }
+                _ => continue,
+            };
             let wanted = self.dependents.of(&Lookup::Object(object.clone())).next().is_some();
             if wanted && self.followed.insert(object.clone()) {
                 effects.fetch.push(object);

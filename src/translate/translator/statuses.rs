@@ -13,7 +13,8 @@ use crate::{
     base::key::ObjectKey,
     translate::{
         index::Lookup,
-        parameters, resolve,
+        parameters,
+        resolve::{self, Attachment, RouteVerdict},
         status::{self, Delivery, Resolution, Subject},
     },
 };
@@ -169,7 +170,36 @@ impl Translator {
         let distinct = parents.filter(|(position, parent)| !route.parent_refs[..*position].contains(parent));
         let parents =
             distinct.filter_map(|(position, parent)| Some((parent.clone(), resolution(position, parent)?)));
-        status::route(subject, parents.collect())
+        status::route(subject, parents.chain(self.default_parents(subject, route)).collect())
+    }
+
+    /// The default Gateways that take a route, and those that its status has and of which that is not known now.
+    fn default_parents(
+        &self,
+        subject: &Subject,
+        route: &Route,
+    ) -> Vec<(ParentRef, Resolution<(&RouteVerdict, Attachment)>)> {
+        if !route.uses_default_gateways {
+            return Vec::new();
+        }
+        let (meta, reference) = (&subject.object.meta, subject.object.reference());
+        let written = written_gateways(&subject.status["parents"], "parentRef", &meta.key).map(|it| it.key);
+        let mut gateways: BTreeSet<_> = self.judges.get(&reference).iter().cloned().chain(written).collect();
+        for named in route.parent_refs.iter().filter_map(|parent| parent.target(&meta.key.namespace)) {
+            gateways.retain(|gateway| named.kind != Kind::Gateway || named.key != *gateway);
+        }
+        let resolution = |gateway: &ObjectKey| {
+            let Resolution::Known(resolved) = self.resolution(gateway)? else {
+                return Some(Resolution::Unknown);
+            };
+            let verdict = resolved.routes.get(&reference)?;
+            if verdict.route.uid != meta.uid || verdict.route.generation != meta.generation {
+                return Some(Resolution::Unknown);
+            }
+            let (_, attachment) = verdict.parents.iter().find(|(at, _)| *at == route.parent_refs.len())?;
+            Some(Resolution::Known((verdict, *attachment)))
+        };
+        gateways.iter().filter_map(|it| Some((ParentRef::to(Kind::Gateway, it), resolution(it)?))).collect()
     }
 
     pub(super) fn note_ancestors(&mut self, subject: &ObjectRef) {
@@ -218,8 +248,12 @@ impl Translator {
 
 /// The Gateways that a policy's status names.
 fn written_ancestors(status: &Value, policy: &ObjectKey) -> impl Iterator<Item = ObjectRef> {
-    status["ancestors"].as_array().into_iter().flatten().filter_map(|entry| {
-        let ancestor = serde_json::from_value::<ParentRef>(entry["ancestorRef"].clone()).ok()?;
-        ancestor.target(&policy.namespace).filter(|ancestor| ancestor.kind == Kind::Gateway)
+    written_gateways(&status["ancestors"], "ancestorRef", policy)
+}
+
+fn written_gateways(entries: &Value, field: &str, owner: &ObjectKey) -> impl Iterator<Item = ObjectRef> {
+    entries.as_array().into_iter().flatten().filter_map(move |entry| {
+        let parent = serde_json::from_value::<ParentRef>(entry[field].clone()).ok()?;
+        parent.target(&owner.namespace).filter(|parent| parent.kind == Kind::Gateway)
     })
 }

@@ -133,7 +133,8 @@ pub(super) async fn remote_keys(site: &Site<'_>) {
     let (bed, ip) = (site.bed, site.bed.ip());
     let (authority, stranger) = (Authority::new("public"), Authority::new("stranger"));
     let hosts = bed.directory().join("hosts");
-    fs::write(&hosts, format!("127.0.0.1 localhost home.test\n{ip} login.example.com other.test\n")).unwrap();
+    fs::write(&hosts, format!("127.0.0.1 localhost home.test.\n{ip} login.example.com. other.test.\n"))
+        .unwrap();
     mount(&["--bind", hosts.to_str().unwrap(), "/etc/hosts"]);
     mount(&["-t", "tmpfs", "tmpfs", "/etc/ssl/certs"]);
     fs::write("/etc/ssl/certs/ca-certificates.crt", authority.pem()).unwrap();

@@ -1,12 +1,15 @@
 //! A tenant reaches no other namespace's pods, and reads nothing of other tenants.
 
-use std::{fs, process::Command};
+mod backends;
+mod default_gateways;
+mod dns;
 
 use berth_testbed::{
     Authority, Backend, Bed, Certificate, Envoy, Load, NAMESPACE, Objects, Value, ensure, eventually,
     gateway, json,
 };
 
+use self::dns::Dns;
 use super::site::Site;
 use crate::inspect::site::{OPERATOR, User, pod};
 
@@ -140,15 +143,10 @@ fn a_key_url_reaches_no_pod_or_service_of_another_namespace_without_a_grant() {
         let site = Site::start(bed).await;
         let (tenant, _web) = site.tenant("team-a").await;
         let own = bed.backend("team-a/login").await;
-        // Its address lies beyond the range of the pods'.
-        let mut outside = bed.start_backend("outside").await;
-        while outside.ip.octets()[3] < 16 {
-            outside = bed.start_backend("outside").await;
-        }
-        let hosts = bed.directory().join("hosts");
-        fs::write(&hosts, format!("{} rebound.test\n{} login.test\n", victim.ip, outside.ip)).unwrap();
-        // The bed's mounts are its own.
-        assert!(Command::new("mount").arg("--bind").arg(hosts).arg("/etc/hosts").status().unwrap().success());
+        let outside = bed.start_backend("outside").await;
+        let dns = Dns::start(bed).await;
+        dns.set("rebound.test", victim.ip);
+        dns.set("login.test", outside.ip);
         let neighbour = bed.namespace_admin("team-b").await;
         let cluster_ip = bed.apply(Backend::service("team-b/db")).await["spec"]["clusterIP"].take();
         bed.apply(Backend::endpoint_slice("team-b/db", &[&victim])).await;
@@ -185,13 +183,7 @@ fn a_key_url_reaches_no_pod_or_service_of_another_namespace_without_a_grant() {
         site.request("team-a/web", 80).await.answers(500).await;
 
         fetch_from("rebound.test:8080").await;
-        eventually("Envoy to drop what the name resolves to", async || {
-            let mut stats = site.bystander.envoy.stats().await;
-            stats.retain(|name, _| name.starts_with("dns_cache."));
-            ensure!(stats.iter().any(|(name, count)| name.contains("filter") && *count > 0), "{stats:?}");
-            Ok(())
-        })
-        .await;
+        names(&tenant, "HTTPRoute", "ResolvedRefs", "of rebound.test is left out").await;
         asked(&outside, "login.test:8080").await;
         asked(&own, "login.team-a.svc.cluster.local").await;
         asked(&outside, &outside.address().to_string()).await;

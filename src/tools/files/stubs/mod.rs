@@ -100,6 +100,11 @@ pub(crate) fn opaque(reference: &ObjectRef) -> Object {
     object
 }
 
+/// A class's `tenants`, where the files do not say what it allows.
+fn any_backend() -> Value {
+    json!({"backends": {"domains": ["*"], "cidrs": ["0.0.0.0/0", "::/0"]}})
+}
+
 struct Supply<'a> {
     settings: &'a Settings,
     assume: Assume,
@@ -145,22 +150,29 @@ impl Supply<'_> {
             }
             Kind::GatewayClass => {
                 let proxy = ObjectKey::new(self.settings.namespace.clone(), NAME);
-                self.object(Kind::EnvoyProxy, &proxy)["spec"] = json!({"fleet": {"mode": "Dedicated"}});
+                self.object(Kind::EnvoyProxy, &proxy)["spec"] =
+                    json!({"fleet": {"mode": "Dedicated"}, "tenants": any_backend()});
                 self.class(name, Some(&proxy));
-                "it is taken to be Berth's, with dedicated fleets"
+                "it is taken to be Berth's, with dedicated fleets, and to allow any Backend"
             }
             Kind::Gateway | Kind::ListenerSet => {
                 self.listener(target, by.reference.kind, section, port);
                 "it is taken to exist and to admit what names it"
             }
             Kind::Service => {
-                let protocol = match by.reference.kind.route() {
-                    Some(RouteKind::Udp) => "UDP",
-                    Some(RouteKind::Http | RouteKind::Grpc | RouteKind::Tls | RouteKind::Tcp) | None => "TCP",
+                let protocols = match by.reference.kind.route() {
+                    Some(RouteKind::Udp) => &["UDP"][..],
+                    None if by.reference.kind == Kind::Backend => &["TCP", "UDP"],
+                    Some(RouteKind::Http | RouteKind::Grpc | RouteKind::Tls | RouteKind::Tcp) | None => {
+                        &["TCP"]
+                    }
                 };
                 let number = port.as_u64().map_or(0, |number| number as u16);
-                let port = json!({"name": section.unwrap_or_default(), "port": number, "protocol": protocol});
-                add(&mut self.object(target.kind, &target.key)["spec"]["ports"], port);
+                for protocol in protocols {
+                    let port =
+                        json!({"name": section.unwrap_or_default(), "port": number, "protocol": protocol});
+                    add(&mut self.object(target.kind, &target.key)["spec"]["ports"], port);
+                }
                 "it is taken to exist"
             }
             Kind::Secret | Kind::ConfigMap => {
@@ -177,6 +189,14 @@ impl Supply<'_> {
             Kind::EnvoyProxy => {
                 self.object(target.kind, &target.key);
                 "the default parameters stand in"
+            }
+            Kind::Backend => {
+                let ports = ["TCP", "UDP"].map(|protocol| json!({"port": 1, "protocol": protocol}));
+                self.object(Kind::Service, &ObjectKey::new(namespace.clone(), NAME))["spec"] =
+                    json!({"ports": ports});
+                let endpoint = json!({"fqdn": {"hostname": NAME, "port": 1}});
+                self.object(target.kind, &target.key)["spec"] = json!({"endpoints": [endpoint]});
+                "it is taken to exist and to be allowed"
             }
             Kind::HttpRouteFilter => {
                 self.object(target.kind, &target.key);
@@ -267,7 +287,7 @@ impl Supply<'_> {
         let proxy = ObjectKey::new(self.settings.namespace.clone(), format!("{NAME}-parent"));
         let kubernetes = json!({"envoyService": {"externalTrafficPolicy": "Local"}});
         self.object(Kind::EnvoyProxy, &proxy)["spec"] =
-            json!({"provider": {"type": "Kubernetes", "kubernetes": kubernetes}});
+            json!({"provider": {"type": "Kubernetes", "kubernetes": kubernetes}, "tenants": any_backend()});
         self.class(NAME, Some(&proxy));
         if parent.kind == Kind::ListenerSet {
             self.listener(&own_gateway(parent), parent.kind, None, &Value::Null);

@@ -73,10 +73,31 @@ pub(crate) fn of(manifest: &Manifest) -> Vec<Use<'_>> {
             target: ObjectRef::new(Kind::GatewayClass, ObjectKey::cluster_scoped(class)),
             written: &Value::Null,
         }),
+        (Kind::Backend, _) => uses.extend(services(manifest)),
         _ => {}
     }
     collect(manifest, spec, "spec".into(), None, &mut uses);
     uses
+}
+
+/// Those that a Backend's endpoints name as `NAME.NAMESPACE.svc`, with or without a domain.
+fn services(by: &Manifest) -> impl Iterator<Item = Use<'_>> {
+    let endpoints = by.object["spec"]["endpoints"].as_array().into_iter().flatten().enumerate();
+    endpoints.filter_map(move |(position, endpoint)| {
+        let written = &endpoint["fqdn"];
+        let [name, namespace, "svc", ..] = written["hostname"].as_str()?.split('.').collect::<Vec<_>>()[..]
+        else {
+            return None;
+        };
+        let target = ObjectRef::new(Kind::Service, ObjectKey::new(namespace, name));
+        Some(Use {
+            by,
+            field: format!("spec.endpoints[{position}].fqdn"),
+            role: Role::Backend,
+            target,
+            written,
+        })
+    })
 }
 
 fn collect<'a>(

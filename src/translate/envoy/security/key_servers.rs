@@ -1,27 +1,22 @@
-//! Builds the clusters through which Envoy calls the URLs of a Gateway's key sets and token endpoints.
+//! Builds the clusters through which Envoy calls the key sets and token endpoints whose URLs have an IP address.
 //!
-//! They are dynamic forward proxies: these never warm, and only they can refuse what a name resolves to.
+//! Those addresses have been judged already. A dynamic forward proxy takes each from its request, and never warms.
 
 use std::{collections::BTreeMap, time::Duration};
 
-use envoy_types::pb::{
-    envoy::{
-        config::cluster::v3::{
-            Cluster,
-            cluster::{ClusterDiscoveryType, CustomClusterType, DnsLookupFamily, LbPolicy},
-        },
-        config::core::v3::{HttpUri, http_uri::HttpUpstreamType},
-        extensions::{
-            clusters::dynamic_forward_proxy::v3::{
-                ClusterConfig, cluster_config::ClusterImplementationSpecifier,
-            },
-            common::dynamic_forward_proxy::v3::DnsCacheConfig,
-        },
-        r#type::matcher::v3::AddressMatcher,
+use envoy_types::pb::envoy::{
+    config::cluster::v3::{
+        Cluster,
+        cluster::{ClusterDiscoveryType, CustomClusterType, DnsLookupFamily, LbPolicy},
     },
-    xds::core::v3::CidrRange,
+    config::core::v3::{HttpUri, http_uri::HttpUpstreamType},
+    extensions::{
+        clusters::dynamic_forward_proxy::v3::{
+            ClusterConfig, cluster_config::ClusterImplementationSpecifier,
+        },
+        common::dynamic_forward_proxy::v3::DnsCacheConfig,
+    },
 };
-use ipnet::IpNet;
 
 use crate::{
     base::digest::digest,
@@ -38,12 +33,6 @@ use crate::{
     },
 };
 
-/// What [`crate::translate::model::is_routable`] refuses.
-const LOCAL_V4: [(&str, u32); 5] =
-    [("0.0.0.0", 8), ("127.0.0.0", 8), ("169.254.0.0", 16), ("224.0.0.0", 4), ("255.255.255.255", 32)];
-/// The same, and every IPv4 address in IPv6's form.
-const LOCAL_V6: [(&str, u32); 4] = [("::", 127), ("::ffff:0:0", 96), ("fe80::", 10), ("ff00::", 8)];
-
 pub(super) fn http_uri(scope: Scope, remote: &Remote, timeout: Duration) -> HttpUri {
     HttpUri {
         uri: remote.url.clone(),
@@ -53,11 +42,9 @@ pub(super) fn http_uri(scope: Scope, remote: &Remote, timeout: Duration) -> Http
 }
 
 fn cluster_name(scope: Scope, remote: &Remote) -> String {
-    match (&remote.backend, &remote.cluster_ranges) {
-        (Some(backend), _) => scope.cluster(Some(backend)),
-        (None, Some(_)) => scope.name(format_args!("jwks/{}", remote.scheme.as_str())),
-        // An address has been judged already, and may be a pod's that its author may use.
-        (None, None) => scope.name(format_args!("jwks/{}/address", remote.scheme.as_str())),
+    match &remote.backend {
+        Some(backend) => scope.cluster(Some(backend)),
+        None => scope.name(format_args!("jwks/{}/address", remote.scheme.as_str())),
     }
 }
 
@@ -68,7 +55,7 @@ pub(super) fn clusters<'a>(scope: Scope, remotes: impl Iterator<Item = &'a Remot
 }
 
 fn cluster(scope: Scope, name: String, remote: &Remote) -> Resource {
-    let cache = cache(scope, remote.cluster_ranges.as_deref().unwrap_or_default());
+    let cache = cache(scope);
     let proxy = ClusterConfig {
         cluster_implementation_specifier: Some(ClusterImplementationSpecifier::DnsCacheConfig(cache)),
         ..Default::default()
@@ -95,23 +82,10 @@ fn cluster(scope: Scope, name: String, remote: &Remote) -> Resource {
     Resource::new(ResourceKind::Cluster, name, canonical::encode(&cluster))
 }
 
-fn cache(scope: Scope, cluster_ranges: &[IpNet]) -> DnsCacheConfig {
-    // On a kernel without IPv6, Envoy cannot even parse such a block.
-    let (family, v6) = if scope.options.ipv6 {
-        (DnsLookupFamily::Auto, &LOCAL_V6[..])
-    } else {
-        (DnsLookupFamily::V4Only, &[][..])
-    };
-    let range = |(address, length): &(&str, u32)| CidrRange {
-        address_prefix: (*address).into(),
-        prefix_len: proto::count(*length),
-    };
-    let within = cluster_ranges.iter().filter(|range| scope.options.ipv6 || range.addr().is_ipv4());
-    let within = within.map(|it| range(&(&it.addr().to_string(), it.prefix_len().into())));
-    let ranges = LOCAL_V4.iter().chain(v6).map(range).chain(within).collect();
+fn cache(scope: Scope) -> DnsCacheConfig {
+    let family = if scope.options.ipv6 { DnsLookupFamily::Auto } else { DnsLookupFamily::V4Only };
     let settings = DnsCacheConfig {
         dns_lookup_family: family.into(),
-        resolved_address_filter: Some(AddressMatcher { ranges, invert_match: false }),
         typed_dns_resolver_config: Some(resolver_without_search()),
         ..Default::default()
     };

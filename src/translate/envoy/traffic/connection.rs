@@ -12,9 +12,7 @@ use envoy_types::pb::{
             },
         },
         extensions::{
-            transport_sockets::{
-                proxy_protocol::v3::ProxyProtocolUpstreamTransport, raw_buffer::v3::RawBuffer,
-            },
+            transport_sockets::proxy_protocol::v3::ProxyProtocolUpstreamTransport,
             upstreams::http::v3::{
                 HttpProtocolOptions,
                 http_protocol_options::{
@@ -29,7 +27,7 @@ use envoy_types::pb::{
 use prost::Name;
 
 use crate::translate::{
-    envoy::{canonical, proto, values},
+    envoy::{canonical, proto, tls, values},
     model::{
         BackendProtocol,
         traffic::{ProxyProtocolVersion, Upstream},
@@ -52,6 +50,9 @@ pub(super) fn apply(upstream: &Upstream, protocol: BackendProtocol, cluster: &mu
     });
     if let Some(version) = upstream.proxy_protocol {
         cluster.transport_socket = Some(proxy_protocol(version, cluster.transport_socket.take()));
+        for own in cluster.transport_socket_matches.iter_mut().map(|each| &mut each.transport_socket) {
+            *own = Some(proxy_protocol(version, own.take()));
+        }
     }
     let options = canonical::pack(&http(upstream, protocol));
     cluster.typed_extension_protocol_options.insert(HttpProtocolOptions::full_name(), options);
@@ -101,10 +102,9 @@ fn proxy_protocol(version: ProxyProtocolVersion, inner: Option<TransportSocket>)
         ProxyProtocolVersion::V1 => proxy_protocol_config::Version::V1,
         ProxyProtocolVersion::V2 => proxy_protocol_config::Version::V2,
     };
-    let plain = || socket("envoy.transport_sockets.raw_buffer", canonical::pack(&RawBuffer::default()));
     let outer = ProxyProtocolUpstreamTransport {
         config: Some(ProxyProtocolConfig { version: version.into(), ..Default::default() }),
-        transport_socket: Some(inner.unwrap_or_else(plain)),
+        transport_socket: Some(inner.unwrap_or_else(tls::plain)),
         ..Default::default()
     };
     socket("envoy.transport_sockets.upstream_proxy_protocol", canonical::pack(&outer))

@@ -17,7 +17,7 @@ use super::connection::may_speak_http2;
 use crate::translate::{
     envoy::proto,
     model::{
-        Backend, BackendProtocol, Target,
+        Backend, BackendProtocol,
         traffic::{ActiveCheck, HttpProbe, PassiveCheck, Probe, Upstream},
     },
 };
@@ -93,17 +93,10 @@ fn http(probe: &HttpProbe, backend: &Backend) -> HttpHealthCheck {
 
 /// Envoy's own default is the cluster's name, which is no hostname.
 fn host(backend: &Backend) -> String {
-    match (&backend.tls, &backend.target) {
-        (Some(tls), _) => tls.server_name.clone(),
-        (_, Target::Dns { host, .. }) => host.clone(),
-        (_, target) => {
-            let services = target.services();
-            services
-                .first()
-                .map(|port| format!("{}.{}.svc", port.service.name, port.service.namespace))
-                .unwrap_or_default()
-        }
-    }
+    backend.hostname().unwrap_or_else(|| {
+        let services = backend.target.services().into_iter().take(1);
+        services.map(|port| format!("{}.{}.svc", port.service.name, port.service.namespace)).collect()
+    })
 }
 
 /// In hexadecimal, because a TCP check silently sends nothing of a payload that is given as binary.

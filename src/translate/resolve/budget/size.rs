@@ -77,6 +77,8 @@ mod memory {
     /// The requests of a bounded mirror, stalled with their buffers full.
     pub(super) const MIRRORED: usize = 2 * super::MIRRORED_AT_ONCE as usize * 80 * KIB;
     pub(super) const ENDPOINT: usize = 3328;
+    /// Its hostname, and what says whose fallback it is.
+    pub(super) const ENDPOINT_NAMES: usize = 3 * KIB;
     pub(super) const CHECKED_ENDPOINT: usize = 7 * KIB;
 }
 
@@ -154,7 +156,8 @@ impl Size {
                 entries.iter().map(|each| entry(route, each)).sum::<Cost>() + Cost::new(0, refusals)
             }
         };
-        let trusts = route.backends.iter().filter_map(|backend| backend.tls.as_ref()?.trust.as_ref());
+        let trusts =
+            route.backends.iter().flat_map(|backend| backend.all_tls()).filter_map(|tls| tls.trust.as_ref());
         let layers = route.entries().iter().flat_map(|entry| &entry.rule.policies.security);
         let verifiers = layers.filter_map(|layer| {
             let bytes = verifier_size(layer.jwt.as_ref()?);
@@ -286,10 +289,15 @@ fn cluster(backend: &Backend) -> Shared {
     let is_checked =
         policy.is_some_and(|own| own.upstream.active.is_some() || own.upstream.passive.is_some());
     let endpoints: usize = backend.target.services().iter().map(|port| port.endpoints).sum();
-    let tls = backend.tls.as_ref().map(|tls| {
+    let endpoints = endpoints + backend.target.outside().iter().map(|it| it.most_addresses()).sum::<usize>();
+    let tls = backend.all_tls().map(|tls| {
         let trust = tls.trust.as_ref().map(|trust| memory::PEM_FACTOR * trust.pem.len());
-        memory::TLS_CONTEXT + trust.unwrap_or(memory::SYSTEM_TRUST)
+        let certificate = tls.own_certificate().map_or(0, |it| (memory::PEM_FACTOR + 4) * pem(it));
+        memory::TLS_CONTEXT
+            + certificate
+            + trust.unwrap_or(usize::from(tls.verifies()) * memory::SYSTEM_TRUST)
     });
+    let tls = tls.reduce(|all, one| all + one);
     let bytes =
         memory::CLUSTER + policy.map_or(0, |own| traffic::cluster_memory(own, endpoints)) + tls.unwrap_or(0);
     let credential = backend.credential.as_ref().map(|it| memory::CREDENTIAL + 4 * it.value.0.len());
@@ -299,8 +307,9 @@ fn cluster(backend: &Backend) -> Shared {
     let role = if tls.is_some() { Role::TlsCluster } else { Role::Cluster };
     let mut cluster = shared(role, backend.name.clone(), encoded::CLUSTER + settings, bytes);
     cluster.endpoints.count = endpoints.try_into().unwrap_or(u32::MAX);
-    cluster.endpoints.bytes_each =
-        if is_checked { memory::CHECKED_ENDPOINT } else { memory::ENDPOINT } as u32;
+    let is_named = backend.target.servers().next().is_some();
+    cluster.endpoints.bytes_each = (if is_checked { memory::CHECKED_ENDPOINT } else { memory::ENDPOINT }
+        + usize::from(is_named) * memory::ENDPOINT_NAMES) as u32;
     cluster.limited_to(u32::MAX)
 }
 

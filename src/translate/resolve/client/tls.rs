@@ -6,57 +6,29 @@ use super::list;
 use crate::{
     api::{
         client_traffic as api,
-        client_traffic::{CIPHERS, CURVES, ClientTls, SIGNATURES, SubjectAltNames, ValidationMode},
+        client_traffic::{ClientTls, SubjectAltNames, ValidationMode},
         reference::Reference,
     },
     translate::{
-        model::{
-            ClientValidation, NameKind,
-            client::{Tls, TlsVersion},
-            policy::TextMatch,
-        },
+        model::{ClientValidation, NameKind, client::Tls, policy::TextMatch},
         resolve::{
             certificates,
             fault::{At, Fault, Reason, each, quoted},
+            handshake,
             policy::{Context, values::string_match},
         },
     },
 };
 
 pub(super) fn check(spec: &ClientTls, context: &mut Context) -> Result<Tls, Fault> {
-    let [min_version, max_version] =
-        [spec.min_version, spec.max_version].map(|each| each.filter(|v| *v != TlsVersion::Auto));
-    if min_version.unwrap_or(TlsVersion::V12) > max_version.unwrap_or(TlsVersion::V13) {
-        return Err(Fault::unsupported("minVersion, which is 1.2 by default, must not be above maxVersion"));
-    }
+    let algorithms = handshake::check(spec)?;
     let alpn = spec.alpn_protocols.as_ref().map(|names| each("alpnProtocols", names, |name| protocol(name)));
     let validation = spec.client_validation.as_ref().map(|spec| validation(spec, context));
     Ok(Tls {
-        min_version,
-        max_version,
-        ciphers: among("ciphers", &spec.ciphers, &CIPHERS)?,
-        curves: among("ecdhCurves", &spec.ecdh_curves, &CURVES)?,
-        signatures: among("signatureAlgorithms", &spec.signature_algorithms, &SIGNATURES)?,
         alpn: alpn.transpose()?,
-        handshake_timeout: None,
         validation: validation.transpose().at("clientValidation")?,
+        ..algorithms
     })
-}
-
-/// Each by the first of its names, and only once, since Envoy rejects a repeat.
-fn among<const N: usize>(
-    field: &str,
-    written: &Option<Vec<String>>,
-    known: &[[&'static str; N]],
-) -> Result<Vec<&'static str>, Fault> {
-    let mut chosen = Vec::new();
-    each(field, list(written), |name| {
-        let names = known.iter().find(|names| names.contains(&name.as_str()));
-        let first = names.ok_or_else(|| Fault::unsupported(format!("{} is not supported", quoted(name))))?[0];
-        chosen.extend((!chosen.contains(&first)).then_some(first));
-        Ok(())
-    })?;
-    Ok(chosen)
 }
 
 /// Envoy joins the names with commas, and splits them again.

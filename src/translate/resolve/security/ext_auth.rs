@@ -7,7 +7,7 @@ use crate::{
     api::security::{ContextExtension, ContextValueType, ExtAuthSpec, HttpAuthService, ServiceReference},
     translate::{
         model::{
-            Backend, BackendProtocol, Target,
+            Backend, BackendProtocol,
             security::{AuthProtocol, ExtAuth},
         },
         resolve::{
@@ -77,14 +77,10 @@ fn service(
 
 /// Envoy would otherwise send the cluster's name, which is not a host's.
 fn authority(backend: &Backend) -> String {
-    match (&backend.tls, &backend.target) {
-        (Some(tls), _) => tls.server_name.clone(),
-        (_, Target::Dns { host, .. }) => host.clone(),
-        (_, target) => {
-            let names = target.services().into_iter().map(|port| &port.service);
-            names.take(1).map(|key| format!("{}.{}", key.name, key.namespace)).collect()
-        }
-    }
+    backend.hostname().unwrap_or_else(|| {
+        let names = backend.target.services().into_iter().map(|port| &port.service);
+        names.take(1).map(|key| format!("{}.{}", key.name, key.namespace)).collect()
+    })
 }
 
 fn context(extensions: &[ContextExtension]) -> Result<BTreeMap<String, String>, Fault> {

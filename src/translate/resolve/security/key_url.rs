@@ -1,11 +1,7 @@
 //! Checks that Envoy can parse the URL of a key set or of a token endpoint and that the tenant may have it fetched, and finds the way to
 //! its server.
-//!
-//! What a name resolves to is checked by Envoy, at each lookup.
 
 use std::{net::Ipv6Addr, sync::Arc};
-
-use ipnet::IpNet;
 
 use super::only_backend;
 use crate::{
@@ -13,9 +9,15 @@ use crate::{
     base::key::is_dns_name,
     translate::{
         index::Referrer,
-        model::{AltName, Backend, BackendProtocol, BackendTls, http::Scheme, is_routable, security::Remote},
+        model::{
+            AltName, Backend, BackendProtocol, BackendTls, Target, TlsOptions,
+            http::Scheme,
+            is_routable,
+            security::Remote,
+            server::{self, Outside},
+        },
         resolve::{
-            backend::leads_home,
+            backend::{self, leads_home},
             fault::{At, Fault},
             host::{self, Host, Named},
             policy::Context,
@@ -34,19 +36,16 @@ pub(super) struct Server {
     port: u16,
 }
 
-/// The Service to ask, or else the ranges that a name may not resolve to. An address needs neither.
-type Way = (Option<Arc<Backend>>, Option<Vec<IpNet>>);
-
 impl Server {
-    /// `pointer` is that of the field which has the URL.
-    fn find(&self, cx: &mut Context, pointer: &str) -> Result<Way, Fault> {
+    /// `pointer` is that of the field which has the URL. An address needs no backend.
+    fn find(&self, cx: &mut Context, pointer: &str) -> Result<Option<Arc<Backend>>, Fault> {
         let author = cx.author(pointer);
         let referrer = Referrer { namespace: &author.key.namespace, kinds: &[author.kind] };
         let is_public = self.scheme == Scheme::Https;
         let named = Named { host: &self.host, port: Some(self.port), is_public };
         let reference = match host::classify(cx.reader, cx.settings, referrer, named)? {
-            Host::Address => return Ok((None, None)),
-            Host::Outside => return Ok((None, Some(cx.reader.cluster_ranges()))),
+            Host::Address => return Ok(None),
+            Host::Outside => return Ok(Some(Arc::new(self.outside()))),
             Host::Service(reference) => Reference { port: Some(self.port.into()), ..reference },
         };
         let mut backend = cx.backend(pointer, &reference, BackendProtocol::Http1)?;
@@ -54,10 +53,38 @@ impl Server {
             // Without a BackendTLSPolicy, it is verified as any other https URL is.
             let (backend, name) = (Arc::make_mut(&mut backend), self.host.trim_end_matches('.'));
             backend.name = format!("{}/https/{name}", backend.name).into();
-            let alt_names = vec![AltName::Dns(name.to_owned())];
-            backend.tls = Some(BackendTls { server_name: name.to_owned(), alt_names, trust: None });
+            backend.tls = Some(self.tls());
         }
-        Ok((Some(backend), None))
+        Ok(Some(backend))
+    }
+
+    /// All the namespaces on a Gateway share its cluster, which has a copy of the system's CA certificates.
+    fn outside(&self) -> Backend {
+        let (name, port) = (self.host.trim_end_matches('.'), self.port);
+        let server = server::Server::outside(Outside {
+            origin: "a SecurityPolicy's URL".into(),
+            namespace: None,
+            grantees: &[],
+            needs_class: false,
+            host: name.to_owned(),
+            port,
+        });
+        let options = Some(Box::new(TlsOptions { is_anonymous: true, ..TlsOptions::default() }));
+        let tls = (self.scheme == Scheme::Https).then(|| BackendTls { options, ..self.tls() });
+        let target = Target::Servers { servers: vec![server], is_fallback: false };
+        // No namespace has a dot in its name.
+        let rest = format_args!("url.{}/{name}/{port}", self.scheme.as_str());
+        backend::named(rest, BackendProtocol::Http1, target, tls)
+    }
+
+    fn tls(&self) -> BackendTls {
+        let name = self.host.trim_end_matches('.').to_owned();
+        BackendTls {
+            alt_names: vec![AltName::Dns(name.clone())],
+            server_name: name,
+            trust: None,
+            options: None,
+        }
     }
 }
 
@@ -78,11 +105,11 @@ pub(super) fn remote(
         let cause = format!("needs a BackendTLSPolicy, since {field} is https");
         return Err(Fault::unsupported(cause).at("backendRefs[0]"));
     }
-    let (backend, cluster_ranges) = match backend {
+    let backend = match backend {
         None => server.find(cx, pointer).at(field)?,
-        named => (named, None),
+        named => named,
     };
-    Ok(Remote { url: url.to_owned(), scheme: server.scheme, backend, cluster_ranges })
+    Ok(Remote { url: url.to_owned(), scheme: server.scheme, backend })
 }
 
 fn check(url: &str) -> Result<Server, &'static str> {
