@@ -761,8 +761,10 @@ spec:
               rateLimit:
                 description: Answers 429 to requests beyond a rate.
                 properties:
-                  local:
-                    description: Limits that each Envoy counts by itself, for each match of each rule of a route.
+                  global:
+                    description: >-
+                      Limits that all Envoys count together, for each route. They need the rate limit
+                      service.
                     properties:
                       rules:
                         description: A request must be within every rule that selects it.
@@ -770,8 +772,8 @@ spec:
                           properties:
                             clientSelectors:
                               description: >-
-                                The rule selects the requests that meet all of these. With none, it selects
-                                those that no other rule does.
+                                The rule selects the requests that meet all of these. With none, a global rule
+                                selects all, and a local one those that no other rule does.
                               items:
                                 properties:
                                   headers:
@@ -923,9 +925,116 @@ spec:
                                     has(self.path) || has(self.sourceCIDR)
                               maxItems: 8
                               type: array
-                            limit:
-                              description: The rate, which is also the largest burst.
+                            cost:
+                              description: What a request counts for. Only for global limits.
                               properties:
+                                request:
+                                  description: Counted before the request is sent on. The default is 1.
+                                  properties:
+                                    from:
+                                      description: Where the cost comes from.
+                                      enum:
+                                      - Number
+                                      - Metadata
+                                      type: string
+                                    metadata:
+                                      description: A number in the request's dynamic metadata. Without it the default applies.
+                                      properties:
+                                        key:
+                                          description: The key in that namespace.
+                                          maxLength: 253
+                                          minLength: 1
+                                          type: string
+                                        namespace:
+                                          description: Such as envoy.filters.http.ext_authz.
+                                          maxLength: 253
+                                          minLength: 1
+                                          type: string
+                                      required:
+                                      - namespace
+                                      - key
+                                      type: object
+                                    number:
+                                      description: 0 checks the count without adding to it.
+                                      format: int64
+                                      maximum: 1000000000
+                                      minimum: 0
+                                      type: integer
+                                  required:
+                                  - from
+                                  type: object
+                                  x-kubernetes-validations:
+                                  - message: set number or metadata, as from says
+                                    rule: "self.from == 'Number' ? has(self.number) && !has(self.metadata) : has(self.metadata) && !has(self.number)"
+                                response:
+                                  description: Counted when the response has ended. The default is nothing.
+                                  properties:
+                                    from:
+                                      description: Where the cost comes from.
+                                      enum:
+                                      - Number
+                                      - Metadata
+                                      type: string
+                                    metadata:
+                                      description: A number in the request's dynamic metadata. Without it the default applies.
+                                      properties:
+                                        key:
+                                          description: The key in that namespace.
+                                          maxLength: 253
+                                          minLength: 1
+                                          type: string
+                                        namespace:
+                                          description: Such as envoy.filters.http.ext_authz.
+                                          maxLength: 253
+                                          minLength: 1
+                                          type: string
+                                      required:
+                                      - namespace
+                                      - key
+                                      type: object
+                                    number:
+                                      description: 0 checks the count without adding to it.
+                                      format: int64
+                                      maximum: 1000000000
+                                      minimum: 0
+                                      type: integer
+                                  required:
+                                  - from
+                                  type: object
+                                  x-kubernetes-validations:
+                                  - message: set number or metadata, as from says
+                                    rule: "self.from == 'Number' ? has(self.number) && !has(self.metadata) : has(self.metadata) && !has(self.number)"
+                              type: object
+                            limit:
+                              description: The rate.
+                              properties:
+                                burst:
+                                  description: >-
+                                    How many requests may come at once, which is at least requests and by default
+                                    as many. Only for local limits.
+                                  format: int64
+                                  maximum: 4294967295
+                                  minimum: 0
+                                  type: integer
+                                fromMetadata:
+                                  description: >-
+                                    An object in the request's dynamic metadata, with requests_per_unit and unit,
+                                    which takes the place of requests and unit. Only for global limits.
+                                  properties:
+                                    key:
+                                      description: The key in that namespace.
+                                      maxLength: 253
+                                      minLength: 1
+                                      type: string
+                                    namespace:
+                                      description: Such as envoy.filters.http.ext_authz.
+                                      maxLength: 253
+                                      minLength: 1
+                                      type: string
+                                  required:
+                                  - namespace
+                                  - key
+                                  type: object
                                 requests:
                                   description: How many. 0 refuses all.
                                   format: int64
@@ -947,6 +1056,330 @@ spec:
                               - requests
                               - unit
                               type: object
+                            shadowMode:
+                              description: Counts, but refuses nothing. Only for global limits.
+                              type: boolean
+                            shared:
+                              description: All the routes of the policy have one count. Only for global limits.
+                              type: boolean
+                            xRateLimitHeaders:
+                              description: >-
+                                Off leaves out the x-ratelimit-limit, -remaining and -reset headers of
+                                responses.
+                              enum:
+                              - "Off"
+                              - DraftVersion03
+                              type: string
+                          required:
+                          - limit
+                          type: object
+                        maxItems: 256
+                        type: array
+                        x-kubernetes-validations:
+                        - message: limit.burst is only for local limits
+                          rule: self.all(rule, !has(rule.limit.burst))
+                    required:
+                    - rules
+                    type: object
+                  local:
+                    description: Limits that each Envoy counts by itself, for each rule of a route.
+                    properties:
+                      rules:
+                        description: A request must be within every rule that selects it.
+                        items:
+                          properties:
+                            clientSelectors:
+                              description: >-
+                                The rule selects the requests that meet all of these. With none, a global rule
+                                selects all, and a local one those that no other rule does.
+                              items:
+                                properties:
+                                  headers:
+                                    description: Headers, all of which must match.
+                                    items:
+                                      properties:
+                                        invert:
+                                          description: Selects the requests that do not match, those that lack the name too.
+                                          type: boolean
+                                        name:
+                                          description: Its name.
+                                          maxLength: 256
+                                          minLength: 1
+                                          type: string
+                                        type:
+                                          description: Exact is the default. Distinct selects any value, and counts each apart.
+                                          enum:
+                                          - Exact
+                                          - RegularExpression
+                                          - Distinct
+                                          type: string
+                                        value:
+                                          description: The value, or a regular expression in RE2's syntax for the whole of it.
+                                          maxLength: 1024
+                                          type: string
+                                      required:
+                                      - name
+                                      type: object
+                                      x-kubernetes-validations:
+                                      - message: value must be set unless type is Distinct, and only then
+                                        rule: (has(self.type) && self.type == 'Distinct') != has(self.value)
+                                      - message: type Distinct cannot be inverted
+                                        rule: "!((has(self.type) && self.type == 'Distinct') && has(self.invert) && self.invert)"
+                                    maxItems: 16
+                                    minItems: 1
+                                    type: array
+                                  methods:
+                                    description: >-
+                                      The method must be one of those that are not inverted, if there are any, and
+                                      none of those that are.
+                                    items:
+                                      properties:
+                                        invert:
+                                          description: Excludes the method.
+                                          type: boolean
+                                        value:
+                                          description: The method.
+                                          enum:
+                                          - GET
+                                          - HEAD
+                                          - POST
+                                          - PUT
+                                          - DELETE
+                                          - CONNECT
+                                          - OPTIONS
+                                          - TRACE
+                                          - PATCH
+                                          type: string
+                                      required:
+                                      - value
+                                      type: object
+                                    maxItems: 9
+                                    minItems: 1
+                                    type: array
+                                  path:
+                                    description: The path, without its query.
+                                    properties:
+                                      invert:
+                                        description: Selects the requests that do not match.
+                                        type: boolean
+                                      type:
+                                        description: PathPrefix, the default, matches whole segments.
+                                        enum:
+                                        - Exact
+                                        - PathPrefix
+                                        - RegularExpression
+                                        type: string
+                                      value:
+                                        description: >-
+                                          The path, or a regular expression in RE2's syntax for the whole of it. The
+                                          default is /.
+                                        maxLength: 1024
+                                        minLength: 1
+                                        type: string
+                                    type: object
+                                  queryParams:
+                                    description: Query parameters, all of which must match.
+                                    items:
+                                      properties:
+                                        invert:
+                                          description: Selects the requests that do not match, those that lack the name too.
+                                          type: boolean
+                                        name:
+                                          description: Its name.
+                                          maxLength: 256
+                                          minLength: 1
+                                          type: string
+                                        type:
+                                          description: Exact is the default. Distinct selects any value, and counts each apart.
+                                          enum:
+                                          - Exact
+                                          - RegularExpression
+                                          - Distinct
+                                          type: string
+                                        value:
+                                          description: The value, or a regular expression in RE2's syntax for the whole of it.
+                                          maxLength: 1024
+                                          type: string
+                                      required:
+                                      - name
+                                      type: object
+                                      x-kubernetes-validations:
+                                      - message: value must be set unless type is Distinct, and only then
+                                        rule: (has(self.type) && self.type == 'Distinct') != has(self.value)
+                                      - message: type Distinct cannot be inverted
+                                        rule: "!((has(self.type) && self.type == 'Distinct') && has(self.invert) && self.invert)"
+                                    maxItems: 16
+                                    minItems: 1
+                                    type: array
+                                  sourceCIDR:
+                                    description: The client's address.
+                                    properties:
+                                      invert:
+                                        description: Selects the addresses outside the block.
+                                        type: boolean
+                                      type:
+                                        description: >-
+                                          Exact, the default, counts the whole block together. Distinct counts each
+                                          address apart.
+                                        enum:
+                                        - Exact
+                                        - Distinct
+                                        type: string
+                                      value:
+                                        description: A block of addresses, such as 192.0.2.0/24.
+                                        maxLength: 64
+                                        type: string
+                                        x-kubernetes-validations:
+                                        - message: must be a block of addresses, such as 192.0.2.0/24
+                                          rule: isCIDR(self)
+                                    required:
+                                    - value
+                                    type: object
+                                type: object
+                                x-kubernetes-validations:
+                                - message: set at least one of headers, queryParams, methods, path and sourceCIDR
+                                  rule: >-
+                                    has(self.headers) || has(self.queryParams) || has(self.methods) ||
+                                    has(self.path) || has(self.sourceCIDR)
+                              maxItems: 8
+                              type: array
+                            cost:
+                              description: What a request counts for. Only for global limits.
+                              properties:
+                                request:
+                                  description: Counted before the request is sent on. The default is 1.
+                                  properties:
+                                    from:
+                                      description: Where the cost comes from.
+                                      enum:
+                                      - Number
+                                      - Metadata
+                                      type: string
+                                    metadata:
+                                      description: A number in the request's dynamic metadata. Without it the default applies.
+                                      properties:
+                                        key:
+                                          description: The key in that namespace.
+                                          maxLength: 253
+                                          minLength: 1
+                                          type: string
+                                        namespace:
+                                          description: Such as envoy.filters.http.ext_authz.
+                                          maxLength: 253
+                                          minLength: 1
+                                          type: string
+                                      required:
+                                      - namespace
+                                      - key
+                                      type: object
+                                    number:
+                                      description: 0 checks the count without adding to it.
+                                      format: int64
+                                      maximum: 1000000000
+                                      minimum: 0
+                                      type: integer
+                                  required:
+                                  - from
+                                  type: object
+                                  x-kubernetes-validations:
+                                  - message: set number or metadata, as from says
+                                    rule: "self.from == 'Number' ? has(self.number) && !has(self.metadata) : has(self.metadata) && !has(self.number)"
+                                response:
+                                  description: Counted when the response has ended. The default is nothing.
+                                  properties:
+                                    from:
+                                      description: Where the cost comes from.
+                                      enum:
+                                      - Number
+                                      - Metadata
+                                      type: string
+                                    metadata:
+                                      description: A number in the request's dynamic metadata. Without it the default applies.
+                                      properties:
+                                        key:
+                                          description: The key in that namespace.
+                                          maxLength: 253
+                                          minLength: 1
+                                          type: string
+                                        namespace:
+                                          description: Such as envoy.filters.http.ext_authz.
+                                          maxLength: 253
+                                          minLength: 1
+                                          type: string
+                                      required:
+                                      - namespace
+                                      - key
+                                      type: object
+                                    number:
+                                      description: 0 checks the count without adding to it.
+                                      format: int64
+                                      maximum: 1000000000
+                                      minimum: 0
+                                      type: integer
+                                  required:
+                                  - from
+                                  type: object
+                                  x-kubernetes-validations:
+                                  - message: set number or metadata, as from says
+                                    rule: "self.from == 'Number' ? has(self.number) && !has(self.metadata) : has(self.metadata) && !has(self.number)"
+                              type: object
+                            limit:
+                              description: The rate.
+                              properties:
+                                burst:
+                                  description: >-
+                                    How many requests may come at once, which is at least requests and by default
+                                    as many. Only for local limits.
+                                  format: int64
+                                  maximum: 4294967295
+                                  minimum: 0
+                                  type: integer
+                                fromMetadata:
+                                  description: >-
+                                    An object in the request's dynamic metadata, with requests_per_unit and unit,
+                                    which takes the place of requests and unit. Only for global limits.
+                                  properties:
+                                    key:
+                                      description: The key in that namespace.
+                                      maxLength: 253
+                                      minLength: 1
+                                      type: string
+                                    namespace:
+                                      description: Such as envoy.filters.http.ext_authz.
+                                      maxLength: 253
+                                      minLength: 1
+                                      type: string
+                                  required:
+                                  - namespace
+                                  - key
+                                  type: object
+                                requests:
+                                  description: How many. 0 refuses all.
+                                  format: int64
+                                  maximum: 4294967295
+                                  minimum: 0
+                                  type: integer
+                                unit:
+                                  description: In how long. A month has 30 days, and a year 365.
+                                  enum:
+                                  - Second
+                                  - Minute
+                                  - Hour
+                                  - Day
+                                  - Week
+                                  - Month
+                                  - Year
+                                  type: string
+                              required:
+                              - requests
+                              - unit
+                              type: object
+                            shadowMode:
+                              description: Counts, but refuses nothing. Only for global limits.
+                              type: boolean
+                            shared:
+                              description: All the routes of the policy have one count. Only for global limits.
+                              type: boolean
                             xRateLimitHeaders:
                               description: >-
                                 Off leaves out the x-ratelimit-limit, -remaining and -reset headers of
@@ -965,15 +1398,19 @@ spec:
                           rule: >-
                             self.filter(rule, !has(rule.clientSelectors) || size(rule.clientSelectors) ==
                             0).size() <= 1
+                        - message: cost and limit.fromMetadata are only for global limits
+                          rule: self.all(rule, !has(rule.cost) && !has(rule.limit.fromMetadata))
                     type: object
                   type:
-                    description: May be left out, since Local is the only type.
+                    description: May be left out. Whichever of local and global are set apply.
                     enum:
                     - Local
+                    - Global
                     type: string
-                required:
-                - local
                 type: object
+                x-kubernetes-validations:
+                - message: set local, global or both
+                  rule: has(self.local) || has(self.global)
               requestBuffer:
                 description: Reads the whole of a request before sending any of it on.
                 properties:

@@ -431,7 +431,7 @@ spec:
                     description: Passes trailers between HTTP/1 clients and backends.
                     type: boolean
                   http10:
-                    description: Accepts HTTP/1.0, which is answered with 426 by default.
+                    description: Settings for HTTP/1.0, which is always accepted.
                     properties:
                       useDefaultHost:
                         description: >-
@@ -440,7 +440,7 @@ spec:
                         type: boolean
                     type: object
                   ignoredUpgradeTypes:
-                    description: Values of Upgrade that are ignored, where the answer would be 403.
+                    description: Further values of Upgrade to ignore. By default all are ignored but websocket.
                     items:
                       properties:
                         type:
