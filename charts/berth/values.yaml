@@ -22,6 +22,12 @@ log:
 extraArgs: []
 extraEnv: []
 
+oidc:
+  # The OpenID providers whose endpoints Berth discovers. A SecurityPolicy with any other issuer must name them.
+  issuers: []
+  # The CA certificates to trust for that, in PEM. By default the public ones.
+  ca: ""
+
 ca:
   # A TLS Secret in the release's namespace that holds the CA to sign with. By default Berth makes its own.
   existingSecret: ""

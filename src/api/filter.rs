@@ -73,6 +73,7 @@ pub struct Filter {
     pub url_rewrite: Option<Box<Rewrite>>,
     pub request_mirror: Option<Box<Mirror>>,
     pub cors: Option<Box<Cors>>,
+    pub external_auth: Option<Box<ExternalAuth>>,
     pub extension_ref: Option<Box<Reference>>,
     #[serde(skip)]
     pub unknown: Unknown,
@@ -152,4 +153,30 @@ pub struct Cors {
     pub expose_headers: Vec<String>,
     /// In seconds; 5 if absent.
     pub max_age: Option<i64>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ExternalAuth {
+    pub protocol: String,
+    pub backend_ref: Reference,
+    pub grpc: AuthExchange,
+    pub http: AuthExchange,
+    pub forward_body: ForwardBody,
+}
+
+/// Over gRPC it has only `allowed_headers`.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct AuthExchange {
+    pub path: String,
+    pub allowed_headers: Vec<String>,
+    pub allowed_response_headers: Vec<String>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ForwardBody {
+    /// Zero sends no body.
+    pub max_size: i64,
 }

@@ -19,7 +19,7 @@ use super::{
     namespace::Namespace,
     pod::Pod,
     policy::{
-        BackendTrafficPolicy, ClientTrafficPolicy, SecurityPolicy,
+        BackendTrafficPolicy, ClientTrafficPolicy, EnvoyExtensionPolicy, SecurityPolicy,
         envoy_gateway::{EnvoyGatewayClientTrafficPolicy, EnvoyGatewaySecurityPolicy},
     },
     quota::ResourceQuota,
@@ -193,6 +193,8 @@ kinds! {
         Scope::Namespaced, Optional;
     Backend(Backend) = BERTH, "Backend", "backends", ["v1alpha1"], Scope::Namespaced, Optional;
     HostnameClaim(HostnameClaim) = BERTH, "HostnameClaim", "hostnameclaims", ["v1alpha1"], Scope::Cluster, Optional;
+    EnvoyExtensionPolicy(EnvoyExtensionPolicy) = BERTH, "EnvoyExtensionPolicy", "envoyextensionpolicies",
+        ["v1alpha1"], Scope::Namespaced, Optional;
     EnvoyGatewayClientTrafficPolicy(EnvoyGatewayClientTrafficPolicy) = ENVOY_GATEWAY, "ClientTrafficPolicy",
         "clienttrafficpolicies", ["v1alpha1"], Scope::Namespaced, Optional;
     EnvoyGatewaySecurityPolicy(EnvoyGatewaySecurityPolicy) = ENVOY_GATEWAY, "SecurityPolicy", "securitypolicies",

@@ -29,6 +29,15 @@ const MIRROR: Shape = Fields(
         ("fraction", Fields("numerator denominator", &[])),
     ],
 );
+const EXTERNAL_AUTH: Shape = Fields(
+    "protocol",
+    &[
+        ("backendRef", Fields("group kind namespace name port", &[])),
+        ("grpc", Fields("allowedHeaders", &[])),
+        ("http", Fields("path allowedHeaders allowedResponseHeaders", &[])),
+        ("forwardBody", Fields("maxSize", &[])),
+    ],
+);
 
 pub const MATCH: Shape = Fields(
     "",
@@ -60,7 +69,7 @@ const fn filter_settings(r#type: FilterType) -> Shape {
             Fields("allowOrigins allowCredentials allowMethods allowHeaders exposeHeaders maxAge", &[])
         }
         FilterType::ExtensionRef => Fields("group kind name", &[]),
-        FilterType::ExternalAuth => Any,
+        FilterType::ExternalAuth => EXTERNAL_AUTH,
     }
 }
 

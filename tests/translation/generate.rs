@@ -107,6 +107,7 @@ impl Generator {
             "BackendTrafficPolicy",
             "ClientTrafficPolicy",
             "SecurityPolicy",
+            "EnvoyExtensionPolicy",
             "Namespace",
             "Service",
             "Service",
@@ -124,7 +125,7 @@ impl Generator {
             "ListenerSet" => json!({"spec": {"parentRef": self.named(), "listeners": self.listeners()}}),
             "ReferenceGrant" => json!({"spec": self.grant()}),
             "BackendTLSPolicy" => json!({"spec": self.backend_tls()}),
-            "BackendTrafficPolicy" | "ClientTrafficPolicy" | "SecurityPolicy" => {
+            "BackendTrafficPolicy" | "ClientTrafficPolicy" | "SecurityPolicy" | "EnvoyExtensionPolicy" => {
                 json!({"apiVersion": "berth.dev/v1alpha1", "spec": self.policy(kind)})
             }
             "Namespace" => json!({
@@ -253,12 +254,16 @@ impl Generator {
             "TCPRoute",
             "UDPRoute",
         ];
-        let enforced = kind == "SecurityPolicy" && self.rng.u32(..4) == 0;
+        let enforced = !kind.ends_with("TrafficPolicy") && self.rng.u32(..4) == 0;
         let kinds = if enforced || kind == "ClientTrafficPolicy" { &kinds[..3] } else { &kinds };
         let mut spec = match kind {
             "ClientTrafficPolicy" => self.client_traffic(),
             "BackendTrafficPolicy" => {
                 json!({"tcpKeepalive": self.sometimes(2, |this| json!({"probes": this.rng.u8(1..3)}))})
+            }
+            "EnvoyExtensionPolicy" => {
+                let processor = json!({"backendRefs": [{"name": self.pick(&NAMES), "port": 80}]});
+                json!({"enforced": enforced, "extProc": self.sometimes(2, |_| json!([processor]))})
             }
             _ => json!({"enforced": enforced, "oidc": self.sometimes(6, |_| json!({}))}),
         };

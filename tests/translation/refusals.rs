@@ -47,10 +47,7 @@ fn bad_rules() -> Vec<(Value, &'static str)> {
             json!({"matches": [{"queryParams": [{"type": "Near", "name": "a", "value": "c"}]}]}),
             "matches[0].queryParams[0].type:",
         ),
-        (
-            json!({"filters": [{"type": "ExternalAuth"}]}),
-            "filters[0].type: \"ExternalAuth\" is not supported",
-        ),
+        (json!({"filters": [{"type": "ExternalAuth"}]}), "filters[0].externalAuth: is required"),
         (json!({"filters": [{"type": "ExtensionRef"}]}), "filters[0].extensionRef: is required"),
         (json!({"filters": [{"type": "CORS"}]}), "filters[0].cors: is required"),
         (

@@ -19,7 +19,7 @@ spec:
       - apiGroups: [berth.dev]
         apiVersions: ["*"]
         operations: [CREATE, UPDATE]
-        resources: [envoyproxies, clienttrafficpolicies, securitypolicies]
+        resources: [envoyproxies, clienttrafficpolicies, securitypolicies, envoyextensionpolicies]
   matchConditions:
     - name: spec-changes
       expression: has(object.spec) && (oldObject == null || !has(oldObject.spec) || object.spec != oldObject.spec)

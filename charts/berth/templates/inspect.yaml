@@ -39,7 +39,7 @@ rules:
     resources: [gatewayclasses, gateways, listenersets, httproutes, grpcroutes, tlsroutes, tcproutes, udproutes, backendtlspolicies]
     verbs: [get, list, watch]
   - apiGroups: [berth.dev]
-    resources: [backends, httproutefilters, backendtrafficpolicies, clienttrafficpolicies, securitypolicies]
+    resources: [backends, httproutefilters, backendtrafficpolicies, clienttrafficpolicies, securitypolicies, envoyextensionpolicies]
     verbs: [get, list, watch]
   # Cluster-scoped, so a RoleBinding gives none of them.
   - apiGroups: [berth.dev]

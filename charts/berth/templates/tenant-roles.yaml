@@ -20,7 +20,7 @@ rules:
     resources: [gateways, listenersets, httproutes, grpcroutes, tlsroutes, tcproutes, udproutes, backendtlspolicies, referencegrants]
     verbs: {{ toJson $role.verbs }}
   - apiGroups: [berth.dev]
-    resources: [envoyproxies, backends, httproutefilters, backendtrafficpolicies, clienttrafficpolicies, securitypolicies]
+    resources: [envoyproxies, backends, httproutefilters, backendtrafficpolicies, clienttrafficpolicies, securitypolicies, envoyextensionpolicies]
     verbs: {{ toJson $role.verbs }}
 {{- end }}
 {{- end }}

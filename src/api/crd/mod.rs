@@ -13,7 +13,7 @@ use super::{
     envoy_proxy::EnvoyProxySpec,
     hostname_claim::{HostnameClaimSpec, HostnameClaimStatus},
     route_filter::RouteFilterSpec,
-    security::SecuritySpec,
+    security::{ExtensionSpec, SecuritySpec},
 };
 
 pub(crate) fn definitions() -> Vec<Value> {
@@ -26,6 +26,7 @@ pub(crate) fn definitions() -> Vec<Value> {
         policy::policy_definition::<BackendTrafficSpec>(Kind::BackendTrafficPolicy, "bbtp"),
         policy::policy_definition::<ClientTrafficSpec>(Kind::ClientTrafficPolicy, "bctp"),
         policy::policy_definition::<SecuritySpec>(Kind::SecurityPolicy, "bsp"),
+        policy::policy_definition::<ExtensionSpec>(Kind::EnvoyExtensionPolicy, "beep"),
         definition::<RouteFilterSpec>(Kind::HttpRouteFilter, "bhrf", &[]),
         definition::<BackendSpec>(Kind::Backend, "bbe", &[]),
         hostname_claim(),

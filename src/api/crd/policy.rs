@@ -20,7 +20,7 @@ pub(super) fn policy_definition<Spec: JsonSchema>(kind: Kind, short_name: &str) 
     root["properties"]["status"] = status();
     let spec = &mut root["properties"]["spec"];
     add_head(kind, spec);
-    if kind == Kind::SecurityPolicy {
+    if matches!(kind, Kind::SecurityPolicy | Kind::EnvoyExtensionPolicy) {
         keep_unknown_fields(spec);
     }
     definition

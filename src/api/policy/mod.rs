@@ -1,4 +1,4 @@
-//! What BackendTrafficPolicy, ClientTrafficPolicy and SecurityPolicy share.
+//! What Berth's kinds of policy share.
 //!
 //! A policy's targets are decoded on arrival, and its settings only once they have been merged. So a policy
 //! whose settings cannot be read still holds its targets, and can fail closed.
@@ -18,10 +18,11 @@ pub use values::*;
 use super::{Body, DecodeError, Kind, Meta, ObjectRef, Spec, StatusShape, check_spec, field};
 use crate::base::key::ObjectKey;
 
-pub const KINDS: [Kind; 3] = [Kind::BackendTrafficPolicy, Kind::ClientTrafficPolicy, Kind::SecurityPolicy];
+pub const KINDS: [Kind; 4] =
+    [Kind::BackendTrafficPolicy, Kind::ClientTrafficPolicy, Kind::SecurityPolicy, Kind::EnvoyExtensionPolicy];
 /// With Envoy Gateway's.
-pub(crate) const ALL_KINDS: [Kind; 5] =
-    [KINDS[0], KINDS[1], KINDS[2], envoy_gateway::KINDS[0], envoy_gateway::KINDS[1]];
+pub(crate) const ALL_KINDS: [Kind; 6] =
+    [KINDS[0], KINDS[1], KINDS[2], KINDS[3], envoy_gateway::KINDS[0], envoy_gateway::KINDS[1]];
 
 pub(crate) const ONLY_CLASSES: &str =
     "a policy that targets a GatewayClass can have no other kind of target, and no sectionName";
@@ -68,6 +69,9 @@ impl Policy {
             policy.flaw = policy.flaw.or(read.and(strictly::<Head>(&spec)).err());
         }
         policy.flaw = policy.flaw.clone().or_else(|| policy.misplacement());
+        if kind == Kind::EnvoyExtensionPolicy {
+            policy.flaw = policy.flaw.or_else(|| code_for_envoy(&settings));
+        }
         if policy.is_on_class() {
             policy.targets.retain(|target| target.object.kind == Kind::GatewayClass);
             (policy.selectors, policy.defaults) = (Vec::new(), true);
@@ -118,6 +122,17 @@ impl Policy {
         let selects = (!self.selectors.is_empty()).then(|| namespace(&meta.key));
         self.targets.iter().map(|target| target.object.clone()).chain(selects).collect()
     }
+}
+
+/// The extensions of Envoy Gateway's that would run a tenant's code inside Envoy.
+const CODE_FOR_ENVOY: [&str; 3] = ["wasm", "lua", "dynamicModule"];
+pub(crate) const NO_CODE: &str = "code that runs inside Envoy cannot be kept from other tenants. It may be a firewall, \
+    so the policy's targets are closed; run it as a service, and name that in spec.extProc";
+
+fn code_for_envoy(settings: &Map<String, Value>) -> Option<DecodeError> {
+    let name =
+        CODE_FOR_ENVOY.iter().find(|name| settings.get(**name).is_some_and(|value| !value.is_null()))?;
+    Some(DecodeError { field: format!("spec.{name}"), cause: format!("is refused, since {NO_CODE}") })
 }
 
 /// Where the index lists the policies whose selectors may match an object.
@@ -179,7 +194,7 @@ macro_rules! policies {
         )*
 
         impl Body {
-            /// The policy, whichever of Berth's three kinds it is.
+            /// The policy, whichever of Berth's kinds it is.
             pub fn policy(&self) -> Option<&Policy> {
                 match self {
                     $(Self::$kind(policy) => Some(&policy.0),)*
@@ -190,4 +205,4 @@ macro_rules! policies {
     };
 }
 
-policies!(BackendTrafficPolicy, ClientTrafficPolicy, SecurityPolicy);
+policies!(BackendTrafficPolicy, ClientTrafficPolicy, SecurityPolicy, EnvoyExtensionPolicy);

@@ -7,6 +7,7 @@ mod authorization;
 mod credentials;
 mod csrf;
 mod ext_auth;
+mod ext_proc;
 pub(crate) mod issuer;
 mod jwt;
 mod oidc;
@@ -15,6 +16,7 @@ pub(crate) use authorization::*;
 pub(crate) use credentials::*;
 pub(crate) use csrf::*;
 pub(crate) use ext_auth::*;
+pub(crate) use ext_proc::*;
 pub(crate) use jwt::*;
 pub(crate) use oidc::*;
 

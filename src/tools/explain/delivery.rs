@@ -96,8 +96,8 @@ pub(super) fn affinity(winner: Winner) -> Option<String> {
 pub(super) fn answer(subject: Subject, winner: Winner, shares: &[Share], policies: &[PolicyUse]) -> Answer {
     match shares {
         [] => {
-            let broken =
-                policies.iter().find(|each| each.kind == Kind::SecurityPolicy.name() && each.is_invalid());
+            let guards = [Kind::SecurityPolicy, Kind::EnvoyExtensionPolicy].map(Kind::name);
+            let broken = policies.iter().find(|each| guards.contains(&each.kind) && each.is_invalid());
             let invalid = faults(winner, &winner.source.invalid);
             let closed =
                 subject.resolved.routes.get(&winner.source.reference).and_then(|it| it.closed.as_ref());
@@ -106,7 +106,7 @@ pub(super) fn answer(subject: Subject, winner: Winner, shares: &[Share], policie
                 500,
                 match broken {
                     Some(policy) => {
-                        format!("SecurityPolicy {} fails closed. {}", policy.name, policy.standing)
+                        format!("{} {} fails closed. {}", policy.kind, policy.name, policy.standing)
                     }
                     None if invalid.is_empty() => {
                         closed.map_or("the rule has no backend with a weight".into(), ToString::to_string)

@@ -41,9 +41,10 @@ pub(super) fn on_path(
     let client = listener.client.iter();
     let mut in_force =
         Vec::from_iter(client.flat_map(|it| how_applied(subject, Kind::ClientTrafficPolicy, it)));
-    let Policies { traffic, security } = winner.map_or(&listener.policies, policies_of);
+    let Policies { traffic, security, extensions } = winner.map_or(&listener.policies, policies_of);
     in_force.extend(traffic.iter().flat_map(|it| how_applied(subject, Kind::BackendTrafficPolicy, it)));
     in_force.extend(security.iter().flat_map(|it| how_applied(subject, Kind::SecurityPolicy, it)));
+    in_force.extend(extensions.iter().flat_map(|it| how_applied(subject, Kind::EnvoyExtensionPolicy, it)));
 
     let mut found: Vec<(&Object, String)> = Vec::new();
     let attached =
@@ -149,7 +150,7 @@ impl PolicyUse {
 
 /// What may still turn the request away, and cannot be judged from the request alone.
 pub(super) fn gates(listener: &Listener, winner: Winner) -> Vec<String> {
-    let Policies { traffic, security } = policies_of(winner);
+    let Policies { traffic, security, extensions } = policies_of(winner);
     let mut gates = Vec::new();
     if let Protocol::Https(tls) | Protocol::TlsTerminate(tls) = &listener.protocol
         && tls.clients.as_ref().is_some_and(|clients| clients.required)
@@ -161,8 +162,17 @@ pub(super) fn gates(listener: &Listener, winner: Winner) -> Vec<String> {
     }
     let guards = security.iter().filter(|layer| layer.guards());
     gates.extend(guards.map(|layer| {
-        format!("It must first pass SecurityPolicy {}, whose checks are not tried here.", layer.name)
+        let login = if layer.oidc.is_some() { " Without a session it is redirected to log in." } else { "" };
+        format!("It must first pass SecurityPolicy {}, whose checks are not tried here.{login}", layer.name)
     }));
+    let asked = winner.entry.and_then(|entry| entry.rule.filters.external_auth.as_ref());
+    gates.extend(asked.map(|_| "The service of the rule's ExternalAuth filter must allow it.".into()));
+    let processed = extensions.iter().filter(|layer| !layer.processors.is_empty());
+    gates.extend(
+        processed.map(|layer| {
+            format!("A processor of EnvoyExtensionPolicy {} may change or refuse it.", layer.name)
+        }),
+    );
     let limits = traffic.iter().filter(|traffic| {
         !traffic.rate_limits.is_empty()
             || traffic.global_limits.iter().any(|rule| rule.is_enforced)

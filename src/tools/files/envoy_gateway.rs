@@ -5,7 +5,10 @@ use std::collections::HashSet;
 use serde_json::Value;
 
 use super::{Manifest, Problem};
-use crate::api::{Kind, ObjectRef, policy::envoy_gateway::GROUP};
+use crate::api::{
+    Kind, ObjectRef,
+    policy::{NO_CODE, envoy_gateway::GROUP},
+};
 
 pub(crate) const CONTROLLER: &str = "gateway.envoyproxy.io/gatewayclass-controller";
 
@@ -16,7 +19,10 @@ const KINDS: [(&str, &str); 2] = [
 ];
 
 /// What to do about a field that Berth lacks.
-const FIELDS: [(&str, &str); 4] = [
+const FIELDS: [(&str, &str); 7] = [
+    ("spec.wasm", NO_CODE),
+    ("spec.lua", NO_CODE),
+    ("spec.dynamicModule", NO_CODE),
     ("spec.mergeGateways", "with spec.fleet.mode Shared, which is the default, Gateways share pods"),
     ("spec.compression", "use spec.compressor"),
     ("spec.enableProxyProtocol", "use spec.proxyProtocol"),

@@ -46,10 +46,13 @@ impl<'a> Aliases<'a> {
     /// For a request as it leaves for a backend, before `filters` apply.
     pub(crate) fn of_rule(rule: &'a Rule, filters: &'a Filters) -> Self {
         let layers = || rule.policies.security.iter().map(|layer| &layer.value);
-        let named = || layers().flat_map(Security::trusted_headers);
+        let granted =
+            || filters.external_auth.iter().flat_map(|own| own.backend_headers()).map(String::as_str);
+        let named = || layers().flat_map(Security::trusted_headers).chain(granted());
         // A gRPC service does not say which headers it sets. But a policy that itself names an unconventional
         // header needs such names to pass, and so does gRPC's metadata.
-        let mut services = layers().filter_map(|layer| layer.external.as_ref());
+        let mut services =
+            layers().filter_map(|layer| layer.external.as_ref()).chain(filters.external_auth.as_deref());
         let sent = services.clone().flat_map(|service| &service.request_headers).map(String::as_str);
         let of_any = services.any(|service| matches!(service.protocol, AuthProtocol::Grpc { .. }))
             && !rule.grpc

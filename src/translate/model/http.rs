@@ -13,6 +13,8 @@ use super::{
     Backend, Weighted,
     policy::Policies,
     route_filter::{Credential, DirectResponse, HostEdit, HostSource, Substitution},
+    security::ExtAuth,
+    traffic::SMALL_BODY,
 };
 use crate::base::key::ObjectKey;
 
@@ -193,7 +195,14 @@ impl Rule {
 
     pub fn backends(&self) -> impl Iterator<Item = &Arc<Backend>> {
         let shares = self.destinations.iter().filter_map(|destination| destination.share.backend.as_ref());
-        shares.chain(self.mirrors().map(|mirror| &mirror.backend))
+        let asked = self.filters.external_auth.iter().map(|external| &external.backend);
+        shares.chain(self.mirrors().map(|mirror| &mirror.backend)).chain(asked)
+    }
+
+    /// The most that its policies and filters read of one request's body, if that is not small.
+    pub(crate) fn large_body(&self) -> Option<u32> {
+        let own = self.filters.external_auth.as_ref().and_then(|external| external.max_body);
+        own.filter(|bytes| *bytes > SMALL_BODY).max(self.policies.large_body())
     }
 }
 
@@ -208,6 +217,8 @@ pub struct Filters {
     pub path_rewrite: Option<PathEdit>,
     pub mirrors: Vec<Mirror>,
     pub cors: Option<Box<Cors>>,
+    /// Always the rule's own. Over HTTP with no `backend_headers`, the backend gets all of the answer's.
+    pub external_auth: Option<Arc<ExtAuth>>,
     /// The backends of its destinations have it too.
     pub credential: Option<Arc<Credential>>,
     /// The HTTPRouteFilter from which the rule's matches have their cookies.

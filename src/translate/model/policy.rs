@@ -2,7 +2,11 @@
 
 use std::{ops::Deref, sync::Arc};
 
-use super::{http::Regex, security::Security, traffic::Traffic};
+use super::{
+    http::Regex,
+    security::{Extensions, Processor, Security},
+    traffic::Traffic,
+};
 use crate::base::key::ObjectKey;
 
 /// One policy, or several merged.
@@ -75,11 +79,18 @@ pub struct Policies {
     pub traffic: Option<Arc<Applied<Traffic>>>,
     /// The enforced ones, outermost first, and then the most specific. A request must pass them all.
     pub security: Vec<Arc<Applied<Security>>>,
+    /// In the same order.
+    pub extensions: Vec<Arc<Applied<Extensions>>>,
 }
 
 impl Policies {
     pub fn is_empty(&self) -> bool {
-        self.traffic.is_none() && self.security.is_empty()
+        self.traffic.is_none() && self.security.is_empty() && self.extensions.is_empty()
+    }
+
+    /// In the order in which a request passes them.
+    pub(crate) fn processors(&self) -> impl Iterator<Item = &Processor> {
+        self.extensions.iter().flat_map(|layer| &layer.processors)
     }
 
     /// Tells the combinations of one Gateway apart.

@@ -24,9 +24,11 @@ pub(crate) const AMBIGUOUS_METHOD: &str = "[^a-z]*[a-z].*";
 const LONGEST: usize = 256;
 
 impl Rule {
-    /// Whether a policy guards it, or it answers with an error, as one does that cannot be applied.
+    /// Whether a policy or a filter guards it, or it answers with an error, as one does that cannot be applied.
     pub(crate) fn may_refuse(&self) -> bool {
         self.policies.security.iter().any(|layer| layer.guards())
+            || self.policies.processors().next().is_some()
+            || self.filters.external_auth.is_some()
             || self.filters.response.as_ref().map_or(
                 self.destinations.is_empty() && self.filters.redirect.is_none() && !self.closed_for_another,
                 |response| response.status >= 400,

@@ -1,11 +1,13 @@
 //! What one SecurityPolicy requires of a request, in the order in which it is checked.
 
 mod oidc;
+mod processor;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use ipnet::IpNet;
 pub use oidc::{Cookies, Oidc};
+pub use processor::{Body, Extensions, Processor, Sent};
 
 use super::{
     Backend,
@@ -187,7 +189,6 @@ impl ExtAuth {
 #[derive(Debug, Clone, PartialEq)]
 pub enum AuthProtocol {
     Grpc {
-        authority: String,
         context: BTreeMap<String, String>,
     },
     /// At most one of the two paths is not empty.

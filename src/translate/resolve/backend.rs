@@ -89,6 +89,19 @@ impl<'r, 'a> Backends<'r, 'a> {
         backend.ok().map(Arc::new)
     }
 
+    /// The same, for a service that speaks another protocol than the route does.
+    pub(super) fn speaking(
+        &mut self,
+        protocol: BackendProtocol,
+        reference: &Reference,
+        field: &str,
+    ) -> Option<Arc<Backend>> {
+        let own = std::mem::replace(&mut self.protocol, protocol);
+        let backend = self.get(reference, field);
+        self.protocol = own;
+        backend
+    }
+
     /// A refused endpoint is noted in `unresolved`, without a field, and the backend keeps its others.
     pub(super) fn resolve(&mut self, reference: &Reference) -> Result<Backend, Fault> {
         let object = follow(self.reader, self.route, reference, &BACKEND)?;

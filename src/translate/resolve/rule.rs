@@ -13,7 +13,10 @@ use super::{
     filter, matches, retry, values,
 };
 use crate::{
-    api::route::{Match, Rule},
+    api::{
+        filter::FilterType,
+        route::{Match, Rule},
+    },
     translate::model::http::{self, Destination, Entry, Filters, Path, PathEdit},
 };
 
@@ -93,6 +96,11 @@ fn check(rule: &Rule, field: &str, prefixes: bool, backends: &mut Backends) -> R
     // Envoy turns to a fallback after it has applied the filters.
     if !fallbacks.is_empty() && destinations.iter().chain(&fallbacks).any(|each| each.filters.is_some()) {
         let cause = "cannot have filters of their own if one is a fallback";
+        return Err(Fault::new(Reason::IncompatibleFilters, cause).at("backendRefs"));
+    }
+    let mut of_backends = rule.backend_refs.iter().flat_map(|reference| &reference.filters);
+    if of_backends.any(|filter| filter.known_type() == Some(FilterType::ExternalAuth)) {
+        let cause = "ExternalAuth must be among the rule's own filters";
         return Err(Fault::new(Reason::IncompatibleFilters, cause).at("backendRefs"));
     }
     if filters.response.is_some() {

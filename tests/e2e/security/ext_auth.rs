@@ -1,6 +1,6 @@
 //! Tests of `extAuth`.
 
-use berth_testbed::{Backend, Value, json};
+use berth_testbed::{Backend, Bed, Value, json};
 use envoy_types::{
     ext_authz::v3::pb::{
         Authorization, AuthorizationServer, CheckRequest, CheckResponse, DeniedHttpResponse, HttpResponse,
@@ -63,7 +63,7 @@ pub(super) async fn over_http(site: &Site<'_>) {
     expect([(request, 403), (lenient, 200)]).await;
 }
 
-/// Allows a request whose `x-pass` is the context's `area`, and tells any other what it was asked.
+/// Allows a request whose `x-pass` is the context's `area`, or `none` if there is none, and tells any other what it was asked.
 struct Doorman;
 
 #[tonic::async_trait]
@@ -74,7 +74,10 @@ impl Authorization for Doorman {
     ) -> tonic::Result<tonic::Response<CheckResponse>> {
         let attributes = request.into_inner().attributes.unwrap();
         let (context, http) = (attributes.context_extensions, attributes.request.unwrap().http.unwrap());
-        let allowed = http.headers.get("x-pass").is_some_and(|pass| Some(pass) == context.get("area"));
+        let allowed = http
+            .headers
+            .get("x-pass")
+            .is_some_and(|pass| pass == context.get("area").map_or("none", |area| area));
         let body = json!({"headers": http.headers, "body": http.body}).to_string();
         let denial = HttpResponse::DeniedResponse(DeniedHttpResponse { body, ..Default::default() });
         let code = if allowed { tonic::Code::Ok } else { tonic::Code::PermissionDenied };
@@ -86,12 +89,18 @@ impl Authorization for Doorman {
     }
 }
 
+/// Returns its port on the bed's own address.
+pub(crate) fn start_doorman(bed: &Bed) -> u16 {
+    let incoming = TcpIncoming::bind((bed.ip(), 0).into()).unwrap();
+    let port = incoming.local_addr().unwrap().port();
+    tokio::spawn(Server::builder().serve_with_incoming(AuthorizationServer::new(Doorman), incoming));
+    port
+}
+
 pub(super) async fn over_grpc(site: &Site<'_>) {
-    let incoming = TcpIncoming::bind((site.bed.ip(), 0).into()).unwrap();
     let mut slice = Backend::endpoint_slice("team/doorman", &[]);
     slice["endpoints"] = json!([{"addresses": [site.bed.ip()]}]);
-    slice["ports"] = json!([{"name": "tcp", "port": incoming.local_addr().unwrap().port()}]);
-    tokio::spawn(Server::builder().serve_with_incoming(AuthorizationServer::new(Doorman), incoming));
+    slice["ports"] = json!([{"name": "tcp", "port": start_doorman(site.bed)}]);
     site.bed.apply(Backend::service("team/doorman")).await;
     site.bed.apply(slice).await;
 

@@ -3,7 +3,7 @@
 mod authorization;
 mod credentials;
 mod edits;
-mod ext_auth;
+pub(crate) mod ext_auth;
 mod jwt;
 pub(crate) mod key_server;
 mod refusals;

@@ -1,6 +1,8 @@
 //! A guard that was asked for and cannot be applied closes what it names.
 
+mod auth_filter;
 mod oidc;
+mod processors;
 mod routes;
 
 use base64::{Engine, engine::general_purpose::STANDARD};

@@ -82,7 +82,7 @@ impl Port {
 
 fn largest_body(listener: &Listener) -> Option<u32> {
     let entries = listener.routes.iter().flat_map(|route| route.entries());
-    entries.filter_map(|entry| entry.rule.policies.large_body()).max()
+    entries.filter_map(|entry| entry.rule.large_body()).max()
 }
 
 fn buffered(buffer: Option<u32>, http2: Http2) -> u64 {

@@ -96,7 +96,7 @@ pub(super) fn routes(scope: Scope, origin: Origin, route: &Route, entry: &Entry)
             routes.push(route);
         }
     }
-    if !entry.rule.policies.is_empty() {
+    if !entry.rule.policies.is_empty() || entry.rule.filters.external_auth.is_some() {
         HOOKS.iter().for_each(|hooks| hooks.routes(scope, entry, &mut routes));
     }
     let kept_body = origin.kept_body.max(entry.rule.policies.large_body().unwrap_or(0));

@@ -109,8 +109,15 @@ impl Checkpoint {
         canonical::pack(&FilterChainConfig { default_filter_chain: Some(FilterChain { filters }) })
     }
 
-    /// Entries for a route's `typed_per_filter_config`. `before` must all have vouched for the request.
-    pub(crate) fn on_route(self, scope: Scope, layer: Option<&Layer>, before: &[Self]) -> Vec<(String, Any)> {
+    /// Entries for a route's `typed_per_filter_config`. `before` must all have vouched for the request, and
+    /// `after` are further filters, each with its name, for the requests that the policy admits.
+    pub(crate) fn on_route(
+        self,
+        scope: Scope,
+        layer: Option<&Layer>,
+        before: &[Self],
+        after: Vec<(String, Any)>,
+    ) -> Vec<(String, Any)> {
         let (mut configs, mut filters) = (Vec::new(), Vec::new());
         let mut run = |part, config| filters.push(self.inner(part, config));
         let mut set = |part, config| configs.push((self.inner_name(part), config));
@@ -146,9 +153,8 @@ impl Checkpoint {
                 run("basic", credentials::basic(basic));
             }
             if let Some(external) = &layer.external {
-                if let mutations @ Some(_) = removing(ext_auth::forgeable(layer, external)) {
-                    run("forged", canonical::pack(&HeaderMutation { mutations, ..Default::default() }));
-                }
+                let forgeable = ext_auth::forgeable(layer.identity_headers(), external);
+                remover(forgeable).into_iter().for_each(|config| run("forged", config));
                 run("external", ext_auth::filter(scope, external));
                 ext_auth::on_route(external).into_iter().for_each(|config| set("external", config));
             }
@@ -159,6 +165,7 @@ impl Checkpoint {
         if self != Self::Last {
             run("vouch", vouch(self.label()));
         }
+        filters.extend(after.into_iter().map(|(part, config)| self.inner(&part, config)));
         let chain = FilterChainConfigPerRoute { filter_chain: Some(FilterChain { filters }) };
         configs.push((self.name(scope), canonical::pack(&chain)));
         configs
@@ -185,6 +192,12 @@ pub(super) fn discovered(name: String, config: Any) -> Resource {
 /// A filter that does nothing unless the route gives it something to do.
 fn nothing() -> Any {
     canonical::pack(&HeaderMutation::default())
+}
+
+/// A filter that removes these headers, if there are any.
+pub(super) fn remover<'a>(headers: impl Iterator<Item = &'a String>) -> Option<Any> {
+    let mutations = Some(removing(headers)?);
+    Some(canonical::pack(&HeaderMutation { mutations, ..Default::default() }))
 }
 
 fn removing<'a>(headers: impl Iterator<Item = &'a String>) -> Option<Mutations> {

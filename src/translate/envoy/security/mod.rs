@@ -17,6 +17,7 @@ mod checkpoint;
 mod credentials;
 mod csrf;
 mod ext_auth;
+mod ext_proc;
 mod jwt;
 mod key_servers;
 mod oidc;
@@ -28,6 +29,7 @@ use std::collections::BTreeMap;
 use envoy_types::pb::envoy::{
     config::route::v3 as pb, extensions::filters::network::http_connection_manager::v3::HttpFilter,
 };
+use envoy_types::pb::google::protobuf::Any;
 pub(crate) use sources::by_source;
 
 use self::checkpoint::{Checkpoint, Layer};
@@ -37,7 +39,11 @@ use super::{
     resource::Resource,
     scope::Scope,
 };
-use crate::translate::model::{Listener, http::Entry, policy::Policies};
+use crate::translate::model::{
+    Listener,
+    http::{Entry, Rule},
+    policy::Policies,
+};
 
 /// A Gateway, a ListenerSet and a listener.
 const ENFORCING_LEVELS: usize = 3;
@@ -59,12 +65,13 @@ impl Hooks for Encoder {
             if checkpoint == Checkpoint::Last {
                 last = Some(layer);
             } else {
-                configs.extend(checkpoint.on_route(scope, Some(layer), &[]));
+                configs.extend(checkpoint.on_route(scope, Some(layer), &[], Vec::new()));
                 before.push(checkpoint);
             }
         }
-        if last.is_some() || !before.is_empty() {
-            configs.extend(Checkpoint::Last.on_route(scope, last, &before));
+        let after = after_policies(scope, &entry.rule);
+        if last.is_some() || !before.is_empty() || !after.is_empty() {
+            configs.extend(Checkpoint::Last.on_route(scope, last, &before, after));
         }
         let cross_origin = (policies.security.iter())
             .find_map(|layer| Some((layer.enforced, cors::policy(layer.cors.as_ref()?))));
@@ -78,6 +85,20 @@ impl Hooks for Encoder {
             }
         }
     }
+}
+
+/// The other filters that can refuse a rule's requests. They run in the last checkpoint, which every open connection
+/// has.
+fn after_policies(scope: Scope, rule: &Rule) -> Vec<(String, Any)> {
+    let mut filters = Vec::new();
+    if let Some(external) = &rule.filters.external_auth {
+        let vouched = rule.policies.security.iter().flat_map(|layer| layer.identity_headers());
+        let forged = checkpoint::remover(ext_auth::forgeable(vouched, external));
+        filters.extend(forged.map(|config| ("rule/forged".to_owned(), config)));
+        filters.push(("rule/external".to_owned(), ext_auth::rule_filter(scope, external)));
+    }
+    filters.extend(ext_proc::filters(scope, &rule.policies));
+    filters
 }
 
 /// The policies that can refuse a request, each with where it runs.

@@ -66,7 +66,7 @@ impl Hooks for Encoder {
 
     fn routes(&self, scope: Scope, entry: &Entry, routes: &mut Vec<pb::Route>) {
         let rule = &entry.rule;
-        if rule.policies.large_body().is_some() {
+        if rule.large_body().is_some() {
             for route in routes.iter_mut() {
                 route.typed_per_filter_config.extend([large_bodies::for_route(scope.gateway)]);
             }

@@ -23,7 +23,7 @@ use crate::translate::{
         encoded_size::{ITEM, regex, text},
         listener::Listener,
         policy::Policy,
-        security::verifier_size,
+        security::{auth_filter_size, verifier_size},
         traffic,
     },
 };
@@ -163,7 +163,7 @@ impl Size {
             let bytes = verifier_size(layer.jwt.as_ref()?);
             Some(shared(Role::Verifier, layer.name.clone(), bytes, memory::POLICY_FACTOR * bytes))
         });
-        let reads_bodies = route.entries().iter().any(|entry| entry.rule.policies.large_body().is_some());
+        let reads_bodies = route.entries().iter().any(|entry| entry.rule.large_body().is_some());
         let verifiers = verifiers
             .chain(reads_bodies.then(|| shared(Role::Verifier, "large bodies", 0, memory::BODY_LIMIT)));
         let clusters = route.backends.iter().map(|backend| cluster(backend));
@@ -408,10 +408,11 @@ fn size_of_filters(filters: &Filters) -> usize {
     });
     let hosts = hosts.chain(redirect.and_then(|redirect| redirect.hostname.as_ref()));
     let mirrors = filters.mirrors.iter().map(|mirror| backend(Some(&mirror.backend)));
+    let asked = filters.external_auth.as_deref().map(auth_filter_size);
     let cors = filters.cors.iter().map(|cors| {
         2 * ITEM + cors.origins.iter().map(text).sum::<usize>() + cors.headers.len() + cors.expose.len()
     });
-    headers.chain(paths).chain(hosts.map(String::len)).chain(mirrors).chain(cors).sum()
+    headers.chain(paths).chain(hosts.map(String::len)).chain(mirrors).chain(cors).chain(asked).sum()
 }
 
 fn backend(backend: Option<&Backend>) -> usize {

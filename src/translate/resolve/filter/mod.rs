@@ -80,7 +80,10 @@ fn one(combined: &mut Filters, filter: &Filter, field: &str, backends: &mut Back
         FilterType::ExtensionRef => {
             with(own, &filter.extension_ref, |to| extension::apply(combined, to, field, backends))
         }
-        FilterType::ExternalAuth => Err(unsupported()),
+        FilterType::ExternalAuth => with(own, &filter.external_auth, |spec| {
+            combined.external_auth = Some(super::security::auth_filter(spec, field, backends)?.into());
+            Ok(())
+        }),
     }
 }
 

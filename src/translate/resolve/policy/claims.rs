@@ -67,7 +67,7 @@ impl<'a> Claim<'a> {
         self.policy.defaults || self.policy.enforced && self.is_traffic()
     }
 
-    /// Traffic policies compete for a target only with those of the same role.
+    /// Policies that cannot share a target compete for it only with those of the same role.
     fn role(&self) -> (bool, bool) {
         (self.policy.enforced, self.policy.defaults)
     }
@@ -78,6 +78,7 @@ impl<'a> Claim<'a> {
             Kind::SecurityPolicy => {
                 self.policy.flaw.is_some() || self.fields().any(|(name, _)| super::peers::is_guard(name))
             }
+            Kind::EnvoyExtensionPolicy => self.policy.flaw.is_some() || self.fields().next().is_some(),
             Kind::ClientTrafficPolicy => {
                 let unread = self.policy.flaw.is_some() && !self.policy.settings["tls"].is_null();
                 unread || !self.client_validation().is_null()
@@ -87,8 +88,11 @@ impl<'a> Claim<'a> {
     }
 
     /// Whether it is a SecurityPolicy that says nothing of who is admitted. An empty one says that everybody is.
-    pub(crate) fn is_only_cors(&self) -> bool {
-        self.reference.kind == Kind::SecurityPolicy && self.fields().next().is_some() && !self.is_guard()
+    pub(crate) fn is_only_about_origins(&self) -> bool {
+        self.reference.kind == Kind::SecurityPolicy
+            && self.policy.flaw.is_none()
+            && self.fields().next().is_some()
+            && self.fields().all(|(name, _)| name == "cors" || name == "csrf")
     }
 
     fn client_validation(&self) -> &'a Value {
@@ -185,8 +189,10 @@ impl<'a> Holders<'a> {
 
     /// The holder that leaves no room for the claim.
     fn rival(&self, claim: &Claim, section: Option<&str>) -> Option<&Claim<'a>> {
-        let room = if claim.reference.kind == Kind::SecurityPolicy { MOST_PEERS } else { 1 };
-        self.at(section).filter(|held| !claim.is_traffic() || held.role() == claim.role()).nth(room - 1)
+        match claim.reference.kind {
+            Kind::SecurityPolicy => self.at(section).nth(MOST_PEERS - 1),
+            _ => self.at(section).find(|held| held.role() == claim.role()),
+        }
     }
 
     fn stray(&mut self, claim: &Claim, noun: &str, cause: String) -> Fault {
@@ -206,9 +212,12 @@ impl<'a> Holders<'a> {
             Kind::SecurityPolicy => {
                 (format!("{target} has {MOST_PEERS} older SecurityPolicies, which is the limit"), false)
             }
-            _ => (
+            kind => (
                 format!("{target} is held by {}", rival.reference),
-                claim.client_validation() == rival.client_validation(),
+                match kind {
+                    Kind::EnvoyExtensionPolicy => claim.policy.settings == rival.policy.settings,
+                    _ => claim.client_validation() == rival.client_validation(),
+                },
             ),
         };
         if is_met || !claim.is_guard() {
@@ -242,7 +251,7 @@ impl<'a> Holders<'a> {
         claims.dedup_by(|a, b| a.reference == b.reference);
         if claims.first().is_some_and(|claim| claim.reference.kind != Kind::SecurityPolicy) {
             let mut own = 0..;
-            claims.retain(|claim| claim.is_layer() || own.next() == Some(0));
+            claims.retain(|claim| claim.is_layer() || claim.policy.enforced || own.next() == Some(0));
         }
         let lost = self.lost.iter().filter(|(section, _)| is_meant(*section));
         Holding { claims, closures: lost.map(|(_, closure)| closure.clone()).collect() }

@@ -108,11 +108,13 @@ impl Policies {
     /// An estimate of the bytes that they add to each of Envoy's routes.
     pub(super) fn size(&self) -> usize {
         let traffic = self.traffic.iter().map(|traffic| traffic.size());
-        traffic.chain(self.security.iter().map(|layer| layer.size())).sum()
+        let extensions = self.extensions.iter().map(|layer| layer.size());
+        traffic.chain(self.security.iter().map(|layer| layer.size())).chain(extensions).sum()
     }
 
     pub(super) fn backends(&self) -> impl Iterator<Item = Arc<Backend>> {
         let traffic = self.traffic.iter().flat_map(|traffic| traffic.backends());
-        traffic.chain(self.security.iter().flat_map(|layer| layer.backends()))
+        let extensions = self.extensions.iter().flat_map(|layer| layer.backends());
+        traffic.chain(self.security.iter().flat_map(|layer| layer.backends())).chain(extensions)
     }
 }

@@ -17,7 +17,7 @@ use crate::{
         model::{
             client::Relay,
             policy::{Applied, Policies},
-            security::Security,
+            security::{Extensions, Security},
             traffic::Traffic,
         },
         resolve::{
@@ -167,6 +167,7 @@ impl<'a, T> Line<'a, T> {
 pub(crate) struct Inherited<'a> {
     pub(super) traffic: Line<'a, Traffic>,
     pub(super) security: Line<'a, Security>,
+    pub(super) extensions: Line<'a, Extensions>,
     pub(super) relay: Relay,
     /// Address rules there judge the source of the connection.
     pub(super) by_source: bool,
@@ -177,12 +178,13 @@ impl Inherited<'_> {
     pub(super) fn is_empty(&self) -> bool {
         self.traffic.is_empty()
             && self.security.is_empty()
+            && self.extensions.is_empty()
             && self.relay == Relay::default()
             && self.foreign.needs.is_empty()
     }
 
     pub(crate) fn policies(&self) -> Policies {
-        valid(&self.traffic, &self.security)
+        valid(&self.traffic, &self.security, &self.extensions)
     }
 
     /// Why its routes are closed for the sake of one of Envoy Gateway's policies.
@@ -192,20 +194,27 @@ impl Inherited<'_> {
 
     /// Whether it passes on a guard that some of the listener's routes may be without.
     pub(crate) fn has_optional_guard(&self) -> bool {
-        self.security.has_optional_guard() || !self.foreign.inherited(&[]).is_empty()
+        self.security.has_optional_guard()
+            || self.extensions.has_optional_guard()
+            || !self.foreign.inherited(&[]).is_empty()
     }
 }
 
-/// Whether a level is merged over the less specific ones. Adding `cors` to a route must not take its login away.
+/// Whether a level is merged over the less specific ones. Adding `cors` or `csrf` must not take a login away.
 fn inherits(level: &[Claim]) -> bool {
     level.iter().any(|claim| claim.policy.merge.is_some())
-        || !level.is_empty() && level.iter().all(Claim::is_only_cors)
+        || !level.is_empty() && level.iter().all(Claim::is_only_about_origins)
 }
 
-pub(super) fn valid(traffic: &Line<Traffic>, security: &Line<Security>) -> Policies {
+pub(super) fn valid(
+    traffic: &Line<Traffic>,
+    security: &Line<Security>,
+    extensions: &Line<Extensions>,
+) -> Policies {
     Policies {
         traffic: traffic.links().find_map(|link| link.applied().ok().cloned()),
         security: security.links().filter_map(|link| link.applied().ok().cloned()).collect(),
+        extensions: extensions.links().filter_map(|link| link.applied().ok().cloned()).collect(),
     }
 }
 
@@ -274,6 +283,7 @@ impl<'r, 'a> Engine<'r, 'a> {
     /// For each member, what each of its listeners passes on.
     pub(crate) fn inherited(&mut self, members: &[Member]) -> Vec<Vec<Inherited<'a>>> {
         let (traffic, security) = (self.listeners(members).1, self.listeners(members).1);
+        let mut extensions = self.listeners(members).1.into_iter().flatten();
         self.settle(|_| true);
         let foreign = self.foreign.on_listeners(members);
         let of_member = |((member, foreign), (traffic, security)): ((&Member, Vec<_>), (Vec<_>, Vec<_>))| {
@@ -286,7 +296,8 @@ impl<'r, 'a> Engine<'r, 'a> {
                 if by_source {
                     self.unknown_client(&security);
                 }
-                Inherited { traffic, security, relay, by_source, foreign }
+                let extensions = extensions.next().expect("each listener has a line");
+                Inherited { traffic, security, extensions, relay, by_source, foreign }
             })
             .collect()
         };
@@ -386,7 +397,7 @@ impl<'r, 'a> Engine<'r, 'a> {
             enforced.retain(is_new);
             // Merging would make the inherited guards enforced, so they stay a link of their own.
             let stands_aside =
-                enforced.iter().all(|claim| claim.is_only_cors() && claim.policy.merge.is_none());
+                enforced.iter().all(|claim| claim.is_only_about_origins() && claim.policy.merge.is_none());
             if !enforced.is_empty() {
                 let parent = parent.as_deref().filter(|_| !stands_aside);
                 line.links.push(Rc::new(self.link(enforced, parent, &[])));
@@ -440,7 +451,7 @@ impl<'r, 'a> Engine<'r, 'a> {
     pub(super) fn fit_defaults<T: Policy>(&mut self, mut line: Line<'a, T>, route: Kind) -> Line<'a, T> {
         let is_unfit = |link: &Rc<Link<T>>| {
             link.applied().is_ok_and(|applied| applied.refuses(route).is_some())
-                && effective::own(&link.chain).iter().flatten().any(|claim| !claim.is_only_cors())
+                && effective::own(&link.chain).iter().flatten().any(|claim| !claim.is_only_about_origins())
         };
         if !line.layers.is_empty() && line.links.last().is_some_and(is_unfit) {
             line.layers.clear();

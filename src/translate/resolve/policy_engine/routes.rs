@@ -9,7 +9,11 @@ use super::{
 use crate::{
     api::{Kind, Object, ObjectRef, route},
     translate::{
-        model::{Route, Rules, security::Security, traffic::Traffic},
+        model::{
+            Route, Rules,
+            security::{Extensions, Security},
+            traffic::Traffic,
+        },
         resolve::{
             fault::{Fault, Reason},
             policy::{Policy, claims::Claim},
@@ -24,6 +28,7 @@ use crate::{
 struct InForce<'a> {
     traffic: Line<'a, Traffic>,
     security: Line<'a, Security>,
+    extensions: Line<'a, Extensions>,
     foreign: Needs<'a>,
 }
 
@@ -66,12 +71,17 @@ impl<'a> Engine<'_, 'a> {
         let has = |name: &str| has_rule(rules, name);
         let traffic = self.holders::<Traffic>(object, has, &own.claims);
         let security = self.holders::<Security>(object, has, &own.claims);
-        let is_uniform = !traffic.has_sections() && !security.has_sections() && !own.foreign.has_sections();
+        let extensions = self.holders::<Extensions>(object, has, &own.claims);
+        let is_uniform = !traffic.has_sections()
+            && !extensions.has_sections()
+            && !security.has_sections()
+            && !own.foreign.has_sections();
         let mut with_policies = Vec::with_capacity(places.len());
         for (base, inherited) in places {
             let whole = InForce {
                 traffic: self.descend(&inherited.traffic, traffic.of_whole()),
                 security: self.descend(&inherited.security, security.of_whole()),
+                extensions: self.descend(&inherited.extensions, extensions.of_whole()),
                 foreign: inherited.foreign.inherited(&own.elsewhere).beneath(&own.foreign, None, true),
             };
             let mut choose = |rules: &[route::Rule]| {
@@ -81,6 +91,7 @@ impl<'a> Engine<'_, 'a> {
                 let in_force = InForce {
                     traffic: self.descend(&whole.traffic, traffic.of_sections(&names)),
                     security: self.fit_defaults(security, object.kind),
+                    extensions: self.descend(&whole.extensions, extensions.of_sections(&names)),
                     foreign: names.iter().fold(whole.foreign.clone(), beneath),
                 };
                 Choice { bounds_mirrors, ..self.choose(object, &own, inherited, &in_force) }
@@ -119,8 +130,7 @@ impl<'a> Engine<'_, 'a> {
     /// It tells no policy anything.
     pub(crate) fn guarded_rules(&mut self, object: &Object, route: &ResolvedRoute) -> Vec<bool> {
         let (own, rules) = (self.own(object, route), rules_of(object));
-        let guards =
-            own.claims.iter().filter(|claim| claim.reference.kind == Security::KIND && claim.is_guard());
+        let guards = own.claims.iter().filter(|claim| !claim.is_traffic() && claim.is_guard());
         let sections: Vec<_> = guards.flat_map(|claim| claim.sections(object)).collect();
         let foreign = Needs::default().beneath(&own.foreign, None, true);
         let all = sections.iter().any(|section| section.is_none_or(|name| !has_rule(rules, name)))
@@ -139,10 +149,14 @@ impl<'a> Engine<'_, 'a> {
     }
 
     fn choose(&mut self, route: &Object, own: &Own, inherited: &Inherited, in_force: &InForce<'a>) -> Choice {
-        let InForce { traffic, security, foreign } = in_force;
+        let InForce { traffic, security, extensions, foreign } = in_force;
         let unknown_client = inherited.by_source.then(|| self.unknown_client(security)).flatten();
-        let closed =
-            self.closes(route, traffic).or(self.closes(route, security)).or(unknown_client).or_else(|| {
+        let closed = self
+            .closes(route, traffic)
+            .or(self.closes(route, security))
+            .or(self.closes(route, extensions))
+            .or(unknown_client)
+            .or_else(|| {
                 let is_own = |claim: &Claim| own.claims.iter().any(|own| own.reference == claim.reference);
                 let claims = security.claims().filter(|_| !foreign.is_empty());
                 foreign.unmet(
@@ -150,10 +164,10 @@ impl<'a> Engine<'_, 'a> {
                     &claims.map(|claim| (claim, is_own(claim))).collect::<Vec<_>>(),
                 )
             });
-        let mut policies = valid(traffic, security);
+        let mut policies = valid(traffic, security, extensions);
         policies.traffic.take_if(|traffic| !fits(&traffic.value, route.kind));
         policies.security.retain(|layer| fits(&layer.value, route.kind));
-        let guarded = closed.is_some() || security.has_optional_guard();
+        let guarded = closed.is_some() || security.has_optional_guard() || extensions.has_optional_guard();
         Choice { policies, closed, guarded, relay: inherited.relay, bounds_mirrors: false }
     }
 

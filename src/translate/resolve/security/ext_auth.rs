@@ -19,9 +19,9 @@ use crate::{
 };
 
 const POINTER: &str = "/extAuth";
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
+pub(super) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 /// A shared Envoy holds this much for each request.
-const LARGEST_BODY: i64 = 8 << 20;
+pub(super) const LARGEST_BODY: i64 = 8 << 20;
 
 pub(super) fn check(spec: &ExtAuthSpec, cx: &mut Context) -> Result<ExtAuth, Fault> {
     let extensions = items(&spec.context_extensions);
@@ -29,9 +29,7 @@ pub(super) fn check(spec: &ExtAuthSpec, cx: &mut Context) -> Result<ExtAuth, Fau
         (Some(grpc), None) => {
             let backend =
                 service(cx, &grpc.backend_ref, &grpc.backend_refs, BackendProtocol::Http2).at("grpc")?;
-            let protocol =
-                AuthProtocol::Grpc { authority: authority(&backend), context: context(extensions)? };
-            (backend, protocol)
+            (backend, AuthProtocol::Grpc { context: context(extensions)? })
         }
         (None, Some(_)) if !extensions.is_empty() => {
             return Err(Fault::unsupported("only a gRPC service can be sent them").at("contextExtensions"));
@@ -75,14 +73,6 @@ fn service(
     }
 }
 
-/// Envoy would otherwise send the cluster's name, which is not a host's.
-fn authority(backend: &Backend) -> String {
-    backend.hostname().unwrap_or_else(|| {
-        let names = backend.target.services().into_iter().map(|port| &port.service);
-        names.take(1).map(|key| format!("{}.{}", key.name, key.namespace)).collect()
-    })
-}
-
 fn context(extensions: &[ContextExtension]) -> Result<BTreeMap<String, String>, Fault> {
     let mut context = BTreeMap::new();
     each("contextExtensions", extensions, |extension| {
@@ -98,16 +88,18 @@ fn context(extensions: &[ContextExtension]) -> Result<BTreeMap<String, String>, 
     Ok(context)
 }
 
+/// Without a final slash, since the request's own path starts with one.
+pub(super) fn path_prefix(written: Option<&str>) -> Result<String, Fault> {
+    Ok(written.map(values::path).transpose()?.unwrap_or_default().trim_end_matches('/').to_owned())
+}
+
 fn over_http(spec: &HttpAuthService) -> Result<AuthProtocol, Fault> {
     if spec.path.is_some() && spec.path_override.is_some() {
         return Err(Fault::unsupported("may have path or pathOverride, not both"));
     }
-    // The request's own path starts with a slash.
-    let prefix =
-        spec.path.as_deref().map(values::path).transpose().at("path")?.map(|it| it.trim_end_matches('/'));
     let whole = spec.path_override.as_deref().map(values::location).transpose().at("pathOverride")?;
     Ok(AuthProtocol::Http {
-        path_prefix: prefix.unwrap_or_default().to_owned(),
+        path_prefix: path_prefix(spec.path.as_deref()).at("path")?,
         path_override: whole.unwrap_or_default().to_owned(),
         backend_headers: each("headersToBackend", items(&spec.headers_to_backend), |name| {
             identity_header(name)
@@ -115,7 +107,7 @@ fn over_http(spec: &HttpAuthService) -> Result<AuthProtocol, Fault> {
     })
 }
 
-fn status(code: i32) -> Result<u16, Fault> {
+pub(super) fn status(code: i32) -> Result<u16, Fault> {
     match code {
         400..=417 | 421..=424 | 426 | 428 | 429 | 431 | 500..=508 | 510 | 511 => Ok(code as u16),
         _ => Err(Fault::unsupported(format!("{code} is not a status of 4xx or 5xx that Envoy knows"))),
@@ -124,9 +116,7 @@ fn status(code: i32) -> Result<u16, Fault> {
 
 pub(super) fn size(external: &ExtAuth) -> usize {
     let texts: Vec<&String> = match &external.protocol {
-        AuthProtocol::Grpc { context, .. } => {
-            context.iter().flat_map(|(name, value)| [name, value]).collect()
-        }
+        AuthProtocol::Grpc { context } => context.iter().flat_map(|(name, value)| [name, value]).collect(),
         AuthProtocol::Http { path_prefix, path_override, backend_headers } => {
             backend_headers.iter().chain([path_prefix, path_override]).collect()
         }

@@ -3,10 +3,12 @@
 //! No fault here quotes a Secret, a key or a URL, any of which may hold a password.
 
 mod api_key;
+mod auth_filter;
 mod authorization;
 mod basic_auth;
 mod csrf;
 mod ext_auth;
+mod ext_proc;
 mod jwks;
 mod jwt;
 mod key_url;
@@ -14,6 +16,7 @@ mod oidc;
 
 use std::{sync::Arc, time::Duration};
 
+pub(crate) use auth_filter::{auth_filter, auth_filter_size};
 pub(crate) use jwt::verifier_size;
 
 use super::{

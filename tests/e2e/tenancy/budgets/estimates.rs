@@ -10,7 +10,9 @@ const PORT: u16 = 8080;
 fn object(kind: &str, name: &str, spec: Value) -> Value {
     let version = match kind {
         "Service" => "v1",
-        "BackendTrafficPolicy" | "ClientTrafficPolicy" | "SecurityPolicy" => "berth.dev/v1alpha1",
+        "BackendTrafficPolicy" | "ClientTrafficPolicy" | "SecurityPolicy" | "EnvoyExtensionPolicy" => {
+            "berth.dev/v1alpha1"
+        }
         _ => "gateway.networking.k8s.io/v1",
     };
     json!({"apiVersion": version, "kind": kind, "metadata": {"namespace": "a", "name": name}, "spec": spec})
@@ -183,6 +185,29 @@ fn header_pattern(pattern: &str) -> Value {
     json!({"headers": [{"name": "x", "type": "RegularExpression", "value": pattern}]})
 }
 
+fn login() -> Vec<Value> {
+    let mut secret = object("Secret", "client", Value::Null);
+    (secret["apiVersion"], secret["stringData"]) = ("v1".into(), json!({"client-secret": "a"}));
+    let url = "http://login.a.svc/";
+    let provider = json!({"issuer": url, "authorizationEndpoint": url, "tokenEndpoint": url});
+    let oidc = json!({"provider": provider, "clientID": "a", "clientSecret": {"name": "client"}});
+    let mut login = policy("SecurityPolicy", json!({"oidc": oidc, "csrf": {}}));
+    login["spec"]["targetRefs"][0] =
+        json!({"group": "gateway.networking.k8s.io", "kind": "HTTPRoute", "name": "hostless"});
+    [secret, login].into_iter().chain(service("login", 1)).collect()
+}
+
+fn processors() -> Vec<Value> {
+    let modes =
+        json!({"request": {"attributes": ["source.address", "request.path"]}, "allowModeOverride": true});
+    let processors =
+        json!([{"backendRefs": [{"name": "waf", "port": 80}], "processingMode": modes, "failOpen": true}]);
+    [policy("EnvoyExtensionPolicy", json!({"extProc": processors}))]
+        .into_iter()
+        .chain(service("waf", 1))
+        .collect()
+}
+
 fn shapes() -> Vec<(&'static str, Shape)> {
     let authority = Authority::new("authority");
     let pairs = |value: &str, count| {
@@ -283,6 +308,8 @@ fn shapes() -> Vec<(&'static str, Shape)> {
                     .chain([policy("SecurityPolicy", json!({"authorization": access}))]),
             ),
         ),
+        ("logins", Shape::of(copies(64, json!({})).into_iter().chain(login()))),
+        ("processors", Shape::of(copies(32, json!({})).into_iter().chain(processors()))),
         (
             "clusters",
             Shape {
