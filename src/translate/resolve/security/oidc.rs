@@ -45,7 +45,14 @@ pub(super) fn check(spec: &OidcSpec, jwt: Option<&Jwt>, cx: &mut Context) -> Res
     let issuer = required("provider.issuer", &provider.issuer)?;
     let endpoints = endpoints(provider, cx).at("provider")?;
     let references = items(&provider.backend_refs);
-    let token_endpoint = key_url::remote(cx, POINTER, "tokenEndpoint", &endpoints.token_endpoint, references);
+    let token_endpoint = key_url::remote(cx, POINTER, "tokenEndpoint", &endpoints.token_endpoint, references)
+        .at("provider")?;
+    // An address is reached through a dynamic forward proxy, which drops the first call that has a body.
+    if token_endpoint.backend.is_none() {
+        return Err(
+            Fault::unsupported("needs a hostname, or backendRefs beside it").at("provider.tokenEndpoint")
+        );
+    }
     let retry = provider.backend_settings.as_ref().and_then(|settings| settings.retry.as_ref());
 
     let client_id = match (&spec.client_id, &spec.client_id_ref) {
@@ -87,7 +94,7 @@ pub(super) fn check(spec: &OidcSpec, jwt: Option<&Jwt>, cx: &mut Context) -> Res
         policy: author.key.to_string(),
         uid: Concealed(uid.to_owned()),
         issuer: issuer.clone(),
-        token_endpoint: token_endpoint.at("provider")?,
+        token_endpoint,
         authorization_endpoint: endpoints.authorization_endpoint,
         end_session_endpoint: endpoints.end_session_endpoint,
         retry: retry.map(token_retry).transpose().at("provider.backendSettings.retry")?.flatten(),

@@ -195,6 +195,7 @@ async fn mistakes(bed: &Bed, team: &Routes<'_>, spec: &Value) {
             "could not be discovered: it answered 302",
         ),
         (endpoint("http://localhost/token"), "provider.tokenEndpoint: may not lead to a loopback"),
+        (endpoint("http://192.0.2.1/token"), "provider.tokenEndpoint: needs a hostname"),
         (endpoint("http://login.private.svc/token"), "ReferenceGrant"),
         (json!({"clientSecret": {"name": "missing"}}), "spec.oidc.clientSecret"),
         (
