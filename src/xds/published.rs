@@ -109,7 +109,15 @@ impl Published {
     pub(super) fn name(&self, kind: ResourceKind, name: &str) -> Option<&Arc<str>> {
         match self.get(kind, name) {
             Some(entry) => Some(&entry.name),
-            None if kind == ResourceKind::Filter => self.filters().find(|filter| ***filter == *name),
+            None if kind == ResourceKind::Filter => {
+                self.of_kind(ResourceKind::Listener).iter().find_map(|listener| {
+                    let at = listener
+                        .needs
+                        .binary_search_by(|(its, own)| (*its, &**own).cmp(&(kind, name)))
+                        .ok()?;
+                    Some(&listener.needs[at].1)
+                })
+            }
             None => None,
         }
     }

@@ -1,6 +1,7 @@
 //! What only translation can show of SecurityPolicy. `tests/e2e/security/` has its behaviour.
 
 use berth::translate::envoy::ResourceKind;
+use berth_testbed::Authority;
 use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, gateway, reference, route, to_app, with_web};
@@ -55,20 +56,51 @@ fn no_credential_is_in_debug_output() {
 }
 
 #[test]
-fn jwt_providers_count_towards_the_size_limit_once_for_each_port() {
+fn jwt_providers_count_towards_memory_once_for_each_port() {
     let mut cluster = guarded();
-    cluster.parameters(json!({"limits": {"configBytesPerGateway": 256 << 10}}));
-    let accepted =
-        |cluster: &mut Cluster| cluster.settle().condition("HTTPRoute a/z", "/parents/0", "Accepted");
-    assert!(accepted(&mut cluster).starts_with("True"));
     // The routes are not on the new listeners, but their providers are.
     let listener = |port: u16| {
         let kinds = json!({"kinds": [{"kind": if port == 80 { "HTTPRoute" } else { "GRPCRoute" }}]});
         json!({"name": port.to_string(), "port": port, "protocol": "HTTP", "allowedRoutes": kinds})
     };
-    cluster.put("Gateway a/web", gateway((80..88).map(listener).collect()));
-    assert!(accepted(&mut cluster).starts_with("True"));
-    assert!(
-        cluster.condition("Gateway a/web", "/listeners/7", "Accepted").starts_with("False TooManyListeners")
-    );
+    let growth = |cluster: &mut Cluster| {
+        let key = reference("Gateway a/web").key;
+        let before = cluster.settle().translator.memory_of(&key);
+        cluster.put("Gateway a/web", gateway((80..88).map(listener).collect()));
+        cluster.settle().translator.memory_of(&key) - before
+    };
+    const PROVIDERS: u64 = 5 * 4;
+    assert!(growth(&mut cluster) > growth(&mut with_web()) + 7 * PROVIDERS * (20 << 10));
+}
+
+#[test]
+fn each_of_800_listener_sets_can_have_a_remote_key_set_which_only_its_own_filter_chain_holds() {
+    let (mut cluster, certificate) = (Cluster::new(), Authority::new("authority").issue(&["*.org"]));
+    let mut web = gateway(json!([{"name": "http", "port": 80, "protocol": "HTTP"}]));
+    web["allowedListeners"] = json!({"namespaces": {"from": "All"}});
+    cluster.put("Gateway a/web", web);
+    let tenants: Vec<_> = (0..800).map(|at| format!("t{at}")).collect();
+    for name in &tenants {
+        cluster.apply(certificate.secret(&format!("{name}/tls")));
+        let (hostname, tls) = (format!("{name}.example.org"), json!({"certificateRefs": [{"name": "tls"}]}));
+        let https =
+            json!({"name": "https", "port": 443, "protocol": "HTTPS", "hostname": hostname, "tls": tls});
+        let parent = json!({"name": "web", "namespace": "a"});
+        cluster.put(&format!("ListenerSet {name}/set"), json!({"parentRef": parent, "listeners": [https]}));
+        cluster.put(&format!("Service {name}/app"), json!({"ports": [{"port": 80}]}));
+        let parents = json!([{"kind": "ListenerSet", "name": "set"}]);
+        cluster.put(&format!("HTTPRoute {name}/app"), json!({"parentRefs": parents, "rules": to_app()}));
+        let provider = json!({"name": "p", "remoteJWKS": {"uri": format!("https://login.{hostname}/keys")}});
+        let jwt =
+            json!({"targetRefs": [{"kind": "HTTPRoute", "name": "app"}], "jwt": {"providers": [provider]}});
+        cluster.put(&format!("SecurityPolicy {name}/jwt"), jwt);
+    }
+    cluster.settle();
+    for name in &tenants {
+        let accepted = cluster.condition(&format!("HTTPRoute {name}/app"), "/parents/0", "Accepted");
+        assert!(accepted.starts_with("True"), "{name}: {accepted}");
+    }
+    let filters = cluster.config("a/web").resources.iter().filter(|each| each.kind == ResourceKind::Filter);
+    let key_sets = filters.map(|each| String::from_utf8_lossy(&each.body).matches("/keys").count());
+    assert_eq!(key_sets.collect::<Vec<_>>(), [1; 800]);
 }

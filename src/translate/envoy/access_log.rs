@@ -53,8 +53,14 @@ pub(super) const HTTP: Fields = &[
     ("x_forwarded_for", "%REQ(X-FORWARDED-FOR)%"),
 ];
 
-/// `own` are the proxy's fields in the default format. Every format but text in a file names the Gateway.
-pub(crate) fn access_logs(scope: Scope, port: ListenerPort, own: Fields) -> Vec<AccessLog> {
+/// `own` are the proxy's fields in the default format. Every format but text in a file names the Gateway, and has
+/// the field of the `tenant`.
+pub(crate) fn access_logs(
+    scope: Scope,
+    port: ListenerPort,
+    own: Fields,
+    tenant: Option<(&str, &str)>,
+) -> Vec<AccessLog> {
     let port = port.to_string();
     let logs = scope.options.telemetry.access_logs.iter().map(|log| {
         let (text, mut fields): (_, BTreeMap<&str, &str>) = match &log.format {
@@ -64,7 +70,7 @@ pub(crate) fn access_logs(scope: Scope, port: ListenerPort, own: Fields) -> Vec<
             LogFormat::Json(fields) => (None, fields.iter().map(|(key, value)| (&**key, &**value)).collect()),
             LogFormat::Text(text) => (Some(text.as_str()), BTreeMap::new()),
         };
-        fields.extend(scope.identity());
+        fields.extend(scope.identity().into_iter().chain(tenant));
         let (name, config) = match &log.sink {
             LogSink::File(path) => file(
                 path,

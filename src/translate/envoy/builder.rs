@@ -44,7 +44,7 @@ impl Builder {
             self.start_over();
             self.options = Some(model.options.clone());
         }
-        let scope = Scope { gateway, options: &model.options };
+        let scope = Scope::new(gateway, &model.options);
         let mut secrets = Secrets { scope, by_name: BTreeMap::new() };
         let (mut config, mut routes, mut other_backends) = (GatewayConfig::default(), Vec::new(), Vec::new());
         let mut tables: BTreeMap<_, _> = mem::take(&mut self.tables).into_iter().collect();
@@ -97,7 +97,9 @@ impl Builder {
             secrets.by_name.insert(secret.name.to_string(), secret);
         }
         config.resources.extend(secrets.by_name.into_values());
-        config.resources.extend(security::resources(scope, served.flat_map(|(_, _, listeners)| listeners)));
+        config
+            .resources
+            .extend(security::resources(scope, served.map(|(port, _, listeners)| (port, &listeners[..]))));
         config.resources.extend(self.clusters.resources().cloned());
         // Most of them are in order already, which a stable sort makes use of.
         config.resources.sort_by(|a, b| a.place().cmp(&b.place()));

@@ -23,6 +23,7 @@ use super::{
     proto::{self, http_filter},
     route::session,
     scope::Scope,
+    tenant,
     tracing::tracing,
 };
 use crate::{
@@ -40,7 +41,7 @@ pub(super) fn connection_manager(
     let client = listeners.iter().find_map(|listener| listener.client.as_ref());
     let suppress_envoy_headers = !client.is_some_and(|client| client.http.headers.envoys_own);
     let router = Router { suppress_envoy_headers, ..Default::default() };
-    let used = policy::used(listeners);
+    let (scope, used) = (scope.within(&routes), policy::used(listeners));
     let mut filters = vec![
         (Stage::Cors, http_filter(CORS_FILTER, canonical::pack(&Cors::default()))),
         (Stage::Router, session::filter()),
@@ -77,7 +78,7 @@ pub(super) fn connection_manager(
             &[OF_ENVOYS_HEADERS.into()],
             Vec::new(),
         )),
-        access_log: access_log::access_logs(scope, port, access_log::HTTP),
+        access_log: access_log::access_logs(scope, port, access_log::HTTP, tenant::of_requests(scope)),
         tracing: scope.options.telemetry.tracing.as_ref().map(|settings| tracing(scope, settings)),
         ..Default::default()
     };

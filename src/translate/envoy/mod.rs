@@ -41,6 +41,7 @@ mod scope;
 mod security;
 pub(crate) mod standalone;
 mod stream;
+mod tenant;
 mod tls;
 mod tracing;
 mod traffic;

@@ -25,11 +25,14 @@ use crate::{
     },
 };
 
+/// All of a listener but its routes that its virtual hosts depend on.
+type Outline = (Hostname, Discriminant<Protocol>, Option<Arc<Owned>>, Arc<str>);
+
 /// What is kept of a port's configurations between builds.
 #[derive(Debug, Default)]
 pub(super) struct RouteTables {
     /// The listeners that they were made for.
-    listeners: Vec<(Hostname, Discriminant<Protocol>, Option<Arc<Owned>>)>,
+    listeners: Vec<Outline>,
     kept_body: u32,
     /// For each of those.
     hosts: Vec<VirtualHosts>,
@@ -46,7 +49,9 @@ impl RouteTables {
     ) -> Vec<Resource> {
         let outline: Vec<_> = listeners
             .iter()
-            .map(|it| (it.hostname.clone(), discriminant(&it.protocol), it.owned.clone()))
+            .map(|it| {
+                (it.hostname.clone(), discriminant(&it.protocol), it.owned.clone(), it.namespace.clone())
+            })
             .collect();
         let buffers = listeners.iter().flat_map(|it| {
             [it.socket.buffer, it.client.as_ref().and_then(|client| client.http.http2.stream_window)]
@@ -61,6 +66,7 @@ impl RouteTables {
             scheme: if is_http { Scheme::Http } else { Scheme::Https },
             port: port.number,
             kept_body,
+            table: None,
         };
         let mut context = Context { scope, origin, owners: &Owners::new(listeners), memo };
         let mut last = std::mem::take(&mut self.last).into_iter();
@@ -104,6 +110,8 @@ fn table(
     last: Option<Resource>,
     misdirected: Option<Vec<u8>>,
 ) -> Resource {
+    context.scope = context.scope.within(&name);
+    context.origin.table = context.scope.verifying_table();
     let stale: Vec<_> =
         hosts.iter_mut().zip(listeners).map(|(hosts, listener)| hosts.stale(listener, context)).collect();
     let last = match last {

@@ -1,8 +1,11 @@
 //! The names of one Gateway's resources. Envoys hold them across an upgrade of Berth, so none may change.
 
 use crate::{
-    base::key::{ListenerPort, ObjectKey},
-    translate::model::{Backend, Certificate, Hostname, Options, Trust},
+    base::{
+        digest::digest,
+        key::{ListenerPort, ObjectKey},
+    },
+    translate::model::{Backend, Certificate, Hostname, Options, Trust, Verifiers},
 };
 
 /// Envoy splits the name of a statistic at its dots. No object's name has a `_`, so none is confused.
@@ -15,9 +18,26 @@ pub(super) fn stat_name(name: &str) -> String {
 pub(super) struct Scope<'a> {
     pub gateway: &'a ObjectKey,
     pub options: &'a Options,
+    /// Stands for the route table that is being encoded, or whose filter chain is, if that has a filter of its own.
+    pub table: Option<u64>,
 }
 
-impl Scope<'_> {
+impl<'a> Scope<'a> {
+    pub(super) fn new(gateway: &'a ObjectKey, options: &'a Options) -> Self {
+        Self { gateway, options, table: None }
+    }
+
+    /// Takes the name of a route table.
+    pub(super) fn within(self, routes: &str) -> Self {
+        let has_filter = self.options.sharing.verifiers != Verifiers::OfGateway;
+        Self { table: has_filter.then(|| digest([routes])), ..self }
+    }
+
+    /// [`Scope::table`], if its filter is in use.
+    pub(super) fn verifying_table(&self) -> Option<u64> {
+        self.table.filter(|_| self.options.sharing.verifiers == Verifiers::OfTable)
+    }
+
     pub(super) fn name(&self, rest: impl std::fmt::Display) -> String {
         format!("{}/{rest}", self.gateway)
     }

@@ -12,7 +12,7 @@ use envoy_types::pb::{
     },
 };
 
-use super::{access_log::access_logs, canonical, client, policy::HOOKS, scope::Scope};
+use super::{access_log::access_logs, canonical, client, policy::HOOKS, scope::Scope, tenant};
 use crate::{
     base::key::ListenerPort,
     translate::model::{Backend, BackendProtocol, Listener, Route, Target, Weighted},
@@ -37,7 +37,7 @@ pub(super) fn tcp_proxy(scope: Scope, port: ListenerPort, listener: &Listener, r
     let mut proxy = TcpProxy {
         stat_prefix: scope.stats(port),
         cluster_specifier: Some(specifier),
-        access_log: access_logs(scope, port, &[("route_name", &route.name)]),
+        access_log: access_logs(scope, port, &[("route_name", &route.name)], tenant::of_stream(scope, route)),
         ..Default::default()
     };
     listener.client.iter().for_each(|each| client::tcp_proxy(each, &mut proxy));
@@ -66,7 +66,12 @@ pub(super) fn udp_proxy(scope: Scope, port: ListenerPort, listener: &Listener) -
     let mut proxy = UdpProxyConfig {
         stat_prefix: scope.stats(port),
         route_specifier: udp_route(scope.cluster(Some(pool))),
-        access_log: access_logs(scope, port, &[]),
+        access_log: access_logs(
+            scope,
+            port,
+            &[],
+            listener.routes.first().and_then(|it| tenant::of_stream(scope, it)),
+        ),
         ..Default::default()
     };
     if let Some(route) = listener.routes.first().filter(|route| !route.policies.is_empty()) {

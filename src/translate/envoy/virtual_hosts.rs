@@ -13,6 +13,7 @@ use super::{
     memo::Memo,
     route::{self, Origin, refusals},
     scope::{Scope, stat_name},
+    tenant,
 };
 use crate::{
     base::key::ListenerPort,
@@ -23,11 +24,13 @@ use crate::{
     },
 };
 
-/// The numbers of the fields `RouteConfiguration.virtual_hosts`, and `VirtualHost.name`, `domains` and `routes`.
+/// The numbers of the fields `RouteConfiguration.virtual_hosts`, and `VirtualHost.name`, `domains`, `routes` and
+/// `metadata`.
 pub(super) const VIRTUAL_HOSTS: u32 = 2;
 const NAME: u32 = 1;
 const DOMAINS: u32 = 2;
 const ROUTES: u32 = 3;
+const METADATA: u32 = 24;
 
 /// Each changed hostname is compared with every other. Past this many, making all hosts again is quicker.
 const MOST_STALE: usize = 16;
@@ -103,6 +106,8 @@ impl VirtualHosts {
         let ambiguous_host = canonical::encode(&refusals::ambiguous_host());
         let before_guards = refusals::before_guards().map(|route| canonical::encode(&route));
 
+        let metadata = tenant::metadata(context.scope, &listener.namespace).map(|it| canonical::encode(&it));
+
         let mut kept = std::mem::take(&mut self.hosts);
         kept.retain(|(hostname, _)| !is_stale(hostname));
         let mut fresh = context.owners.hostnames(&listener);
@@ -123,6 +128,7 @@ impl VirtualHosts {
             if listener.owns(hostname) {
                 canonical::append(&mut host, DOMAINS, domain.as_bytes());
             } else {
+                metadata.iter().for_each(|metadata| canonical::append(&mut host, METADATA, metadata));
                 canonical::append(table, VIRTUAL_HOSTS, &misdirected(&prefix, vec![domain]));
                 let aliases = listener.owned.iter().filter_map(|owned| owned.aliases.get(hostname)).flatten();
                 let mut aliases = aliases.filter(|alias| context.owners.owns(&listener, alias)).peekable();

@@ -11,6 +11,8 @@ use crate::{api::certificate::KeyPair, base::key::ObjectKey};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Listener {
+    /// Of the Gateway or the ListenerSet that has it.
+    pub namespace: Arc<str>,
     pub hostname: Hostname,
     pub protocol: Protocol,
     /// Oldest first.
@@ -32,9 +34,10 @@ impl Listener {
     }
 
     pub(crate) fn with_routes(&self, routes: Vec<Arc<Route>>) -> Self {
-        let Self { hostname, protocol, policies, client, socket, owned, routes: _ } = self;
+        let Self { namespace, hostname, protocol, policies, client, socket, owned, routes: _ } = self;
         let (hostname, protocol, policies) = (hostname.clone(), protocol.clone(), policies.clone());
         Self {
+            namespace: namespace.clone(),
             hostname,
             protocol,
             routes,

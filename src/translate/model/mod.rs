@@ -20,6 +20,7 @@ mod route;
 pub mod route_filter;
 pub mod security;
 pub mod server;
+mod sharing;
 pub mod traffic;
 
 use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
@@ -35,6 +36,7 @@ pub(crate) use listener::{ClientValidation, NameKind, Termination, Trust};
 pub use owned::Owned;
 pub use route::Route;
 pub(crate) use route::Rules;
+pub use sharing::{Sharing, Verifiers};
 
 use super::parameters::Telemetry;
 use crate::base::key::ListenerPort;
@@ -62,6 +64,7 @@ pub struct Options {
     pub host_network: bool,
     /// Its fleet is, and so its connections come out of a budget.
     pub is_shared: bool,
+    pub sharing: Sharing,
     /// See [`crate::translate::resolve::Settings::local`].
     pub local: Option<IpAddr>,
     /// Its TCP listeners take connections from this edge alone.

@@ -93,6 +93,12 @@ impl Policies {
         self.extensions.iter().flat_map(|layer| &layer.processors)
     }
 
+    /// The guard whose providers can be in its route table's own filter, which runs after all that are enforced.
+    pub(crate) fn last_verifier(&self) -> Option<&Arc<Applied<Security>>> {
+        let mut guards = self.security.iter().rev().filter(|layer| layer.guards());
+        guards.find(|layer| layer.jwt.is_some() || layer.enforced).filter(|layer| layer.jwt.is_some())
+    }
+
     /// Tells the combinations of one Gateway apart.
     pub fn names(&self) -> (Option<&str>, Vec<&str>) {
         let traffic = self.traffic.as_ref().map(|traffic| &*traffic.name);

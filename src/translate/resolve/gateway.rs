@@ -19,6 +19,7 @@ use super::{
     outside,
     ownership::Scopes,
     policy_engine::{Engine, Root},
+    sharing,
     source_address::SourceAddress,
     verdict::{GatewayVerdict, ListenerSetVerdict, Resolved},
 };
@@ -97,7 +98,9 @@ pub(crate) fn gateway(
     client::apply(&mut engine, &mut members, in_force.host_network);
     let client_certificate = client_certificate(reader, gateway);
     let presented = client_certificate.clone().ok().flatten();
+    let sharing = sharing::of(admission.as_ref().unwrap_or(&Admission::None), &members);
     let mut bids = budgets.open(key, &in_force, parameters.in_force.is_some(), presented.as_ref());
+    bids.share(sharing);
     let options = options(reader, request, &in_force, presented);
     let default_scope = DefaultScope::of(gateway, &in_force);
     let mut outside = outside::Checker::new(reader, &in_force, &options);
@@ -141,7 +144,7 @@ pub(crate) fn gateway(
     }
 
     parameters.service = source.grant();
-    let options = model::Options { edge: link, ..options };
+    let options = model::Options { edge: link, sharing, ..options };
     let listeners = members.iter().flat_map(|member| &member.listeners);
     let declared = distinct(listeners.filter(|each| each.declares_port).map(|each| each.verdict.port));
     let model = model::Gateway {
@@ -283,6 +286,7 @@ fn options(
         ipv6,
         host_network: parameters.host_network || request.settings.local.is_some(),
         is_shared: parameters.mode == parameters::FleetMode::Shared,
+        sharing: model::Sharing::default(),
         local: request.settings.local,
         edge: None,
         max_connections: parameters.limits.connections_per_gateway,
@@ -294,9 +298,10 @@ fn options(
 
 fn ports(members: &mut [Member]) -> BTreeMap<ListenerPort, Vec<model::Listener>> {
     let mut ports: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for listener in members.iter_mut().flat_map(|member| &mut member.listeners) {
-        if listener.claim.is_some() {
+    for member in members {
+        for listener in member.listeners.iter_mut().filter(|listener| listener.claim.is_some()) {
             ports.entry(listener.verdict.port).or_default().push(model::Listener {
+                namespace: member.reference.key.namespace.clone(),
                 hostname: listener.hostname.clone(),
                 protocol: listener.protocol.clone(),
                 routes: std::mem::take(&mut listener.routes),

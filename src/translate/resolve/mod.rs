@@ -43,6 +43,7 @@ mod retry;
 mod route;
 mod rule;
 mod security;
+mod sharing;
 mod source_address;
 mod traffic;
 mod values;

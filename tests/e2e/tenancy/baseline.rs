@@ -1,5 +1,7 @@
 //! A class's defaults and enforced values, against a tenant who tries to do without them.
 
+mod guests;
+
 use std::{net::SocketAddr, sync::Arc};
 
 use berth_testbed::{
@@ -17,11 +19,11 @@ use super::site::Site;
 
 const HOST: &str = "shop.example.com";
 const HSTS: &str = "strict-transport-security";
-pub(super) const CLIENT: &str = "ClientTrafficPolicy";
+const CLIENT: &str = "ClientTrafficPolicy";
 const TRAFFIC: &str = "BackendTrafficPolicy";
 
 /// The target is `KIND NAME`.
-pub(super) fn policy(kind: &str, key: &str, target: &str, mut spec: Value) -> Value {
+fn policy(kind: &str, key: &str, target: &str, mut spec: Value) -> Value {
     let ((namespace, name), (target, named)) =
         (key.split_once('/').unwrap(), target.split_once(' ').unwrap());
     spec["targetRefs"] = json!([{"group": "gateway.networking.k8s.io", "kind": target, "name": named}]);
@@ -30,7 +32,7 @@ pub(super) fn policy(kind: &str, key: &str, target: &str, mut spec: Value) -> Va
 }
 
 /// Waits for a condition of the policy as it is now, whose message has `text`.
-pub(super) async fn told(objects: &Objects, kind: &str, key: &str, r#type: &str, text: &str) {
+async fn told(objects: &Objects, kind: &str, key: &str, r#type: &str, text: &str) {
     let has = |policy: &Value| {
         condition(&policy["status"]["ancestors"][0], r#type).is_some_and(|found| {
             found["observedGeneration"] == policy["metadata"]["generation"]

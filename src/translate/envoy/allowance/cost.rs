@@ -43,7 +43,7 @@ pub(super) struct Port {
 
 impl Costs {
     pub fn of(gateway: &ObjectKey, model: &model::Gateway, ports: &PortMap) -> Self {
-        let scope = Scope { gateway, options: &model.options };
+        let scope = Scope::new(gateway, &model.options);
         let mut costs = Self::default();
         for (port, listeners) in model.ports.iter().filter(|(port, _)| ports.contains_key(port)) {
             costs.ports.push(Port::of(scope, *port, listeners));

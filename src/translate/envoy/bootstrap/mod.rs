@@ -188,12 +188,15 @@ fn stats_config() -> Value {
         "stats_tags": [
             {"tag_name": "gateway_namespace", "regex": r"^[a-z_]+\.(?:http_filter\.)?(([^./]+)/)[^/]+/"},
             {"tag_name": "gateway_name", "regex": r"^[a-z_]+\.(?:http_filter\.)?[^./]+/(([^/]+)/)"},
+            {"tag_name": "tenant_namespace", "regex": r"^vhost\.[^.]+\.route\.[^./]+/(([^./]+))"},
         ],
         "stats_matcher": {"exclusion_list": {"patterns": [
             // These are named after resources, dots and all, so tenants would choose the names of metrics.
             {"prefix": "sds."}, {"contains": ".rds."},
             // Every HTTP listener has these filters, nearly always turned off.
             {"contains": ".compressor."}, {"contains": ".fault."},
+            // Each route table of a Gateway with ListenerSets has this filter.
+            {"contains": "/_table/"},
             // Every Gateway subscribes to this one, and few have it.
             {"contains": "/large-bodies.config_"}, {"contains": "/large-bodies.init_"},
             {"contains": "/large-bodies.update_"}, {"contains": "/large-bodies.version"},

@@ -23,6 +23,7 @@ use super::{
     policy::HOOKS,
     proto, retry,
     scope::{Scope, stat_name},
+    tenant,
 };
 use crate::translate::model::{
     Route,
@@ -36,6 +37,8 @@ use crate::translate::model::{
 pub(super) struct Origin {
     pub scheme: Scheme,
     pub port: u16,
+    /// See [`Scope::verifying_table`].
+    pub table: Option<u64>,
     /// The most of a request's body that is kept for a retry.
     pub kept_body: u32,
 }
@@ -105,6 +108,7 @@ pub(super) fn routes(scope: Scope, origin: Origin, route: &Route, entry: &Entry)
     hash::apply(&entry.rule, &mut routes);
     routes.extend(preflight);
     routes.extend(refusals::respelt(&name, entry));
+    tenant::mark(scope, route, &mut routes);
     routes
 }
 

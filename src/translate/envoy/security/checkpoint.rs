@@ -49,6 +49,8 @@ const PASSED: &str = "berth.passed";
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Checkpoint {
     Enforced(usize),
+    /// That of one route table, whose filter chain alone has a copy of its providers.
+    Table(u64),
     Last,
 }
 
@@ -56,13 +58,17 @@ impl Checkpoint {
     fn label(self) -> String {
         match self {
             Self::Enforced(depth) => format!("enforced/{depth}"),
+            Self::Table(_) => "_table".into(),
             Self::Last => "security".into(),
         }
     }
 
     /// Of the filter in a listener, and of its resource.
     fn name(self, scope: Scope) -> String {
-        scope.name(self.label())
+        match self {
+            Self::Table(table) => scope.name(format_args!("{}/{table:016x}", self.label())),
+            _ => scope.name(self.label()),
+        }
     }
 
     fn inner_name(self, part: &str) -> String {

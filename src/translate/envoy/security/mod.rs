@@ -39,10 +39,13 @@ use super::{
     resource::Resource,
     scope::Scope,
 };
-use crate::translate::model::{
-    Listener,
-    http::{Entry, Rule},
-    policy::Policies,
+use crate::{
+    base::key::ListenerPort,
+    translate::model::{
+        Listener, Protocol,
+        http::{Entry, Rule},
+        policy::Policies,
+    },
 };
 
 /// A Gateway, a ListenerSet and a listener.
@@ -52,16 +55,20 @@ pub(super) struct Encoder;
 
 impl Hooks for Encoder {
     fn http_filters(&self, scope: Scope, used: &[&Policies]) -> Vec<(Stage, HttpFilter)> {
-        let enforced = |policies: &&Policies| layers(policies).filter(|(_, layer)| layer.enforced).count();
+        let enforced =
+            |policies: &&Policies| layers(scope, policies).filter(|(_, layer)| layer.enforced).count();
         let depth = used.iter().map(enforced).fold(ENFORCING_LEVELS, usize::max);
-        let all = (0..depth).map(Checkpoint::Enforced).chain([Checkpoint::Last]);
+        let all = (0..depth)
+            .map(Checkpoint::Enforced)
+            .chain(scope.table.map(Checkpoint::Table))
+            .chain([Checkpoint::Last]);
         all.map(|checkpoint| (Stage::Authentication, checkpoint.filter(scope))).collect()
     }
 
     fn routes(&self, scope: Scope, entry: &Entry, routes: &mut Vec<pb::Route>) {
         let policies = &entry.rule.policies;
         let (mut configs, mut before, mut last) = (Vec::new(), Vec::new(), None);
-        for (checkpoint, layer) in layers(policies) {
+        for (checkpoint, layer) in layers(scope, policies) {
             if checkpoint == Checkpoint::Last {
                 last = Some(layer);
             } else {
@@ -102,18 +109,30 @@ fn after_policies(scope: Scope, rule: &Rule) -> Vec<(String, Any)> {
 }
 
 /// The policies that can refuse a request, each with where it runs.
-fn layers(policies: &Policies) -> impl Iterator<Item = (Checkpoint, &Layer)> {
+fn layers<'p>(
+    scope: Scope,
+    policies: &'p Policies,
+) -> impl Iterator<Item = (Checkpoint, &'p Layer)> + use<'p> {
+    let own = scope.verifying_table().zip(policies.last_verifier());
     let guarding = policies.security.iter().filter(|layer| layer.guards()).enumerate();
-    guarding.map(|(depth, layer)| {
-        (if layer.enforced { Checkpoint::Enforced(depth) } else { Checkpoint::Last }, &**layer)
+    guarding.map(move |(depth, layer)| match own {
+        Some((table, verifier)) if std::ptr::eq(verifier, layer) => (Checkpoint::Table(table), &**layer),
+        _ if layer.enforced => (Checkpoint::Enforced(depth), &**layer),
+        _ => (Checkpoint::Last, &**layer),
     })
 }
 
 /// What the listeners of a Gateway share: the filters of its checkpoints, the clusters for URLs, and logins' secrets.
-pub(super) fn resources<'a>(scope: Scope, listeners: impl Iterator<Item = &'a Listener>) -> Vec<Resource> {
+pub(super) fn resources<'a>(
+    scope: Scope,
+    ports: impl Iterator<Item = (ListenerPort, &'a [Listener])>,
+) -> Vec<Resource> {
     let mut checkpoints: BTreeMap<Checkpoint, BTreeMap<&str, &Layer>> = BTreeMap::new();
-    for entry in listeners.flat_map(|listener| &listener.routes).flat_map(|route| route.entries()) {
-        for (checkpoint, layer) in layers(&entry.rule.policies) {
+    for (port, listener) in ports.flat_map(|(port, listeners)| listeners.iter().map(move |it| (port, it))) {
+        let https = (listener.protocol != Protocol::Http).then_some(&listener.hostname);
+        let scope = scope.within(&scope.routes(port, https));
+        let entries = listener.routes.iter().flat_map(|route| route.entries());
+        for (checkpoint, layer) in entries.flat_map(|entry| layers(scope, &entry.rule.policies)) {
             checkpoints.entry(checkpoint).or_default().insert(&layer.name, layer);
         }
     }

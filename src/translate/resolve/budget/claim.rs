@@ -83,13 +83,14 @@ impl Claim {
     ) -> Self {
         let served = places.filter(|(listener, _)| listener.verdict.served);
         let copies = served.clone().flat_map(|(listener, size)| {
-            let each = size.each_copy + size::on_listener(listener);
+            let each = rates.each_copy(size) + size::on_listener(listener);
             let common = hostnames.iter().filter(|hostname| listener.hostname.intersect(hostname).is_some());
             common.map(move |hostname| Copies::new(listener, hostname, each, &size.work))
         });
         let mut copies: Box<[Copies]> = copies.collect();
         copies.sort_by(|a, b| a.listener.cmp(&b.listener));
-        let shared = served.flat_map(|(_, size)| &size.shared).map(|shared| rates.apply(shared));
+        let shared =
+            served.flat_map(|(listener, size)| size.shared.iter().map(move |it| rates.apply(it, listener)));
         Self {
             namespace: namespace.clone(),
             is_route: true,
@@ -109,7 +110,7 @@ impl Claim {
             is_route: false,
             own: own.rounded(),
             copies: copies.into_iter().collect(),
-            shared: shared.iter().map(|shared| rates.apply(shared)).collect(),
+            shared: shared.iter().map(|shared| rates.apply(shared, listener)).collect(),
         }
     }
 

@@ -4,12 +4,13 @@
 //! memory are what Envoy 1.39 allocates with four workers, and a test holds them to it. Each includes the second copy
 //! that Envoy holds while it applies an update.
 
-use std::sync::Arc;
+use std::{ptr, sync::Arc};
 
 use super::{cost::Cost, work::Work};
 use crate::translate::{
     model::{
-        Backend, Certificate, Gateway, MIRRORED_AT_ONCE, Protocol, Route, Termination, Trust,
+        Backend, Certificate, Gateway, MIRRORED_AT_ONCE, Protocol, Route, Sharing, Termination, Trust,
+        Verifiers,
         aliases::Aliases,
         http::affinity::Session,
         http::preflight::Preflight,
@@ -67,6 +68,10 @@ mod memory {
     /// The limit on large bodies in each connection manager, and what turns it on for a route.
     pub(super) const BODY_LIMIT: usize = 24 * KIB;
     pub(super) const BODY_LIMIT_ON: usize = 4 * KIB;
+    /// The metadata and the statistics by which a route names its tenant.
+    pub(super) const TENANT: usize = 6 * KIB;
+    /// A route table's own filter for tokens, with its subscription.
+    pub(super) const TABLE_FILTER: usize = 24 * KIB;
     pub(super) const STREAM_CHAIN: usize = 28 * KIB;
     pub(super) const TLS_CONTEXT: usize = 24 * KIB;
     /// Each cluster loads its own copy of the system's CA certificates.
@@ -122,6 +127,8 @@ pub(super) enum Role {
     Manager,
     /// A policy's JWT providers or the limit on large bodies, of which every connection manager has a copy.
     Verifier,
+    /// The same, unless the Gateway has them in the filters of the route tables that need them.
+    LastVerifier,
     Other,
 }
 
@@ -135,6 +142,7 @@ fn shared(role: Role, name: impl Into<Arc<str>>, encoded: usize, memory: usize) 
 pub(crate) struct Size {
     /// Under each hostname that it serves.
     pub(super) each_copy: Cost,
+    matches: usize,
     pub(super) shared: Vec<Shared>,
     pub(super) work: Arc<Work>,
 }
@@ -158,16 +166,20 @@ impl Size {
         };
         let trusts =
             route.backends.iter().flat_map(|backend| backend.all_tls()).filter_map(|tls| tls.trust.as_ref());
-        let layers = route.entries().iter().flat_map(|entry| &entry.rule.policies.security);
-        let verifiers = layers.filter_map(|layer| {
+        let all = route.entries().iter().map(|entry| &entry.rule.policies);
+        let layers = all.flat_map(|policies| policies.security.iter().map(move |layer| (policies, layer)));
+        let verifiers = layers.filter_map(|(policies, layer)| {
+            let is_last = policies.last_verifier().is_some_and(|last| ptr::eq(last, layer));
+            let role = if is_last { Role::LastVerifier } else { Role::Verifier };
             let bytes = verifier_size(layer.jwt.as_ref()?);
-            Some(shared(Role::Verifier, layer.name.clone(), bytes, memory::POLICY_FACTOR * bytes))
+            Some(shared(role, layer.name.clone(), bytes, memory::POLICY_FACTOR * bytes))
         });
         let reads_bodies = route.entries().iter().any(|entry| entry.rule.large_body().is_some());
         let verifiers = verifiers
             .chain(reads_bodies.then(|| shared(Role::Verifier, "large bodies", 0, memory::BODY_LIMIT)));
         let clusters = route.backends.iter().map(|backend| cluster(backend));
         Self {
+            matches: route.entries().len(),
             each_copy: own + policies(&route.policies) + Cost::new(0, work.memory),
             shared: distinct(clusters.chain(trusts.map(trust)).chain(verifiers)),
             work: Arc::new(work),
@@ -184,25 +196,50 @@ impl Size {
 pub(super) struct Rates {
     workers: usize,
     client_certificate: usize,
+    sharing: Sharing,
+}
+
+impl super::Bids {
+    /// Must come before any bid.
+    pub(crate) fn share(&mut self, sharing: Sharing) {
+        self.rates.sharing = sharing;
+    }
 }
 
 impl Rates {
     pub(super) fn new(parameters: &Parameters, client_certificate: Option<&Certificate>) -> Self {
         Self {
+            sharing: Sharing::default(),
             workers: parameters.workers().map_or(0, |workers| workers as usize).max(4),
             client_certificate: client_certificate.map_or(0, pem),
         }
     }
 
-    /// Each worker has a part of its own of every cluster.
-    pub(super) fn apply(&self, shared: &Shared) -> Shared {
+    /// What each copy of a route costs on this Gateway.
+    pub(super) fn each_copy(&self, size: &Size) -> Cost {
+        size.each_copy + Cost::new(0, usize::from(self.sharing.names_tenants) * size.matches * memory::TENANT)
+    }
+
+    /// What a listener, or a route on it, needs. Each worker has a part of its own of every cluster.
+    pub(super) fn apply(&self, shared: &Shared, listener: &Listener) -> Shared {
         let per_worker = Cost::new(0, (self.workers - 4) * memory::CLUSTER / 10);
         let extra = match shared.role {
             Role::Cluster => per_worker,
             Role::TlsCluster => per_worker + Cost::new(0, memory::PEM_FACTOR * self.client_certificate),
+            Role::Manager if self.sharing.verifiers != Verifiers::OfGateway => {
+                Cost::new(0, memory::TABLE_FILTER)
+            }
             _ => Cost::default(),
         };
         let mut shared = shared.clone();
+        match (shared.role, self.sharing.verifiers) {
+            (Role::LastVerifier, Verifiers::OfTable) => {
+                (shared.role, shared.name) =
+                    (Role::Other, format!("{} {}", shared.name, manager(listener)).into());
+            }
+            (Role::LastVerifier, _) => shared.role = Role::Verifier,
+            _ => {}
+        }
         shared.endpoints.other_bytes += extra.memory;
         shared.limited_to(u32::MAX)
     }
@@ -222,13 +259,21 @@ pub(crate) fn of_listener(listener: &Listener) -> (Cost, Vec<Shared>) {
         own = own + Cost::new((all.len() - 1) * ITEM, context(tls));
     }
     match listener.protocol {
-        Protocol::Http => all.push(shared(Role::Manager, port.to_string(), 0, 0)),
+        Protocol::Http => all.push(shared(Role::Manager, manager(listener), 0, 0)),
         Protocol::Https(_) => {
-            all.push(shared(Role::Manager, format!("{port} {}", listener.hostname), 0, memory::HTTPS_CHAIN));
+            all.push(shared(Role::Manager, manager(listener), 0, memory::HTTPS_CHAIN));
         }
         _ => {}
     }
     (own, distinct(all.into_iter()))
+}
+
+/// Names a listener's connection manager.
+fn manager(listener: &Listener) -> String {
+    match listener.protocol {
+        Protocol::Http => listener.verdict.port.to_string(),
+        _ => format!("{} {}", listener.verdict.port, listener.hostname),
+    }
 }
 
 /// What a listener adds to each copy of a route. Each hostname of a TLSRoute has a filter chain, with its own copy

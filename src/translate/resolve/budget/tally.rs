@@ -93,12 +93,12 @@ impl Tally {
                 continue;
             }
             let cost = shared.cost * sign;
-            bill.charge(
-                payer.as_ref(),
-                if shared.role == Role::Verifier { cost * self.managers } else { cost },
-            );
+            // A verifier is sent once, and held by every connection manager.
+            let held = Cost { encoded: 0, ..cost };
+            let copies = if shared.role == Role::Verifier { self.managers } else { 1 };
+            bill.charge(payer.as_ref(), cost - held + held * copies);
             match (shared.role, payer) {
-                (Role::Verifier, _) => update(&mut self.verifiers, payer.clone(), |sum| *sum = *sum + cost),
+                (Role::Verifier, _) => update(&mut self.verifiers, payer.clone(), |sum| *sum = *sum + held),
                 (Role::Manager, None) => {
                     self.managers += sign;
                     self.verifiers.iter().for_each(|(payer, each)| bill.charge(payer.as_ref(), *each * sign));
