@@ -38,6 +38,8 @@ pub enum Fault {
     WipeStatus,
     LoseParameters,
     Restore,
+    RestoreEdge,
+    RollEdge,
     Scale,
     Upgrade,
     KillEnvoy,
@@ -82,6 +84,7 @@ impl Fault {
                 | DeleteLease
                 | ForgeAnnotations
                 | WipeStatus
+                | RollEdge
                 | KillEnvoy
                 | StopEnvoy
                 | BusyCores

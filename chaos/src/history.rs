@@ -14,6 +14,8 @@ use crate::{fault::Fault, tenant::Role};
 
 /// A short drain, so that a listener that is wrongly replaced breaks its WebSockets within the run.
 pub(crate) const DRAIN_SECONDS: u32 = 2;
+/// In seconds. It is short, so that hostnames change hands within a run.
+pub(crate) const NAME_QUARANTINE: u32 = 12;
 /// How the error of a WebSocket that broke begins.
 pub(crate) const WEB_SOCKET: &str = "a WebSocket";
 
@@ -144,6 +146,17 @@ pub(crate) enum Event {
         envoy: String,
         error: String,
     },
+    /// A tenant began or ceased to ask an edge for a hostname, or for a wildcard above it.
+    Asks {
+        tenant: String,
+        hostname: String,
+        asks: bool,
+    },
+    /// A request to the edge for a hostname was answered by a backend of `owner`.
+    Named {
+        hostname: String,
+        owner: String,
+    },
     Gateway(Gateway),
     GatewayGone {
         name: String,
@@ -263,7 +276,8 @@ impl History {
 
     /// Whether this tenant's objects had been deleted, to come back from a backup.
     pub(crate) fn is_being_restored(&self, tenant: &str, at: f64) -> bool {
-        self.is_tampered(tenant, at) && self.during(at).any(|span| span.fault == Fault::Restore)
+        self.is_tampered(tenant, at)
+            && self.during(at).any(|span| matches!(span.fault, Fault::Restore | Fault::RestoreEdge))
     }
 
     /// Whether an upgrade was replacing listeners, or they were draining from it, at some time between the two.

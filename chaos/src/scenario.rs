@@ -17,10 +17,20 @@ pub struct Scenario {
     pub addresses: usize,
     /// Whether the first replica's process is never ended, so that a leak in it shows.
     pub spares_one: bool,
+    /// Whether there is an edge too, with tenants who contend for its hostnames.
+    pub has_edge: bool,
 }
 
 const fn scenario(name: &'static str, summary: &'static str, round: &'static [&'static [Fault]]) -> Scenario {
-    Scenario { name, summary, round, duration: Duration::ZERO, addresses: 3, spares_one: false }
+    Scenario {
+        name,
+        summary,
+        round,
+        duration: Duration::ZERO,
+        addresses: 3,
+        spares_one: false,
+        has_edge: false,
+    }
 }
 
 #[rustfmt::skip]
@@ -44,6 +54,9 @@ pub(crate) const IN_THE_BED: &[Scenario] = &[
     scenario("restore", "Gateways, Services and routes come back from a backup in any order", &[&[Restore]]),
     Scenario { addresses: 10, ..scenario("scale", "3 replicas, then 10, then 1, then 3", &[&[Scale]]) },
     Scenario { addresses: 6, ..scenario("upgrade", "a rolling upgrade to new pods, and back", &[&[Upgrade], &[Upgrade]]) },
+    Scenario { has_edge: true, ..scenario("edge", "rivals for an edge's names, under two leaders, a restore and a roll", &[
+        &[LateWrites], &[LateWrites], &[RestoreEdge], &[RollEdge], &[KillLeader], &[CutFromApi, FreezeFollower],
+    ]) },
     scenario("envoy-kills", "SIGKILL of Envoys", &[&[KillEnvoy], &[KillEnvoy], &[KillEnvoy]]),
     scenario("busy", "every core is kept busy", &[&[BusyCores]]),
     Scenario { duration: Duration::from_mins(30), spares_one: true, ..scenario("soak", "mixed faults for half an hour", &[

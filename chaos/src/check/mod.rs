@@ -3,6 +3,7 @@
 
 mod envoys;
 mod growth;
+mod names;
 mod places;
 pub(crate) mod recovery;
 mod run;
@@ -37,8 +38,9 @@ impl Verdict {
 
 type Check = fn(&History, &mut Verdict);
 
-const CHECKERS: [(&str, &[Check]); 10] = [
+const CHECKERS: [(&str, &[Check]); 11] = [
     ("no crossing", &[run::own_backends, places::never_shared, envoys::own_fleet]),
+    ("one owner for a name", &[names::one_owner]),
     ("no moving", &[places::ports_stay, places::services_stay]),
     ("no dropped request", &[run::no_failure]),
     ("unknown is not absent", &[envoys::nothing_withdrawn, places::nothing_deleted, run::fails_closed]),

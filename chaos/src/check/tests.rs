@@ -45,6 +45,7 @@ fn history(more: &[Value]) -> History {
     let mut events = vec![
         gateway("resident", 1),
         gateway("churner", 3),
+        json!({"event": "named", "hostname": "a.example", "owner": "resident"}),
         service("resident", "10.0.0.1", &PORTS),
         holding("f:0", json!({LISTENER: "a"}), 1),
         holding("f:0", json!({LISTENER: "a", "listener n/churner/tcp-80": "b"}), 1),

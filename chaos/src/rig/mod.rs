@@ -3,6 +3,7 @@
 //! the tenants.
 
 mod dump;
+mod edge;
 mod nemesis;
 mod node;
 mod proxy;
@@ -12,14 +13,20 @@ mod settle;
 mod socket;
 mod traffic;
 
-use std::{cell::RefCell, path::Path, sync::Arc, time::Duration};
+use std::{
+    cell::{OnceCell, RefCell},
+    path::Path,
+    sync::Arc,
+    time::Duration,
+};
 
 use anyhow::{Result, ensure};
-use berth_testbed::{Bed, NAMESPACE, Objects, Options, Replica, json, within};
+use berth_testbed::{Bed, NAMESPACE, Objects, Options, Replica, ServiceProxy, json, within};
 use futures::future::{join_all, try_join_all};
 use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
 
-use self::{node::Node, proxy::Proxy};
+use self::{edge::Edge, node::Node, proxy::Proxy};
 use crate::{
     history::{History, Recorder},
     manifests::{Home, Tenant},
@@ -53,6 +60,8 @@ pub(crate) struct Rig<'a> {
     /// The replicas that are meant to be running.
     crew: RefCell<Vec<Replica>>,
     scenario: &'static Scenario,
+    service_proxy: OnceCell<ServiceProxy>,
+    edge: Option<Edge>,
 }
 
 impl<'a> Rig<'a> {
@@ -77,7 +86,16 @@ impl<'a> Rig<'a> {
         }
         let workload = Workload::new(Objects::new(bed.client()), tenants);
         let crew = RefCell::new(replicas[..REPLICAS].to_vec());
-        let mut rig = Self { bed, proxy, workload, nodes: Arc::new([]), crew, scenario };
+        let mut rig = Self {
+            bed,
+            proxy,
+            workload,
+            nodes: Arc::new([]),
+            crew,
+            scenario,
+            service_proxy: OnceCell::new(),
+            edge: None,
+        };
         rig.apply_classes().await;
         rig.workload.reset().await?;
         start(&rig.crew()).await?;
@@ -141,6 +159,7 @@ impl<'a> Rig<'a> {
         }
         self.workload.reset().await?;
         self.await_start().await?;
+        self.edge = if scenario.has_edge { Some(self.start_edge().await?) } else { None };
 
         let (recorder, mut tasks) = (Recorder::new(self.workload.roles()), JoinSet::new());
         let observer = Observer::start(&self.bed.client(), NAMESPACE, None, &recorder, &mut tasks);
@@ -155,7 +174,18 @@ impl<'a> Rig<'a> {
         socket::start(self, &play.observer, &tally, &mut tasks);
         tasks.spawn(tally.clone().run());
 
-        play.run(self, scenario, seed, duration).await;
+        let over = CancellationToken::new();
+        let faults = async {
+            play.run(self, scenario, seed, duration).await;
+            over.cancel();
+        };
+        let at_edge = async {
+            let Some(edge) = &self.edge else { return Ok(()) };
+            self.use_edge(edge, seed, &tally, &recorder, &over).await;
+            over.cancelled().await;
+            self.remove_edge(edge).await
+        };
+        tokio::join!(faults, at_edge).1?;
         let live = self.settle(&play).await;
 
         tasks.abort_all();

@@ -89,6 +89,10 @@ async fn claims(nodes: Arc<[Node]>, client: kube::Client, mut observer: Observer
             if gateway.granted.is_empty() {
                 gateway.granted = observer.service(&gateway.name).map(|it| it.targets).unwrap_or_default();
             }
+            // The fleets behind an edge are judged by what their tenants' clients get.
+            if gateway.granted.iter().any(|(_, place)| nodes.iter().all(|node| node.fleet != place.fleet)) {
+                continue;
+            }
             if tested.insert(gateway.uid.clone(), gateway.generation) != Some(gateway.generation)
                 && let Ok(unserved) = unserved(&gateway, &nodes, &client).await
             {

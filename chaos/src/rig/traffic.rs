@@ -70,7 +70,7 @@ async fn client(tenant: Tenant, nodes: Arc<[Node]>, authority: String, observer:
 }
 
 /// The name of the backend that answered.
-async fn exchange(request: &Request, kept: &mut Option<Connection>) -> Result<String> {
+pub(super) async fn exchange(request: &Request, kept: &mut Option<Connection>) -> Result<String> {
     let mut connection = match kept.take() {
         Some(connection) => connection,
         None => request.connect().await?,

@@ -13,6 +13,7 @@ use berth_testbed::{Replica, within};
 use futures::future::try_join_all;
 use tokio::time::{sleep, timeout};
 
+pub(super) use self::records::backed_up;
 use super::{Rig, SHARED_FLEET, node::Node, traffic};
 use crate::{
     fault::Fault::*,
@@ -55,6 +56,8 @@ impl Nemesis for Rig<'_> {
             WipeStatus => play.wipe_status(strike).await,
             LoseParameters => self.lose_parameters(strike).await,
             Restore => self.restore(play, strike).await,
+            RestoreEdge => self.restore_edge(self.edge.as_ref().context("there is no edge")?, strike).await,
+            RollEdge => self.roll_edge(self.edge.as_ref().context("there is no edge")?, strike).await,
             Scale => self.scale(strike).await,
             Upgrade => self.upgrade(strike).await,
             KillEnvoy => self.kill_envoy(strike).await,

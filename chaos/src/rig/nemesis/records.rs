@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// What a backup tool keeps of an object.
-fn backed_up(object: &Value) -> Value {
+pub(in crate::rig) fn backed_up(object: &Value) -> Value {
     let metadata = ["namespace", "name", "labels", "annotations", "finalizers"]
         .map(|field| (field, &object["metadata"][field]));
     let metadata: Value = metadata
@@ -46,7 +46,7 @@ impl Rig<'_> {
     /// Two tenants' objects, and every cache, are lost. The objects come back one by one while Berth runs. Nobody
     /// edits meanwhile, as in a cluster that is being restored: a port that no object names is free to take.
     pub(super) async fn restore(&self, play: &Play<'_>, strike: &Strike<'_>) -> Result<()> {
-        let (_turn, mut rng) = (self.workload.turn.write().await, strike.rng());
+        let _turn = self.workload.turn.write().await;
         self.await_quiet().await?;
         let mut backup = Vec::new();
         for key in VICTIMS.map(|name| self.workload.tenant(name).key()) {
@@ -55,25 +55,43 @@ impl Rig<'_> {
                 backup.push(backed_up(&self.bed.try_get(kind, key).await?));
             }
         }
-        rng.shuffle(&mut backup);
         strike.tampers_with(VICTIMS);
+        self.lose_and_restore(strike, backup, false).await?;
+        play.repaired().await?;
+        self.await_start().await
+    }
+
+    /// With `claims`, every HostnameClaim is lost too, and is back before Berth is.
+    pub(in crate::rig) async fn lose_and_restore(
+        &self,
+        strike: &Strike<'_>,
+        mut backup: Vec<Value>,
+        claims: bool,
+    ) -> Result<()> {
+        let mut rng = strike.rng();
+        rng.shuffle(&mut backup);
         strike.begin(backup.iter().map(|object| identify(object).0).collect::<Vec<_>>().join(", "));
         stop(&self.crew()).await?;
         for (kind, key) in backup.iter().map(identify) {
             self.bed.try_patch(kind, &key, json!({"metadata": {"finalizers": null}})).await?;
             self.workload.delete(kind, &key).await?;
         }
+        for claim in if claims { self.bed.try_list("HostnameClaim").await? } else { Vec::new() } {
+            self.workload
+                .delete("HostnameClaim", claim["metadata"]["name"].as_str().unwrap_or_default())
+                .await?;
+            self.workload.apply(&backed_up(&claim)).await?;
+        }
         self.crew().iter().try_for_each(|replica| fs::remove_dir_all(replica.cache_directory()))?;
         start(&self.crew()).await?;
         for object in &backup {
-            sleep(Duration::from_millis(rng.u64(..1200))).await;
+            sleep(Duration::from_millis(rng.u64(..7200 / backup.len() as u64))).await;
             let (kind, key) = identify(object);
             // A restore leaves alone what exists, such as a Service that Berth has made again.
             if !self.bed.exists(kind, &key).await {
                 self.workload.apply(object).await?;
             }
         }
-        play.repaired().await?;
-        self.await_start().await
+        Ok(())
     }
 }
