@@ -1,6 +1,9 @@
 //! Which addresses a tenant may send to, whatever the order in which their owners are seen.
 
-use berth::api::{Change, pod::PodSet};
+use berth::{
+    api::{Change, pod::PodSet},
+    translate::envoy::ResourceKind,
+};
 use serde_json::{Value, json};
 
 use crate::{
@@ -205,4 +208,59 @@ fn an_external_name_in_the_cluster_is_a_reference_and_no_other_is_searched_for()
         let (condition, is_sent) = outcome(&mut cluster, leads_to.unwrap_or("a/app/80"));
         assert_eq!([condition.starts_with("True"), is_sent], [leads_to.is_some(); 2], "{name}: {condition}");
     }
+}
+
+fn to_backend(cluster: &mut Cluster, endpoint: Value) {
+    cluster.put("Backend a/api", json!({"endpoints": [endpoint]}));
+    let reference = json!({"group": "berth.dev", "kind": "Backend", "name": "api"});
+    cluster.put(ROUTE, route(json!([{"backendRefs": [reference]}])));
+}
+
+#[test]
+fn a_class_says_which_names_and_addresses_a_backend_may_have() {
+    let rules = json!({"domains": ["*.example.org", "203-0-113-9.exact.test"], "cidrs": ["10.20.0.0/16", "169.254.0.0/16"]});
+    for (host, is_allowed) in [
+        ("203-0-113-9.example.org", true),
+        ("203-0-113-9.exact.test", true),
+        ("10-20-0-1.deep.example.org", true),
+        ("10.20.0.1", true),
+        ("203-0-113-8.exact.test", false),
+        ("203-0-113-9.badexample.org", false),
+        ("10-21-0-1.example.org", false),
+        ("100-64-0-1.example.org", false),
+        ("169-254-7-7.example.org", false),
+        ("169.254.7.7", false),
+        ("203.0.113.9", false),
+    ] {
+        let mut cluster = with_web();
+        cluster.parameters(json!({"tenants": {"backends": rules}}));
+        cluster.look_up = |name| Ok(vec![name.split_once('.').unwrap().0.replace('-', ".").parse().unwrap()]);
+        let (endpoint, address) = match host.contains('-') {
+            true => (json!({"fqdn": {"hostname": host, "port": 80}}), host.split_once('.').unwrap().0),
+            false => (json!({"ip": {"address": host, "port": 80}}), host),
+        };
+        to_backend(&mut cluster, endpoint);
+        let (condition, is_sent) = outcome(&mut cluster, &address.replace('-', "."));
+        assert_eq!([condition.starts_with("True"), is_sent], [is_allowed; 2], "{host}: {condition}");
+    }
+}
+
+#[test]
+fn a_gateway_waits_for_a_names_first_answer_and_a_later_one_changes_only_its_endpoints() {
+    let mut cluster = with_web();
+    cluster.parameters(json!({"tenants": {"backends": {"domains": ["*"]}}}));
+    to_backend(&mut cluster, json!({"fqdn": {"hostname": "example.org", "port": 80}}));
+    let (web, name) = (reference("Gateway a/web").key, reference("Service a/example.org").key);
+    assert_eq!(cluster.resolve(&web).names, [(name.clone(), true)]);
+    assert!(cluster.translator.resolved(&web).unwrap().waiting);
+
+    let before = cluster.settle().config("a/web").resources.clone();
+    let answer = Ok(vec![[203, 0, 113, 9].into()]);
+    assert_eq!(cluster.translator.answer(name.clone(), answer).gateways, std::slice::from_ref(&web));
+    cluster.resolve(&web);
+    let changed = cluster.config("a/web").resources.iter().filter(|it| !before.contains(it));
+    assert_eq!(changed.map(|it| it.kind).collect::<Vec<_>>(), [ResourceKind::Endpoints]);
+
+    cluster.delete(&reference(ROUTE));
+    assert_eq!(cluster.resolve(&web).names, [(name, false)]);
 }
