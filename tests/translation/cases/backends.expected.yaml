@@ -24,6 +24,7 @@ filter_chains:
       - name: envoy.filters.network.http_connection_manager
         typed_config:
           "@type": filters.network.http_connection_manager.v3.HttpConnectionManager
+          common_http_protocol_options: {max_headers_count: 256}
           early_header_mutation_extensions:
             - name: envoy.http.early_header_mutation.header_mutation
               typed_config:
@@ -122,16 +123,38 @@ filter_chains:
                 type_urls: [filters.http.filter_chain.v3.FilterChainConfig]
               disabled: true
               name: a/web/security
-            - disabled: true
-              name: envoy.filters.http.local_ratelimit
-              typed_config: {"@type": filters.http.local_ratelimit.v3.LocalRateLimit, stat_prefix: berth}
+            - config_discovery:
+                apply_default_config_without_warming: true
+                config_source: {ads: {}, initial_fetch_timeout: "0s", resource_api_version: V3}
+                default_config: {"@type": filters.http.filter_chain.v3.FilterChainConfig}
+                type_urls: [filters.http.filter_chain.v3.FilterChainConfig]
+              name: a/web/80/rate-limits
             - {disabled: true, name: envoy.filters.http.fault, typed_config: {"@type": filters.http.fault.v3.HTTPFault}}
             - disabled: true
               name: envoy.filters.http.buffer
               typed_config: {"@type": filters.http.buffer.v3.Buffer, max_request_bytes: 32768}
+            - disabled: true
+              name: envoy.filters.http.stateful_session
+              typed_config: {"@type": filters.http.stateful_session.v3.StatefulSession}
             - {disabled: true, name: berth.header_aliases, typed_config: {"@type": filters.http.header_mutation.v3.HeaderMutation}}
             - name: envoy.filters.http.router
               typed_config: {"@type": filters.http.router.v3.Router, suppress_envoy_headers: true}
+          http_protocol_options:
+            accept_http_10: true
+            allow_custom_methods: true
+            default_host_for_http_10: unknown.invalid
+            ignore_http_11_upgrade:
+              - safe_regex:
+                  regex: "(?is)(?:|[^w].*|w(?:|[^e].*|e(?:|[^b].*|b(?:|[^s].*|s(?:|[^o].*|o(?:|[^c].*|c(?:|[^k].*|k(?:|[^e].*|e(?:|[^t].*|t.+)))))))))"
+          local_reply_config:
+            mappers:
+              - filter:
+                  extension_filter:
+                    name: envoy.access_loggers.extension_filters.cel
+                    typed_config:
+                      "@type": access_loggers.filters.cel.v3.ExpressionFilter
+                      expression: "response.code_details == 'request_payload_exceeded_retry_buffer_limit'"
+                status_code: 503
           merge_slashes: true
           normalize_path: true
           path_with_escaped_slashes_action: UNESCAPE_AND_REDIRECT
@@ -177,6 +200,11 @@ lb_policy: LEAST_REQUEST
 name: a/web/http/a/app/80
 per_connection_buffer_limit_bytes: 32768
 type: EDS
+typed_extension_protocol_options:
+  envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
+    "@type": upstreams.http.v3.HttpProtocolOptions
+    common_http_protocol_options: {max_headers_count: 256}
+    explicit_http_config: {http_protocol_options: {}}
 --- # Endpoints
 cluster_name: a/web/http/a/app/80
 endpoints:
@@ -203,6 +231,11 @@ load_assignment:
   endpoints: [{lb_endpoints: [{endpoint: {address: {socket_address: {address: example.org, port_value: 443}}}}]}]
 name: a/web/http/a/outside/443
 per_connection_buffer_limit_bytes: 32768
+typed_extension_protocol_options:
+  envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
+    "@type": upstreams.http.v3.HttpProtocolOptions
+    common_http_protocol_options: {max_headers_count: 256}
+    explicit_http_config: {http_protocol_options: {}}
 wait_for_warm_on_init: false
 --- # Cluster
 circuit_breakers: {thresholds: [{max_connections: 100000, max_pending_requests: 100000, max_requests: 100000, max_retries: 1024}]}
@@ -215,6 +248,7 @@ type: EDS
 typed_extension_protocol_options:
   envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
     "@type": upstreams.http.v3.HttpProtocolOptions
+    common_http_protocol_options: {max_headers_count: 256}
     explicit_http_config:
       http2_protocol_options:
         initial_connection_window_size: 1048576

@@ -19,6 +19,7 @@ filter_chains:
       - name: envoy.filters.network.http_connection_manager
         typed_config:
           "@type": filters.network.http_connection_manager.v3.HttpConnectionManager
+          common_http_protocol_options: {max_headers_count: 256}
           early_header_mutation_extensions:
             - name: envoy.http.early_header_mutation.header_mutation
               typed_config:
@@ -117,16 +118,38 @@ filter_chains:
                 type_urls: [filters.http.filter_chain.v3.FilterChainConfig]
               disabled: true
               name: a/web/security
-            - disabled: true
-              name: envoy.filters.http.local_ratelimit
-              typed_config: {"@type": filters.http.local_ratelimit.v3.LocalRateLimit, stat_prefix: berth}
+            - config_discovery:
+                apply_default_config_without_warming: true
+                config_source: {ads: {}, initial_fetch_timeout: "0s", resource_api_version: V3}
+                default_config: {"@type": filters.http.filter_chain.v3.FilterChainConfig}
+                type_urls: [filters.http.filter_chain.v3.FilterChainConfig]
+              name: a/web/8080/rate-limits
             - {disabled: true, name: envoy.filters.http.fault, typed_config: {"@type": filters.http.fault.v3.HTTPFault}}
             - disabled: true
               name: envoy.filters.http.buffer
               typed_config: {"@type": filters.http.buffer.v3.Buffer, max_request_bytes: 32768}
+            - disabled: true
+              name: envoy.filters.http.stateful_session
+              typed_config: {"@type": filters.http.stateful_session.v3.StatefulSession}
             - {disabled: true, name: berth.header_aliases, typed_config: {"@type": filters.http.header_mutation.v3.HeaderMutation}}
             - name: envoy.filters.http.router
               typed_config: {"@type": filters.http.router.v3.Router, suppress_envoy_headers: true}
+          http_protocol_options:
+            accept_http_10: true
+            allow_custom_methods: true
+            default_host_for_http_10: unknown.invalid
+            ignore_http_11_upgrade:
+              - safe_regex:
+                  regex: "(?is)(?:|[^w].*|w(?:|[^e].*|e(?:|[^b].*|b(?:|[^s].*|s(?:|[^o].*|o(?:|[^c].*|c(?:|[^k].*|k(?:|[^e].*|e(?:|[^t].*|t.+)))))))))"
+          local_reply_config:
+            mappers:
+              - filter:
+                  extension_filter:
+                    name: envoy.access_loggers.extension_filters.cel
+                    typed_config:
+                      "@type": access_loggers.filters.cel.v3.ExpressionFilter
+                      expression: "response.code_details == 'request_payload_exceeded_retry_buffer_limit'"
+                status_code: 503
           merge_slashes: true
           normalize_path: true
           path_with_escaped_slashes_action: UNESCAPE_AND_REDIRECT
@@ -179,6 +202,7 @@ virtual_hosts:
             max_age: "5"
       - match: {path_separated_prefix: /retry}
         name: httproute/a/filters/rule/retry
+        request_body_buffer_limit: "131072"
         route:
           cluster: a/web/http/a/app/80
           regex_rewrite: {pattern: {regex: "^.*$"}, substitution: "/\\\\1"}
@@ -212,7 +236,7 @@ virtual_hosts:
         route:
           cluster: a/web/http/a/app/80
           request_mirror_policies:
-            - cluster: a/web/http/a/app/80
+            - cluster: a/web/mirror-http/a/app/80
               disable_shadow_host_suffix_append: true
               runtime_fraction: {default_value: {denominator: MILLION, numerator: 400000}}
           timeout: "0s"
@@ -230,5 +254,26 @@ lb_policy: LEAST_REQUEST
 name: a/web/http/a/app/80
 per_connection_buffer_limit_bytes: 32768
 type: EDS
+typed_extension_protocol_options:
+  envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
+    "@type": upstreams.http.v3.HttpProtocolOptions
+    common_http_protocol_options: {max_headers_count: 256}
+    explicit_http_config: {http_protocol_options: {}}
 --- # Endpoints
 cluster_name: a/web/http/a/app/80
+--- # Cluster
+circuit_breakers: {thresholds: [{max_connections: 1024, max_pending_requests: 1024, max_requests: 1024, max_retries: 1024}]}
+connect_timeout: "1s"
+eds_cluster_config: {eds_config: {ads: {}, initial_fetch_timeout: "0s", resource_api_version: V3}}
+lb_policy: LEAST_REQUEST
+name: a/web/mirror-http/a/app/80
+per_connection_buffer_high_watermark_timeout: "0.100s"
+per_connection_buffer_limit_bytes: 32768
+type: EDS
+typed_extension_protocol_options:
+  envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
+    "@type": upstreams.http.v3.HttpProtocolOptions
+    common_http_protocol_options: {max_headers_count: 256, max_stream_duration: "60s"}
+    explicit_http_config: {http_protocol_options: {}}
+--- # Endpoints
+cluster_name: a/web/mirror-http/a/app/80

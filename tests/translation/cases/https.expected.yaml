@@ -42,6 +42,7 @@ filter_chains:
       - name: envoy.filters.network.http_connection_manager
         typed_config:
           "@type": filters.network.http_connection_manager.v3.HttpConnectionManager
+          common_http_protocol_options: {max_headers_count: 256}
           early_header_mutation_extensions:
             - name: envoy.http.early_header_mutation.header_mutation
               typed_config:
@@ -141,16 +142,38 @@ filter_chains:
                 type_urls: [filters.http.filter_chain.v3.FilterChainConfig]
               disabled: true
               name: a/web/security
-            - disabled: true
-              name: envoy.filters.http.local_ratelimit
-              typed_config: {"@type": filters.http.local_ratelimit.v3.LocalRateLimit, stat_prefix: berth}
+            - config_discovery:
+                apply_default_config_without_warming: true
+                config_source: {ads: {}, initial_fetch_timeout: "0s", resource_api_version: V3}
+                default_config: {"@type": filters.http.filter_chain.v3.FilterChainConfig}
+                type_urls: [filters.http.filter_chain.v3.FilterChainConfig]
+              name: "a/web/443/*_example_com/rate-limits"
             - {disabled: true, name: envoy.filters.http.fault, typed_config: {"@type": filters.http.fault.v3.HTTPFault}}
             - disabled: true
               name: envoy.filters.http.buffer
               typed_config: {"@type": filters.http.buffer.v3.Buffer, max_request_bytes: 32768}
+            - disabled: true
+              name: envoy.filters.http.stateful_session
+              typed_config: {"@type": filters.http.stateful_session.v3.StatefulSession}
             - {disabled: true, name: berth.header_aliases, typed_config: {"@type": filters.http.header_mutation.v3.HeaderMutation}}
             - name: envoy.filters.http.router
               typed_config: {"@type": filters.http.router.v3.Router, suppress_envoy_headers: true}
+          http_protocol_options:
+            accept_http_10: true
+            allow_custom_methods: true
+            default_host_for_http_10: unknown.invalid
+            ignore_http_11_upgrade:
+              - safe_regex:
+                  regex: "(?is)(?:|[^w].*|w(?:|[^e].*|e(?:|[^b].*|b(?:|[^s].*|s(?:|[^o].*|o(?:|[^c].*|c(?:|[^k].*|k(?:|[^e].*|e(?:|[^t].*|t.+)))))))))"
+          local_reply_config:
+            mappers:
+              - filter:
+                  extension_filter:
+                    name: envoy.access_loggers.extension_filters.cel
+                    typed_config:
+                      "@type": access_loggers.filters.cel.v3.ExpressionFilter
+                      expression: "response.code_details == 'request_payload_exceeded_retry_buffer_limit'"
+                status_code: 503
           merge_slashes: true
           normalize_path: true
           path_with_escaped_slashes_action: UNESCAPE_AND_REDIRECT
@@ -178,7 +201,22 @@ filter_chains:
               sds_config: {ads: {}, initial_fetch_timeout: "0s", resource_api_version: V3}
           tls_certificate_sds_secret_configs:
             - {name: a/web/certificate/a/tls, sds_config: {ads: {}, initial_fetch_timeout: "0s", resource_api_version: V3}}
-          tls_params: {tls_maximum_protocol_version: TLSv1_3, tls_minimum_protocol_version: TLSv1_2}
+          tls_params:
+            ecdh_curves: [X25519, P-256, P-384, P-521]
+            signature_algorithms:
+              - ecdsa_secp256r1_sha256
+              - rsa_pss_rsae_sha256
+              - rsa_pkcs1_sha256
+              - ecdsa_secp384r1_sha384
+              - rsa_pss_rsae_sha384
+              - rsa_pkcs1_sha384
+              - rsa_pss_rsae_sha512
+              - rsa_pkcs1_sha512
+              - rsa_pkcs1_sha1
+              - ecdsa_secp521r1_sha512
+              - ed25519
+            tls_maximum_protocol_version: TLSv1_3
+            tls_minimum_protocol_version: TLSv1_2
         require_client_certificate: true
     transport_socket_connect_timeout: "15s"
   - {filter_chain_match: {server_names: [new.example.com]}, name: new.example.com}
@@ -192,6 +230,7 @@ filter_chains:
       - name: envoy.filters.network.http_connection_manager
         typed_config:
           "@type": filters.network.http_connection_manager.v3.HttpConnectionManager
+          common_http_protocol_options: {max_headers_count: 256}
           early_header_mutation_extensions:
             - name: envoy.http.early_header_mutation.header_mutation
               typed_config:
@@ -291,16 +330,38 @@ filter_chains:
                 type_urls: [filters.http.filter_chain.v3.FilterChainConfig]
               disabled: true
               name: a/web/security
-            - disabled: true
-              name: envoy.filters.http.local_ratelimit
-              typed_config: {"@type": filters.http.local_ratelimit.v3.LocalRateLimit, stat_prefix: berth}
+            - config_discovery:
+                apply_default_config_without_warming: true
+                config_source: {ads: {}, initial_fetch_timeout: "0s", resource_api_version: V3}
+                default_config: {"@type": filters.http.filter_chain.v3.FilterChainConfig}
+                type_urls: [filters.http.filter_chain.v3.FilterChainConfig]
+              name: a/web/443/shop_example_com/rate-limits
             - {disabled: true, name: envoy.filters.http.fault, typed_config: {"@type": filters.http.fault.v3.HTTPFault}}
             - disabled: true
               name: envoy.filters.http.buffer
               typed_config: {"@type": filters.http.buffer.v3.Buffer, max_request_bytes: 32768}
+            - disabled: true
+              name: envoy.filters.http.stateful_session
+              typed_config: {"@type": filters.http.stateful_session.v3.StatefulSession}
             - {disabled: true, name: berth.header_aliases, typed_config: {"@type": filters.http.header_mutation.v3.HeaderMutation}}
             - name: envoy.filters.http.router
               typed_config: {"@type": filters.http.router.v3.Router, suppress_envoy_headers: true}
+          http_protocol_options:
+            accept_http_10: true
+            allow_custom_methods: true
+            default_host_for_http_10: unknown.invalid
+            ignore_http_11_upgrade:
+              - safe_regex:
+                  regex: "(?is)(?:|[^w].*|w(?:|[^e].*|e(?:|[^b].*|b(?:|[^s].*|s(?:|[^o].*|o(?:|[^c].*|c(?:|[^k].*|k(?:|[^e].*|e(?:|[^t].*|t.+)))))))))"
+          local_reply_config:
+            mappers:
+              - filter:
+                  extension_filter:
+                    name: envoy.access_loggers.extension_filters.cel
+                    typed_config:
+                      "@type": access_loggers.filters.cel.v3.ExpressionFilter
+                      expression: "response.code_details == 'request_payload_exceeded_retry_buffer_limit'"
+                status_code: 503
           merge_slashes: true
           normalize_path: true
           path_with_escaped_slashes_action: UNESCAPE_AND_REDIRECT
@@ -328,7 +389,22 @@ filter_chains:
               sds_config: {ads: {}, initial_fetch_timeout: "0s", resource_api_version: V3}
           tls_certificate_sds_secret_configs:
             - {name: a/web/certificate/a/tls, sds_config: {ads: {}, initial_fetch_timeout: "0s", resource_api_version: V3}}
-          tls_params: {tls_maximum_protocol_version: TLSv1_3, tls_minimum_protocol_version: TLSv1_2}
+          tls_params:
+            ecdh_curves: [X25519, P-256, P-384, P-521]
+            signature_algorithms:
+              - ecdsa_secp256r1_sha256
+              - rsa_pss_rsae_sha256
+              - rsa_pkcs1_sha256
+              - ecdsa_secp384r1_sha384
+              - rsa_pss_rsae_sha384
+              - rsa_pkcs1_sha384
+              - rsa_pss_rsae_sha512
+              - rsa_pkcs1_sha512
+              - rsa_pkcs1_sha1
+              - ecdsa_secp521r1_sha512
+              - ed25519
+            tls_maximum_protocol_version: TLSv1_3
+            tls_minimum_protocol_version: TLSv1_2
         require_client_certificate: true
     transport_socket_connect_timeout: "15s"
 listener_filters:

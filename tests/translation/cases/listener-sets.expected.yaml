@@ -34,6 +34,7 @@ ListenerSet b/newer:
         Conflicted: "True HostnameConflict: spec.listeners[0]: a listener that takes precedence has hostname shop.org on port TCP/80"
         Programmed: "False HostnameConflict: spec.listeners[0]: a listener that takes precedence has hostname shop.org on port TCP/80"
         ResolvedRefs: true
+        berth.dev/HostnamesOwned: "True Owned: Its namespace owns what it serves"
       name: shop
       supportedKinds: [HTTPRoute, GRPCRoute]
 ListenerSet b/older:
@@ -41,10 +42,11 @@ ListenerSet b/older:
   listeners:
     - attachedRoutes: 0
       conditions:
-        Accepted: "False ProtocolConflict: spec.listeners[0]: a listener that takes precedence uses port TCP/80 for a protocol that cannot share it"
-        Conflicted: "True ProtocolConflict: spec.listeners[0]: a listener that takes precedence uses port TCP/80 for a protocol that cannot share it"
-        Programmed: "False ProtocolConflict: spec.listeners[0]: a listener that takes precedence uses port TCP/80 for a protocol that cannot share it"
+        Accepted: "False ProtocolConflict: spec.listeners[0]: port TCP/80 is in use for HTTP, and cannot be shared with that"
+        Conflicted: "True ProtocolConflict: spec.listeners[0]: port TCP/80 is in use for HTTP, and cannot be shared with that"
+        Programmed: "False ProtocolConflict: spec.listeners[0]: port TCP/80 is in use for HTTP, and cannot be shared with that"
         ResolvedRefs: true
+        berth.dev/HostnamesOwned: "False ProtocolConflict: spec.listeners[0]: port TCP/80 is in use for HTTP, and cannot be shared with that"
       name: tcp
       supportedKinds: [TCPRoute]
     - attachedRoutes: 1
@@ -52,6 +54,7 @@ ListenerSet b/older:
         Accepted: true
         Programmed: true
         ResolvedRefs: "False InvalidRouteKinds: spec.listeners[1].allowedRoutes.kinds[1]: \"TCPRoute\" is not supported on protocol HTTP"
+        berth.dev/HostnamesOwned: "True Owned: Its namespace owns what it serves"
       name: shop
       supportedKinds: [HTTPRoute]
 ListenerSet c/stranger:
@@ -80,6 +83,7 @@ filter_chains:
       - name: envoy.filters.network.http_connection_manager
         typed_config:
           "@type": filters.network.http_connection_manager.v3.HttpConnectionManager
+          common_http_protocol_options: {max_headers_count: 256}
           early_header_mutation_extensions:
             - name: envoy.http.early_header_mutation.header_mutation
               typed_config:
@@ -178,16 +182,38 @@ filter_chains:
                 type_urls: [filters.http.filter_chain.v3.FilterChainConfig]
               disabled: true
               name: a/web/security
-            - disabled: true
-              name: envoy.filters.http.local_ratelimit
-              typed_config: {"@type": filters.http.local_ratelimit.v3.LocalRateLimit, stat_prefix: berth}
+            - config_discovery:
+                apply_default_config_without_warming: true
+                config_source: {ads: {}, initial_fetch_timeout: "0s", resource_api_version: V3}
+                default_config: {"@type": filters.http.filter_chain.v3.FilterChainConfig}
+                type_urls: [filters.http.filter_chain.v3.FilterChainConfig]
+              name: a/web/80/rate-limits
             - {disabled: true, name: envoy.filters.http.fault, typed_config: {"@type": filters.http.fault.v3.HTTPFault}}
             - disabled: true
               name: envoy.filters.http.buffer
               typed_config: {"@type": filters.http.buffer.v3.Buffer, max_request_bytes: 32768}
+            - disabled: true
+              name: envoy.filters.http.stateful_session
+              typed_config: {"@type": filters.http.stateful_session.v3.StatefulSession}
             - {disabled: true, name: berth.header_aliases, typed_config: {"@type": filters.http.header_mutation.v3.HeaderMutation}}
             - name: envoy.filters.http.router
               typed_config: {"@type": filters.http.router.v3.Router, suppress_envoy_headers: true}
+          http_protocol_options:
+            accept_http_10: true
+            allow_custom_methods: true
+            default_host_for_http_10: unknown.invalid
+            ignore_http_11_upgrade:
+              - safe_regex:
+                  regex: "(?is)(?:|[^w].*|w(?:|[^e].*|e(?:|[^b].*|b(?:|[^s].*|s(?:|[^o].*|o(?:|[^c].*|c(?:|[^k].*|k(?:|[^e].*|e(?:|[^t].*|t.+)))))))))"
+          local_reply_config:
+            mappers:
+              - filter:
+                  extension_filter:
+                    name: envoy.access_loggers.extension_filters.cel
+                    typed_config:
+                      "@type": access_loggers.filters.cel.v3.ExpressionFilter
+                      expression: "response.code_details == 'request_payload_exceeded_retry_buffer_limit'"
+                status_code: 503
           merge_slashes: true
           normalize_path: true
           path_with_escaped_slashes_action: UNESCAPE_AND_REDIRECT
@@ -212,4 +238,7 @@ virtual_hosts:
       - direct_response: {status: 400}
         match: {headers: [{name: ":path", string_match: {safe_regex: {regex: "[^?]*/(?:\\.\\.?;|;[^/?]*/).*"}}}], prefix: /}
         name: ambiguous-path
+      - direct_response: {status: 400}
+        match: {headers: [{name: ":method", string_match: {safe_regex: {regex: "[^a-z]*[a-z].*"}}}], prefix: /}
+        name: ambiguous-method
       - {direct_response: {status: 500}, match: {prefix: /}, name: httproute/b/shop/rule/0}
