@@ -5107,7 +5107,7 @@ spec:
                   claimsPerNamespace:
                     description: >-
                       The automatic claims that a namespace may have at all addresses together,
-                      counting those in quarantine. The default is 2500.
+                      counting those in quarantine. The default is 5000.
                     format: int32
                     minimum: 0
                     type: integer
@@ -10703,6 +10703,36 @@ spec:
                       - LoadBalancerClasses
                       - SourceRanges
                       - ServiceNetworking
+                      type: string
+                    maxItems: 16
+                    type: array
+                  backends:
+                    description: >-
+                      What the Backends of its Gateways' routes and policies may name outside the
+                      cluster. By default nothing.
+                    properties:
+                      cidrs:
+                        description: >-
+                          The IP addresses and CIDR blocks that an ip may be in. A name may resolve to
+                          these, or to public addresses.
+                        items:
+                          type: string
+                        maxItems: 256
+                        type: array
+                      domains:
+                        description: "The names that an fqdn may have: NAME, *.NAME for all below that, or * for any."
+                        items:
+                          type: string
+                        maxItems: 256
+                        type: array
+                    type: object
+                  defaultGateways:
+                    description: >-
+                      The Gateways, as NAMESPACE/NAME, whose defaultScope takes other namespaces'
+                      routes too. By default none.
+                    items:
+                      maxLength: 317
+                      pattern: ^[a-z0-9-]+/[a-z0-9.-]+$
                       type: string
                     maxItems: 16
                     type: array

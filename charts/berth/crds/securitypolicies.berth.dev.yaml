@@ -473,15 +473,15 @@ spec:
                         description: The same, without the list.
                         properties:
                           group:
-                            description: The API group, which is empty for a Service.
+                            description: The API group, which is empty for a Service and berth.dev for a Backend.
                             maxLength: 253
                             type: string
                           kind:
-                            description: Service, the default, is the only kind that is supported.
+                            description: Service, the default, or Backend.
                             maxLength: 63
                             type: string
                           name:
-                            description: The Service's name.
+                            description: Its name.
                             maxLength: 253
                             minLength: 1
                             type: string
@@ -491,7 +491,7 @@ spec:
                             minLength: 1
                             type: string
                           port:
-                            description: The Service's port.
+                            description: A Service's port.
                             format: int32
                             maximum: 65535
                             minimum: 1
@@ -505,15 +505,15 @@ spec:
                         items:
                           properties:
                             group:
-                              description: The API group, which is empty for a Service.
+                              description: The API group, which is empty for a Service and berth.dev for a Backend.
                               maxLength: 253
                               type: string
                             kind:
-                              description: Service, the default, is the only kind that is supported.
+                              description: Service, the default, or Backend.
                               maxLength: 63
                               type: string
                             name:
-                              description: The Service's name.
+                              description: Its name.
                               maxLength: 253
                               minLength: 1
                               type: string
@@ -523,7 +523,7 @@ spec:
                               minLength: 1
                               type: string
                             port:
-                              description: The Service's port.
+                              description: A Service's port.
                               format: int32
                               maximum: 65535
                               minimum: 1
@@ -559,15 +559,15 @@ spec:
                         description: The same, without the list.
                         properties:
                           group:
-                            description: The API group, which is empty for a Service.
+                            description: The API group, which is empty for a Service and berth.dev for a Backend.
                             maxLength: 253
                             type: string
                           kind:
-                            description: Service, the default, is the only kind that is supported.
+                            description: Service, the default, or Backend.
                             maxLength: 63
                             type: string
                           name:
-                            description: The Service's name.
+                            description: Its name.
                             maxLength: 253
                             minLength: 1
                             type: string
@@ -577,7 +577,7 @@ spec:
                             minLength: 1
                             type: string
                           port:
-                            description: The Service's port.
+                            description: A Service's port.
                             format: int32
                             maximum: 65535
                             minimum: 1
@@ -591,15 +591,15 @@ spec:
                         items:
                           properties:
                             group:
-                              description: The API group, which is empty for a Service.
+                              description: The API group, which is empty for a Service and berth.dev for a Backend.
                               maxLength: 253
                               type: string
                             kind:
-                              description: Service, the default, is the only kind that is supported.
+                              description: Service, the default, or Backend.
                               maxLength: 63
                               type: string
                             name:
-                              description: The Service's name.
+                              description: Its name.
                               maxLength: 253
                               minLength: 1
                               type: string
@@ -609,7 +609,7 @@ spec:
                               minLength: 1
                               type: string
                             port:
-                              description: The Service's port.
+                              description: A Service's port.
                               format: int32
                               maximum: 65535
                               minimum: 1
@@ -818,15 +818,15 @@ spec:
                               items:
                                 properties:
                                   group:
-                                    description: The API group, which is empty for a Service.
+                                    description: The API group, which is empty for a Service and berth.dev for a Backend.
                                     maxLength: 253
                                     type: string
                                   kind:
-                                    description: Service, the default, is the only kind that is supported.
+                                    description: Service, the default, or Backend.
                                     maxLength: 63
                                     type: string
                                   name:
-                                    description: The Service's name.
+                                    description: Its name.
                                     maxLength: 253
                                     minLength: 1
                                     type: string
@@ -836,7 +836,7 @@ spec:
                                     minLength: 1
                                     type: string
                                   port:
-                                    description: The Service's port.
+                                    description: A Service's port.
                                     format: int32
                                     maximum: 65535
                                     minimum: 1
@@ -1089,15 +1089,15 @@ spec:
                         items:
                           properties:
                             group:
-                              description: The API group, which is empty for a Service.
+                              description: The API group, which is empty for a Service and berth.dev for a Backend.
                               maxLength: 253
                               type: string
                             kind:
-                              description: Service, the default, is the only kind that is supported.
+                              description: Service, the default, or Backend.
                               maxLength: 63
                               type: string
                             name:
-                              description: The Service's name.
+                              description: Its name.
                               maxLength: 253
                               minLength: 1
                               type: string
@@ -1107,7 +1107,7 @@ spec:
                               minLength: 1
                               type: string
                             port:
-                              description: The Service's port.
+                              description: A Service's port.
                               format: int32
                               maximum: 65535
                               minimum: 1
