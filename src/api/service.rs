@@ -16,6 +16,7 @@ pub struct Service {
     /// The primary family first.
     pub ip_families: Box<[Box<str>]>,
     pub ports: Box<[ServicePort]>,
+    pub traffic_distribution: Distribution,
     #[serde(skip)]
     pub usage: ServiceUsage,
     #[serde(rename = "clusterIPs", deserialize_with = "addresses")]
@@ -23,6 +24,18 @@ pub struct Service {
     /// It is a Gateway's.
     #[serde(skip)]
     pub is_berths: bool,
+}
+
+/// Which endpoints a client should prefer.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+pub enum Distribution {
+    #[serde(rename = "PreferSameZone", alias = "PreferClose")]
+    SameZone,
+    #[serde(rename = "PreferSameNode")]
+    SameNode,
+    #[default]
+    #[serde(other)]
+    Any,
 }
 
 /// A headless Service has the word `None`.

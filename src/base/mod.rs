@@ -8,5 +8,6 @@ pub mod json;
 pub mod key;
 pub mod multimap;
 pub mod names;
+pub mod place;
 pub(crate) mod retry_log;
 pub(crate) mod supervisor;

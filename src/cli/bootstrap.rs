@@ -51,6 +51,9 @@ pub(super) struct Args {
     /// The rate limit service, if Berth has one
     #[arg(long, value_name = "HOST:PORT", value_parser = parse_host_port)]
     rate_limit_service: Option<(String, u16)>,
+    /// The zone that Envoy runs in, for routes that prefer their own
+    #[arg(long, value_name = "NAME")]
+    zone: Option<String>,
     /// Where to write the credentials. Envoy must see them at the same path
     #[arg(long)]
     dir: PathBuf,
@@ -127,7 +130,11 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     for (name, text) in bootstrap::files(&envoy) {
         replace(&dir, name, &text, 0o644)?;
     }
-    writeln!(std::io::stdout(), "{:#}", bootstrap::render(&envoy))?;
+    let mut rendered = bootstrap::render(&envoy);
+    if let Some(zone) = &args.zone {
+        rendered["node"]["locality"] = serde_json::json!({"zone": zone});
+    }
+    writeln!(std::io::stdout(), "{rendered:#}")?;
 
     while let Some(interval) = args.refresh_every {
         tokio::time::sleep(interval).await;

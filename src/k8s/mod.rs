@@ -2,6 +2,7 @@
 
 pub mod client;
 mod freshness;
+pub mod topology;
 pub mod watch;
 pub(crate) mod write;
 

@@ -3,7 +3,7 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, OnceLock},
 };
 
 use futures::StreamExt;
@@ -16,14 +16,18 @@ use super::{
     fleet::{Fleet, Mailbox},
     grpc::{Requests, Responses},
     limits::{self, Limits, Readings},
+    localizer::Localizer,
     lock,
     metrics::Metrics,
     report::Report,
     stream::Stream,
 };
-use crate::base::{
-    fleet::{FleetId, NodeId},
-    key::ObjectKey,
+use crate::{
+    base::{
+        fleet::{FleetId, NodeId},
+        key::ObjectKey,
+    },
+    k8s::topology::Topology,
 };
 
 /// How many responses wait for an Envoy that is not reading, before its stream stops working.
@@ -53,6 +57,7 @@ pub(super) struct Server {
     demands: mpsc::UnboundedSender<Demand>,
     reports: mpsc::UnboundedSender<Report>,
     fleets: Mutex<HashMap<FleetId, Arc<Fleet>>>,
+    topology: OnceLock<Arc<Topology>>,
 }
 
 impl Ads {
@@ -70,7 +75,14 @@ impl Ads {
             demands,
             reports,
             fleets: Mutex::default(),
+            topology: OnceLock::new(),
         }))
+    }
+
+    /// Without it, only an Envoy that names its own zone has one.
+    pub fn with_topology(self, topology: Topology) -> Self {
+        self.0.topology.get_or_init(|| Arc::new(topology));
+        self
     }
 
     /// The caller has authenticated and admitted `node`. Dropping the result ends the session.
@@ -100,10 +112,10 @@ impl Ads {
 
     fn session(&self, fleet: Arc<Fleet>, mailbox: Arc<Mailbox>, requests: Requests) -> Responses {
         let (responses, receiver) = mpsc::channel(BACKLOG);
+        let localizer = Localizer::new(mailbox.node.clone(), self.0.topology.get().cloned());
+        let requests = localizer.clone().requests(requests);
         let task = tokio::spawn(Stream::new(self.0.clone(), fleet, mailbox).run(requests, responses));
-        let identity = self.0.identity.clone();
-        let messages =
-            ReceiverStream::new(receiver).map(move |response| Ok(response.into_message(&identity)));
+        let messages = localizer.responses(ReceiverStream::new(receiver), self.0.identity.clone());
         let end = futures::stream::once(task).filter_map(async |end| match end {
             Ok(end) => end.err().map(Err),
             Err(_) => Some(Err(Status::internal("the session failed"))),

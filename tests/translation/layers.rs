@@ -13,13 +13,13 @@ const ORDERS: &[(&str, &str)] = &[
     (
         "crate::translate::resolve",
         "Settings Request fault order default_gateway regex values encoded_size reservation policy_verdict grant host namespaces \
-         certificates handshake outside backend_tls backend collectors matches widening retry filter rule listener members conflict edge \
+         certificates handshake outside backend_tls backend collectors matches widening retry filter rule listener members sharing conflict edge \
          source_address policy baseline security traffic budget route variants attachment_cache memo policy_engine client \
          want verdict ownership placeholder attachment gateway",
     ),
     (
         "crate::translate::envoy",
-        "canonical json proto filter_state behind_edge resource print memo scope values codec local_reply mirror key_cache aliases cors dns headers retry collector access_log \
+        "canonical json proto zones filter_state behind_edge resource print memo scope tenant values codec local_reply mirror key_cache aliases cors dns headers retry collector access_log \
          tracing client tls fallback endpoints credential hooks traffic security policy cluster clusters route virtual_hosts route_table \
          connection_manager stream listener builder edge overload allowance bootstrap readiness standalone",
     ),

@@ -27,6 +27,10 @@ section! {
             "rule": "!has(self.slowStart) || self.type in ['RoundRobin', 'LeastRequest']",
             "message": "slowStart is only for types RoundRobin and LeastRequest",
         },
+        {
+            "rule": "self.type != 'ConsistentHash' || !has(self.zoneAware) || !has(self.zoneAware.preferLocal)",
+            "message": "zoneAware.preferLocal cannot be used with type ConsistentHash",
+        },
     ]))]
     LoadBalancer {
         /// The algorithm.
@@ -35,6 +39,8 @@ section! {
         consistent_hash: ConsistentHash,
         /// Raises a new endpoint's share gradually.
         slow_start: SlowStart,
+        /// How traffic is divided among zones, in place of the Service's trafficDistribution.
+        zone_aware: ZoneAware,
     }
 }
 
@@ -97,5 +103,51 @@ section! {
         /// How long the share takes to grow from a tenth to the whole.
         #[schemars(extend("x-kubernetes-validations" = Duration::between("1s", "1h")))]
         window: Duration,
+    }
+}
+
+section! {
+    #[schemars(extend("x-kubernetes-validations" = [
+        {"rule": "!(has(self.preferLocal) && has(self.weightedZones))", "message": "set preferLocal or weightedZones, not both"},
+    ]))]
+    ZoneAware {
+        /// Keeps as much in an Envoy's own zone as leaves all endpoints equally loaded.
+        prefer_local: PreferLocalZone,
+        /// Fixed shares. A zone that is not listed has the weight 1.
+        #[schemars(length(max = 16), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["zone"]))]
+        weighted_zones: Vec<WeightedZone>,
+    }
+}
+
+section! {
+    PreferLocalZone {
+        /// Keeps all in an Envoy's own zone.
+        force: ForceLocalZone,
+        /// With fewer endpoints in all zones, they are used evenly. The default is 6.
+        #[schemars(range(min = 0, max = u32::MAX))]
+        min_endpoints_threshold: i64,
+        /// The part of the requests that is routed by zone. The default is 100.
+        #[schemars(range(min = 0, max = 100))]
+        percentage_enabled: i64,
+    }
+}
+
+section! {
+    ForceLocalZone {
+        /// A zone with fewer endpoints is not forced. The default is 1.
+        #[schemars(range(min = 0, max = u32::MAX))]
+        min_endpoints_in_zone_threshold: i64,
+    }
+}
+
+section! {
+    #[schemars(extend("required" = ["zone", "weight"]))]
+    WeightedZone {
+        /// As in the nodes' label topology.kubernetes.io/zone.
+        #[schemars(length(min = 1, max = 63))]
+        zone: String,
+        /// With 0, the zone is used only when the others fail.
+        #[schemars(range(min = 0, max = u32::MAX))]
+        weight: i64,
     }
 }

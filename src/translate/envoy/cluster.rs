@@ -132,7 +132,7 @@ fn discover(cluster: &mut Cluster, backend: &Backend, ipv6: bool) {
     cluster.cluster_discovery_type = Some(ClusterDiscoveryType::Type(DiscoveryType::Eds.into()));
     cluster.eds_cluster_config =
         Some(cluster::EdsClusterConfig { eds_config: proto::from_ads(), ..Default::default() });
-    if let Target::Pool(_) = target {
+    if matches!(target, Target::Pool(_)) || backend.zones().is_some() {
         let weighted =
             common_lb_config::LocalityConfigSpecifier::LocalityWeightedLbConfig(Default::default());
         cluster.common_lb_config =

@@ -17,15 +17,20 @@ use envoy_types::pb::envoy::config::{
 use super::{
     canonical, fallback, proto,
     resource::{Resource, ResourceKind},
+    zones::Zoned,
 };
 use crate::{
-    api::{Kind, ObjectRef, endpoint_slice::EndpointSlice},
+    api::{
+        Kind, ObjectRef,
+        endpoint_slice::{EndpointSlice, EndpointTopology},
+        service::Distribution,
+    },
     translate::{
         index::{Index, Referrer},
         model::{
             Backend, BackendProtocol, ServicePort, Target, is_routable,
             server::{Location, Reachable, Server},
-            traffic::Probe,
+            traffic::{Balancer, Probe},
         },
     },
 };
@@ -57,12 +62,51 @@ pub(crate) fn endpoints(
     } else if let Some(limit) = limit {
         localities.iter_mut().for_each(|locality| locality.lb_endpoints.truncate(limit as usize));
     }
+    let count = localities.first().map_or(0, |locality| locality.lb_endpoints.len());
+    if backend.zones().is_some() {
+        // Its cluster weighs localities, and would not use one that has no weight.
+        for locality in &mut localities {
+            locality.locality.get_or_insert_default();
+            locality.load_balancing_weight = proto::count(1);
+        }
+    }
     let assignment = ClusterLoadAssignment {
         cluster_name: cluster.to_string(),
         endpoints: localities,
         ..Default::default()
     };
-    Some(Resource::new(ResourceKind::Endpoints, cluster.clone(), canonical::encode(&assignment)))
+    let resource = Resource::new(ResourceKind::Endpoints, cluster.clone(), canonical::encode(&assignment));
+    Some(match zoned(backend, sources, count) {
+        Some(zoned) => resource.with_zones(zoned),
+        None => resource,
+    })
+}
+
+/// For the first `count` endpoints of a Service.
+fn zoned(backend: &Backend, Sources { index, local, .. }: Sources, count: usize) -> Option<Zoned> {
+    let Target::Service(port) = &backend.target else { return None };
+    let upstream = backend.traffic.as_ref().map(|traffic| &traffic.upstream);
+    let service = ObjectRef::new(Kind::Service, port.service.clone());
+    let all = || {
+        let slices = index.linked::<EndpointSlice>(&service);
+        slices.flat_map(|slice| slice.spec.endpoints.iter().zip(&slice.spec.topology))
+    };
+    let topology = || {
+        // Of two slices that disagree, the same one counts whatever their order.
+        let mut known: Vec<_> = all().map(|(endpoint, topology)| (endpoint.address, topology)).collect();
+        known.sort_unstable();
+        let known: BTreeMap<_, &EndpointTopology> = known.into_iter().collect();
+        let served = addresses(index, port, backend.protocol, local).take(count);
+        served.map(|address| known.get(&address.ip()).copied().cloned().unwrap_or_default()).collect()
+    };
+    if let Some(zones) = backend.zones() {
+        return Some(Zoned::by_policy(zones, topology()));
+    }
+    // A key must lead to the same endpoint from every Envoy.
+    let is_hashed = upstream.is_some_and(|upstream| matches!(upstream.balancer, Some(Balancer::Hash { .. })));
+    let is_asked =
+        port.distribution != Distribution::Any || all().any(|(_, topology)| topology.hints.is_some());
+    (is_asked && !is_hashed).then(|| Zoned::by_hints(port.distribution, topology()))?
 }
 
 /// `target` is the backend's, or one within that.

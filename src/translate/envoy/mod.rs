@@ -47,6 +47,7 @@ mod tracing;
 mod traffic;
 mod values;
 mod virtual_hosts;
+mod zones;
 
 pub(crate) use builder::Builder;
 pub(crate) use resource::Version;

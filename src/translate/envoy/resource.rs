@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, fmt, sync::Arc};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use super::zones::Zoned;
 use crate::base::{
     digest::digest,
     key::{ContainerPort, ObjectKey},
@@ -54,13 +55,23 @@ pub struct Resource {
     pub name: Arc<str>,
     pub version: Version,
     pub body: Bytes,
+    /// For endpoints that each Envoy gets in an order of its own. The version covers it.
+    pub zoned: Option<Arc<Zoned>>,
 }
 
 impl Resource {
     /// `body` must be in canonical form, or replicas would disagree on the version.
     pub fn new(kind: ResourceKind, name: impl Into<Arc<str>>, body: impl Into<Bytes>) -> Self {
         let body = body.into();
-        Self { kind, name: name.into(), version: Version(digest([&body])), body }
+        Self { kind, name: name.into(), version: Version(digest([&body])), body, zoned: None }
+    }
+
+    pub(super) fn with_zones(self, zoned: Zoned) -> Self {
+        if !zoned.needs_place() {
+            return Self::new(self.kind, self.name, zoned.arrange(&self.body, &Default::default()));
+        }
+        let version = Version(digest([&self.body[..], serde_json::json!(zoned).to_string().as_bytes()]));
+        Self { version, zoned: Some(Arc::new(zoned)), ..self }
     }
 
     /// What a Gateway's resources are sorted by.

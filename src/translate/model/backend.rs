@@ -43,6 +43,11 @@ const MIRROR: &str = "mirror-";
 const KEY_SERVER: &str = "keys-";
 
 impl Backend {
+    /// How its policy divides traffic among zones, which only the endpoints of a single Service have.
+    pub(crate) fn zones(&self) -> Option<&super::traffic::Zones> {
+        self.traffic.as_ref()?.upstream.zones.as_ref().filter(|_| matches!(self.target, Target::Service(_)))
+    }
+
     /// The same backend with a cluster of its own, which never holds a client back.
     pub(crate) fn for_mirror(&self) -> Arc<Self> {
         Arc::new(Self { name: format!("{MIRROR}{}", self.name).into(), ..self.clone() })
@@ -167,6 +172,7 @@ pub struct ServicePort {
     pub service: ObjectKey,
     pub port_name: Box<str>,
     pub prefers_ipv6: bool,
+    pub distribution: crate::api::service::Distribution,
     /// See [`crate::translate::index::Index::endpoint_bound`].
     pub endpoints: usize,
 }

@@ -1,8 +1,13 @@
 //! What a BackendTrafficPolicy asks for. Fractions are in millionths.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use ipnet::IpNet;
+use serde::Serialize;
 
 use super::{
     http::{HeaderEdit, Text},
@@ -30,6 +35,7 @@ pub struct Traffic {
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Upstream {
     pub balancer: Option<Balancer>,
+    pub zones: Option<Zones>,
     pub breaker: Breaker,
     pub active: Option<ActiveCheck>,
     pub passive: Option<PassiveCheck>,
@@ -57,6 +63,22 @@ pub enum Balancer {
         keys: Vec<HashKey>,
         table: u32,
     },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub enum Zones {
+    PreferLocal(PreferLocal),
+    /// A zone that is not here has 1.
+    Weighted(BTreeMap<String, u32>),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct PreferLocal {
+    /// In all zones.
+    pub least_endpoints: u32,
+    /// With this many endpoints, an Envoy's zone gets all its traffic.
+    pub force_from: Option<u32>,
+    pub percent: u32,
 }
 
 #[derive(Debug, Clone, PartialEq)]

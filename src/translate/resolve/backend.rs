@@ -166,6 +166,7 @@ impl<'r, 'a> Backends<'r, 'a> {
             service: key.clone(),
             port_name: port.name.clone(),
             prefers_ipv6: service.prefers_ipv6(),
+            distribution: service.traffic_distribution,
             endpoints: self.reader.endpoint_bound(key),
         })
     }

@@ -12,6 +12,7 @@ mod rate_limit;
 mod response_override;
 pub(super) mod retry;
 mod size;
+mod zones;
 
 use std::{ops::RangeInclusive, time::Duration};
 
@@ -43,6 +44,7 @@ impl Policy for Traffic {
         let mut traffic = Self {
             upstream: Upstream {
                 balancer: optional("loadBalancer", &spec.load_balancer, balancer::check)?,
+                zones: optional("loadBalancer", &spec.load_balancer, zones::check)?.flatten(),
                 breaker: optional("circuitBreaker", &spec.circuit_breaker, circuit_breaker::check)?
                     .unwrap_or_default(),
                 keepalive: optional("tcpKeepalive", &spec.tcp_keepalive, shared::keepalive)?,

@@ -48,7 +48,9 @@ pub(crate) fn cluster_memory(traffic: &Traffic, endpoints: usize) -> usize {
         _ => 0,
     };
     let probe = traffic.upstream.active.as_ref().map_or(0, |_| 32 << 10);
-    2 * (8 * FILTER + table + probe)
+    // A later priority has a table of its own.
+    let zones = traffic.upstream.zones.as_ref().map_or(0, |_| table + (16 << 10));
+    2 * (8 * FILTER + table + probe + zones)
 }
 
 /// What one copy of a route takes once its rate limits count as many distinct clients as they can.
