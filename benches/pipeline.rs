@@ -155,14 +155,19 @@ fn allocate_a_port_by_gateways(bencher: Bencher, gateways: usize) {
         budget: berth::translate::parameters::Parameters::default().port_budget(),
         host_network: false,
         service: true,
+        behind_edge: false,
     };
     let mut ledger = Ledger::new(CONTROLLER.into(), Vec::new(), 0);
     for tenant in 0..gateways {
         let fleet = FleetId::Shared { class: "berth".into(), index: (tenant / policy.max_gateways) as u32 };
         let claim =
             Claim { fleet, port: 10_000 + (tenant % policy.max_gateways) as u16, state: ClaimState::Granted };
-        let record =
-            Record { controller: CONTROLLER.into(), class: "berth".into(), claims: [(HTTP, claim)].into() };
+        let record = Record {
+            controller: CONTROLLER.into(),
+            class: "berth".into(),
+            claims: [(HTTP, claim)].into(),
+            other: None,
+        };
         ledger.see_gateway(
             &gateway(tenant),
             Some(ObservedGateway { recorded: Recorded::Ours(record), created: "".into() }),
@@ -180,11 +185,14 @@ fn allocate_a_port_by_gateways(bencher: Bencher, gateways: usize) {
             policy: Some(&policy),
             placeable: true,
             fits: &|_| true,
+            destination: &ports::Destination::Anywhere,
+            is_emptying: &|_| false,
         }),
         deleting: false,
         finalizer: true,
         annotation: None,
-        accepted: &[],
+        progress: &[],
+        schedule: ports::Schedule::default(),
     };
     bencher.bench_local(|| {
         let step = ports::plan(&ledger, &request).step;

@@ -119,7 +119,7 @@ impl GatewayService {
     pub(crate) fn is_genuine(&self, key: &ObjectKey, controller: &str, own_namespace: &str) -> bool {
         self.controller == controller
             && !matches!(self.fleet, FleetId::Edge(_))
-            && *key.name == names::service_name(&self.gateway)
+            && names::service_names(&self.gateway, &self.class).iter().any(|name| **name == *key.name)
             && *key.namespace == *self.fleet.namespace(own_namespace)
             && !matches!(&self.fleet, FleetId::Dedicated(owner) if *owner != self.gateway)
     }

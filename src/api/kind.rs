@@ -16,6 +16,7 @@ use super::{
     hostname_claim::HostnameClaim,
     kept_parameters::KeptParameters,
     listener_set::ListenerSet,
+    move_request::MoveRequest,
     namespace::Namespace,
     pod::Pod,
     policy::{
@@ -203,6 +204,8 @@ kinds! {
         Scope::Own(super::kept_parameters::LABEL), Required;
     OidcIssuer(OidcIssuer) = CORE, "ConfigMap", "configmaps", ["v1"],
         Scope::Own(super::security::issuer::LABEL), Required;
+    MoveRequest(MoveRequest) = CORE, "ConfigMap", "configmaps", ["v1"],
+        Scope::Own(super::move_request::LABEL), Required;
     GatewayService(GatewayService) = CORE, "Service", "services", ["v1"],
         Scope::Labelled(names::FLEET_LABEL), Required;
 }

@@ -27,6 +27,7 @@ mod kind;
 pub mod known_fields;
 pub mod listener;
 pub(crate) mod listener_set;
+pub mod move_request;
 pub mod namespace;
 mod object;
 pub mod pod;

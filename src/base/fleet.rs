@@ -1,6 +1,11 @@
 //! The identities of fleets and of the Envoys in them.
 
-use std::{fmt, ops::RangeInclusive, str::FromStr, sync::Arc};
+use std::{
+    fmt,
+    ops::{Range, RangeInclusive},
+    str::FromStr,
+    sync::Arc,
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -8,6 +13,9 @@ use super::key::{NameError, ObjectKey, is_object_name, serde_as_text};
 
 /// The ports that every Envoy keeps for itself, such as those for readiness and metrics.
 pub(crate) const RESERVED_PORTS: RangeInclusive<u16> = 19_000..=19_009;
+
+/// The indexes of shared fleets that take one Gateway each, which an operator has moved there.
+pub(crate) const ALONE_INDEXES: Range<u32> = 1_000_000..10_000_000;
 
 /// A set of identical Envoys with one configuration.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -22,6 +30,15 @@ pub enum FleetId {
 }
 
 impl FleetId {
+    /// `None` unless it is a shared fleet.
+    pub fn shared_class(&self) -> Option<&str> {
+        if let Self::Shared { class, .. } = self { Some(class) } else { None }
+    }
+
+    pub fn is_alone(&self) -> bool {
+        matches!(self, Self::Shared { index, .. } if *index >= ALONE_INDEXES.start)
+    }
+
     /// Where the fleet's pods and Services live, given Berth's own namespace.
     pub fn namespace<'a>(&'a self, own: &'a str) -> &'a str {
         match self {

@@ -26,6 +26,8 @@ pub const PORTS_CONDITION: &str = "berth.dev/PortsAssigned";
 pub const GUARDS_CONDITION: &str = "berth.dev/GuardsApplied";
 /// A listener at a shared address has it. A route has it, as false, while it lacks one of its hostnames there.
 pub const OWNED_CONDITION: &str = "berth.dev/HostnamesOwned";
+/// A Gateway has it, as true, while it moves or waits to.
+pub const MOVING_CONDITION: &str = "berth.dev/Moving";
 pub(crate) const PORTS_ANNOTATION: &str = "berth.dev/ports";
 
 /// Holds a Gateway until its Service is gone.
@@ -61,6 +63,17 @@ pub fn object_name(readable: &str, identity: &str) -> String {
 pub fn service_name(gateway: &ObjectKey) -> String {
     let text = gateway.to_string();
     object_name(&text, &text)
+}
+
+/// The Service through which an edge reaches a Gateway. It is named from the class too, since a Gateway that changes
+/// class has the Services of both for a while.
+pub fn edge_service_name(gateway: &ObjectKey, class: &str) -> String {
+    object_name(&gateway.to_string(), &format!("{gateway} {class}"))
+}
+
+/// The two names that a Gateway's Service can have under a class: without an edge, and behind one.
+pub(crate) fn service_names(gateway: &ObjectKey, class: &str) -> [String; 2] {
+    [service_name(gateway), edge_service_name(gateway, class)]
 }
 
 /// The name of each of a fleet's objects. Two installs never choose the same.

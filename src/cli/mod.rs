@@ -14,6 +14,7 @@ mod explain;
 mod hostnames;
 mod listing;
 mod migrate;
+mod moves;
 pub mod output;
 mod ports;
 mod proxies;
@@ -47,6 +48,7 @@ enum Command {
     Hostnames(hostnames::Args),
     Proxies(proxies::Args),
     Config(config::Args),
+    Move(moves::Args),
     Dashboard(dashboard::Args),
     Check(check::Args),
     Translate(translate::Args),
@@ -92,6 +94,7 @@ impl Command {
             Self::Status(args) => status::run(args).await,
             Self::Ports(args) => ports::run(args).await,
             Self::Hostnames(args) => hostnames::run(args).await,
+            Self::Move(args) => moves::run(args).await,
             Self::Proxies(args) => proxies::run(args).await,
             Self::Config(args) => config::run(args).await.map(Outcome::from),
             Self::Dashboard(args) => dashboard::run(args).await.map(Outcome::from),

@@ -138,7 +138,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     let (inspector, questions) = Inspector::new();
     let endpoint = inspect::Endpoint {
         engine: inspector,
-        roster: replica.roster,
+        roster: replica.roster.clone(),
         envoys: replica.envoys,
         quarantine: args.engine.quarantine,
     };
@@ -181,6 +181,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
         collections,
         identity,
         authority: replica.authority,
+        roster: replica.roster,
     };
     // Once the replica is stopping, its tasks are meant to end.
     let death = async { Some(supervisor::death().await).filter(|_| !shutdown.is_cancelled()) };

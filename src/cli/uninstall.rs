@@ -21,7 +21,7 @@ use tokio::time::{Instant, sleep};
 
 use super::access::Access;
 use crate::{
-    api::{Kind, condition::StoredConditions, field, kept_parameters, security::issuer},
+    api::{Kind, condition::StoredConditions, field, kept_parameters, move_request, security::issuer},
     base::{key::ObjectKey, names},
     controller::provision::fleets::{Part, owner_of},
     k8s::client::{self, describe, has_code},
@@ -91,7 +91,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     cleaner.release().await
 }
 
-fn resource(kind: Kind) -> ApiResource {
+pub(super) fn resource(kind: Kind) -> ApiResource {
     ApiResource::from_gvk_with_plural(
         &GroupVersionKind::gvk(kind.group(), kind.versions()[0], kind.name()),
         kind.plural(),
@@ -170,8 +170,11 @@ impl Cleaner {
         let is_our_service = |service: &DynamicObject| {
             let gateway =
                 service.annotations().get(names::GATEWAY_ANNOTATION).and_then(|text| text.parse().ok());
+            let class = service.annotations().get(names::CLASS_ANNOTATION).map_or("", String::as_str);
             self.is_ours(service)
-                && gateway.is_some_and(|gateway| names::service_name(&gateway) == service.name_any())
+                && gateway.is_some_and(|gateway| {
+                    names::service_names(&gateway, class).contains(&service.name_any())
+                })
         };
         self.delete(&resource(Kind::GatewayService), None, names::FLEET_LABEL, is_our_service).await?;
         for part in Part::ALL.into_iter().rev() {
@@ -184,6 +187,7 @@ impl Cleaner {
             .await?;
         self.delete(&resource(Kind::OidcIssuer), own, issuer::LABEL, |found| self.is_ours(found)).await?;
         self.delete(&resource(Kind::HostnameClaim), None, "", |claim| self.is_ours(claim)).await?;
+        self.delete(&resource(Kind::MoveRequest), own, move_request::LABEL, |_| true).await?;
         let is_our_authority = |secret: &DynamicObject| {
             pki::ISSUED
                 .iter()

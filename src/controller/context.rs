@@ -5,7 +5,11 @@ use std::{sync::Arc, time::Duration};
 use tokio::sync::watch;
 
 use super::provision;
-use crate::{k8s::watch::Collections, replica::pki::Authority, translate};
+use crate::{
+    k8s::watch::Collections,
+    replica::{lease::Roster, pki::Authority},
+    translate,
+};
 
 #[derive(Debug, Clone, clap::Args)]
 #[group(id = "engine")]
@@ -16,6 +20,9 @@ pub struct Settings {
     /// How long a Service whose Gateway is missing is kept, in case the Gateway is being restored
     #[arg(long, env = "BERTH_ORPHAN_GRACE", default_value = "1h", value_parser = humantime::parse_duration)]
     pub orphan_grace: Duration,
+    /// How long a Gateway's old address still answers after a change of class has given it a new one
+    #[arg(long, env = "BERTH_ADDRESS_GRACE", default_value = "1h", value_parser = humantime::parse_duration)]
+    pub address_grace: Duration,
     /// How long Programmed stays as it is while Envoys reconnect or take a change
     #[arg(long, env = "BERTH_PROGRAMMED_GRACE", default_value = "10s", value_parser = humantime::parse_duration)]
     pub programmed_grace: Duration,
@@ -32,4 +39,5 @@ pub struct Context {
     pub collections: Collections,
     pub identity: Arc<str>,
     pub authority: watch::Receiver<Option<Arc<Authority>>>,
+    pub roster: watch::Receiver<Option<Roster>>,
 }

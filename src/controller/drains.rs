@@ -18,7 +18,7 @@ use prost::Message;
 use crate::{
     base::{fleet::FleetId, key::ObjectKey},
     translate::{
-        Translator,
+        Resolved, Translator,
         envoy::{GatewayConfig, Resource, ResourceKind},
     },
 };
@@ -98,12 +98,12 @@ impl Drains {
     pub(super) fn note(
         &mut self,
         gateway: &ObjectKey,
-        config: Option<&GatewayConfig>,
+        config: Option<(&GatewayConfig, &Resolved)>,
         translator: &Translator,
         started: bool,
     ) {
         self.postponed.remove(gateway);
-        let next = config.zip(translator.resolved(gateway)).map(|(config, resolved)| {
+        let next = config.map(|(config, resolved)| {
             let drain_time = resolved.parameters.in_force.clone().unwrap_or_default().drain_timeout;
             (Footprint::new(config, resolved.largest_context()), translator.memory_of(gateway), drain_time)
         });

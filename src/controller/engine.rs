@@ -149,7 +149,7 @@ impl Engine {
         self.state.expire(self.context.settings.quarantine);
         self.state.record_metrics();
         if let Some(leader) = &mut self.leader {
-            leader.tick();
+            leader.tick(&self.state);
         }
     }
 

@@ -65,8 +65,10 @@ impl Inspector {
     /// The Gateways that have a listener here, each with its fleet and the stamp that Envoys should repeat.
     pub(crate) async fn stamps(&self) -> Option<Vec<(FleetId, ObjectKey, u64)>> {
         self.ask(|state, serving| {
-            let stamps = serving.placements().iter().filter_map(|(key, placement)| {
-                let resolved = state.translator.resolved(key)?;
+            let built =
+                serving.placements().iter().flat_map(|(key, all)| all.iter().map(move |it| (key, it)));
+            let stamps = built.filter_map(|(key, placement)| {
+                let resolved = state.translator.resolved_on(key, &placement.fleet)?;
                 let listens = resolved.served.iter().any(|port| placement.ports.contains_key(port));
                 listens.then(|| (placement.fleet.clone(), key.clone(), resolved.stamp))
             });
@@ -88,14 +90,18 @@ impl Inspector {
         key: ObjectKey,
     ) -> Option<Result<Configuration, NoConfiguration>> {
         self.ask(move |state, serving| {
-            let served = serving.placements().get(&key);
+            let current = state.ledger.placement(&key);
+            let mut built = serving.placements().get(&key).into_iter().flatten();
+            let served = built.find(|built| current.as_ref().is_none_or(|it| it.fleet == built.fleet));
             let placement = match (served, state.translator.resolved(&key)) {
                 (Some(placement), _) => placement.clone(),
-                (None, Some(_)) => state.ledger.placement(&key).ok_or(NoConfiguration::Unplaced)?,
+                (None, Some(_)) => current.ok_or(NoConfiguration::Unplaced)?,
                 (None, None) => return Err(NoConfiguration::Unknown),
             };
-            let config =
-                state.translator.peek(&key, &placement.ports).ok_or(NoConfiguration::Untranslated)?;
+            let config = state
+                .translator
+                .peek(&key, &placement.fleet, &placement.ports)
+                .ok_or(NoConfiguration::Untranslated)?;
             Ok(Configuration {
                 fleet: placement.fleet,
                 served: served.is_some(),

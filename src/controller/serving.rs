@@ -34,7 +34,8 @@ struct Fleet {
 pub(super) struct Serving {
     fleets: HashMap<FleetId, Fleet>,
     edges: EdgeServing,
-    built: HashMap<ObjectKey, Placement>,
+    /// A Gateway that is moving may be here twice.
+    built: HashMap<ObjectKey, Vec<Placement>>,
     updates: HashMap<FleetId, Update>,
     collections: Collections,
     confirmations: Arc<Semaphore>,
@@ -59,8 +60,8 @@ impl Serving {
         serving
     }
 
-    /// The Gateways whose resources are held, each with its fleet.
-    pub(crate) fn placements(&self) -> &HashMap<ObjectKey, Placement> {
+    /// The Gateways whose resources are held, each with its fleets.
+    pub(crate) fn placements(&self) -> &HashMap<ObjectKey, Vec<Placement>> {
         &self.built
     }
 
@@ -96,9 +97,12 @@ impl Serving {
     fn drop_fleet(&mut self, id: &FleetId, state: &mut State) {
         self.updates.remove(id);
         if self.fleets.remove(id).is_some() {
-            for (key, _) in self.built.extract_if(|_, placement| placement.fleet == *id) {
-                state.translator.unbuild(&key);
-            }
+            self.built.retain(|key, placements| {
+                if placements.extract_if(.., |placement| placement.fleet == *id).count() > 0 {
+                    state.translator.unbuild_on(key, Some(id));
+                }
+                !placements.is_empty()
+            });
         }
     }
 
@@ -132,13 +136,18 @@ impl Serving {
             return;
         }
         for (key, endpoints) in changed.endpoints {
-            if let Some(placement) = self.built.get(&key) {
-                self.updates.entry(placement.fleet.clone()).or_default().endpoints.push((key, endpoints));
+            let fleets = self.built.get(&key).into_iter().flatten().map(|placement| &placement.fleet);
+            for fleet in fleets.filter(|fleet| state.translator.has_built(&key, fleet, &endpoints)) {
+                self.updates
+                    .entry(fleet.clone())
+                    .or_default()
+                    .endpoints
+                    .push((key.clone(), endpoints.clone()));
             }
         }
         for key in changed.resolved.union(&changed.moved) {
             // Any other comes back here when it has been resolved.
-            if state.is_settled(key) && !state.is_incomplete(key) {
+            if state.is_settled(key) && !state.lacks_object(key) {
                 self.build(key, changed.resolved.contains(key), state);
             }
         }
@@ -156,7 +165,7 @@ impl Serving {
         let changes = fleet.allowances.take_changes();
         self.updates.entry(id.clone()).or_default().allowances.extend(changes.allowances);
         for (key, limit) in changes.body_limits {
-            if let Some(config) = state.translator.add_to_build(&key, limit) {
+            if let Some(config) = state.translator.add_to_build(&key, id, limit) {
                 self.update_for(id, &key).gateways.push((key, Some(config)));
             }
         }
@@ -165,7 +174,7 @@ impl Serving {
     /// While a Gateway's parameters are unknown, its namespace keeps the budget that it has.
     fn note_costs(&mut self, key: &ObjectKey, placement: &Placement, state: &State) {
         let Some((fleet, resolved)) =
-            self.fleets.get_mut(&placement.fleet).zip(state.translator.resolved(key))
+            self.fleets.get_mut(&placement.fleet).zip(state.translator.resolved_on(key, &placement.fleet))
         else {
             return;
         };
@@ -180,7 +189,6 @@ impl Serving {
 
     fn build(&mut self, key: &ObjectKey, resolved_anew: bool, state: &mut State) {
         let resolved = state.translator.resolved(key);
-        let host_network = resolved.and_then(|it| it.parameters.in_force.as_ref()).map(|it| it.host_network);
         let is_undecodable =
             |gateway: &crate::api::Object| matches!(gateway.body, crate::api::Body::Undecodable(_));
         if resolved.is_none()
@@ -188,41 +196,55 @@ impl Serving {
         {
             return;
         }
-        let placement = resolved.and_then(|_| state.ledger.placement(key));
-        let placement = placement.filter(|placement| self.fleets.contains_key(&placement.fleet));
-        if !resolved_anew && self.built.get(key) == placement.as_ref() {
-            return;
-        }
-        let postpones = |placement: &Placement| {
-            let fleet = self.fleets.get_mut(&placement.fleet);
-            fleet.is_some_and(|fleet| fleet.drains.postpones(key, &placement.fleet, &state.translator))
+        let is_served = |it: &Placement| {
+            self.fleets.contains_key(&it.fleet) && state.translator.resolved_on(key, &it.fleet).is_some()
         };
-        if placement.as_ref().is_some_and(postpones) {
-            return;
+        let (own, further) = state.placements(key);
+        let placements: Vec<_> = own.into_iter().chain(further).filter(is_served).collect();
+        let mut before = self.built.remove(key).unwrap_or_default();
+        let mut built = Vec::with_capacity(placements.len());
+        for placement in placements {
+            let last = before.extract_if(.., |last| last.fleet == placement.fleet).next();
+            let is_built =
+                (resolved_anew || last.as_ref() != Some(&placement)) && self.build_on(key, &placement, state);
+            built.extend(if is_built { Some(placement) } else { last });
         }
-        let left =
-            self.built.remove(key).filter(|old| placement.as_ref().is_none_or(|new| new.fleet != old.fleet));
-        if let Some(left) = left {
-            state.translator.unbuild(key);
+        for left in before {
+            state.translator.unbuild_on(key, Some(&left.fleet));
             if let Some(fleet) = self.fleets.get_mut(&left.fleet) {
                 fleet.allowances.set(key, None);
                 fleet.drains.note(key, None, &state.translator, fleet.started);
             }
             self.update_for(&left.fleet, key).gateways.push((key.clone(), None));
         }
-        if let Some(placement) = placement {
-            let start = Instant::now();
-            let config = state.translator.build(key, &placement.ports);
-            state.change_traces.passed(key, "build", start);
-            if let Some(fleet) = self.fleets.get_mut(&placement.fleet) {
-                fleet.drains.note(key, Some(&config), &state.translator, fleet.started);
-            }
-            let update = self.update_for(&placement.fleet, key);
-            update.gateways.push((key.clone(), Some(config)));
-            update.host_network = host_network.or(update.host_network);
-            self.note_costs(key, &placement, state);
-            self.built.insert(key.clone(), placement);
+        self.built.extend((!built.is_empty()).then(|| (key.clone(), built)));
+    }
+
+    /// Returns false if the build has to wait.
+    fn build_on(&mut self, key: &ObjectKey, placement: &Placement, state: &mut State) -> bool {
+        let id = &placement.fleet;
+        let Some(fleet) = self.fleets.get_mut(id) else { return false };
+        let lacks_secret =
+            state.translator.resolved_on(key, id).is_some_and(|it| it.model.options.lacks_edge_secret());
+        if lacks_secret || fleet.drains.postpones(key, id, &state.translator) {
+            return false;
         }
+        let start = Instant::now();
+        let config = state.translator.build_on(key, Some(id), &placement.ports);
+        state.change_traces.passed(key, "build", start);
+        let resolved = state.translator.resolved_on(key, id);
+        fleet.drains.note(
+            key,
+            resolved.map(|resolved| (&config, resolved)),
+            &state.translator,
+            fleet.started,
+        );
+        let host_network = resolved.and_then(|it| it.parameters.in_force.as_ref()).map(|it| it.host_network);
+        let update = self.update_for(id, key);
+        update.gateways.push((key.clone(), Some(config)));
+        update.host_network = host_network.or(update.host_network);
+        self.note_costs(key, placement, state);
+        true
     }
 
     /// The fleet's next update, less what it held for a Gateway that is about to be replaced whole.

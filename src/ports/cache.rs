@@ -6,7 +6,7 @@
 //! | key | value |
 //! |---|---|
 //! | `format` | `1` |
-//! | `record/NAMESPACE/NAME` | the record's text |
+//! | `record/NAMESPACE/NAME` | the record's text, which names its own format |
 //! | `released/` and a [`Slot`] as JSON | a [`Released`](super::Released) as JSON |
 
 use std::{
@@ -251,6 +251,16 @@ mod tests {
         cache.store(vec![Memo::Record("team-a/web".parse().unwrap(), None)]);
         drop(cache);
         assert_eq!(reopen(directory.path()).1, memos()[1..]);
+    }
+
+    #[test]
+    fn the_record_of_a_move_keeps_both_placements_across_a_restart() {
+        let directory = tempfile::tempdir().unwrap();
+        let text =
+            format!("{} other=berth,berth:1,switching TCP/80=23456,granted", RECORD_TEXT.replace("v1", "v2"));
+        let moving = vec![Memo::Record("a/web".parse().unwrap(), Some(text.parse().unwrap()))];
+        Cache::open(directory.path()).0.store(moving.clone());
+        assert_eq!(reopen(directory.path()).1, moving);
     }
 
     #[test]

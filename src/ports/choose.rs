@@ -2,14 +2,14 @@
 
 use std::{ops::RangeInclusive, sync::Arc};
 
-use super::{Claim, Ledger, Record, Slot, Wants};
+use super::{Claim, Destination, Ledger, Record, Slot, Wants};
 use crate::{
     base::{
         digest::digest,
-        fleet::{FleetId, RESERVED_PORTS},
+        fleet::{ALONE_INDEXES, FleetId, RESERVED_PORTS},
         key::{ListenerPort, ObjectKey},
     },
-    translate::parameters::PortBudget,
+    translate::parameters::{FleetMode, Parameters, PortBudget},
 };
 
 /// The most that one Gateway holds, counting its ListenerSets' and those in quarantine.
@@ -29,6 +29,23 @@ pub struct Policy {
     pub budget: PortBudget,
     pub host_network: bool,
     pub service: bool,
+    /// Its Service is one that only an edge dials, and has a name of its own.
+    pub behind_edge: bool,
+}
+
+impl From<&Parameters> for Policy {
+    fn from(parameters: &Parameters) -> Self {
+        Self {
+            dedicated: parameters.mode == FleetMode::Dedicated,
+            max_gateways: parameters.max_gateways,
+            gateways_per_namespace: parameters.limits.gateways_per_namespace,
+            range: parameters.port_range.clone(),
+            budget: parameters.port_budget(),
+            host_network: parameters.host_network,
+            service: parameters.has_service(),
+            behind_edge: parameters.is_behind_edge(),
+        }
+    }
 }
 
 impl Policy {
@@ -47,7 +64,7 @@ impl Policy {
     }
 }
 
-/// Why a Gateway has no fleet, or a listener no port.
+/// Why a Gateway has no fleet or cannot move, or a listener has no port.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum PlacementError {
     #[error(
@@ -84,6 +101,20 @@ pub enum PlacementError {
     Taken(FleetId),
     #[error("ports {}-{} of the nodes are reserved for Envoy itself", RESERVED_PORTS.start(), RESERVED_PORTS.end())]
     Reserved,
+    #[error("fleet {0} has no room for it, by fleet.maxGateways or by its budgets of ports and memory")]
+    NoRoom(FleetId),
+    #[error(
+        "only a Gateway with a Service, on a shared fleet without host networking, can move within its class"
+    )]
+    Immovable,
+    #[error("its new class does not accept it")]
+    NotAccepted,
+    #[error("its last move has yet to end")]
+    EarlierMove,
+    #[error("a replica of an earlier release, which cannot follow a move, is still running")]
+    Upgrading,
+    #[error("moves start a few at a time, and it is not its turn yet")]
+    NotItsTurn,
 }
 
 pub(super) struct Chooser<'a> {
@@ -106,24 +137,54 @@ impl Chooser<'_> {
         if self.policy.dedicated {
             return Ok(FleetId::Dedicated(self.key.clone()));
         }
+        let share = self.policy.budget.namespace_in_class;
+        let first = FleetId::Shared { class: class.clone(), index: 0 };
+        if self.ledger.usage_beside(self.key, &first).namespace_in_class >= share {
+            return Err(PlacementError::ClassShareUsed(share));
+        }
+        // A Gateway that is not served yet does not wait for room at its destination.
+        let anywhere = Wants { destination: &Destination::Anywhere, ..*wants };
+        self.shared_fleet(class, wished, wants).or_else(|_| self.shared_fleet(class, wished, &anywhere))
+    }
+
+    /// The operator's destination if there is one, else the one wished for if it would do, else the first with room.
+    pub(super) fn shared_fleet(
+        &self,
+        class: &Arc<str>,
+        wished: Option<&FleetId>,
+        wants: &Wants,
+    ) -> Result<FleetId, PlacementError> {
         let shared = |index| FleetId::Shared { class: class.clone(), index };
         let others_in =
             |fleet: &FleetId| self.ledger.members(fleet).filter(|other| *other != self.key).count();
-        let share = self.policy.budget.namespace_in_class;
-        if self.ledger.usage_beside(self.key, &shared(0)).namespace_in_class >= share {
-            return Err(PlacementError::ClassShareUsed(share));
-        }
         let ports = wants.declared.len().min(MAX_PORTS);
         // With no other fleet to go to, a Gateway gets as many of its ports as are left.
         let has_room = |fleet: &FleetId| {
-            others_in(fleet) < self.policy.max_gateways.max(1)
+            let most = if fleet.is_alone() { 1 } else { self.policy.max_gateways.max(1) };
+            others_in(fleet) < most
                 && (self.policy.host_network
-                    || self.has_ports_for(fleet, ports) && (others_in(fleet) == 0 || (wants.fits)(fleet)))
+                    || !(wants.is_emptying)(fleet)
+                        && self.has_ports_for(fleet, ports)
+                        && (others_in(fleet) == 0 || (wants.fits)(fleet)))
         };
-        let last = if self.policy.host_network { 0 } else { u32::MAX };
+        let last = if self.policy.host_network { 0 } else { ALONE_INDEXES.start - 1 };
+        let is_of_class = |fleet: &FleetId| matches!(fleet, FleetId::Shared { class: of, .. } if of == class);
+        match wants.destination {
+            _ if self.policy.host_network => {}
+            Destination::Anywhere => {}
+            Destination::Fleet(fleet) if is_of_class(fleet) && has_room(fleet) => return Ok(fleet.clone()),
+            Destination::Fleet(fleet) => return Err(PlacementError::NoRoom(fleet.clone())),
+            Destination::Alone => {
+                // A hash, so that two leaders at once do not give two Gateways the same.
+                let first = ALONE_INDEXES.start
+                    + (digest([self.key.to_string()]) % ALONE_INDEXES.len() as u64) as u32;
+                return (first..).map(shared).find(has_room).ok_or(PlacementError::NoRoom(shared(first)));
+            }
+        }
         // A wish may join a fleet but not start one, or any tenant could have pods of its own.
         let wished = wished.filter(|fleet| {
-            matches!(fleet, FleetId::Shared { class: of, index } if of == class && *index <= last)
+            matches!(fleet, FleetId::Shared { index, .. } if *index <= last)
+                && is_of_class(fleet)
                 && others_in(fleet) > 0
         });
         wished

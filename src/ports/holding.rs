@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, collections::BTreeSet, sync::Arc};
 
-use super::{Claim, ClaimState, Record, Slot};
+use super::{Claim, ClaimState, Other, Record, Slot, Stage};
 use crate::base::{
     fleet::FleetId,
     key::{ObjectKey, PortMap},
@@ -34,6 +34,7 @@ pub struct ObservedService {
     pub fleet: FleetId,
     /// The ports that forward to the fleet.
     pub targets: PortMap,
+    pub terminating: bool,
 }
 
 impl ObservedService {
@@ -45,7 +46,7 @@ impl ObservedService {
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(super) struct Holding {
     pub gateway: Option<ObservedGateway>,
-    /// Two only if one is astray: a shared fleet's is in Berth's namespace, and a dedicated one's is not.
+    /// Several only during a move that changes the address, or if one is astray.
     pub services: Vec<ObservedService>,
     /// The claims last seen to have been granted, which outlive a wiped status and a restart.
     pub remembered: Option<Record>,
@@ -73,25 +74,37 @@ impl Holding {
         credible: impl Fn(&ObservedService) -> bool,
     ) -> Option<Record> {
         // Tenants cannot write a shared fleet's Service, so that one comes first.
-        let service =
-            self.services.iter().filter(|service| credible(service)).min_by_key(|service| &service.fleet);
-        let (class, fleet) = match (service, &self.remembered) {
-            (Some(service), _) => (&service.class, &service.fleet),
-            (None, Some(remembered)) => (&remembered.class, remembered.fleet()?),
-            (None, None) => return None,
-        };
-        let targeted =
-            service.iter().flat_map(|service| &service.targets).map(|(listener, port)| (listener, *port));
-        let cached = self.remembered.iter().flat_map(|remembered| &remembered.claims);
-        let cached = cached.filter(|(_, claim)| claim.state == ClaimState::Granted && claim.fleet == *fleet);
-        let mut record = Record::empty(controller, class);
-        for (listener, port) in targeted.chain(cached.map(|(listener, claim)| (listener, claim.port))) {
-            let claim = Claim::pending(fleet, port);
-            if record.claims.len() < super::MAX_PORTS && record.claim_of(&claim.slot(*listener)).is_none() {
-                record.claims.entry(*listener).or_insert(claim);
+        let mut services: Vec<_> = self.services.iter().filter(|service| credible(service)).collect();
+        services.sort_by_key(|service| (service.terminating, &service.fleet));
+        let remembered = || self.remembered.iter().flat_map(Record::placements);
+        let mut homes = (services.iter().map(|service| (&service.class, &service.fleet)))
+            .chain(remembered().filter_map(|placement| Some((&placement.class, placement.fleet()?))));
+        let rebuild = |(class, fleet): (&Arc<str>, &FleetId)| {
+            let service = services.iter().find(|service| service.fleet == *fleet);
+            let targeted = service
+                .into_iter()
+                .flat_map(|service| &service.targets)
+                .map(|(listener, port)| (listener, *port));
+            let cached = remembered().flat_map(|placement| &placement.claims);
+            let cached =
+                cached.filter(|(_, claim)| claim.state == ClaimState::Granted && claim.fleet == *fleet);
+            let mut record = Record::empty(controller, class);
+            for (listener, port) in targeted.chain(cached.map(|(listener, claim)| (listener, claim.port))) {
+                let claim = Claim::pending(fleet, port);
+                if record.claims.len() < super::MAX_PORTS && record.claim_of(&claim.slot(*listener)).is_none()
+                {
+                    record.claims.entry(*listener).or_insert(claim);
+                }
             }
-        }
-        Some(record)
+            record
+        };
+        let first = homes.next()?;
+        // A cache that does not know the Service's fleet is out of date, and no sign of a move.
+        let was_moving =
+            services.len() > 1 || remembered().any(|placement| placement.fleet() == Some(first.1));
+        let second = homes.find(|(_, fleet)| was_moving && *fleet != first.1);
+        let other = second.map(|home| Box::new(Other { record: rebuild(home), stage: Stage::Switching }));
+        Some(Record { other, ..rebuild(first) }.pruned())
     }
 
     pub(super) fn service_targeting(&self, slot: &Slot) -> Option<&ObservedService> {
@@ -120,10 +133,17 @@ impl Holding {
     /// Every fleet in which it counts as a member.
     pub(super) fn fleets(&self) -> BTreeSet<FleetId> {
         let services = self.services.iter().map(|service| &service.fleet);
-        self.records().filter_map(Record::fleet).chain(services).cloned().collect()
+        self.records()
+            .flat_map(Record::placements)
+            .filter_map(Record::fleet)
+            .chain(services)
+            .cloned()
+            .collect()
     }
 
     pub(super) fn counts_towards(&self, class: &str) -> bool {
-        self.records().any(|record| *record.class == *class && !record.claims.is_empty())
+        self.records()
+            .flat_map(Record::placements)
+            .any(|record| *record.class == *class && !record.claims.is_empty())
     }
 }

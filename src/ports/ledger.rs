@@ -9,7 +9,7 @@ use std::{
 };
 
 use super::{
-    Claim, ClaimState, ObservedGateway, ObservedService, Record, Recorded, Released, Slot,
+    ClaimState, ObservedGateway, ObservedService, Record, Recorded, Released, Slot,
     holding::Holding,
     quarantine::Quarantine,
     tally::{PortTally, Usage},
@@ -104,7 +104,7 @@ impl Ledger {
     }
 
     fn note_releases(&mut self, key: &ObjectKey, before: Option<&Record>, after: Option<&Record>, now: u64) {
-        for (listener, claim) in before.iter().flat_map(|before| &before.claims) {
+        for (listener, claim) in before.into_iter().flat_map(Record::all_claims) {
             let slot = claim.slot(*listener);
             if after.is_none_or(|after| after.claim_of(&slot).is_none()) {
                 let released = Released { gateway: key.clone(), listener: *listener, at: now };
@@ -282,36 +282,51 @@ impl Ledger {
         }
     }
 
-    /// The ports on which a Gateway is served: those granted, and those that it is recovering.
+    /// The current placement.
     pub(crate) fn placement(&self, key: &ObjectKey) -> Option<Placement> {
-        let holding = self.holding(key)?;
-        let record = holding.claims(&self.controller)?;
-        let fleet = record.fleet()?;
-        let served = record.claims.iter().filter(|(listener, claim)| {
-            let slot = claim.slot(**listener);
-            let held = match claim.state {
-                ClaimState::Granted => true,
-                ClaimState::Pending => holding.vouches_for(&slot),
-                ClaimState::Releasing => false,
-            };
-            held && claim.fleet == *fleet && self.prevails(&slot, key)
-        });
-        let ports = served.map(|(listener, claim)| (*listener, claim.port)).collect();
-        Some(Placement { fleet: fleet.clone(), class: record.class.clone(), ports })
+        self.placements(key).into_iter().next()
+    }
+
+    /// The current placement and, during a move, the other. Each has the ports on which the Gateway is served: those
+    /// granted, and those that it is recovering.
+    pub(crate) fn placements(&self, key: &ObjectKey) -> Vec<Placement> {
+        let Some(holding) = self.holding(key) else { return Vec::new() };
+        let placement = |record: &Record| {
+            let fleet = record.fleet()?;
+            let served = record.claims.iter().filter(|(listener, claim)| {
+                let slot = claim.slot(**listener);
+                let held = match claim.state {
+                    ClaimState::Granted => true,
+                    ClaimState::Pending => holding.vouches_for(&slot),
+                    ClaimState::Releasing => false,
+                };
+                held && claim.fleet == *fleet && self.prevails(&slot, key)
+            });
+            let ports = served.map(|(listener, claim)| (*listener, claim.port)).collect();
+            Some(Placement { fleet: fleet.clone(), class: record.class.clone(), ports })
+        };
+        holding
+            .claims(&self.controller)
+            .iter()
+            .flat_map(|record| record.placements())
+            .filter_map(placement)
+            .collect()
     }
 }
 
 /// The claims of a record that are past pending, or that were so before and are now being recovered.
 fn once_granted(record: &Record, before: Option<&Record>) -> Option<Record> {
-    let claims = record.claims.iter().filter_map(|(listener, claim)| {
-        let kept: &Claim = match claim.state {
-            ClaimState::Pending => before?.claim_of(&claim.slot(*listener))?,
-            ClaimState::Granted | ClaimState::Releasing => claim,
-        };
-        Some((*listener, kept.clone()))
+    let mut granted = record.clone();
+    granted.edit(|placement| {
+        placement.claims.retain(|listener, claim| {
+            if claim.state != ClaimState::Pending {
+                return true;
+            }
+            let earlier = before.and_then(|before| before.claim_of(&claim.slot(*listener)));
+            earlier.inspect(|earlier| claim.state = earlier.state).is_some()
+        });
     });
-    let granted = Record { claims: claims.collect(), ..Record::empty(&record.controller, &record.class) };
-    (!granted.claims.is_empty()).then_some(granted)
+    Some(granted.pruned()).filter(|granted| !granted.claims.is_empty())
 }
 
 /// Moves `key` from the first set's entries to the second's. Returns whether it left any.

@@ -1,5 +1,5 @@
-//! Assigns each listener port of a Gateway a container port that never moves, and makes the writes that
-//! secure it.
+//! Assigns each listener port of a Gateway a container port that stays until the Gateway is moved, and makes
+//! the writes that secure it.
 //!
 //! Every replica keeps a [`Ledger`] of who names which port, fed by its watches alone. The leader asks
 //! [`plan()`] for a Gateway's next [`Step`], and [`perform`] carries it out. A paused leader defeats any
@@ -11,9 +11,12 @@ pub(crate) mod cache;
 mod choose;
 mod holding;
 mod ledger;
+mod moving;
 mod plan;
 mod quarantine;
+pub(crate) mod rebalance;
 mod record;
+pub(crate) mod requests;
 mod step;
 mod tally;
 #[cfg(test)]
@@ -25,10 +28,11 @@ pub(crate) use holding::ObservedService;
 pub use holding::{ObservedGateway, Recorded};
 pub use ledger::Ledger;
 pub(crate) use ledger::{Memo, Placement};
+pub use moving::{Destination, Progress, Schedule};
 pub(crate) use plan::Plan;
 pub use plan::{Claimant, Request, Wants, plan};
 pub(crate) use quarantine::Released;
 pub(crate) use record::Slot;
-pub use record::{Claim, ClaimState, Record};
+pub use record::{Claim, ClaimState, Other, Record, Stage};
 pub use step::Step;
-pub(crate) use step::{Check, Exposure, LiveService, Outcome, Store, Targets, perform};
+pub(crate) use step::{Check, Exposure, Fence, LiveService, Outcome, Store, Targets, perform};

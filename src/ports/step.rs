@@ -24,12 +24,35 @@ pub struct Exposure {
     pub held: PortMap,
     /// Those that every Ready Envoy has accepted. The Service may start to target these.
     pub accepted: PortMap,
+    /// The fleet of the Gateway's other placement, if a Service that selects it must be left as it is.
+    pub yields_to: Option<FleetId>,
+}
+
+/// Services in which to close what the Gateway does not hold.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Fence {
+    pub services: Vec<ObjectKey>,
+    /// One for each placement. A Service is judged by that of the fleet which it selects.
+    pub exposures: Vec<Exposure>,
+}
+
+fn is_selected(fleet: &FleetId, selects: Option<&str>) -> bool {
+    selects == Some(&names::fleet_label(fleet))
 }
 
 impl Exposure {
+    fn yields<S>(&self, live: &LiveService<S>) -> bool {
+        self.yields_to.as_ref().is_some_and(|fleet| is_selected(fleet, live.selects.as_deref()))
+    }
+
+    /// The targets that a Service may keep, with none that is new.
+    fn kept<S>(&self, live: &LiveService<S>) -> Targets {
+        Self { accepted: PortMap::new(), ..self.clone() }.targets(live.selects.as_deref(), &live.targets)
+    }
+
     /// Each port's target, given what the Service selects and targets now.
     pub fn targets(&self, selects: Option<&str>, current: &PortMap) -> Targets {
-        let same_fleet = selects == Some(&names::fleet_label(&self.fleet));
+        let same_fleet = is_selected(&self.fleet, selects);
         let target = |listener: &ListenerPort| {
             let kept =
                 self.held.get(listener).filter(|port| same_fleet && current.get(listener) == Some(port));
@@ -56,10 +79,13 @@ pub enum Step {
     Mark(Record),
     /// Create the Service, or bring it up to date. There is nothing to do if it already is.
     Expose(Exposure),
-    /// Take the releasing ports out of the Service, then drop their claims.
-    Release { exposure: Exposure, record: Record },
+    /// Take the releasing ports out of the Services, then drop their claims.
+    Release { fence: Fence, record: Record },
+    /// Make sure that the current placement's Service does not lead to the other placement, and that no paused write
+    /// will make it. Then write the record, which counts on that.
+    Retire { exposure: Exposure, record: Record },
     /// Close what the Service must not target, and change nothing else.
-    Close(Exposure),
+    Close(Fence),
     /// Delete the Services, and once they are gone take the next step.
     Withdraw { services: Vec<ObjectKey>, then: Option<Box<Step>> },
     /// Remove the finalizer and the annotation.
@@ -139,14 +165,27 @@ pub(crate) async fn perform<S: Store>(mut step: &Step, store: &S) -> Result<Outc
             Step::Expose(exposure) => match read_in_order(&exposure.service, store).await? {
                 Read::Outdated => return Ok(Outcome::Wait),
                 Read::Absent => store.create_service(exposure).await?,
+                Read::Present(live) if exposure.yields(&live) => return Ok(Outcome::Wait),
                 Read::Present(live) => {
                     let targets = exposure.targets(live.selects.as_deref(), &live.targets);
                     store.update_service(live, exposure, &targets).await?;
                 }
             },
-            Step::Close(exposure) => return close(exposure, store).await,
-            Step::Release { exposure, record } => {
-                if close(exposure, store).await? == Outcome::Wait {
+            Step::Retire { exposure, record } => {
+                match read_in_order(&exposure.service, store).await? {
+                    Read::Outdated => return Ok(Outcome::Wait),
+                    Read::Absent => {}
+                    Read::Present(live) if exposure.yields(&live) => return Ok(Outcome::Wait),
+                    Read::Present(live) => {
+                        let targets = exposure.kept(&live);
+                        store.fence_service(live, &targets).await?;
+                    }
+                }
+                store.write_record(Some(record)).await?;
+            }
+            Step::Close(fence) => return close(fence, store).await,
+            Step::Release { fence, record } => {
+                if close(fence, store).await? == Outcome::Wait {
                     return Ok(Outcome::Wait);
                 }
                 store.write_record(Some(record)).await?;
@@ -181,15 +220,17 @@ async fn passes<S: Store>(check: &Check, store: &S) -> Result<bool, S::Error> {
     }
 }
 
-async fn close<S: Store>(exposure: &Exposure, store: &S) -> Result<Outcome, S::Error> {
-    match read_in_order(&exposure.service, store).await? {
-        Read::Outdated => return Ok(Outcome::Wait),
-        Read::Absent => {}
-        Read::Present(live) => {
-            let kept = Exposure { accepted: PortMap::new(), ..exposure.clone() };
-            let targets = kept.targets(live.selects.as_deref(), &live.targets);
-            store.fence_service(live, &targets).await?;
+async fn close<S: Store>(fence: &Fence, store: &S) -> Result<Outcome, S::Error> {
+    for service in &fence.services {
+        let Some(live) = store.read_service(service).await? else { continue };
+        // Only after the Service, for the reason that `read_in_order` gives.
+        if !store.is_as_planned().await? {
+            return Ok(Outcome::Wait);
         }
+        let rank =
+            |it: &&Exposure| (!is_selected(&it.fleet, live.selects.as_deref()), it.service != *service);
+        let targets = fence.exposures.iter().min_by_key(rank).map(|it| it.kept(&live));
+        store.fence_service(live, &targets.unwrap_or_default()).await?;
     }
     Ok(Outcome::Done)
 }

@@ -167,6 +167,7 @@ pub async fn start(settings: Settings, inputs: Inputs) -> Result<Replica, Error>
         address,
         inspection_port: Some(inspection_port),
         standing: Standing::Starting,
+        reads_moves: true,
     });
     let lease_inputs = lease::Inputs {
         kube,

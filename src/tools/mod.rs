@@ -6,5 +6,6 @@ pub mod explain;
 pub mod files;
 pub mod inspect;
 pub(crate) mod migrate;
+pub(crate) mod moves;
 pub mod run;
 pub(crate) mod terminal;

@@ -17,6 +17,7 @@ mod gateway_api;
 mod inspect;
 mod isolation;
 mod manual;
+mod moves;
 mod parameters;
 mod placement;
 mod policy_attachment;

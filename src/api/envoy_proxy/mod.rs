@@ -44,7 +44,7 @@ impl Spec for EnvoyProxy {
 section! {
     /// How the Envoys behind a GatewayClass or a Gateway are run. A Gateway's is merged over its class's.
     EnvoyProxySpec {
-        /// How Gateways are placed on fleets. Set on a class only. An edit applies to new placements alone.
+        /// How Gateways are placed on fleets. Set on a class only. Without rebalance, an edit moves no Gateway.
         fleet: FleetSpec,
         /// Puts the class's Gateways behind one shared address, where each is reached by its hostnames. Set on a class
         /// only.
@@ -102,6 +102,9 @@ section! {
         max_gateways: i32,
         /// The container ports that listeners are given.
         port_range: PortRange,
+        /// Moves Gateways, one at a time, off a shared fleet that is over maxGateways, out of memory or nearly empty.
+        /// The default is false.
+        rebalance: bool,
     }
 }
 

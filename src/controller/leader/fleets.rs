@@ -21,6 +21,7 @@ use crate::{
         provision::fleets::{self, EdgeOrder, FleetState, Order},
         state::State,
     },
+    ports::Record,
     replica::{lease::Term, report::Tally},
     translate::parameters::{self, Edge, Parameters},
 };
@@ -176,11 +177,11 @@ fn wanted_edge(name: &Arc<str>, state: &State) -> Option<Wanted> {
 /// A fleet is kept while anything names it, but is created or changed only for a Gateway's record.
 fn wanted(fleet: &FleetId, state: &State) -> Option<Wanted> {
     let ledger = &state.ledger;
-    let recorded =
-        ledger.members(fleet).filter_map(|key| ledger.record(key)).find(|it| it.fleet() == Some(fleet));
+    let records = ledger.members(fleet).filter_map(|key| ledger.record(key));
+    let recorded = records.flat_map(Record::placements).find(|it| it.fleet() == Some(fleet));
     let Some(record) = recorded else {
         let placement =
-            ledger.members(fleet).filter_map(|key| ledger.placement(key)).find(|it| it.fleet == *fleet);
+            ledger.members(fleet).flat_map(|key| ledger.placements(key)).find(|it| it.fleet == *fleet);
         let service =
             || ledger.members(fleet).flat_map(|key| ledger.services(key)).find(|it| it.fleet == *fleet);
         let class = placement.map(|it| it.class).or_else(|| service().map(|it| it.class.clone()))?;

@@ -8,6 +8,7 @@ mod claims;
 mod edge;
 mod fleets;
 mod gateway;
+mod moves;
 mod pace;
 mod quota;
 mod rejections;
@@ -136,6 +137,7 @@ impl Leader {
 
     pub(super) fn note(&mut self, changes: Changes, affected: Affected, state: &State) {
         self.freed |= changes.freed;
+        self.gateways.moves.is_due |= changes.freed || !changes.fleets.is_empty();
         self.room.extend(changes.room);
         let classes = changes.objects.iter().filter(|object| object.kind == Kind::GatewayClass);
         self.fleets.review(classes.map(|class| FleetId::Edge(class.key.name.clone())));
@@ -149,7 +151,9 @@ impl Leader {
     }
 
     /// Refused Gateways try again at most once a second, however many ports come free.
-    pub(crate) fn tick(&mut self) {
+    pub(crate) fn tick(&mut self, state: &State) {
+        let moving = self.gateways.moves.tick(state);
+        self.enqueue(moving.iter().map(gateway_ref));
         let held = self.pace.tick();
         self.enqueue(held);
         let room = std::mem::take(&mut self.room);
@@ -333,7 +337,10 @@ impl Leader {
     fn class_finalizer(&self, target: &ObjectRef, state: &State) -> Option<Write> {
         let index = state.translator.index();
         let class = index.get::<GatewayClass>(&target.key)?;
-        let in_use = index.linked::<Gateway>(target).next().is_some();
+        let mut placements =
+            state.ledger.gateways().filter_map(|key| state.ledger.record(key)).flat_map(Record::placements);
+        let in_use = index.linked::<Gateway>(target).next().is_some()
+            || placements.any(|it| it.class == target.key.name);
         let has_it = class.meta.finalizers.iter().any(|held| held == names::CLASS_FINALIZER);
         // The API server refuses a new finalizer on an object that is being deleted.
         if *class.controller_name != *state.settings.controller_name

@@ -220,6 +220,7 @@ mod tests {
             listed: Vec::new(),
             held: Default::default(),
             accepted: Default::default(),
+            yields_to: None,
         };
         let digest = |address: Option<&str>, targets: &[(ListenerPort, Option<u16>)]| {
             let mut template = Template {

@@ -22,12 +22,17 @@ use super::{
 };
 use crate::{
     api::{
-        Change, Kind, Object, ObjectRef, condition, gateway::Gateway, gateway_service::GatewayService,
-        hostname_claim::Claimable, kept_parameters::KeptParameters, route,
+        Change, Kind, Object, ObjectRef, condition,
+        gateway::Gateway,
+        gateway_service::GatewayService,
+        hostname_claim::Claimable,
+        kept_parameters::KeptParameters,
+        move_request::{self, MoveRequest},
+        route,
     },
     base::{fleet::FleetId, key::ObjectKey, names},
     k8s::{Freshness, watch::Event},
-    ports::{Ledger, Memo, ObservedGateway, ObservedService, Record, Recorded, cache::Cache},
+    ports::{Ledger, Memo, ObservedGateway, ObservedService, Placement, Record, Recorded, cache::Cache},
     telemetry::change_trace::{Cause, ChangeTrace, ChangeTraces},
     translate::{
         self, Effects, Translator,
@@ -171,8 +176,14 @@ impl State {
             Kind::Gateway => {
                 self.metrics.review(&reference.key);
                 let observed = after.map(|gateway| observe_gateway(gateway, controller));
+                let held = |ledger: &Ledger| -> BTreeSet<_> {
+                    let placements = ledger.record(&reference.key).into_iter().flat_map(Record::placements);
+                    placements.map(|placement| move_request::class(&placement.class)).collect()
+                };
+                let held_before = held(&self.ledger);
                 self.ledger.see_gateway(&reference.key, observed, unix_time());
-                // A class has a finalizer while it has Gateways.
+                // A class has a finalizer while Gateways name it, or are served under it.
+                objects.extend(held_before.difference(&held(&self.ledger)).cloned());
                 let class = |gateway: Option<&Object>| Some(gateway?.view::<Gateway>()?.class());
                 if class(before) != class(after) {
                     let classes = class(before).into_iter().chain(class(after));
@@ -196,6 +207,18 @@ impl State {
             Kind::KeptParameters => {
                 let kept = [before, after].into_iter().flatten().filter_map(Object::view::<KeptParameters>);
                 objects.extend(kept.map(|kept| parameters::subject_of(&kept)));
+            }
+            Kind::MoveRequest => {
+                self.changes.freed = true;
+                for request in [before, after].into_iter().flatten().filter_map(Object::view::<MoveRequest>) {
+                    let fleet = if let MoveRequest::From(fleet) = request.spec { Some(fleet) } else { None };
+                    let members = fleet.into_iter().flat_map(|fleet| self.ledger.members(fleet));
+                    objects.extend(
+                        members
+                            .chain(request.gateway())
+                            .map(|key| ObjectRef::new(Kind::Gateway, key.clone())),
+                    );
+                }
             }
             // There are few classes, and the leader keeps a copy of each one's parameters.
             Kind::EnvoyProxy => {
@@ -237,9 +260,10 @@ impl State {
         self.changes.fleets.extend(touched.fleets);
         self.changes.freed |= touched.freed;
         for key in touched.gateways {
-            let fleet = self.ledger.placement(&key).map(|placement| placement.fleet);
-            let effects = self.translator.place(&key, fleet.as_ref());
-            self.absorb(effects);
+            // Which of two placements is the current one decides where an edge sends its traffic.
+            if self.place(&key).1 || self.ledger.record(&key).is_some_and(|record| record.other.is_some()) {
+                self.unresolved.push(key.namespace.clone(), key.clone());
+            }
             // Without a class, whether a Gateway is served depends on whether it holds ports.
             let index = self.translator.index();
             let gateway = index.get::<Gateway>(&key);
@@ -272,11 +296,32 @@ impl State {
         }
     }
 
+    /// The placement that a Gateway's status speaks of, which is of the class that it names unless that is missing.
+    /// Then those further, which it has only while it moves or waits to.
+    pub(super) fn placements(&self, key: &ObjectKey) -> (Option<Placement>, Vec<Placement>) {
+        let (index, mut further) = (self.translator.index(), self.ledger.placements(key));
+        let class =
+            index.get::<Gateway>(key).and_then(|gateway| index.object(Kind::GatewayClass, &gateway.class()));
+        let own = further.iter().position(|it| class.is_none_or(|class| class.meta.key.name == it.class));
+        let own = own.map(|at| further.remove(at));
+        // Without a record there is only the word of a Service, which in its own namespace a tenant could forge.
+        further.retain(|it| self.ledger.record(key).is_some() || it.fleet.shared_class().is_some());
+        (own, further)
+    }
+
+    /// Tells the translator where a Gateway is. Returns its own placement, and whether any of that is news.
+    fn place(&mut self, key: &ObjectKey) -> (Option<Placement>, bool) {
+        let (own, further) = self.placements(key);
+        let effects = [
+            self.translator.place(key, own.as_ref().map(|own| &own.fleet)),
+            self.translator.place_further(key, further.into_iter().map(|it| (it.fleet, it.class)).collect()),
+        ];
+        (own, effects.iter().any(|effects| !effects.gateways.is_empty()))
+    }
+
     fn resolve(&mut self, key: &ObjectKey) {
-        let (fleet, class) =
-            self.ledger.placement(key).map(|placement| (placement.fleet, placement.class)).unzip();
         let start = Instant::now();
-        self.translator.place(key, fleet.as_ref());
+        let (fleet, class) = self.place(key).0.map(|placement| (placement.fleet, placement.class)).unzip();
         let effects = self.translator.resolve(key, class.as_deref());
         self.change_traces.passed(key, "resolve", start);
         self.absorb(effects);
@@ -296,7 +341,15 @@ impl State {
         let (index, mut changed) = (self.translator.index(), EdgeChanges::new());
         // One that cannot be decoded is still served as it was.
         if index.object(Kind::Gateway, key).is_none_or(|gateway| gateway.view::<Gateway>().is_some()) {
-            self.edges.set(key, self.translator.resolved(key), index, &mut changed);
+            // An edge has one entry for a Gateway, which leads to the current placement if both are behind it.
+            let current =
+                self.ledger.placement(key).and_then(|it| self.translator.resolved_on(key, &it.fleet));
+            self.edges.set(
+                key,
+                current.into_iter().chain(self.translator.resolutions(key)),
+                index,
+                &mut changed,
+            );
         }
         for (class, gateways) in changed {
             self.changes.fleets.insert(FleetId::Edge(class.clone()));
@@ -320,8 +373,13 @@ impl State {
 
     /// Whether its translation lacks an object that its Envoys may have from another replica, and must keep.
     pub(super) fn is_incomplete(&self, key: &ObjectKey) -> bool {
-        self.translator.resolved(key).is_some_and(|resolved| resolved.model.options.lacks_edge_secret())
-            || self.never_read.iter().any(|object| self.translator.depends_on(key, object))
+        self.translator.resolutions(key).any(|resolved| resolved.model.options.lacks_edge_secret())
+            || self.lacks_object(key)
+    }
+
+    /// The same, where it holds for all the Gateway's placements.
+    pub(super) fn lacks_object(&self, key: &ObjectKey) -> bool {
+        self.never_read.iter().any(|object| self.translator.depends_on(key, object))
     }
 
     /// What led to a Gateway's present translation, unless more is to come of it.
@@ -424,11 +482,12 @@ fn observe_service(
         class: service.class.clone(),
         fleet: service.fleet.clone(),
         targets: service.forwarding.targets.clone(),
+        terminating: service.meta.deleting,
     };
     Some((service.gateway.clone(), observed))
 }
 
-fn unix_time() -> u64 {
+pub(super) fn unix_time() -> u64 {
     std::time::SystemTime::now()
         .duration_since(std::time::SystemTime::UNIX_EPOCH)
         .map_or(0, |since| since.as_secs())

@@ -46,6 +46,8 @@ pub(super) enum Flaw {
     NoFence,
     CreatesPointed,
     NoLiveRead,
+    /// A move does not look at which fleet the Service selects before it lets go of one.
+    NoSelectorCheck,
 }
 
 #[derive(Default)]
@@ -56,6 +58,8 @@ pub(super) struct Api {
     pub gateway_log: Vec<(ObjectKey, Option<Gateway>)>,
     pub service_log: Vec<(ObjectKey, ObjectKey, Option<Service>)>,
     pub flaw: Option<Flaw>,
+    /// The time, in seconds.
+    pub now: u64,
 }
 
 impl Api {
@@ -140,7 +144,7 @@ impl Store for Calls {
     type Error = Conflict;
 
     async fn is_as_planned(&self) -> Result<bool, Conflict> {
-        let essence = |gateway: &Gateway| (gateway.uid, gateway.record.clone());
+        let essence = |gateway: &Gateway| (gateway.uid, gateway.class.clone(), gateway.record.clone());
         self.call(|api| {
             let same = api.gateways.get(&self.key).map(essence) == self.planned.as_ref().map(essence);
             Ok(same || api.flaw == Some(Flaw::NoLiveRead))

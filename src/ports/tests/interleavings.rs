@@ -1,19 +1,64 @@
 //! Two leaders at once, with lagging watches, paused calls, lost caches and no quarantine, while tenants
-//! fight over too few ports. The promises are checked after every single call.
+//! fight over too few ports and change class, and operators move them. The promises are checked after every single call.
 
-use std::{cell::RefCell, collections::BTreeMap, rc::Rc};
+use std::{cell::RefCell, collections::BTreeMap, mem, rc::Rc};
 
 use super::{
     api::{Api, Flaw, Gateway, Service},
-    leader::{Leader, Running, policy},
+    leader::{CLASSES, GRACE, Leader, NAMESPACE, Running, policy},
 };
 use crate::{
-    base::key::{ListenerPort, ObjectKey},
-    ports::{Claim, ClaimState, Policy},
+    base::{
+        fleet::FleetId,
+        key::{ListenerPort, ObjectKey},
+        names,
+    },
+    ports::{Claim, ClaimState, Destination, Policy, Record, Stage},
 };
 
-const ACTIONS: usize = 600;
 const SEEDS: u64 = 400;
+
+/// What most of the changes are.
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Mix {
+    Ports,
+    /// A move has many steps, so it takes a longer run with fewer edits to get through some.
+    Moves,
+}
+
+impl Mix {
+    fn actions(self) -> usize {
+        if self == Self::Ports { 600 } else { 2400 }
+    }
+}
+
+/// How much a run has exercised.
+#[derive(Debug, Default)]
+struct Coverage {
+    /// The actions after which some Service had a target.
+    pointed: usize,
+    /// The times that a Service went from one fleet's ports to another's.
+    switched: usize,
+    /// The times that a Gateway's address changed, with the old one still answering.
+    readdressed: usize,
+}
+
+impl Coverage {
+    fn add_moves(&mut self, (gateways, services): &Snapshot, now: &Api) {
+        let pointed = || now.services.iter().filter(|(_, service)| !service.targets().is_empty());
+        let has_switched = |(key, service): &(_, &Service)| {
+            services
+                .get(*key)
+                .is_some_and(|before| before.fleet != service.fleet && !before.targets().is_empty())
+        };
+        self.switched += pointed().filter(has_switched).count();
+        let stage = |gateway: &Gateway| Some(gateway.record.as_ref()?.other.as_ref()?.stage);
+        let grace = Some(Stage::Until(now.now + GRACE));
+        let starts =
+            |(key, it): &(_, &Gateway)| stage(it) == grace && gateways.get(*key).and_then(stage) != grace;
+        self.readdressed += now.gateways.iter().filter(starts).count();
+    }
+}
 
 fn contested() -> Policy {
     Policy { range: 10_000..=10_002, ..policy() }
@@ -21,65 +66,97 @@ fn contested() -> Policy {
 
 type Snapshot = (BTreeMap<ObjectKey, Gateway>, BTreeMap<ObjectKey, Service>);
 
+/// A Gateway's claim on one of its fleets.
 fn claim<'a>(
     gateways: &'a BTreeMap<ObjectKey, Gateway>,
     key: &ObjectKey,
-    listener: &ListenerPort,
+    (listener, fleet): (&ListenerPort, &FleetId),
 ) -> Option<&'a Claim> {
-    gateways.get(key)?.record.as_ref()?.claims.get(listener)
+    let mut claims = gateways.get(key)?.record.as_ref()?.all_claims();
+    claims.find(|(of, claim)| *of == listener && claim.fleet == *fleet).map(|(_, claim)| claim)
+}
+
+/// Whether a request to this port of a Service reaches a listener.
+fn answers(gateways: &BTreeMap<ObjectKey, Gateway>, service: &Service, listener: &ListenerPort) -> bool {
+    let claim = claim(gateways, &service.gateway, (listener, &service.fleet));
+    claim.is_some_and(|it| {
+        it.state == ClaimState::Granted && service.targets().get(listener) == Some(&it.port)
+    })
+}
+
+/// Whether clients may still use a Service's address: it is the current placement's, or its grace is not over.
+fn is_in_use(key: &ObjectKey, service: &Service, record: &Record, now: u64) -> bool {
+    let name = &names::service_names(&service.gateway, &record.class)[usize::from(*record.class == *"edge")];
+    let is_current =
+        *key.name == **name && record.fleet().is_some_and(|it| *it.namespace(NAMESPACE) == *key.namespace);
+    let stage = record.other.as_ref().map(|other| other.stage);
+    is_current || stage.is_some_and(|stage| matches!(stage, Stage::Until(end) if now < end))
 }
 
 fn check((gateways, services): &Snapshot, now: &Api) -> Result<(), String> {
     let mut holders = BTreeMap::new();
     for (key, gateway) in &now.gateways {
-        for (listener, claim) in gateway.record.iter().flat_map(|record| &record.claims) {
+        for (listener, claim) in gateway.record.iter().flat_map(Record::all_claims) {
             if claim.state == ClaimState::Granted && holders.insert(claim.slot(*listener), key).is_some() {
                 return Err(format!("{claim:?} is granted twice"));
             }
         }
+        if gateway.record.as_ref().is_some_and(|record| record.to_string().parse().as_ref() != Ok(record)) {
+            return Err(format!("{:?} does not read back", gateway.record));
+        }
     }
     for service in now.services.values() {
         for (listener, port) in service.targets() {
-            let own = claim(&now.gateways, &service.gateway, &listener);
-            if !own.is_some_and(|own| {
-                (&own.fleet, own.port) == (&service.fleet, port) && own.state != ClaimState::Pending
-            }) {
+            let own = claim(&now.gateways, &service.gateway, (&listener, &service.fleet));
+            if !own.is_some_and(|own| own.port == port && own.state != ClaimState::Pending) {
                 return Err(format!("crossing: {service:?} targets a port that is not its Gateway's"));
             }
         }
     }
-    for (key, gateway) in gateways {
-        let Some(record) =
-            gateway.record.as_ref().filter(|it| *it.class == gateway.class && !gateway.deleting)
-        else {
-            continue;
-        };
-        let in_use = record
-            .claims
-            .iter()
-            .filter(|(listener, it)| it.state == ClaimState::Granted && gateway.declared.contains(listener));
-        for (listener, before) in in_use {
-            let pointed = |all: &BTreeMap<ObjectKey, Service>| {
-                all.values().any(|it| it.gateway == *key && it.targets().get(listener) == Some(&before.port))
-            };
-            let deleted = !now.gateways.contains_key(key);
-            if !deleted
-                && (claim(&now.gateways, key, listener) != Some(before)
-                    || pointed(services) && !pointed(&now.services))
-            {
+    for (key, gateway) in gateways.iter().filter(|(key, _)| now.gateways.contains_key(key)) {
+        let is_ours = CLASSES.contains(&&*gateway.class) && !gateway.deleting;
+        let Some(record) = gateway.record.as_ref().filter(|_| is_ours) else { continue };
+        for listener in &gateway.declared {
+            let before = record.claims.get(listener).filter(|claim| claim.state == ClaimState::Granted);
+            if before.is_some_and(|it| claim(&now.gateways, key, (listener, &it.fleet)) != before) {
                 return Err(format!("moved: {key} lost {before:?}"));
+            }
+            for (name, service) in services.iter().filter(|(_, service)| service.gateway == *key) {
+                let goes_on = now.services.get(name).is_some_and(|it| answers(&now.gateways, it, listener));
+                if answers(gateways, service, listener)
+                    && is_in_use(name, service, record, now.now)
+                    && !goes_on
+                {
+                    return Err(format!(
+                        "dropped: {service:?} no longer answers on {listener}, under {record}"
+                    ));
+                }
             }
         }
     }
     Ok(())
 }
 
-fn tenant_acts(api: &mut Api, key: &ObjectKey, random: &mut fastrand::Rng) {
+/// Each leader has its own watch of what is asked for, so the two may disagree.
+fn operator_acts(leader: &mut Leader, key: &ObjectKey, random: &mut fastrand::Rng) {
+    let fleet = FleetId::Shared { class: "shared".into(), index: random.u32(..2) };
+    match random.u8(..8) {
+        0 => leader.emptying = random.bool().then_some(fleet),
+        1 => drop(leader.destinations.insert(key.clone(), Destination::Alone)),
+        2 => drop(leader.destinations.remove(key)),
+        _ => drop(leader.destinations.insert(key.clone(), Destination::Fleet(fleet))),
+    }
+}
+
+fn tenant_acts(api: &mut Api, key: &ObjectKey, mix: Mix, random: &mut fastrand::Rng) {
     let listener = ListenerPort::tcp(random.u16(80..83));
     let copied = random.choice(api.gateways.values()).and_then(|other| other.annotation.clone());
     let exists = api.gateways.contains_key(key);
     api.edit(key, |gateway| match random.u8(..12) {
         _ if !exists => (gateway.declared, gateway.annotation) = (vec![listener], copied),
+        _ if mix == Mix::Moves && random.u8(..4) > 0 => {
+            gateway.class = random.choice(CLASSES).unwrap().into()
+        }
         0..=2 => gateway.deleting = true,
         3 => gateway.annotation = copied,
         4 => gateway.class = random.choice(["shared", "shared", "dedicated", "theirs"]).unwrap().into(),
@@ -89,7 +166,7 @@ fn tenant_acts(api: &mut Api, key: &ObjectKey, random: &mut fastrand::Rng) {
     });
 }
 
-fn run(seed: u64, flaw: Option<Flaw>) -> Result<usize, String> {
+fn run(seed: u64, mix: Mix, flaw: Option<Flaw>, coverage: &mut Coverage) -> Result<(), String> {
     let mut random = fastrand::Rng::with_seed(seed);
     let api = Rc::new(RefCell::new(Api::default()));
     api.borrow_mut().flaw = flaw;
@@ -97,12 +174,15 @@ fn run(seed: u64, flaw: Option<Flaw>) -> Result<usize, String> {
     let mut leaders = [(); 2].map(|()| Leader::new(&api, contested()));
     // Each step with the time until which it is paused.
     let mut running: Vec<(Running, usize)> = Vec::new();
-    let mut pointed = 0;
-    for time in 0..ACTIONS {
-        let before = (api.borrow().gateways.clone(), api.borrow().services.clone());
+    let (mut before, mut writes) = (Snapshot::default(), 0);
+    let keys = &keys[..if mix == Mix::Ports { 3 } else { 2 }];
+    for time in 0..mix.actions() {
         let (leader, key) = (&mut leaders[random.usize(..2)], &keys[random.usize(..keys.len())]);
         match random.u8(..100) {
-            0..=3 => tenant_acts(&mut api.borrow_mut(), key, &mut random),
+            1 if mix == Mix::Moves => operator_acts(leader, key, &mut random),
+            2..=3 if mix == Mix::Moves => api.borrow_mut().now += 1,
+            0..=3 => tenant_acts(&mut api.borrow_mut(), key, mix, &mut random),
+            4 if mix == Mix::Moves && random.u8(..4) > 0 => {}
             4 => *leader = Leader::new(&api, contested()),
             5..=20 => leader.watch_gateways(random.usize(1..6)),
             21..=29 => leader.watch_services(random.usize(1..4)),
@@ -124,14 +204,23 @@ fn run(seed: u64, flaw: Option<Flaw>) -> Result<usize, String> {
                 }
             }
         }
-        check(&before, &api.borrow()).map_err(|fault| format!("seed {seed}, action {time}: {fault}"))?;
-        pointed += usize::from(api.borrow().services.values().any(|service| !service.targets().is_empty()));
+        let api = api.borrow();
+        coverage.pointed += usize::from(api.services.values().any(|service| !service.targets().is_empty()));
+        if mem::replace(&mut writes, api.gateway_log.len() + api.service_log.len()) != writes {
+            check(&before, &api).map_err(|fault| format!("seed {seed}, action {time}: {fault}"))?;
+            coverage.add_moves(&before, &api);
+            before = (api.gateways.clone(), api.services.clone());
+        }
     }
     let mut last = Leader::new(&api, policy());
     last.grace_over = true;
-    last.settle();
+    // A Gateway may have to finish one move before it makes its last.
+    for _ in 0..3 {
+        last.settle();
+        api.borrow_mut().now += GRACE;
+    }
     let api = api.borrow();
-    for key in &keys {
+    for key in keys {
         let gateway = api.gateways.get(key).filter(|gateway| gateway.class != "theirs");
         let mut declared = gateway.map(|gateway| gateway.declared.clone()).unwrap_or_default();
         declared.sort();
@@ -140,27 +229,49 @@ fn run(seed: u64, flaw: Option<Flaw>) -> Result<usize, String> {
             services.flat_map(|service| service.targets().into_keys()).collect();
         let is_stuck =
             api.gateways.get(key).is_some_and(|it| it.deleting || it.finalizer != gateway.is_some());
-        if reachable != declared || is_stuck {
+        let record =
+            gateway.and_then(|gateway| gateway.record.as_ref().map(|record| (record, &gateway.class)));
+        let is_astray =
+            record.is_some_and(|(record, class)| record.other.is_some() || *record.class != **class);
+        if reachable != declared || is_stuck || is_astray {
             return Err(format!("seed {seed}: {key} did not converge: {:?}", api.gateways.get(key)));
         }
     }
-    Ok(pointed)
+    Ok(())
 }
 
 /// `BERTH_PORT_SEEDS` makes it a long run.
+fn run_seeds(mix: Mix, default: u64) -> (usize, Coverage) {
+    let seeds = std::env::var("BERTH_PORT_SEEDS").map_or(default, |seeds| seeds.parse().unwrap());
+    let mut coverage = Coverage::default();
+    (0..seeds).for_each(|seed| run(seed, mix, None, &mut coverage).unwrap());
+    (seeds as usize, coverage)
+}
+
 #[test]
 fn any_interleaving_of_two_leaders_keeps_ports_unique_and_unmoved() {
-    let seeds = std::env::var("BERTH_PORT_SEEDS").map_or(SEEDS, |seeds| seeds.parse().unwrap());
-    let pointed: usize = (0..seeds).map(|seed| run(seed, None).unwrap()).sum();
-    assert!(pointed > seeds as usize * ACTIONS / 10, "Services were pointed during only {pointed} actions");
+    let (seeds, coverage) = run_seeds(Mix::Ports, SEEDS);
+    assert!(coverage.pointed > seeds * Mix::Ports.actions() / 10, "{coverage:?}");
+}
+
+#[test]
+fn any_interleaving_of_moves_and_their_reversals_drops_no_request_and_comes_to_rest() {
+    let (seeds, coverage) = run_seeds(Mix::Moves, SEEDS / 2);
+    assert!(coverage.switched > seeds / 2 && coverage.readdressed > seeds / 2, "{coverage:?}");
 }
 
 #[test]
 fn each_safeguard_left_out_breaks_a_promise() {
-    for (flaw, promise) in
-        [(Flaw::NoFence, "crossing"), (Flaw::CreatesPointed, "crossing"), (Flaw::NoLiveRead, "moved")]
-    {
-        let breaks = |seed| run(seed, Some(flaw)).is_err_and(|fault| fault.contains(promise));
-        assert!((0..SEEDS).any(breaks), "{flaw:?} went unnoticed");
+    for (mix, flaw, promise) in [
+        (Mix::Ports, Flaw::NoFence, "crossing"),
+        (Mix::Ports, Flaw::CreatesPointed, "crossing"),
+        (Mix::Ports, Flaw::NoLiveRead, "dropped"),
+        (Mix::Moves, Flaw::NoSelectorCheck, "dropped"),
+    ] {
+        let run = |seed| run(seed, mix, Some(flaw), &mut Coverage::default());
+        assert!(
+            (0..SEEDS).any(|seed| run(seed).is_err_and(|fault| fault.contains(promise))),
+            "{flaw:?} went unnoticed"
+        );
     }
 }

@@ -8,18 +8,23 @@ use std::{
     task::{Context, Waker},
 };
 
-use super::api::{Api, Calls, Gateway, Service};
+use super::api::{Api, Calls, Flaw, Gateway, Service};
 use crate::{
     base::{fleet::FleetId, key::ObjectKey, names},
     ports::{
-        Claimant, Ledger, ObservedGateway, ObservedService, Plan, Policy, Recorded, Request, Step, Wants,
-        perform, plan,
+        Claimant, Destination, Ledger, ObservedGateway, ObservedService, Plan, Policy, Progress, Recorded,
+        Request, Schedule, Step, Wants, perform, plan,
     },
     translate::parameters::Parameters,
 };
 
 pub(super) const CONTROLLER: &str = "ours";
 pub(super) const NAMESPACE: &str = "berth-system";
+
+/// `other` differs from `shared` only in its name, and the last two as their names say.
+pub(super) const CLASSES: [&str; 4] = ["shared", "other", "dedicated", "edge"];
+pub(super) const DRAIN: u64 = 2;
+pub(super) const GRACE: u64 = 5;
 
 pub(super) fn policy() -> Policy {
     Policy {
@@ -30,6 +35,7 @@ pub(super) fn policy() -> Policy {
         budget: Parameters::default().port_budget(),
         host_network: false,
         service: true,
+        behind_edge: false,
     }
 }
 
@@ -45,11 +51,14 @@ impl Running {
 pub(super) struct Leader {
     pub api: Rc<RefCell<Api>>,
     pub ledger: Ledger,
-    /// That of class `shared`. Class `dedicated` differs in its mode, and any other is another controller's.
+    /// That of class `shared`. One that is not among [`CLASSES`] is another controller's.
     pub policy: Policy,
     pub envoys_accept: bool,
     pub grace_over: bool,
     pub without_memory: Vec<FleetId>,
+    pub destinations: BTreeMap<ObjectKey, Destination>,
+    pub emptying: Option<FleetId>,
+    pub all_read_moves: bool,
     gateways: BTreeMap<ObjectKey, Gateway>,
     services: BTreeMap<ObjectKey, Service>,
     cursors: (usize, usize),
@@ -66,6 +75,9 @@ impl Leader {
             envoys_accept: true,
             grace_over: false,
             without_memory: Vec::new(),
+            destinations: BTreeMap::new(),
+            emptying: None,
+            all_read_moves: true,
             gateways: BTreeMap::new(),
             services: BTreeMap::new(),
             cursors: (api.borrow().gateway_log.len(), api.borrow().service_log.len()),
@@ -93,6 +105,7 @@ impl Leader {
             class: service.class.clone(),
             fleet: service.fleet.clone(),
             targets: service.targets(),
+            terminating: false,
         });
         self.ledger.see_service(gateway, key, observed);
         self.services.remove(key);
@@ -115,22 +128,42 @@ impl Leader {
 
     pub(super) fn plan(&self, key: &ObjectKey) -> Plan {
         let gateway = self.gateways.get(key);
+        let class = gateway.map_or("", |gateway| &gateway.class);
         let policy =
-            Policy { dedicated: gateway.is_some_and(|it| it.class == "dedicated"), ..self.policy.clone() };
+            Policy { dedicated: class == "dedicated", behind_edge: class == "edge", ..self.policy.clone() };
+        let is_emptying = |fleet: &FleetId| self.emptying.as_ref() == Some(fleet);
+        let applies = |it: &&Destination| !matches!(it, Destination::Fleet(fleet) if fleet.shared_class() != Some(class));
+        let destination = self.destinations.get(key).filter(applies).cloned().unwrap_or_default();
         let fits = |fleet: &FleetId| !self.without_memory.contains(fleet);
         let claimant = match gateway {
             None => Claimant::Absent { grace_over: self.grace_over },
-            Some(gateway) if gateway.class != "shared" && gateway.class != "dedicated" => Claimant::Theirs,
+            Some(_) if !CLASSES.contains(&class) => Claimant::Theirs,
             Some(gateway) => Claimant::Ours(Wants {
                 declared: &gateway.declared,
                 policy: Some(&policy),
                 placeable: true,
                 fits: &fits,
+                destination: &destination,
+                is_emptying: &is_emptying,
             }),
         };
-        let served = self.ledger.placement(key).filter(|_| self.envoys_accept);
-        let ports = served.into_iter().flat_map(|placement| placement.ports);
-        let accepted: Vec<_> = ports.map(|(listener, port)| (listener.transport, port)).collect();
+        let accepting = self.ledger.placements(key).into_iter().filter(|_| self.envoys_accept);
+        let progress: Vec<_> = accepting
+            .map(|placement| Progress {
+                accepted: placement
+                    .ports
+                    .iter()
+                    .map(|(listener, port)| (listener.transport, *port))
+                    .collect(),
+                is_ready: true,
+                answers: self
+                    .ledger
+                    .services(key)
+                    .iter()
+                    .any(|it| it.fleet == placement.fleet && it.targets == placement.ports),
+                fleet: placement.fleet,
+            })
+            .collect();
         let request = Request {
             key,
             namespace: NAMESPACE,
@@ -139,13 +172,25 @@ impl Leader {
             deleting: gateway.is_some_and(|gateway| gateway.deleting),
             finalizer: gateway.is_some_and(|gateway| gateway.finalizer),
             annotation: gateway.and_then(|gateway| gateway.annotation.as_deref()),
-            accepted: &accepted,
+            progress: &progress,
+            schedule: Schedule {
+                now: self.api.borrow().now,
+                drain: DRAIN,
+                grace: GRACE,
+                is_readable: self.all_read_moves,
+                has_turn: true,
+            },
         };
         plan(&self.ledger, &request)
     }
 
     pub(crate) fn begin(&self, key: &ObjectKey) -> Option<Running> {
-        let step = self.plan(key).step?;
+        let mut step = self.plan(key).step?;
+        if let Step::Retire { record, .. } = &step
+            && self.api.borrow().flaw == Some(Flaw::NoSelectorCheck)
+        {
+            step = Step::Record { record: Some(record.clone()), checks: Vec::new() };
+        }
         if let Step::Expose(exposure) = &step
             && let Some(service) = self.services.get(&exposure.service)
             && service.fleet == exposure.fleet

@@ -3,4 +3,5 @@
 mod api;
 mod interleavings;
 mod leader;
+mod moves;
 mod scenarios;

@@ -17,35 +17,35 @@ use crate::{
 
 const HTTP: ListenerPort = ListenerPort::tcp(80);
 
-fn key(text: &str) -> ObjectKey {
+pub(super) fn key(text: &str) -> ObjectKey {
     text.parse().unwrap()
 }
 
 impl Leader {
-    fn with(policy: Policy) -> Self {
+    pub(super) fn with(policy: Policy) -> Self {
         Self::new(&Rc::new(RefCell::new(Api::default())), policy)
     }
 
-    fn edit(&mut self, gateway: &str, edit: impl FnOnce(&mut Gateway)) {
+    pub(super) fn edit(&mut self, gateway: &str, edit: impl FnOnce(&mut Gateway)) {
         self.api.borrow_mut().edit(&key(gateway), edit);
         self.settle();
     }
 
-    fn listen(&mut self, gateway: &str, ports: impl IntoIterator<Item = u16>) {
+    pub(super) fn listen(&mut self, gateway: &str, ports: impl IntoIterator<Item = u16>) {
         self.edit(gateway, |it| it.declared = ports.into_iter().map(ListenerPort::tcp).collect());
     }
 
-    fn restart(&mut self) {
+    pub(super) fn restart(&mut self) {
         *self = Self::new(&self.api, self.policy.clone());
     }
 
     /// Its claims, as the record spells them.
-    fn claims(&self, gateway: &str) -> String {
+    pub(super) fn claims(&self, gateway: &str) -> String {
         let record = self.api.borrow().gateways[&key(gateway)].record.as_ref().map(ToString::to_string);
         record.unwrap_or_default().split(' ').skip(3).collect::<Vec<_>>().join(" ")
     }
 
-    fn service(&self, gateway: &str) -> Option<Service> {
+    pub(super) fn service(&self, gateway: &str) -> Option<Service> {
         self.api.borrow().services.values().find(|service| service.gateway == key(gateway)).cloned()
     }
 }
@@ -284,7 +284,7 @@ fn few_descriptors() -> Policy {
 }
 
 impl Leader {
-    fn fleet(&self, gateway: &str) -> String {
+    pub(super) fn fleet(&self, gateway: &str) -> String {
         self.service(gateway).unwrap().fleet.to_string()
     }
 

@@ -19,6 +19,9 @@ const ADDRESS: &str = "berth.dev/address";
 /// A command that knows only the second finds no port, and so sends no token in plain text.
 const INSPECTION_PORT: &str = "berth.dev/inspection-tls-port";
 const PLAIN_INSPECTION_PORT: &str = "berth.dev/inspection-port";
+/// The newest format of port record that it reads. Without this annotation, that is the first.
+const RECORD_FORMAT: &str = "berth.dev/record-format";
+const FORMAT_OF_MOVES: u32 = 2;
 const STANDING: &str = "berth.dev/standing";
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -29,6 +32,8 @@ pub struct Member {
     /// It speaks TLS.
     pub inspection_port: Option<u16>,
     pub standing: Standing,
+    /// It can read the port record of a Gateway that is moving.
+    pub reads_moves: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -72,11 +77,12 @@ impl Member {
             [(POD, &*self.pod), (ADDRESS, &self.address.to_string()), (STANDING, self.standing.as_str())]
                 .map(|(key, value)| (key.to_owned(), value.to_owned()));
         let inspection = self.inspection_port.map(|port| (INSPECTION_PORT.to_owned(), port.to_string()));
+        let format = self.reads_moves.then(|| (RECORD_FORMAT.to_owned(), FORMAT_OF_MOVES.to_string()));
         Lease {
             metadata: ObjectMeta {
                 name: Some(lease_name(identity)),
                 labels: Some([(MEMBER_LABEL.into(), FORMAT.into())].into()),
-                annotations: Some(annotations.into_iter().chain(inspection).collect()),
+                annotations: Some(annotations.into_iter().chain(inspection).chain(format).collect()),
                 ..Default::default()
             },
             spec: Some(LeaseSpec {
@@ -102,6 +108,7 @@ impl Member {
             address: annotation(ADDRESS)?.parse().ok()?,
             inspection_port: annotation(INSPECTION_PORT).and_then(|port| port.parse().ok()),
             standing: Standing::parse(annotation(STANDING)?),
+            reads_moves: annotation(RECORD_FORMAT).and_then(|it| it.parse().ok()) >= Some(FORMAT_OF_MOVES),
         })
     }
 }
@@ -117,13 +124,14 @@ mod tests {
             address: "[fd00::1]:18000".parse().unwrap(),
             inspection_port: Some(9091),
             standing: Standing::CutOff,
+            reads_moves: true,
         };
         let lease = member.to_lease("berth-0_ab", Duration::from_secs(4), MicroTime(Default::default()));
         let written = serde_json::to_value(&lease).unwrap();
         assert_eq!(written["metadata"]["labels"], serde_json::json!({"berth.dev/member": "v1"}));
         let annotations = serde_json::json!({
             "berth.dev/pod": "berth-0", "berth.dev/address": "[fd00::1]:18000", "berth.dev/standing": "cut-off",
-            "berth.dev/inspection-tls-port": "9091",
+            "berth.dev/inspection-tls-port": "9091", "berth.dev/record-format": "2",
         });
         assert_eq!(written["metadata"]["annotations"], annotations);
         assert_eq!(Member::of(&lease), Some(member));

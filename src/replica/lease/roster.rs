@@ -170,6 +170,7 @@ mod tests {
                 pod: identity[..1].into(),
                 address: "10.0.0.1:1".parse().unwrap(),
                 inspection_port: None,
+                reads_moves: true,
                 standing,
             };
             let mut lease = member.to_lease(identity, TERM, MicroTime(Default::default()));

@@ -10,7 +10,7 @@ use crate::{
         key::{ListenerPort, ObjectKey},
     },
     controller::inspect::wire::Quarantined,
-    ports::ClaimState,
+    ports::{ClaimState, Record},
 };
 
 #[derive(Debug, Default, Serialize)]
@@ -44,8 +44,8 @@ impl Assignments {
     ) -> Self {
         let mut all = Self::default();
         for (key, gateway) in gateways {
-            let claims = gateway.record.iter().flat_map(|record| &record.claims);
-            if claims.clone().next().is_none() {
+            let claims: Vec<_> = gateway.record.iter().flat_map(Record::all_claims).collect();
+            if claims.is_empty() {
                 all.problems.push(Problem::of_gateway(
                     key,
                     "NoPort",

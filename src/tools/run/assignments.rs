@@ -122,7 +122,7 @@ impl PortAssignments {
         let record = |ports: &PortMap| {
             let claim = |port| Claim { fleet: fleet.clone(), port, state: ClaimState::Granted };
             let claims = ports.iter().map(|(own, port)| (*own, claim(*port))).collect();
-            Record { controller: names::CONTROLLER.into(), class: super::LOCAL.into(), claims }
+            Record { controller: names::CONTROLLER.into(), class: super::LOCAL.into(), claims, other: None }
         };
         let records = differences(&before.held, &self.held)
             .map(|(gateway, ports)| Memo::Record(gateway.clone(), ports.map(record)));

@@ -85,7 +85,9 @@ pub(super) fn demand(
     edge: &Edge,
     members: &[Member],
 ) -> EdgeDemand {
-    let service = service_of(reader, settings, gateway).filter(|service| !service.meta.deleting);
+    let class =
+        reader.get::<crate::api::gateway::Gateway>(gateway).map_or("", |it| &it.spec.gateway_class_name);
+    let service = service_of(reader, settings, gateway, class).filter(|service| !service.meta.deleting);
     let mut demand = EdgeDemand {
         edge: edge.clone(),
         names: BTreeMap::new(),
@@ -122,9 +124,10 @@ fn service_of<'a>(
     reader: &Reader<'a>,
     settings: &Settings,
     gateway: &ObjectKey,
+    class: &str,
 ) -> Option<View<'a, GatewayService>> {
     [&settings.namespace, &gateway.namespace].into_iter().find_map(|namespace| {
-        let key = ObjectKey::new(namespace.clone(), names::service_name(gateway));
+        let key = ObjectKey::new(namespace.clone(), names::edge_service_name(gateway, class));
         let service = reader.get::<GatewayService>(&key)?;
         let is_genuine = service.is_genuine(&key, &settings.controller_name, &settings.namespace);
         (is_genuine && service.is_cluster_ip).then_some(service)

@@ -35,6 +35,8 @@ pub(super) struct SourceAddress<'r, 'a> {
     settings: &'r Settings,
     gateway: View<'a, Gateway>,
     parameters: &'r Outcome,
+    /// False under a class that the Gateway no longer names, where its Service stays as it is.
+    can_change: bool,
     /// Each is worked out for the first address rule, so that no other Gateway depends on its Service.
     intended: OnceCell<Intended>,
     live: OnceCell<Option<Live>>,
@@ -63,8 +65,9 @@ impl<'r, 'a> SourceAddress<'r, 'a> {
         gateway: View<'a, Gateway>,
         parameters: &'r Outcome,
     ) -> Self {
+        let can_change = true;
         let (intended, live, is_needed) = Default::default();
-        Self { reader, settings, gateway, parameters, intended, live, is_needed }
+        Self { reader, settings, gateway, parameters, can_change, intended, live, is_needed }
     }
 
     /// Notes an address rule that policies of these namespaces wrote, on a listener that has only the connection's
@@ -82,7 +85,7 @@ impl<'r, 'a> SourceAddress<'r, 'a> {
         let cause = match *self.intended.get_or_init(|| self.intend()) {
             Intended::Direct => return None,
             Intended::Cluster => "has externalTrafficPolicy Cluster",
-            Intended::Undecided if !is_own => self.live().is_none_or(|live| live.hides_clients).then_some(
+            Intended::Undecided if !(is_own && self.can_change) => self.live().is_none_or(|live| live.hides_clients).then_some(
                 "has externalTrafficPolicy Cluster, which only a policy in the Gateway's namespace changes",
             )?,
             Intended::Local | Intended::Undecided => {

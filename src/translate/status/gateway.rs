@@ -15,7 +15,7 @@ use crate::{
         Body,
         condition::{Condition, find},
     },
-    base::names::PORTS_CONDITION,
+    base::names::{MOVING_CONDITION, PORTS_CONDITION},
     translate::resolve::{Fault, ListenerSetVerdict, Resolved},
 };
 
@@ -38,6 +38,7 @@ pub(crate) fn gateway(
     let mut conditions = subject.conditions(&subject.status["conditions"]);
     if let Some(delivery) = delivery {
         conditions.put(PORTS_CONDITION, delivery.record.as_ref());
+        conditions.put(MOVING_CONDITION, delivery.moving.as_ref());
         conditions.put(OVERLOADED, delivery.overload.as_ref());
         let conflict = delivery
             .edge_conflict
@@ -82,6 +83,7 @@ pub(crate) fn unresolved_gateway(subject: &Subject, delivery: Option<&Delivery>)
     let mut conditions = subject.conditions(held);
     if let Some(delivery) = delivery {
         conditions.put(PORTS_CONDITION, delivery.record.as_ref());
+        conditions.put(MOVING_CONDITION, delivery.moving.as_ref());
         delivery.refusal.iter().chain(&delivery.programmed).for_each(|condition| conditions.set(condition));
     }
     // Its class is unknown, so only the record shows whose it is.

@@ -36,6 +36,8 @@ pub struct Delivery {
     pub overload: Option<Condition>,
     /// Says which of its hostnames an older Gateway of its namespace has at its edge.
     pub edge_conflict: Option<String>,
+    /// While it moves, or waits to. `None` removes it.
+    pub moving: Option<Condition>,
     pub ports: BTreeMap<ListenerPort, PortState>,
     pub addresses: Vec<Address>,
     /// The port record, written as given. `None` removes it.

@@ -10,13 +10,13 @@ use crate::{
 impl Translator {
     /// Tells it the fleet whose memory a Gateway takes.
     pub fn place(&mut self, gateway: &ObjectKey, fleet: Option<&FleetId>) -> Effects {
-        let mut effects = Effects::default();
-        if self.budgets.place(gateway, fleet) {
-            self.routes.disturb(gateway, &ObjectRef::new(Kind::Gateway, gateway.clone()));
-            self.unresolved.insert(gateway.clone());
-            effects.gateways.push(gateway.clone());
-        }
-        effects
+        if self.budgets.place(gateway, fleet) { self.resolve_again(gateway) } else { Effects::default() }
+    }
+
+    pub(super) fn resolve_again(&mut self, gateway: &ObjectKey) -> Effects {
+        self.routes.disturb(gateway, &ObjectRef::new(Kind::Gateway, gateway.clone()));
+        self.unresolved.insert(gateway.clone());
+        Effects { gateways: vec![gateway.clone()], ..Effects::default() }
     }
 
     /// The bytes of each Envoy's memory that new configuration may still take. `None` if the fleet has no limit, or no

@@ -3,9 +3,15 @@
 
 use super::{Effects, Translator};
 use crate::{
-    base::key::{ObjectKey, PortMap},
+    base::{
+        fleet::FleetId,
+        key::{ObjectKey, PortMap},
+    },
     translate::envoy::{Builder, GatewayConfig, Resource},
 };
+
+/// A Gateway is built once for each fleet that serves it. The commands name no fleet.
+pub(super) type Build = (ObjectKey, Option<FleetId>);
 
 #[derive(Default)]
 pub(super) struct Built {
@@ -19,11 +25,25 @@ impl Translator {
     /// All of a Gateway's resources for the ports that it has been given. From now until
     /// [`unbuild`](Self::unbuild), changes of its endpoints come as [`Effects::endpoints`].
     pub fn build(&mut self, gateway: &ObjectKey, ports: &PortMap) -> GatewayConfig {
-        let Some(resolved) = self.resolved.get(gateway) else {
-            self.unbuild(gateway);
+        self.build_on(gateway, None, ports)
+    }
+
+    /// The same, for one of the fleets that serve it.
+    pub(crate) fn build_on(
+        &mut self,
+        gateway: &ObjectKey,
+        fleet: Option<&FleetId>,
+        ports: &PortMap,
+    ) -> GatewayConfig {
+        let further = self.further.get(gateway).into_iter().flatten().find(|it| Some(&it.fleet) == fleet);
+        let Some(resolved) =
+            further.map_or(self.resolved.get(gateway).map(Box::as_ref), |it| it.resolved.as_ref())
+        else {
+            self.unbuild_on(gateway, fleet);
             return GatewayConfig::default();
         };
-        let built = self.built.entry(gateway.clone()).or_default();
+        let build = (gateway.clone(), fleet.cloned());
+        let built = self.built.entry(build.clone()).or_default();
         let config = self.stages.build(&mut built.builder, gateway, &resolved.model, ports, &self.index);
         built.failed = config.is_none();
         let changes = built.builder.take_service_changes();
@@ -37,15 +57,20 @@ impl Translator {
         }
         let config = built.last.clone();
         for (service, used) in changes {
-            self.feed(&service, gateway, used);
+            self.feed(&service, &build, used);
         }
         config
     }
 
     /// Adds a resource that depends on other Gateways to what [`build`](Self::build) last gave, until the next
     /// build. Returns the whole, if that changed it.
-    pub(crate) fn add_to_build(&mut self, gateway: &ObjectKey, resource: Resource) -> Option<GatewayConfig> {
-        let config = &mut self.built.get_mut(gateway)?.last;
+    pub(crate) fn add_to_build(
+        &mut self,
+        gateway: &ObjectKey,
+        fleet: &FleetId,
+        resource: Resource,
+    ) -> Option<GatewayConfig> {
+        let config = &mut self.built.get_mut(&(gateway.clone(), Some(fleet.clone())))?.last;
         match config.resources.binary_search_by(|held| held.place().cmp(&resource.place())) {
             Ok(at) if config.resources[at] == resource => return None,
             Ok(at) => config.resources[at] = resource,
@@ -56,11 +81,16 @@ impl Translator {
 
     /// What [`build`](Self::build) last gave, if the Gateway is built. Otherwise what it would give, with
     /// nothing kept.
-    pub(crate) fn peek(&self, gateway: &ObjectKey, ports: &PortMap) -> Option<GatewayConfig> {
-        if let Some(built) = self.built.get(gateway) {
+    pub(crate) fn peek(
+        &self,
+        gateway: &ObjectKey,
+        fleet: &FleetId,
+        ports: &PortMap,
+    ) -> Option<GatewayConfig> {
+        if let Some(built) = self.built.get(&(gateway.clone(), Some(fleet.clone()))) {
             return Some(built.last.clone());
         }
-        let resolved = self.resolved.get(gateway).filter(|resolved| !resolved.waiting)?;
+        let resolved = self.resolved_on(gateway, fleet).filter(|resolved| !resolved.waiting)?;
         super::containment::Stages::default().build(
             &mut Builder::default(),
             gateway,
@@ -70,24 +100,43 @@ impl Translator {
         )
     }
 
+    pub(super) fn builds<'a>(&'a self, gateway: &'a ObjectKey) -> impl Iterator<Item = &'a Built> {
+        let from = self.built.range((gateway.clone(), None)..);
+        from.take_while(move |((key, _), _)| key == gateway).map(|(_, built)| &**built)
+    }
+
+    /// Whether one of [`Effects::endpoints`] is for this fleet, since another's budget may allow more or fewer.
+    pub(crate) fn has_built(&self, gateway: &ObjectKey, fleet: &FleetId, resource: &Resource) -> bool {
+        self.built.get(&(gateway.clone(), Some(fleet.clone()))).is_some_and(|built| {
+            let held = &built.last.resources;
+            let at = held.binary_search_by(|held| held.place().cmp(&resource.place()));
+            at.is_ok_and(|at| held[at].version == resource.version)
+        })
+    }
+
     pub fn unbuild(&mut self, gateway: &ObjectKey) {
-        let Some(built) = self.built.remove(gateway) else { return };
+        self.unbuild_on(gateway, None);
+    }
+
+    pub(crate) fn unbuild_on(&mut self, gateway: &ObjectKey, fleet: Option<&FleetId>) {
+        let build = (gateway.clone(), fleet.cloned());
+        let Some(built) = self.built.remove(&build) else { return };
         for service in built.builder.services() {
-            self.feed(service, gateway, false);
+            self.feed(service, &build, false);
         }
     }
 
-    fn feed(&mut self, service: &ObjectKey, gateway: &ObjectKey, used: bool) {
+    fn feed(&mut self, service: &ObjectKey, build: &Build, used: bool) {
         if used {
-            self.feeds.insert(service.clone(), gateway.clone());
+            self.feeds.insert(service.clone(), build.clone());
         } else {
-            self.feeds.remove(service, gateway);
+            self.feeds.remove(service, build);
         }
     }
 
     pub(super) fn refresh_endpoints(&mut self, service: &ObjectKey, effects: &mut Effects) {
-        for gateway in self.feeds.get(service) {
-            let Some(built) = self.built.get_mut(gateway) else { continue };
+        for build @ (gateway, _) in self.feeds.get(service) {
+            let Some(built) = self.built.get_mut(build) else { continue };
             for fresh in built.builder.refresh(service, &self.index) {
                 let held = &mut built.last.resources;
                 if let Ok(at) = held.binary_search_by(|held| held.place().cmp(&fresh.place())) {

@@ -9,11 +9,12 @@ mod building;
 mod claims;
 mod classes;
 mod containment;
+mod moving;
 mod names;
 mod resolving;
 mod statuses;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use ahash::{HashMap, HashMapExt, HashSet, HashSetExt};
 pub(crate) use claims::{ClaimAction, ClaimStep, ClaimWrite};
@@ -56,6 +57,7 @@ pub struct Translator {
     routes: RouteMemo,
     budgets: Budgets,
     resolved: HashMap<ObjectKey, Box<Resolved>>,
+    further: HashMap<ObjectKey, Vec<moving::Further>>,
     /// The Gateways that were handed out to be resolved, and have not been yet.
     unresolved: HashSet<ObjectKey>,
     /// The Gateways that have a verdict on each route and policy.
@@ -66,9 +68,9 @@ pub struct Translator {
     ancestors: Dependents,
     followed: HashSet<ObjectRef>,
     followed_names: HashSet<ObjectKey>,
-    built: HashMap<ObjectKey, Box<building::Built>>,
+    built: BTreeMap<building::Build, Box<building::Built>>,
     /// The built Gateways that have each Service's endpoints.
-    feeds: Multimap<ObjectKey, ObjectKey>,
+    feeds: Multimap<ObjectKey, building::Build>,
     deliveries: HashMap<ObjectKey, statuses::Delivered>,
     wants: claims::Wants,
     stages: containment::Stages,
@@ -83,13 +85,14 @@ impl Translator {
             routes: RouteMemo::default(),
             budgets: Budgets::default(),
             resolved: HashMap::new(),
+            further: HashMap::new(),
             unresolved: HashSet::new(),
             judges: Multimap::default(),
             deferred: HashMap::new(),
             ancestors: Dependents::default(),
             followed: HashSet::new(),
             followed_names: HashSet::new(),
-            built: HashMap::new(),
+            built: BTreeMap::new(),
             feeds: Multimap::default(),
             deliveries: HashMap::new(),
             wants: claims::Wants::default(),

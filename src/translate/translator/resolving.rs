@@ -36,8 +36,18 @@ impl Translator {
         self.unresolved.remove(gateway);
         let reader = self.index.reader();
         let request = resolve::Request { settings: &self.settings, gateway, held };
+        for further in self.further.get_mut(gateway).into_iter().flatten() {
+            further.resolve(&reader, &request, (&mut self.stages, &mut self.routes, &mut self.budgets));
+        }
         let mut new =
             self.stages.resolve(&reader, &request, &mut self.routes, &mut self.budgets, old.as_ref());
+        if let Some(new) = &mut new {
+            let further = || self.further.get(gateway).into_iter().flatten();
+            further().for_each(|further| further.merge_into(new));
+            if !new.waiting {
+                self.budgets.confine(gateway, further().map(|further| &further.fleet));
+            }
+        }
         let unvisited = new.as_mut().and_then(|new| new.revisited.take()).zip(old.as_mut()).map(set_aside);
         let reference = ObjectRef::new(Kind::Gateway, gateway.clone());
         let exists = self.index.object(Kind::Gateway, gateway).is_some();

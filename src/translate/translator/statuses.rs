@@ -112,7 +112,7 @@ impl Translator {
         {
             return None;
         }
-        let failed = self.built.get(&meta.key).is_some_and(|built| built.failed);
+        let failed = self.builds(&meta.key).any(|built| built.failed);
         Some(status::gateway(
             subject,
             resolved,

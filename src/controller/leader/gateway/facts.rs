@@ -45,7 +45,9 @@ impl Snapshot<'_> {
     }
 
     fn held_port(&self, port: &ListenerPort, container_port: u16) -> HeldPort {
-        let target = || self.service()?.spec.forwarding.targets.get(port).copied();
+        let fleet = self.placement.as_ref().map(|placement| &placement.fleet);
+        let service = || self.service().filter(|service| Some(&service.fleet) == fleet);
+        let target = || service()?.spec.forwarding.targets.get(port).copied();
         HeldPort {
             is_accepted: self
                 .acks

@@ -2,6 +2,7 @@
 
 mod addresses;
 mod facts;
+mod moving;
 mod overload;
 mod placement;
 mod service;
@@ -10,6 +11,7 @@ mod snapshot;
 use std::{
     collections::{HashMap, HashSet},
     sync::Arc,
+    time::Duration,
 };
 
 use futures::FutureExt;
@@ -20,6 +22,7 @@ use self::snapshot::Snapshot;
 use super::{
     Write,
     fleets::Fleets,
+    moves::Moves,
     store::{ApiStore, Planned, record_condition},
     writes::{self, WriteError, Writer},
 };
@@ -32,7 +35,7 @@ use crate::{
         state::State,
     },
     k8s::client::WriteFault,
-    ports::{self, Outcome, Plan, Recorded, Step},
+    ports::{self, Outcome, Plan, Recorded, Stage, Step},
     replica::report::Tally,
     translate::status::{
         Address, Delivery,
@@ -48,6 +51,7 @@ pub(super) struct Gateways {
     doubted_since: HashMap<ObjectKey, Instant>,
     service_faults: HashMap<ObjectKey, ServiceFault>,
     shortages: HashMap<ObjectKey, Shortage>,
+    pub moves: Moves,
 }
 
 pub(super) struct Review {
@@ -61,6 +65,7 @@ impl Gateways {
         let (orphaned_since, doubted_since) = (HashMap::new(), HashMap::new());
         Self {
             shortages: HashMap::new(),
+            moves: Moves::new(context.roster.clone()),
             context,
             refused: HashSet::new(),
             orphaned_since,
@@ -103,8 +108,17 @@ impl Gateways {
         let is_orphan = state.ledger.recorded(key).is_none() && !state.ledger.services(key).is_empty();
         let sweep =
             since(&mut self.orphaned_since, key, is_orphan).map(|at| at + self.context.settings.orphan_grace);
-        let mut plan = snapshot.plan(sweep.is_some_and(|at| at <= Instant::now()));
-        if plan.unplaced.is_some() || !plan.unavailable.is_empty() {
+        let schedule = snapshot.schedule(&self.context.settings);
+        let mut plan = snapshot.plan(sweep.is_some_and(|at| at <= Instant::now()), &self.moves, schedule);
+        let record = state.ledger.record(key);
+        self.moves.note(key, record, &plan);
+        let move_ends = record.and_then(|record| match record.other.as_ref()?.stage {
+            Stage::Until(end) => {
+                Instant::now().checked_add(Duration::from_secs(end.checked_sub(schedule.now)?))
+            }
+            Stage::Preparing | Stage::Switching => None,
+        });
+        if plan.unplaced.is_some() || plan.blocked.is_some() || !plan.unavailable.is_empty() {
             self.refused.insert(key.clone());
         } else {
             self.refused.remove(key);
@@ -139,7 +153,10 @@ impl Gateways {
         }
         let write = step.map(|step| prepare(key, step, &content, template, state, writer));
         let write = write.map(|write| Write { growth, ..write });
-        Review { write, again: sweep.or(hold).filter(|at| *at > Instant::now()) }
+        Review {
+            write,
+            again: [sweep, hold, move_ends].into_iter().flatten().filter(|at| *at > Instant::now()).min(),
+        }
     }
 
     /// Also returns when a verdict that is being held back will be due.
@@ -156,6 +173,14 @@ impl Gateways {
         let fault = self.service_faults.get(key).filter(|_| exposing);
         let facts = snapshot.facts(plan, &addresses, fault);
         let mut verdict = facts.as_ref().map_or(Verdict::Unknown, Facts::verdict);
+        let moving = snapshot.move_condition(plan);
+        let addresses = if snapshot.is_current { addresses } else { snapshot.current().addresses(&status) };
+        // The address that is shown is still that of its last class.
+        if let Some(moving) =
+            moving.as_ref().filter(|_| !snapshot.is_current && !matches!(verdict, Verdict::Refused(..)))
+        {
+            verdict = Verdict::Waiting("Pending", moving.message.clone());
+        }
         let last = condition::find(&status["conditions"], PROGRAMMED);
         let doubted = matches!(verdict, Verdict::Waiting(..)) && last.is_some_and(is_from_envoys);
         let due = since(&mut self.doubted_since, key, doubted)
@@ -169,6 +194,7 @@ impl Gateways {
         let delivery = Delivery {
             programmed: verdict.condition(),
             refusal: snapshot.refusal(plan),
+            moving,
             overload: snapshot.acks.as_ref().and_then(overload::condition),
             edge_conflict: snapshot.edge.as_ref().and_then(|edge| edge.conflict()),
             ports: facts.map(|facts| facts.port_states(&verdict)).unwrap_or_default(),

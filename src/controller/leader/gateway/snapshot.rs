@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use crate::{
     api::{View, gateway::Gateway, gateway_service::GatewayService},
-    base::key::ObjectKey,
+    base::{key::ObjectKey, names},
     controller::{
         leader::{edge::EdgeView, fleets::Fleets},
         provision::{fleets::FleetState, quota::Shortage},
         state::State,
     },
-    ports::Placement,
+    ports::{ObservedService, Placement},
     replica::report::{AckSummary, Readiness, Tally},
     translate::{Resolved, parameters::Parameters},
 };
@@ -26,13 +26,30 @@ pub(super) struct Snapshot<'a> {
     pub acks: Option<AckSummary>,
     pub edge: Option<EdgeView<'a>>,
     pub shortage: Shortage,
+    /// Its placement is the one whose address the status shows.
+    pub is_current: bool,
+    /// One for each further placement of a Gateway that is moving.
+    pub further: Vec<Self>,
 }
 
 impl<'a> Snapshot<'a> {
     pub(super) fn new(key: &'a ObjectKey, state: &'a State, tally: &Tally, fleets: &'a Fleets) -> Self {
-        let resolved = state.translator.resolved(key);
+        let (own, further) = state.placements(key);
+        let of = |placement| Self::of(key, placement, state, tally, fleets);
+        Self { further: further.into_iter().map(Some).map(of).collect(), ..of(own) }
+    }
+
+    fn of(
+        key: &'a ObjectKey,
+        placement: Option<Placement>,
+        state: &'a State,
+        tally: &Tally,
+        fleets: &'a Fleets,
+    ) -> Self {
+        let id = placement.as_ref().map(|placement| &placement.fleet);
+        let resolved = id.map_or(state.translator.resolved(key), |id| state.translator.resolved_on(key, id));
+        let is_current = state.ledger.placement(key).as_ref().map(|current| &current.fleet) == id;
         let parameters = resolved.and_then(|resolved| resolved.parameters.in_force.as_ref());
-        let placement = state.ledger.placement(key);
         let fleet = placement.as_ref().and_then(|placement| fleets.state(&placement.fleet));
         let readiness = match parameters {
             Some(parameters) if !parameters.is_external => {
@@ -58,13 +75,26 @@ impl<'a> Snapshot<'a> {
             edge: (resolved.and_then(|it| it.edge.as_ref()))
                 .map(|it| EdgeView::new(&it.edge, key, state, tally, fleets)),
             shortage: Shortage::default(),
+            is_current,
+            further: Vec::new(),
         }
     }
 
     pub(super) fn service(&self) -> Option<View<'a, GatewayService>> {
-        let fleet = &self.placement.as_ref().map(|placement| &placement.fleet);
         let services = self.state.ledger.services(self.key);
-        let service = services.iter().find(|service| fleet.is_none_or(|fleet| *fleet == service.fleet))?;
+        let service = match &self.placement {
+            Some(Placement { fleet, class, .. }) => {
+                // During a move it may still select the other placement's fleet.
+                let [plain, behind_edge] = names::service_names(self.key, class);
+                let name =
+                    if self.parameters.is_some_and(|it| it.is_behind_edge()) { behind_edge } else { plain };
+                let key = ObjectKey::new(fleet.namespace(&self.state.settings.namespace), name);
+                let is_own =
+                    |service: &&ObservedService| self.parameters.is_none() && service.fleet == *fleet;
+                services.iter().find(is_own).or_else(|| services.iter().find(|service| service.key == key))
+            }
+            None => services.first().filter(|_| self.is_current),
+        }?;
         self.state.translator.index().get(&service.key)
     }
 

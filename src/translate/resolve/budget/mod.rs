@@ -42,7 +42,7 @@ use super::{
 };
 use crate::{
     api::{Meta, Object, ObjectRef, gateway::Gateway, listener_set::ListenerSet},
-    base::{fleet::FleetId, key::ObjectKey},
+    base::{fleet::FleetId, key::ObjectKey, multimap::Multimap},
     translate::{
         index::Index,
         model::{Certificate, Hostname},
@@ -51,7 +51,7 @@ use crate::{
 };
 
 /// Whose memory a Gateway is counted against. One that has no fleet yet is judged as if it were alone in one.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum Pool {
     Fleet(FleetId),
     Alone(ObjectKey),
@@ -60,6 +60,7 @@ enum Pool {
 /// What one resolution of a Gateway asks for.
 pub(super) struct Bids {
     gateway: ObjectKey,
+    pool: Pool,
     /// Its fleet's name, if it has one.
     fleet: Option<String>,
     limits: Limits,
@@ -101,7 +102,7 @@ impl Bids {
             for (at, listener) in member.listeners.iter_mut().enumerate().filter(|(_, it)| it.claim.is_some())
             {
                 let claimant = Claimant::listener(&member.reference, listener);
-                let refusal = budgets.of(&self.gateway, &claimant).refusal();
+                let refusal = budgets.of(self, &claimant).refusal();
                 let claim = Claim::of_listener(&owner.meta.key.namespace, listener, &self.rates);
                 listener.verdict.reservation = self.bid(claimant, &owner.meta, at, claim, None);
                 let Some(OverBudget { excess, .. }) = refusal else { continue };
@@ -134,8 +135,8 @@ impl Bids {
 #[derive(Debug, Default)]
 pub(crate) struct Budgets {
     placements: HashMap<ObjectKey, FleetId>,
-    /// Where each Gateway's bids are, which follows its placement when it is next resolved.
-    pools: HashMap<ObjectKey, Pool>,
+    /// Where each Gateway's bids are, which follows its placements when it is next resolved.
+    pools: Multimap<ObjectKey, Pool>,
     fleets: HashMap<Pool, Fleet>,
     overturned: Overturned,
 }
@@ -150,7 +151,12 @@ impl Budgets {
         old.as_ref() != fleet
     }
 
-    /// `parameters` are the defaults unless they `are_known`.
+    fn pool(&self, gateway: &ObjectKey, further: Option<&FleetId>) -> Pool {
+        let fleet = further.or(self.placements.get(gateway));
+        fleet.cloned().map_or_else(|| Pool::Alone(gateway.clone()), Pool::Fleet)
+    }
+
+    /// `further` is the fleet to bid in, if not the Gateway's own. `parameters` are the defaults unless they `are_known`.
     pub(super) fn open(
         &self,
         gateway: &ObjectKey,
@@ -158,9 +164,11 @@ impl Budgets {
         are_known: bool,
         client_certificate: Option<&Certificate>,
     ) -> Bids {
+        let further = None;
         Bids {
             gateway: gateway.clone(),
-            fleet: self.placements.get(gateway).map(ToString::to_string),
+            pool: self.pool(gateway, further),
+            fleet: further.or(self.placements.get(gateway)).map(ToString::to_string),
             limits: Limits::new(parameters, are_known, &gateway.namespace),
             rates: Rates::new(parameters, client_certificate),
             bids: BTreeMap::new(),
@@ -169,12 +177,14 @@ impl Budgets {
 
     /// As it stands before `bids` are submitted.
     pub(super) fn decision(&self, bids: &Bids, route: &ObjectRef) -> Decision {
-        self.of(&bids.gateway, &Claimant::route(route))
+        self.of(bids, &Claimant::route(route))
     }
 
-    fn of(&self, gateway: &ObjectKey, claimant: &Claimant) -> Decision {
-        let fleet = self.pools.get(gateway).and_then(|pool| self.fleets.get(pool));
-        fleet.and_then(|fleet| fleet.decision(gateway, claimant)).unwrap_or_default()
+    fn of(&self, bids: &Bids, claimant: &Claimant) -> Decision {
+        self.fleets
+            .get(&bids.pool)
+            .and_then(|fleet| fleet.decision(&bids.gateway, claimant))
+            .unwrap_or_default()
     }
 
     /// With `only`, the bids of all other routes stand. Returns the Gateway's own objects whose refusals have changed.
@@ -185,18 +195,7 @@ impl Budgets {
         index: &Index,
         controller: &str,
     ) -> Vec<ObjectRef> {
-        let Bids { gateway, limits, bids, .. } = bids;
-        let pool =
-            self.placements.get(&gateway).cloned().map_or_else(|| Pool::Alone(gateway.clone()), Pool::Fleet);
-        let mut refused = Vec::new();
-        if self.pools.get(&gateway).is_some_and(|old| *old != pool) {
-            refused.extend(
-                bids.keys()
-                    .filter(|it| self.of(&gateway, it) != Decision::Granted)
-                    .map(|it| it.object.clone()),
-            );
-            self.close(&gateway);
-        }
+        let Bids { gateway, pool, limits, bids, .. } = bids;
         self.pools.insert(gateway.clone(), pool.clone());
         let mut last: Option<(ObjectRef, Value)> = None;
         let read = |claimant: &Claimant| {
@@ -211,22 +210,38 @@ impl Budgets {
         let overturned = self.fleets.entry(pool).or_default().submit(&gateway, limits, bids, only, read);
         let (own, others): (Vec<_>, Vec<_>) = overturned.into_iter().partition(|(key, _)| *key == gateway);
         self.overturned.extend(others);
-        own.into_iter().map(|(_, claimant)| claimant.object).chain(refused).collect()
+        own.into_iter().map(|(_, claimant)| claimant.object).collect()
     }
 
     /// Frees all that a Gateway has.
     pub(crate) fn close(&mut self, gateway: &ObjectKey) {
-        let Some(pool) = self.pools.remove(gateway) else { return };
-        let Some(fleet) = self.fleets.get_mut(&pool) else { return };
-        self.overturned.extend(fleet.withdraw(gateway));
-        if fleet.is_empty() {
-            self.fleets.remove(&pool);
+        self.withdraw(gateway, &[]);
+    }
+
+    /// Frees what a Gateway has anywhere but on its own fleet and on those `further`.
+    pub(crate) fn confine<'a>(&mut self, gateway: &ObjectKey, further: impl Iterator<Item = &'a FleetId>) {
+        let kept: Vec<_> = further.map(Some).chain([None]).map(|fleet| self.pool(gateway, fleet)).collect();
+        self.withdraw(gateway, &kept);
+    }
+
+    fn withdraw(&mut self, gateway: &ObjectKey, kept: &[Pool]) {
+        let left: Vec<_> =
+            self.pools.get(gateway).iter().filter(|pool| !kept.contains(pool)).cloned().collect();
+        for pool in left {
+            self.pools.remove(gateway, &pool);
+            let Some(fleet) = self.fleets.get_mut(&pool) else { continue };
+            self.overturned.extend(fleet.withdraw(gateway));
+            if fleet.is_empty() {
+                self.fleets.remove(&pool);
+            }
         }
     }
 
     /// Must be called for each of its Gateways when a route, a ListenerSet or a Gateway changes, if only in its status.
     pub(crate) fn reread(&mut self, gateway: &ObjectKey, object: &Object, index: &Index, controller: &str) {
-        let Some(fleet) = self.pools.get(gateway).and_then(|pool| self.fleets.get_mut(pool)) else { return };
+        if self.pools.get(gateway).is_empty() {
+            return;
+        }
         let (reference, status) = (object.reference(), object.status());
         let own = object.view::<Gateway>().map(|it| &it.spec.listeners);
         let listeners = own.or(object.view::<ListenerSet>().map(|it| &it.spec.listeners));
@@ -234,7 +249,11 @@ impl Budgets {
         for listener in names.chain(object.body.route().map(|_| None)) {
             let claimant = Claimant { listener, object: reference.clone() };
             let read = || Recorded::read((object, &status), &claimant, gateway, index, controller);
-            self.overturned.extend(fleet.record(gateway, &claimant, read));
+            for pool in self.pools.get(gateway) {
+                let fleet = self.fleets.get_mut(pool);
+                self.overturned
+                    .extend(fleet.map(|fleet| fleet.record(gateway, &claimant, read)).unwrap_or_default());
+            }
         }
     }
 
@@ -261,8 +280,8 @@ impl Budgets {
 
     /// In bytes, of all that a Gateway was granted.
     pub(crate) fn memory_of(&self, gateway: &ObjectKey) -> u64 {
-        let fleet = self.pools.get(gateway).and_then(|pool| self.fleets.get(pool));
-        fleet.map_or(0, |fleet| fleet.memory_of(gateway).cast_unsigned())
+        let fleets = self.pools.get(gateway).iter().filter_map(|pool| self.fleets.get(pool));
+        fleets.map(|fleet| fleet.memory_of(gateway).cast_unsigned()).max().unwrap_or(0)
     }
 
     /// Each fleet, with the bytes that its configuration takes and those that it may take.
