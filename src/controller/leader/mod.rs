@@ -85,7 +85,6 @@ pub(super) enum Wake {
 
 /// Dropping it ends the term's tasks.
 pub(super) struct Leader {
-    context: Arc<Context>,
     term: Term,
     writer: Writer,
     /// Gateways that had no record when the term began, in the order in which they may choose.
@@ -110,7 +109,6 @@ impl Leader {
             fleets: Fleets::start(&context, term.clone(), state),
             gateways: Gateways::new(context.clone()),
             quota: QuotaGate::new(context.collections.clone(), term.clone()),
-            context,
             term,
             claims: Claims::new(state),
             first: unrecorded(state),

@@ -81,12 +81,10 @@ fn lacks(edge: &EdgeSettings, family: Family, port: u16) -> Option<String> {
 pub(super) fn demand(
     reader: &Reader,
     settings: &Settings,
-    gateway: &ObjectKey,
+    (gateway, class): (&ObjectKey, &str),
     edge: &Edge,
     members: &[Member],
 ) -> EdgeDemand {
-    let class =
-        reader.get::<crate::api::gateway::Gateway>(gateway).map_or("", |it| &it.spec.gateway_class_name);
     let service = service_of(reader, settings, gateway, class).filter(|service| !service.meta.deleting);
     let mut demand = EdgeDemand {
         edge: edge.clone(),

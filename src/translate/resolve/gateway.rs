@@ -50,9 +50,12 @@ fn ours<'a>(
 ) -> Option<(View<'a, Gateway>, Option<View<'a, GatewayClass>>)> {
     let gateway = reader.get::<Gateway>(request.gateway)?;
     let is_ours = |class: &View<GatewayClass>| *class.controller_name == *request.settings.controller_name;
-    match reader.get::<GatewayClass>(&gateway.class()) {
-        Some(class) => is_ours(&class).then_some((gateway, Some(class))),
-        None => Some((gateway, reader.get(&ObjectKey::cluster_scoped(request.held?)).filter(is_ours))),
+    let named = |name: &str| reader.get(&ObjectKey::cluster_scoped(name)).filter(is_ours);
+    match (reader.get::<GatewayClass>(&gateway.class()), request.further) {
+        (Some(class), _) if !is_ours(&class) => None,
+        (_, Some((_, further))) => Some((gateway, named(further))),
+        (Some(class), None) => Some((gateway, Some(class))),
+        (None, None) => Some((gateway, named(request.held?))),
     }
 }
 
@@ -67,7 +70,8 @@ pub(crate) fn gateway(
     let (gateway, class) = ours(reader, request)?;
     let outcome = class.map(|class| parameters::of_gateway(reader, &settings.namespace, class, gateway));
     let mut parameters = outcome.unwrap_or_default();
-    if class.is_none_or(|class| class.meta.key != gateway.class()) {
+    let is_named = class.is_some_and(|class| class.meta.key == gateway.class());
+    if !is_named && request.further.is_none() {
         let message =
             format!("spec.gatewayClassName: GatewayClass {} does not exist", gateway.gateway_class_name);
         parameters.problem = Some(parameters::Problem { reason: "Invalid", message });
@@ -89,7 +93,7 @@ pub(crate) fn gateway(
     parameters.edge.iter().for_each(|edge| edge::refuse_ports(&edge.settings, &mut members));
     let scopes = Scopes::admit_listeners(reader, &parameters, admission.as_ref().ok(), &mut members);
     conflict::refuse_conflicts(&mut members);
-    let source = SourceAddress::new(reader, settings, gateway, &parameters);
+    let source = SourceAddress::new(reader, settings, gateway, &parameters, is_named);
     let baseline =
         class.map(|class| memo.baselines.get(reader, settings, &class.meta.key)).unwrap_or_default();
     let is_shared = in_force.mode == parameters::FleetMode::Shared;
@@ -99,7 +103,13 @@ pub(crate) fn gateway(
     let client_certificate = client_certificate(reader, gateway);
     let presented = client_certificate.clone().ok().flatten();
     let sharing = sharing::of(admission.as_ref().unwrap_or(&Admission::None), &members);
-    let mut bids = budgets.open(key, &in_force, parameters.in_force.is_some(), presented.as_ref());
+    let mut bids = budgets.open(
+        key,
+        request.further.map(|(fleet, _)| fleet),
+        &in_force,
+        parameters.in_force.is_some(),
+        presented.as_ref(),
+    );
     bids.share(sharing);
     let options = options(reader, request, &in_force, presented);
     let default_scope = DefaultScope::of(gateway, &in_force);
@@ -125,8 +135,9 @@ pub(crate) fn gateway(
         collectors::backends(reader, settings, &in_force.telemetry, &mut attached.policies);
 
     let link = edge::link(reader, settings, key, &parameters);
-    let demand =
-        parameters.edge.as_ref().map(|it| Box::new(edge::demand(reader, settings, key, it, &members)));
+    let demand = (parameters.edge.as_ref().zip(class)).map(|(it, class)| {
+        Box::new(edge::demand(reader, settings, (key, &class.meta.key.name), it, &members))
+    });
 
     // While it waits, its last configuration is served, and so its last bids stand.
     let waiting = attached.waiting || reader.is_waiting();

@@ -90,4 +90,6 @@ pub(crate) struct Request<'a> {
     pub gateway: &'a crate::base::key::ObjectKey,
     /// The class under which it holds this controller's ports. That one serves it while the class it names is missing.
     pub held: Option<&'a str>,
+    /// For a further placement of a Gateway that is moving: its fleet, and the class that serves it there.
+    pub further: Option<(&'a crate::base::fleet::FleetId, &'a str)>,
 }

@@ -64,8 +64,8 @@ impl<'r, 'a> SourceAddress<'r, 'a> {
         settings: &'r Settings,
         gateway: View<'a, Gateway>,
         parameters: &'r Outcome,
+        can_change: bool,
     ) -> Self {
-        let can_change = true;
         let (intended, live, is_needed) = Default::default();
         Self { reader, settings, gateway, parameters, can_change, intended, live, is_needed }
     }

@@ -30,7 +30,8 @@ impl Further {
         // What is cached of one resolution's attachments does not hold for another.
         let gateway = ObjectRef::new(Kind::Gateway, request.gateway.clone());
         routes.disturb(request.gateway, &gateway);
-        self.resolved = stages.resolve(reader, request, routes, budgets, self.resolved.as_ref());
+        let request = Request { further: Some((&self.fleet, &*self.class)), ..*request };
+        self.resolved = stages.resolve(reader, &request, routes, budgets, self.resolved.as_ref());
         routes.disturb(request.gateway, &gateway);
     }
 

@@ -35,7 +35,7 @@ impl Translator {
         let mut old = self.resolved.remove(gateway).map(|old| *old);
         self.unresolved.remove(gateway);
         let reader = self.index.reader();
-        let request = resolve::Request { settings: &self.settings, gateway, held };
+        let request = resolve::Request { settings: &self.settings, gateway, held, further: None };
         for further in self.further.get_mut(gateway).into_iter().flatten() {
             further.resolve(&reader, &request, (&mut self.stages, &mut self.routes, &mut self.budgets));
         }

@@ -160,11 +160,11 @@ impl Budgets {
     pub(super) fn open(
         &self,
         gateway: &ObjectKey,
+        further: Option<&FleetId>,
         parameters: &Parameters,
         are_known: bool,
         client_certificate: Option<&Certificate>,
     ) -> Bids {
-        let further = None;
         Bids {
             gateway: gateway.clone(),
             pool: self.pool(gateway, further),
