@@ -21,7 +21,11 @@ use crate::{
         watch::{Collections, WatchError},
     },
     tools::files,
-    translate::{Effects, Settings, Translator, index::LEFT_OUT, resolve::Attachment},
+    translate::{
+        Effects, Settings, Translator,
+        index::{Claiming, LEFT_OUT},
+        resolve::Attachment,
+    },
 };
 
 /// Past this many namespaces, one list of the whole cluster is quicker than a list of each.
@@ -81,6 +85,7 @@ pub(super) async fn take(
     for (reference, stub) in issuers {
         snapshot.get(Object::decode(reference.kind, &stub)?).await?;
     }
+    snapshot.claims(&gateway).await?;
     // A Secret or a ConfigMap is read only once something asks for it.
     loop {
         let Effects { fetch: mut wanted, names, .. } = snapshot.translator.resolve(&gateway, None);
@@ -155,6 +160,26 @@ impl Snapshot {
             let key = ObjectKey::new(parameters.namespace.unwrap_or_default(), parameters.name);
             let defaults = json!({"metadata": {"namespace": key.namespace, "name": key.name}});
             self.get(Object::decode(Kind::EnvoyProxy, &defaults)?).await?;
+        }
+        Ok(())
+    }
+
+    /// Reads the HostnameClaims if the Gateway needs any. Those that the user may not read are taken to be as it wants them.
+    async fn claims(&mut self, gateway: &ObjectKey) -> anyhow::Result<()> {
+        let fetch = self.translator.resolve(gateway, None).fetch;
+        self.wanted.extend(fetch);
+        if self.translator.resolved(gateway).is_none_or(|resolved| resolved.wants.is_empty()) {
+            return Ok(());
+        }
+        match self.collections.list(Kind::HostnameClaim).await {
+            Ok((claims, _)) => {
+                claims.into_iter().for_each(|it| drop(self.translator.apply(Change::Applied(Box::new(it)))))
+            }
+            Err(WatchError::NotInstalled(_)) => drop(self.translator.set_claiming(Claiming::Impossible)),
+            Err(error) if is_forbidden(&error) => {
+                drop(self.hidden_kinds.insert(Kind::HostnameClaim.plural()))
+            }
+            Err(error) => return Err(anyhow!("cannot list HostnameClaims: {error}")),
         }
         Ok(())
     }

@@ -104,6 +104,7 @@ impl Findings<'_> {
             }
             for (route, verdict) in resolved.routes.iter().filter(|(route, _)| seen.insert(*route)) {
                 self.faults(route, "", verdict.route.invalid.iter().chain(&verdict.route.unresolved));
+                self.faults(route, "", verdict.unowned.as_deref());
             }
             for (policy, verdict) in &resolved.policies {
                 let cause = verdict.refusal.iter().filter(|refusal| {
@@ -117,7 +118,18 @@ impl Findings<'_> {
     fn listeners(&mut self, owner: &ObjectRef, verdicts: &[ListenerVerdict]) {
         for (position, verdict) in verdicts.iter().enumerate() {
             let faults = verdict.refusal.iter().chain(&verdict.unresolved);
-            self.faults(owner, &format!("spec.listeners[{position}]"), faults);
+            let field = format!("spec.listeners[{position}]");
+            self.faults(owner, &field, faults);
+            if let Some(unowned) =
+                verdict.ownership.as_ref().filter(|it| !it.status && verdict.refusal.is_none())
+            {
+                // Its routes may be in other files.
+                self.found.extend(
+                    self.written
+                        .get(owner)
+                        .map(|it| it.note(&field, unowned.message.replacen(&format!("{field}: "), "", 1))),
+                );
+            }
         }
     }
 

@@ -56,9 +56,10 @@ async fn first_listener(objects: &Objects, namespace: &str, r#type: &str, reason
     objects.until("ListenerSet", &format!("{namespace}/web"), reason, is_told).await["status"].take()
 }
 
-async fn hostnames(bed: &Bed, args: &[&str]) -> (Option<i32>, String) {
+/// The exit code and the output of a command.
+async fn berth(bed: &Bed, arguments: &str) -> (Option<i32>, String) {
     let output =
-        tokio::process::Command::from(bed.berth()).arg("hostnames").args(args).output().await.unwrap();
+        tokio::process::Command::from(bed.berth()).args(arguments.split(' ')).output().await.unwrap();
     (output.status.code(), String::from_utf8(output.stdout).unwrap())
 }
 
@@ -104,7 +105,7 @@ fn the_oldest_guest_of_a_gateway_takes_nothing_from_its_neighbour() {
             load.run_for(30).await;
         }
         eventually("the operator to be told who won", async || {
-            let (code, text) = hostnames(bed, &["app.t01.example"]).await;
+            let (code, text) = berth(bed, "hostnames app.t01.example").await;
             let told =
                 "*.t01.example at infra/web belongs to namespace t01, so ListenerSet t00/web is refused";
             ensure!(code == Some(1) && text.contains(told) && !text.contains("t00.example"), "{text}");
@@ -138,11 +139,21 @@ fn the_oldest_guest_of_a_gateway_takes_nothing_from_its_neighbour() {
         assert!(old.try_apply(&grant).await.is_err() && old.try_list("HostnameClaim").await.is_err());
         bed.apply(grant).await;
         plain.answers(421).await;
+        let (_, text) = berth(bed, "explain infra/web http://app.t01.example/").await;
+        assert!(
+            text.contains("421, because the listener's namespace does not own app.t01.example"),
+            "{text}"
+        );
         old.apply(listener_set("t00", &[listener("app", "HTTP", 80, "app.t01.example")])).await;
         plain.reaches("t00/web").await;
-        let (_, text) = hostnames(bed, &["-n", "t00", "-o", "json", "app.t01.example"]).await;
+        let (_, text) = berth(bed, "hostnames -n t00 -o json app.t01.example").await;
         let listed: Value = serde_json::from_str(&text).unwrap();
         assert_eq!(listed["claims"][0]["objects"], json!(["grant"]));
+        let (_, text) = berth(bed, "uninstall --purge --dry-run").await;
+        assert!(
+            text.contains("would delete HostnameClaim t01-example-") && !text.contains("grant"),
+            "{text}"
+        );
         site.finish().await;
     });
 }

@@ -341,7 +341,7 @@ pub(super) fn refusal(reason: Reason, cause: String) -> Ruling {
 pub(super) fn protocol_conflict(port: ListenerPort, protocol: PortProtocol) -> Fault {
     Fault::new(
         Reason::ProtocolConflict,
-        format!("port {port} is in use for {protocol:?}, and cannot be shared with that"),
+        format!("port {port} is in use for {protocol:?}, which cannot share it with this protocol"),
     )
 }
 
