@@ -128,7 +128,6 @@ impl VirtualHosts {
             if listener.owns(hostname) {
                 canonical::append(&mut host, DOMAINS, domain.as_bytes());
             } else {
-                metadata.iter().for_each(|metadata| canonical::append(&mut host, METADATA, metadata));
                 canonical::append(table, VIRTUAL_HOSTS, &misdirected(&prefix, vec![domain]));
                 let aliases = listener.owned.iter().filter_map(|owned| owned.aliases.get(hostname)).flatten();
                 let mut aliases = aliases.filter(|alias| context.owners.owns(&listener, alias)).peekable();
@@ -154,6 +153,7 @@ impl VirtualHosts {
                     host.extend_from_slice(&encoded[position.route][position.entry]);
                 }
             }
+            metadata.iter().for_each(|metadata| canonical::append(&mut host, METADATA, metadata));
             canonical::append(table, VIRTUAL_HOSTS, &host);
             self.hosts.push((hostname.clone(), start..table.len()));
         }
