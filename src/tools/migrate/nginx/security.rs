@@ -239,11 +239,12 @@ fn service(uri: &http::Uri, source: &Source, cx: &Context, output: &mut Output) 
         !key.namespace.contains('.')
             && (local.ends_with(".svc") || cx.input.get(Kind::Service, key).is_some())
     };
-    match key.filter(|key| !is_secure && is_service(key)) {
-        Some(key) => {
-            output.grant(source, Kind::SecurityPolicy, &source.key.namespace, Kind::Service, &key);
-            json!({"namespace": key.namespace, "name": key.name, "port": port})
-        }
+    let (key, from) = (key.filter(is_service), if is_secure { Kind::Backend } else { Kind::SecurityPolicy });
+    if let Some(key) = &key {
+        output.grant(source, from, &source.key.namespace, Kind::Service, key);
+    }
+    match key.filter(|_| !is_secure) {
+        Some(key) => json!({"namespace": key.namespace, "name": key.name, "port": port}),
         // nginx does not verify this certificate. Whoever could forge it would decide who is let in.
         None => {
             let tls = is_secure.then(|| json!({"wellKnownCACertificates": "System", "sni": bare}));

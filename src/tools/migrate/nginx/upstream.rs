@@ -85,7 +85,8 @@ impl<'a> Upstream<'a> {
     /// The reference by which a route of `source` reaches a port, with the objects that it needs.
     pub(super) fn reference(&self, port: &Port, source: &Source, cx: &Context, output: &mut Output) -> Value {
         let ObjectKey { namespace, name } = &port.service;
-        output.grant(source, Kind::HttpRoute, &source.key.namespace, Kind::Service, &port.service);
+        let from = if matches!(self, Self::Unverified { .. }) { Kind::Backend } else { Kind::HttpRoute };
+        output.grant(source, from, &source.key.namespace, Kind::Service, &port.service);
         match self {
             Self::Plain => {}
             Self::Unverified { server_name } => {

@@ -158,6 +158,7 @@ pub(super) fn all(client: Ipv4Addr) -> Vec<Value> {
             ],
             &["Prefix /verified c:https"],
         ),
+        ingress("https", "protocol", &[("backend-protocol", "HTTPS")], &["Prefix /unverified b:443"]),
         ingress("through", "through", &[("ssl-passthrough", "true")], &["Prefix / b:443"]),
         secure(whole("shared", &[])),
         ingress("blog/posts", "shared", &[], &["Prefix /blog login"]),

@@ -268,9 +268,10 @@ async fn clients_stay_on_one_pod(client: &Client) {
     {
         let request = client.get(&format!("affinity/{path}"));
         let first = request.send().await.unwrap();
-        let cookie = first.header("set-cookie").unwrap();
-        assert!(parts.iter().all(|part| cookie.contains(part)), "{cookie}");
-        let later = Client::backends(request.header("cookie", cookie.split(';').next().unwrap())).await;
+        let set: Vec<_> = first.headers.get_all("set-cookie").iter().map(|it| it.to_str().unwrap()).collect();
+        assert!(set.iter().any(|cookie| parts.iter().all(|part| cookie.contains(part))), "{set:?}");
+        let cookies: Vec<_> = set.iter().filter_map(|cookie| cookie.split(';').next()).collect();
+        let later = Client::backends(request.header("cookie", &cookies.join("; "))).await;
         assert_eq!(later, [first.echo().unwrap().backend].into());
     }
 }
@@ -283,6 +284,7 @@ async fn backends_get_their_protocol_and_headers(client: &Client) {
         .header("content-type", "application/grpc");
     assert_eq!(grpc.echo().await.version, "HTTP/2.0");
     assert_eq!(client.get("https://secure/").http2().echo().await.version, "HTTP/1.1");
+    assert_eq!(client.get("protocol/unverified").echo().await.backend, "shop/b");
     assert_eq!(client.get("protocol/verified").echo().await.server_name.as_deref(), Some("inner.example"));
     assert_eq!(client.get("rewrite/fixed").echo().await.host, "inner.example");
     assert_eq!(client.get("rewrite/app").echo().await.headers["x-forwarded-prefix"], "/app");
