@@ -718,6 +718,65 @@ spec:
                     - Random
                     - ConsistentHash
                     type: string
+                  zoneAware:
+                    description: >-
+                      How traffic is divided among zones, in place of the Service's
+                      trafficDistribution.
+                    properties:
+                      preferLocal:
+                        description: Keeps as much in an Envoy's own zone as leaves all endpoints equally loaded.
+                        properties:
+                          force:
+                            description: Keeps all in an Envoy's own zone.
+                            properties:
+                              minEndpointsInZoneThreshold:
+                                description: A zone with fewer endpoints is not forced. The default is 1.
+                                format: int64
+                                maximum: 4294967295
+                                minimum: 0
+                                type: integer
+                            type: object
+                          minEndpointsThreshold:
+                            description: With fewer endpoints in all zones, they are used evenly. The default is 6.
+                            format: int64
+                            maximum: 4294967295
+                            minimum: 0
+                            type: integer
+                          percentageEnabled:
+                            description: The part of the requests that is routed by zone. The default is 100.
+                            format: int64
+                            maximum: 100
+                            minimum: 0
+                            type: integer
+                        type: object
+                      weightedZones:
+                        description: Fixed shares. A zone that is not listed has the weight 1.
+                        items:
+                          properties:
+                            weight:
+                              description: With 0, the zone is used only when the others fail.
+                              format: int64
+                              maximum: 4294967295
+                              minimum: 0
+                              type: integer
+                            zone:
+                              description: As in the nodes' label topology.kubernetes.io/zone.
+                              maxLength: 63
+                              minLength: 1
+                              type: string
+                          required:
+                          - zone
+                          - weight
+                          type: object
+                        maxItems: 16
+                        type: array
+                        x-kubernetes-list-map-keys:
+                        - zone
+                        x-kubernetes-list-type: map
+                    type: object
+                    x-kubernetes-validations:
+                    - message: set preferLocal or weightedZones, not both
+                      rule: "!(has(self.preferLocal) && has(self.weightedZones))"
                 required:
                 - type
                 type: object
@@ -726,6 +785,10 @@ spec:
                   rule: (self.type == 'ConsistentHash') == has(self.consistentHash)
                 - message: slowStart is only for types RoundRobin and LeastRequest
                   rule: "!has(self.slowStart) || self.type in ['RoundRobin', 'LeastRequest']"
+                - message: zoneAware.preferLocal cannot be used with type ConsistentHash
+                  rule: >-
+                    self.type != 'ConsistentHash' || !has(self.zoneAware) ||
+                    !has(self.zoneAware.preferLocal)
               maxContentLength:
                 description: >-
                   Answers 413 to a request whose Content-Length is larger. No body is held, so
