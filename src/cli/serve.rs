@@ -123,7 +123,8 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
         namespace: namespace.clone(),
         identity: identity.clone(),
         freshness: fresh,
-        ads: xds::Ads::new(args.xds, identity.clone(), demand, report),
+        ads: xds::Ads::new(args.xds, identity.clone(), demand, report)
+            .with_topology(crate::k8s::topology::Topology::new(client.clone(), namespace.clone())),
         reports,
         quarantine: args.engine.quarantine,
         inspection_port: inspection.local_addr()?.port(),

@@ -15,6 +15,7 @@ use envoy_types::pb::{
             http::injected_credentials::generic::v3::Generic,
             transport_sockets::{
                 proxy_protocol::v3::ProxyProtocolUpstreamTransport,
+                quic::v3::QuicDownstreamTransport,
                 tls::v3::{
                     CommonTlsContext, DownstreamTlsContext, UpstreamTlsContext,
                     common_tls_context::ValidationContextType,
@@ -57,7 +58,10 @@ pub(super) fn of(resource: &Resource) -> Vec<(ResourceKind, String)> {
                         None => {}
                     }
                 }
-                let context = chain.transport_socket.and_then(tls::<DownstreamTlsContext>);
+                let context = chain.transport_socket.and_then(|socket| {
+                    tls::<DownstreamTlsContext>(socket.clone())
+                        .or_else(|| tls::<QuicDownstreamTransport>(socket)?.downstream_tls_context)
+                });
                 needs.extend(
                     context.and_then(|context| context.common_tls_context).into_iter().flat_map(secrets),
                 );

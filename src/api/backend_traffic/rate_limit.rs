@@ -91,7 +91,7 @@ section! {
         cost: RateCost,
         /// All the routes of the policy have one count. Only for global limits.
         shared: bool,
-        /// Counts, but refuses nothing. Only for global limits.
+        /// Counts, but refuses nothing.
         shadow_mode: bool,
     }
 }

@@ -41,9 +41,15 @@ section! {
         http1: Http1Settings,
         /// Options of HTTP/2.
         http2: Http2Settings,
+        /// Serves HTTPS listeners over HTTP/3 too, on a UDP port of the same number.
+        http3: Http3Settings,
         /// A path at which Envoy itself answers 200, or 503 while its pod is stopping.
         health_check: HealthCheck,
     }
+}
+
+section! {
+    Http3Settings {}
 }
 
 section! {

@@ -174,8 +174,8 @@ pub(super) fn gates(listener: &Listener, winner: Winner) -> Vec<String> {
         }),
     );
     let limits = traffic.iter().filter(|traffic| {
-        !traffic.rate_limits.is_empty()
-            || traffic.global_limits.iter().any(|rule| rule.is_enforced)
+        traffic.rate_limits.iter().any(|rule| rule.is_enforced)
+            || traffic.global_limits.iter().any(|rule| rule.rate.is_enforced)
             || traffic.abort.is_some()
     });
     gates.extend(limits.map(|traffic| {

@@ -50,11 +50,22 @@ impl Builder {
         let mut tables: BTreeMap<_, _> = mem::take(&mut self.tables).into_iter().collect();
         let mut endpoint_limits = model.endpoint_limits.clone();
         let served = model.ports.iter().filter(|_| !model.options.lacks_edge_secret());
-        let served = served.filter_map(|(port, listeners)| Some((*port, *ports.get(port)?, listeners)));
+        // QUIC uses the route tables, clusters and secrets of the TCP port of its number.
+        let is_quic = |port: &ListenerPort, listeners: &[model::Listener]| {
+            port.transport == crate::base::key::Transport::Udp && listeners[0].protocol.has_http3()
+        };
+        let served = served
+            .filter(|(port, listeners)| {
+                !is_quic(port, listeners) || ports.contains_key(&ListenerPort::tcp(port.number))
+            })
+            .filter_map(|(port, listeners)| Some((*port, *ports.get(port)?, listeners)));
         for (port, container_port, listeners) in served.clone() {
             let listener = listener::listener(scope, port, container_port, listeners);
             config.ports.insert(listener.name.clone(), (port.transport, container_port));
             config.resources.push(listener);
+            if is_quic(&port, listeners) {
+                continue;
+            }
             let mut own = tables.remove(&port).unwrap_or_default();
             config.resources.extend(own.update(scope, port, listeners, &mut self.routes));
             self.tables.push((port, own));

@@ -94,6 +94,7 @@ pub(super) fn connection_manager(
             ..Default::default()
         });
     }
+    super::http3::connection_manager(port, listeners, &mut manager);
     client.inspect(|each| client::connection_manager(each, listeners, &mut manager));
     if let (Some(link), Protocol::Https(_)) = (&scope.options.edge, &listeners[0].protocol) {
         behind_edge::limit_age(link, &mut manager);

@@ -69,6 +69,12 @@ pub(super) fn listener(
                 connection_manager(scope, port, scope.routes(port, None), listeners, None),
             )];
         }
+        Some((Protocol::Https(_), _)) if port.transport == Transport::Udp => {
+            let owners = Owners::new(listeners);
+            listener.filter_chains =
+                listeners.iter().flat_map(|each| chains(each).by_server_name(&owners)).collect();
+            super::http3::listener(scope, port, listeners, &mut listener);
+        }
         Some((Protocol::Tcp, only)) => {
             let route = only.routes.first().map(|route| &**route);
             listener.filter_chains = security::by_source(route, chains(only).forward(route));

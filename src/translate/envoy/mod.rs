@@ -22,6 +22,7 @@ mod fallback;
 mod filter_state;
 mod headers;
 mod hooks;
+mod http3;
 mod json;
 mod key_cache;
 mod listener;

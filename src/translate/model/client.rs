@@ -19,6 +19,8 @@ pub struct Client {
     pub connections: Connections,
     pub tls: Tls,
     pub http: Http,
+    /// Asked for. A listener's `Termination` says whether it is served.
+    pub http3: bool,
 }
 
 /// What is settled before a connection is known to be for one listener, and so holds for its whole port.

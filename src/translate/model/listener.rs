@@ -63,6 +63,8 @@ pub enum Protocol {
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Termination {
+    /// The UDP port of the same number has this listener too.
+    pub http3: bool,
     /// At least one.
     pub certificates: Vec<Certificate>,
     pub clients: Option<ClientValidation>,
@@ -72,6 +74,12 @@ pub struct Termination {
 pub struct Certificate {
     pub secret: ObjectKey,
     pub pair: KeyPair,
+}
+
+impl Protocol {
+    pub(crate) fn has_http3(&self) -> bool {
+        matches!(self, Self::Https(Termination { http3: true, .. }))
+    }
 }
 
 #[derive(Debug, Clone, PartialEq)]

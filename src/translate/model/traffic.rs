@@ -184,6 +184,8 @@ pub struct RateRule {
     pub burst: u32,
     pub(crate) unit: RateUnit,
     pub headers: bool,
+    /// Otherwise it is in shadow mode, and only counts.
+    pub is_enforced: bool,
 }
 
 /// Metadata is named as `NAMESPACE:KEY`, in characters that mean nothing in a format.
@@ -195,7 +197,6 @@ pub struct GlobalRule {
     /// The operator wrote it, so its counts are those of each tenant that it covers.
     pub is_operators: bool,
     pub is_shared: bool,
-    pub is_enforced: bool,
     /// The metadata that may hold a request's own limit.
     pub own_limit: Option<String>,
     pub request_cost: Option<Cost>,

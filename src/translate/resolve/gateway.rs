@@ -99,7 +99,7 @@ pub(crate) fn gateway(
     let is_shared = in_force.mode == parameters::FleetMode::Shared;
     let root = Root { gateway: gateway.meta, baseline: &baseline, is_shared };
     let mut engine = Engine::new(reader, settings, memo, &source, root);
-    client::apply(&mut engine, &mut members, in_force.host_network);
+    client::apply(&mut engine, &mut members, &in_force);
     let client_certificate = client_certificate(reader, gateway);
     let presented = client_certificate.clone().ok().flatten();
     let sharing = sharing::of(admission.as_ref().unwrap_or(&Admission::None), &members);
@@ -157,7 +157,10 @@ pub(crate) fn gateway(
     parameters.service = source.grant();
     let options = model::Options { edge: link, sharing, ..options };
     let listeners = members.iter().flat_map(|member| &member.listeners);
-    let declared = distinct(listeners.filter(|each| each.declares_port).map(|each| each.verdict.port));
+    let quic =
+        listeners.clone().filter(|each| each.protocol.has_http3()).map(|each| over_udp(each.verdict.port));
+    let declared =
+        distinct(listeners.filter(|each| each.declares_port).map(|each| each.verdict.port).chain(quic));
     let model = model::Gateway {
         options,
         ports: ports(&mut members),
@@ -330,7 +333,17 @@ fn ports(members: &mut [Member]) -> BTreeMap<ListenerPort, Vec<model::Listener>>
         listeners.sort_by(|a, b| a.hostname.cmp(&b.hostname));
         listeners.shrink_to_fit();
     }
+    let quic = ports.iter().filter_map(|(port, listeners)| {
+        let own: Vec<_> =
+            listeners.iter().filter(|listener| listener.protocol.has_http3()).cloned().collect();
+        (!own.is_empty()).then_some((over_udp(*port), own))
+    });
+    ports.extend(quic.collect::<Vec<_>>());
     ports
+}
+
+fn over_udp(port: ListenerPort) -> ListenerPort {
+    ListenerPort { transport: crate::base::key::Transport::Udp, ..port }
 }
 
 fn stamp(gateway: View<Gateway>, model: &model::Gateway) -> u64 {

@@ -212,7 +212,7 @@ impl<'r, 'a> Checker<'r, 'a> {
                 Err(fault) => listener.unresolved(fault.at(format_args!("tls.certificateRefs[{position}]"))),
             }
         }
-        (!certificates.is_empty()).then_some(Termination { certificates, clients: None })
+        (!certificates.is_empty()).then_some(Termination { http3: false, certificates, clients: None })
     }
 
     fn clients(&mut self, port: u16) -> Clients {

@@ -34,6 +34,8 @@ pub struct Costs {
 pub(super) struct Port {
     /// The key of Envoy's runtime that limits its connections, or its UDP sessions.
     pub runtime_key: String,
+    /// Its key holds no limit, but whether the port is full.
+    pub is_quic: bool,
     pub stat_prefix: String,
     /// For one connection, or one HTTP/2 stream, that is stalled with its buffers full.
     pub bytes: u64,
@@ -58,7 +60,9 @@ impl Costs {
 
 impl Port {
     fn of(scope: Scope, port: ListenerPort, listeners: &[Listener]) -> Self {
+        let is_quic = port.transport == Transport::Udp && listeners[0].protocol.has_http3();
         let (runtime_key, most) = match port.transport {
+            Transport::Udp if is_quic => (crate::translate::envoy::http3::runtime_key(scope, port), u64::MAX),
             Transport::Tcp => (
                 format!("envoy.resource_limits.listener.{}.connection_limit", scope.listener(port)),
                 u64::MAX,
@@ -76,7 +80,7 @@ impl Port {
             CONNECTION + downstream(listener) + upstream.unwrap_or(0).max(CONNECTION_BUFFER.into())
         };
         let bytes = listeners.iter().map(bytes).max().unwrap_or(CONNECTION);
-        Self { runtime_key, stat_prefix: scope.stats(port), bytes, most }
+        Self { runtime_key, is_quic, stat_prefix: scope.stats(port), bytes, most }
     }
 }
 

@@ -98,8 +98,8 @@ impl Allowance {
         used.into_iter().filter(|(_, used)| is_over && *used > equal).map(|(key, _)| key).collect()
     }
 
-    /// Each port's key in the runtime, and how many connections it may hold.
-    fn connection_limits(&self, load: &Load) -> Vec<(&str, u64)> {
+    /// How many connections each port may hold.
+    fn connection_limits(&self, load: &Load) -> Vec<(&cost::Port, u64)> {
         let bytes = self.connection_bytes();
         let ports: Vec<_> = self.gateways.values().flat_map(|costs| &costs.ports).collect();
         let demands = ports.iter().map(|port| {
@@ -113,7 +113,7 @@ impl Allowance {
         let limits = ports.iter().zip(divide(bytes, &demands.collect::<Vec<_>>())).map(|(port, part)| {
             let (cost, part) = (self.cost(port, bytes), part + spare);
             spare = part % cost;
-            (port.runtime_key.as_str(), (part / cost).min(port.most))
+            (*port, (part / cost).min(port.most))
         });
         limits.collect()
     }
@@ -159,8 +159,11 @@ impl Layer {
     pub(crate) fn new<'a>(allowances: impl Iterator<Item = &'a Allowance>, load: &Load) -> Self {
         let (mut values, mut refuses_requests) = (Vec::new(), false);
         for allowance in allowances {
-            let limits = allowance.connection_limits(load).into_iter();
-            values.extend(limits.map(|(key, limit)| (key.to_owned(), limit)));
+            for (port, limit) in allowance.connection_limits(load) {
+                let is_full = port.is_quic && load.now.of(&port.stat_prefix).open >= limit;
+                values.push((port.runtime_key.clone(), if port.is_quic { is_full.into() } else { limit }));
+                refuses_requests |= is_full;
+            }
             for gateway in allowance.over_budget(&load.now) {
                 values.push((request_limit::runtime_key(gateway), 100));
                 refuses_requests = true;
@@ -181,6 +184,7 @@ mod tests {
     fn allowance(costs: &[u64]) -> Allowance {
         let port = |(at, bytes): (usize, &u64)| cost::Port {
             runtime_key: at.to_string(),
+            is_quic: false,
             stat_prefix: at.to_string(),
             bytes: *bytes,
             most: u64::MAX,

@@ -63,7 +63,7 @@ pub(super) fn filters(service: RateLimitService) -> [Settings; 2] {
 /// `route` is `KIND/NAMESPACE/NAME`.
 pub(super) fn for_route(scope: Scope, route: &str, rules: &[GlobalRule]) -> impl Iterator<Item = Settings> {
     [(ENFORCING, true), (SHADOW, false)].into_iter().filter_map(move |(filter, is_enforced)| {
-        let own = rules.iter().filter(|rule| rule.is_enforced == is_enforced);
+        let own = rules.iter().filter(|rule| rule.rate.is_enforced == is_enforced);
         let rate_limits: Vec<_> = own.flat_map(|rule| limits(counter(scope, route, rule), rule)).collect();
         let is_used = !rate_limits.is_empty();
         is_used.then(|| (filter, canonical::pack(&RateLimitPerRoute { rate_limits, ..Default::default() })))

@@ -10,7 +10,10 @@ use std::{collections::BTreeMap, time::Duration};
 
 use envoy_types::pb::{
     envoy::{
-        config::core::v3::{CidrRange, ExtensionConfigSource, TypedExtensionConfig},
+        config::{
+            core::v3::{CidrRange, ExtensionConfigSource, TypedExtensionConfig},
+            route::v3::RateLimit,
+        },
         extensions::{
             common::ratelimit::v3::{LocalRateLimitDescriptor, rate_limit_descriptor::Entry},
             filters::{
@@ -114,38 +117,50 @@ fn extension(name: &str, config: Any) -> TypedExtensionConfig {
     TypedExtensionConfig { name: name.into(), typed_config: Some(config) }
 }
 
-/// The rules that have selectors, and the one that takes the rest. Each comes with the name of its chain.
+/// The enforced rules that have selectors, and the one that takes the rest. Each comes with the name of its chain.
+/// A policy whose rules are all in shadow mode has the second chain, with no rule.
 fn parts(policy: &Applied<Traffic>) -> [Option<(String, Vec<&RateRule>)>; 2] {
-    let (rest, selective): (Vec<_>, _) =
-        policy.rate_limits.iter().partition(|rule| rule.selectors.is_empty());
-    [("selected", selective), ("rest", rest)]
-        .map(|(part, rules)| (!rules.is_empty()).then(|| (format!("{}/{part}", policy.name), rules)))
+    let enforced = policy.rate_limits.iter().filter(|rule| rule.is_enforced);
+    let (rest, selective): (Vec<_>, Vec<_>) = enforced.partition(|rule| rule.selectors.is_empty());
+    let has_rest = !rest.is_empty() || (selective.is_empty() && !policy.rate_limits.is_empty());
+    [("selected", !selective.is_empty(), selective), ("rest", has_rest, rest)]
+        .map(|(part, is_used, rules)| is_used.then(|| (format!("{}/{part}", policy.name), rules)))
 }
 
+/// Rules in shadow mode have a filter apart, so that they take no request from an enforced rule.
 fn chains(
     scope: Scope,
     policy: &Applied<Traffic>,
     matches: usize,
 ) -> impl Iterator<Item = (String, FilterChainConfiguration)> {
-    parts(policy).into_iter().flatten().map(move |(name, rules)| {
-        let is_distinct = rules.iter().flat_map(|rule| &rule.selectors).any(Selector::is_distinct);
-        let buckets =
-            matches.next_power_of_two().max(if is_distinct { DISTINCT_VALUES } else { LEAST_BUCKETS });
-        let (rate_limits, descriptors) = rules.into_iter().enumerate().map(limit).unzip();
-        let limits = LocalRateLimit {
-            stat_prefix: format!("rate_limit.{}/http", stat_name(&scope.gateway.to_string())),
-            token_bucket: bucket(u32::MAX, u32::MAX, Duration::from_secs(1)),
-            always_consume_default_token_bucket: proto::flag(false),
-            filter_enabled: proto::millionths(WHOLE),
-            filter_enforced: proto::millionths(WHOLE),
-            max_dynamic_descriptors: proto::count(buckets.try_into().unwrap_or(u32::MAX)),
-            rate_limits,
-            descriptors,
-            ..Default::default()
-        };
-        let typed_config = vec![extension("envoy.filters.http.local_ratelimit", canonical::pack(&limits))];
-        (name, FilterChainConfiguration { typed_config })
+    parts(policy).into_iter().flatten().map(move |(name, enforced)| {
+        let shadow: Vec<_> = policy.rate_limits.iter().filter(|rule| !rule.is_enforced).collect();
+        let filters = [("http", WHOLE, enforced), ("shadow", 0, shadow)].into_iter();
+        let filters = filters.filter(|(.., rules)| !rules.is_empty()).map(|(label, enforced, rules)| {
+            let limits = LocalRateLimit {
+                stat_prefix: format!("rate_limit.{}/{label}", stat_name(&scope.gateway.to_string())),
+                filter_enforced: proto::millionths(enforced),
+                ..buckets(rules, matches)
+            };
+            extension(&format!("{INNER}/{label}"), canonical::pack(&limits))
+        });
+        (name, FilterChainConfiguration { typed_config: filters.collect() })
     })
+}
+
+fn buckets(rules: Vec<&RateRule>, matches: usize) -> LocalRateLimit {
+    let is_distinct = rules.iter().flat_map(|rule| &rule.selectors).any(Selector::is_distinct);
+    let buckets = matches.next_power_of_two().max(if is_distinct { DISTINCT_VALUES } else { LEAST_BUCKETS });
+    let (rate_limits, descriptors) = rules.into_iter().enumerate().map(limit).unzip();
+    LocalRateLimit {
+        token_bucket: bucket(u32::MAX, u32::MAX, Duration::from_secs(1)),
+        always_consume_default_token_bucket: proto::flag(false),
+        filter_enabled: proto::millionths(WHOLE),
+        max_dynamic_descriptors: proto::count(buckets.try_into().unwrap_or(u32::MAX)),
+        rate_limits,
+        descriptors,
+        ..Default::default()
+    }
 }
 
 /// Envoy refuses to fill a bucket with nothing, even one that holds nothing.
@@ -154,9 +169,7 @@ fn bucket(max_tokens: u32, requests: u32, period: Duration) -> Option<TokenBucke
     Some(TokenBucket { max_tokens, tokens_per_fill: proto::count(requests.max(1)), fill_interval })
 }
 
-fn limit(
-    (position, rule): (usize, &RateRule),
-) -> (envoy_types::pb::envoy::config::route::v3::RateLimit, LocalRateLimitDescriptor) {
+fn limit((position, rule): (usize, &RateRule)) -> (RateLimit, LocalRateLimitDescriptor) {
     let key = position.to_string();
     let route = (selector::entry(&key, "%ROUTE_NAME%".into(), ""), Entry { key, value: String::new() });
     let selectors = rule.selectors.iter().enumerate().map(|(at, selector)| {

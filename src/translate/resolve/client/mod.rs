@@ -2,6 +2,7 @@
 
 mod guards;
 mod http;
+mod http3;
 mod ports;
 mod tls;
 
@@ -64,6 +65,7 @@ impl Policy for Client {
                 idle_timeout: timeout(&tcp.idle_timeout).at("timeout.tcp.idleTimeout")?,
             },
             tls,
+            http3: spec.http3.is_some(),
             http: http::check(spec, &limit)?,
         })
     }

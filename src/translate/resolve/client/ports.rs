@@ -20,6 +20,7 @@ use crate::{
             client::{Client, Socket},
             policy::Applied,
         },
+        parameters::Parameters,
         resolve::{
             fault::{Fault, Reason},
             listener::{Family, Listener},
@@ -54,12 +55,13 @@ struct PortListener<'l, 'a> {
     is_guest: bool,
 }
 
-pub(crate) fn apply(engine: &mut Engine, members: &mut [Member], host_network: bool) {
+pub(crate) fn apply(engine: &mut Engine, members: &mut [Member], parameters: &Parameters) {
     let (gateway, lines) = engine.listeners::<Client>(members);
     if lines.iter().flatten().any(|line| line.links().next().is_some()) {
-        share_ports(engine, members, &gateway, &lines, host_network);
+        share_ports(engine, members, &gateway, &lines, parameters.host_network);
     }
     close_unvalidated(engine, members, &lines);
+    super::http3::offer(engine, members, &lines, parameters.is_behind_edge());
 }
 
 fn share_ports<'a>(

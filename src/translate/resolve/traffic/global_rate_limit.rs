@@ -59,7 +59,6 @@ fn rule(spec: &RateRule, counter: String, is_operators: bool) -> Result<GlobalRu
         counter,
         is_operators,
         is_shared: spec.shared == Some(true),
-        is_enforced: spec.shadow_mode != Some(true),
         own_limit: optional("limit.fromMetadata", &limit.from_metadata, metadata)?,
         request_cost: optional("cost.request", &costs.request, cost)?,
         response_cost: optional("cost.response", &costs.response, cost)?,

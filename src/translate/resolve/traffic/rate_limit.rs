@@ -34,7 +34,7 @@ pub(super) fn check(spec: &LocalRateLimit) -> Result<Vec<RateRule>, Fault> {
         return Err(Fault::unsupported(format!("has more than {MOST_RULES} rules")).at("rules"));
     }
     // Of a parent's and a child's rules without selectors, the child's is the later.
-    let fallback = rules.extract_if(.., |rule| rule.selectors.is_empty()).last();
+    let fallback = rules.extract_if(.., |rule| rule.selectors.is_empty() && rule.is_enforced).last();
     rules.extend(fallback);
     Ok(rules)
 }
@@ -43,7 +43,6 @@ fn local_rule(spec: &api::RateRule) -> Result<RateRule, Fault> {
     let global_only = [
         ("cost", spec.cost.is_some()),
         ("shared", spec.shared == Some(true)),
-        ("shadowMode", spec.shadow_mode == Some(true)),
         ("limit.fromMetadata", spec.limit.as_ref().is_some_and(|limit| limit.from_metadata.is_some())),
     ];
     match global_only.into_iter().find(|(_, is_set)| *is_set) {
@@ -66,6 +65,7 @@ pub(super) fn rule(spec: &api::RateRule) -> Result<RateRule, Fault> {
     Ok(RateRule {
         selectors,
         requests,
+        is_enforced: spec.shadow_mode != Some(true),
         burst: number("limit.burst", limit.burst, bursts)?.unwrap_or(requests),
         unit: *required("limit.unit", &limit.unit)?,
         headers: spec.x_rate_limit_headers != Some(RateLimitHeaders::Off),

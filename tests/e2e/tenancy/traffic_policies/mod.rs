@@ -1,4 +1,5 @@
 //! Rate limits, zones and HTTP/3, as a tenant uses them.
 
+mod http3;
 mod rate_limits;
 mod zones;
