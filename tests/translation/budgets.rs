@@ -99,7 +99,7 @@ fn used(cluster: &Cluster) -> u64 {
 fn one_namespace_gets_its_share_of_a_fleet_and_all_together_get_the_fleets() {
     let mut cluster = with_memory("100Mi");
     assert!(fill(&mut cluster, "a").contains("its namespace past its share of each Envoy's memory, 45 MiB"));
-    assert!((39 * MIB..45 * MIB).contains(&used(&cluster)), "{}", used(&cluster));
+    assert!((38 * MIB..45 * MIB).contains(&used(&cluster)), "{}", used(&cluster));
 
     add_gateway(&mut cluster, "a/second");
     let mut second = hosted("a", "second", 16, rules(16));

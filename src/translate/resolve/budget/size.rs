@@ -51,9 +51,9 @@ mod memory {
     pub(super) const ITEM: usize = 640;
     /// What `ROUTE_FACTOR` would overcharge for each instruction of a regular expression.
     pub(super) const INSTRUCTION_REBATE: usize = 112;
-    pub(super) const PORT: usize = 240 * KIB;
+    pub(super) const PORT: usize = 264 * KIB;
     /// A filter chain with a connection manager and a route table of its own.
-    pub(super) const HTTPS_CHAIN: usize = 168 * KIB;
+    pub(super) const HTTPS_CHAIN: usize = 192 * KIB;
     /// A regular expression of Berth's own with its automaton, and each byte of it.
     pub(super) const PATTERN: usize = 4 * KIB;
     pub(super) const PATTERN_FACTOR: usize = 160;
@@ -177,7 +177,13 @@ impl Size {
         let reads_bodies = route.entries().iter().any(|entry| entry.rule.large_body().is_some());
         let verifiers = verifiers
             .chain(reads_bodies.then(|| shared(Role::Verifier, "large bodies", 0, memory::BODY_LIMIT)));
-        let clusters = route.backends.iter().map(|backend| cluster(backend));
+        let layers = route.entries().iter().flat_map(|entry| &entry.rule.policies.security);
+        let key_caches =
+            layers.flat_map(|layer| layer.remotes()).filter(|it| it.backend.is_none()).map(|it| {
+                let name = format!("keys {} {}", it.scheme.as_str(), it.cluster_ranges.is_some());
+                shared(Role::Other, name, 0, memory::KEY_CACHE)
+            });
+        let clusters = route.backends.iter().map(|backend| cluster(backend)).chain(key_caches);
         Self {
             matches: route.entries().len(),
             each_copy: own + policies(&route.policies) + Cost::new(0, work.memory),
