@@ -24,10 +24,10 @@ pub(super) fn publish(bed: &Bed, authority: &Authority) {
     fs::write("/etc/ssl/certs/ca-certificates.crt", authority.pem()).unwrap();
 }
 
-/// Sets the addresses of further names.
+/// Sets the addresses of further names. Berth looks each up with a final dot.
 pub(super) fn name(bed: &Bed, others: &[(Ipv4Addr, &str)]) {
     let own = [(Ipv4Addr::LOCALHOST, "localhost"), (bed.ip(), HOST)];
-    let lines: String = own.iter().chain(others).map(|(ip, name)| format!("{ip} {name}\n")).collect();
+    let lines: String = own.iter().chain(others).map(|(ip, name)| format!("{ip} {name} {name}.\n")).collect();
     fs::write(bed.directory().join("hosts"), lines).unwrap();
 }
 
