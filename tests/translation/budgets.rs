@@ -229,18 +229,18 @@ fn a_route_whose_service_outgrows_a_full_fleet_is_served_with_the_endpoints_that
     assert_a_restart_changes_nothing(&cluster);
 
     // It grows less, and so has its turn first.
-    scale(&mut cluster, "second", 2000);
+    scale(&mut cluster, "second", 3000);
     scale(&mut cluster, "first", 9001);
     cluster.settle().put("HTTPRoute first/plain", hosted("first", "plain", 1, rules(1)));
     cluster.settle().delete(&reference("HTTPRoute first/plain"));
     assert_eq!(endpoints(cluster.settle(), "first"), 2048);
-    assert!((512..2000).contains(&endpoints(&cluster, "second")), "{}", endpoints(&cluster, "second"));
+    assert!((512..3000).contains(&endpoints(&cluster, "second")), "{}", endpoints(&cluster, "second"));
     assert!(refused(&cluster).is_empty() && used(&cluster) <= 60 * MIB);
     assert_a_restart_changes_nothing(&cluster);
 
     scale(&mut cluster, "first", 5000);
     cluster.settle().delete(&reference("Gateway a/web"));
-    assert_eq!([endpoints(cluster.settle(), "first"), endpoints(&cluster, "second")], [5000, 2000]);
+    assert_eq!([endpoints(cluster.settle(), "first"), endpoints(&cluster, "second")], [5000, 3000]);
     assert!(resolved_refs(&cluster).starts_with("True"));
 }
 

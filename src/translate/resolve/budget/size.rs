@@ -180,7 +180,7 @@ impl Size {
         let layers = route.entries().iter().flat_map(|entry| &entry.rule.policies.security);
         let key_caches =
             layers.flat_map(|layer| layer.remotes()).filter(|it| it.backend.is_none()).map(|it| {
-                let name = format!("keys {} {}", it.scheme.as_str(), it.cluster_ranges.is_some());
+                let name = format!("keys {}", it.scheme.as_str());
                 shared(Role::Other, name, 0, memory::KEY_CACHE)
             });
         let clusters = route.backends.iter().map(|backend| cluster(backend)).chain(key_caches);
