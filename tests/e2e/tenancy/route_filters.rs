@@ -3,6 +3,7 @@
 use berth_testbed::{Bed, Objects, Value, ensure, eventually, http_route, json};
 
 use super::site::Site;
+use crate::manual::example;
 
 pub(super) fn object(kind: &str, name: &str, spec: Value) -> Value {
     let metadata = json!({"namespace": "team-a", "name": name});
@@ -66,12 +67,10 @@ fn a_route_filter_rewrites_answers_and_matches_and_a_faulty_one_closes_its_rule(
         let headers = json!({"set": [{"name": "a", "value": "1%"}], "add": [{"name": "b", "value": "2"}]});
         let in_map =
             json!({"type": "ValueRef", "valueRef": {"group": "", "kind": "ConfigMap", "name": "data"}});
-        let canary = json!([
-            {"cookies": [{"name": "canary", "value": "yes"}, {"name": "tier", "value": "gold"}]},
-            {"cookies": [{"type": "RegularExpression", "name": "user", "value": "qa-[0-9]+"}]},
-        ]);
+        let documented = |name| example("route-filters.md", name, "team-a")["spec"].take();
+        let canary = documented("canary")["matches"].take();
         for (name, spec) in [
-            ("swap", rewrite("^/swap/([^/]+)(/.*)$", r"\2/of/\1")),
+            ("swap", documented("swap")),
             ("each", rewrite("/v[0-9]+/", "/new/")),
             ("by-header", host(from_header.clone())),
             ("quiet", json!({"urlRewrite": {"hostname": from_header, "appendXForwardedHost": false}})),
@@ -80,7 +79,7 @@ fn a_route_filter_rewrites_answers_and_matches_and_a_faulty_one_closes_its_rule(
                 "page",
                 json!({"directResponse": {"body": in_map, "contentType": "text/html", "header": headers}}),
             ),
-            ("admin", json!({"directResponse": {"statusCode": 403, "body": {"inline": "no"}}})),
+            ("admin", documented("admin")),
             ("canary", json!({"matches": canary, "directResponse": {"statusCode": 202}})),
         ] {
             filtered(&tenant, name, spec).await;

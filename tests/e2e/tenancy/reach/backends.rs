@@ -256,6 +256,19 @@ fn a_backend_has_its_protocol_tls_and_fallback_wherever_a_service_could_be() {
         })
         .await;
 
+        let keys = bed.start_backend("keys").await;
+        routed(&tenant, "keys", json!({"endpoints": at(&keys, 8080)})).await;
+        let remote = json!({"uri": "http://login.test/keys", "backendRefs": [to("keys")]});
+        let jwt = json!({"providers": [{"name": "a", "remoteJWKS": remote}]});
+        tenant
+            .apply(object("SecurityPolicy", "keys", json!({"targetRefs": target("keys"), "jwt": jwt})))
+            .await;
+        eventually("the keys to be fetched", async || {
+            ensure!(keys.requests() > 0);
+            Ok(())
+        })
+        .await;
+
         let listener =
             |protocol: &str| json!({"name": protocol.to_lowercase(), "port": 9000, "protocol": protocol});
         let listeners = json!({"gatewayClassName": "berth", "listeners": [listener("TCP")]});
@@ -269,8 +282,8 @@ fn a_backend_has_its_protocol_tls_and_fallback_wherever_a_service_could_be() {
             let spec = json!({"parentRefs": [{"name": name}], "rules": [{"backendRefs": [to("raw")]}]});
             tenant.apply(gateway_api(kind, name, spec)).await;
         }
-        let address = async |gateway| site.bystander.envoy.address(bed.target_port(gateway, 9000).await);
-        let (tcp, udp) = (address("team-a/tcp").await, address("team-a/udp").await);
+        let tcp = site.bystander.envoy.address(bed.target_port("team-a/tcp", 9000).await);
+        let udp = site.bystander.envoy.address(bed.udp_target_port("team-a/udp", 9000).await);
         eventually("the server's name over TCP and UDP", async || {
             let (mut streamed, mut sent) = ([0; 6], [0; 6]);
             TcpStream::connect(tcp).await?.read_exact(&mut streamed).await?;
