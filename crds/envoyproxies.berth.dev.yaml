@@ -5052,8 +5052,8 @@ spec:
                   rule: "!has(self.className) || !(has(self.ports) || has(self.portRange) || has(self.proxyProtocol) || has(self.provider) || has(self.logging) || has(self.concurrency) || has(self.shutdown) || has(self.ipFamily) || has(self.limits))"
               fleet:
                 description: >-
-                  How Gateways are placed on fleets. Set on a class only. An edit applies to new
-                  placements alone.
+                  How Gateways are placed on fleets. Set on a class only. Without rebalance, an
+                  edit moves no Gateway.
                 properties:
                   maxGateways:
                     description: Gateways on one shared fleet before another is started. The default is 250.
@@ -5088,6 +5088,11 @@ spec:
                     x-kubernetes-validations:
                     - message: min must not be above max (the defaults are 10000 and 29999)
                       rule: "(has(self.min) ? self.min : 10000) <= (has(self.max) ? self.max : 29999)"
+                  rebalance:
+                    description: >-
+                      Moves Gateways, one at a time, off a shared fleet that is over maxGateways, out
+                      of memory or nearly empty. The default is false.
+                    type: boolean
                 type: object
               hostnames:
                 description: >-
