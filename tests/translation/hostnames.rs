@@ -9,7 +9,7 @@ use berth::{
 };
 use serde_json::{Value, json};
 
-use crate::cluster::{CONTROLLER, Cluster, gateway, reference};
+use crate::cluster::{CONTROLLER, Cluster, NOW, gateway, reference, summary};
 
 const DAY: Duration = Duration::from_hours(25);
 
@@ -386,4 +386,17 @@ fn a_new_claim_concerns_only_the_gateways_that_use_or_cover_its_name() {
         assert_eq!(effects.gateways.iter().map(ToString::to_string).collect::<Vec<_>>(), gateways);
         assert_eq!(effects.claims.len(), 1);
     }
+}
+
+#[test]
+fn a_gateway_is_neither_reached_nor_programmed_until_its_claim_has_been_seen() {
+    let (mut cluster, key) = (edge(json!({})), "a/web".parse().unwrap());
+    cluster.tenant("a", json!([http("first.org")]));
+    cluster.put("Gateway a/web", gateway(json!([http("second.org")])));
+    cluster.resolve(&key);
+    assert_eq!(cluster.at_edge("a"), [""; 0]);
+    let patch = cluster.translator.status_patch(&reference("Gateway a/web"), NOW).unwrap();
+    let programmed = berth::api::condition::find(&patch["status"]["conditions"], "Programmed").unwrap();
+    assert_eq!(summary(programmed), "False Pending: spec.listeners[0]: waiting for its HostnameClaim");
+    assert_eq!(cluster.settle().at_edge("a"), ["second.org:80"]);
 }

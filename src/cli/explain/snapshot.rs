@@ -176,9 +176,7 @@ impl Snapshot {
                 claims.into_iter().for_each(|it| drop(self.translator.apply(Change::Applied(Box::new(it)))))
             }
             Err(WatchError::NotInstalled(_)) => drop(self.translator.set_claiming(Claiming::Impossible)),
-            Err(error) if is_forbidden(&error) => {
-                drop(self.hidden_kinds.insert(Kind::HostnameClaim.plural()))
-            }
+            Err(error) if is_forbidden(&error) => self.hidden_kinds.extend([Kind::HostnameClaim.plural()]),
             Err(error) => return Err(anyhow!("cannot list HostnameClaims: {error}")),
         }
         Ok(())

@@ -55,6 +55,11 @@ pub(crate) fn gateway(
     let delivered = delivery.filter(|_| current).and_then(|delivery| delivery.programmed.clone());
     let programmed =
         delivered.or_else(|| resolved.served.is_empty().then(Verdict::nothing_served)?.condition());
+    let awaited = verdict.listeners.iter().find_map(|listener| listener.awaited_claim());
+    let programmed = programmed.map(|it| match awaited.filter(|_| it.status) {
+        Some(awaited) => Condition { r#type: "Programmed", ..awaited.clone() },
+        None => it,
+    });
     programmed.inspect(|programmed| conditions.set(programmed));
     conditions.set(&resolved_refs(resolved));
     const INSECURE: &str = "InsecureFrontendValidationMode";
