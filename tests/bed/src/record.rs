@@ -11,7 +11,7 @@ use crate::{
     wait::{PATIENCE, eventually, must, within},
 };
 
-/// A port record, with its claims by listener port, such as `TCP/80`.
+/// A port record of a Gateway that is not moving, with its claims by listener port, such as `TCP/80`.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Record {
     pub controller: String,
