@@ -109,6 +109,11 @@ pub enum PlacementError {
     Immovable,
     #[error("its new class does not accept it")]
     NotAccepted,
+    #[error(
+        "its dedicated fleet cannot serve it under two classes at once, as a change of edge needs; change it to a \
+         shared class first"
+    )]
+    SameFleet,
     #[error("its last move has yet to end")]
     EarlierMove,
     #[error("a replica of an earlier release, which cannot follow a move, is still running")]

@@ -81,7 +81,13 @@ impl Planner<'_> {
         };
         // A Gateway has one dedicated fleet whatever its class, so the pods roll and nothing moves.
         if record.fleet() == Some(&fleet) {
-            return next.class = class.into();
+            let had_edge = self.service_of(record, &fleet) == self.services_in(&record.class, &fleet)[1];
+            if had_edge || self.policy().is_some_and(|policy| policy.behind_edge) {
+                self.plan.blocked = Some(PlacementError::SameFleet);
+            } else {
+                next.class = class.into();
+            }
+            return;
         }
         let other = next.other.get_or_insert_with(|| {
             let record = Record::empty(&record.controller, &class.into());

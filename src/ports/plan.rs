@@ -121,7 +121,7 @@ impl<'a> Planner<'a> {
             }
     }
 
-    /// Whether a placement under another class is served, and can go on being so beside the new one.
+    /// Whether a placement under another class is served, and so must be until the new one is.
     fn can_move_from(&self, record: &Record) -> bool {
         let is_served = |(listener, claim): (&ListenerPort, &Claim)| match claim.state {
             ClaimState::Granted => true,
@@ -130,14 +130,7 @@ impl<'a> Planner<'a> {
             }
             ClaimState::Releasing => false,
         };
-        // One fleet cannot serve a Gateway both through an edge and without, or through two.
-        let shares_fleet = |(fleet, policy): (&FleetId, &Policy)| {
-            let had_edge = self.service_of(record, fleet) == self.services_in(&record.class, fleet)[1];
-            matches!(fleet, FleetId::Dedicated(_)) && policy.dedicated && (had_edge || policy.behind_edge)
-        };
-        record.other.is_some()
-            || record.claims.iter().any(is_served)
-                && !record.fleet().zip(self.policy()).is_some_and(shares_fleet)
+        record.other.is_some() || record.claims.iter().any(is_served)
     }
 
     /// Whether a Service on this fleet is surely Berth's. A tenant could forge one in its own namespace.
@@ -152,7 +145,7 @@ impl<'a> Planner<'a> {
     }
 
     /// The two Services that a placement can have: without an edge, and behind one.
-    fn services_in(&self, class: &str, fleet: &FleetId) -> [ObjectKey; 2] {
+    pub(super) fn services_in(&self, class: &str, fleet: &FleetId) -> [ObjectKey; 2] {
         let namespace = fleet.namespace(self.request.namespace);
         names::service_names(self.request.key, class).map(|name| ObjectKey::new(namespace, name))
     }

@@ -86,7 +86,8 @@ fn answers(gateways: &BTreeMap<ObjectKey, Gateway>, service: &Service, listener:
 
 /// Whether clients may still use a Service's address: it is the current placement's, or its grace is not over.
 fn is_in_use(key: &ObjectKey, service: &Service, record: &Record, now: u64) -> bool {
-    let name = &names::service_names(&service.gateway, &record.class)[usize::from(*record.class == *"edge")];
+    let name =
+        &names::service_names(&service.gateway, &record.class)[usize::from(record.class.contains("edge"))];
     let is_current =
         *key.name == **name && record.fleet().is_some_and(|it| *it.namespace(NAMESPACE) == *key.namespace);
     let stage = record.other.as_ref().map(|other| other.stage);
@@ -212,6 +213,16 @@ fn run(seed: u64, mix: Mix, flaw: Option<Flaw>, coverage: &mut Coverage) -> Resu
             before = (api.gateways.clone(), api.services.clone());
         }
     }
+    // A change of edge on one dedicated fleet waits for the tenant to go by way of a shared class.
+    let is_waiting = |gateway: &Gateway| gateway.class.contains("dedicated");
+    let waiting: Vec<_> = api
+        .borrow()
+        .gateways
+        .iter()
+        .filter(|(_, it)| mix == Mix::Moves && is_waiting(it))
+        .map(|(key, _)| key.clone())
+        .collect();
+    waiting.iter().for_each(|key| api.borrow_mut().edit(key, |gateway| gateway.class = "shared".into()));
     let mut last = Leader::new(&api, policy());
     last.grace_over = true;
     // A Gateway may have to finish one move before it makes its last.

@@ -21,8 +21,9 @@ use crate::{
 pub(super) const CONTROLLER: &str = "ours";
 pub(super) const NAMESPACE: &str = "berth-system";
 
-/// `other` differs from `shared` only in its name, and the last two as their names say.
-pub(super) const CLASSES: [&str; 4] = ["shared", "other", "dedicated", "edge"];
+/// They differ from `shared` as their names say.
+pub(super) const CLASSES: [&str; 6] =
+    ["shared", "other", "edge", "dedicated", "other-dedicated", "dedicated-edge"];
 pub(super) const DRAIN: u64 = 2;
 pub(super) const GRACE: u64 = 5;
 
@@ -129,8 +130,11 @@ impl Leader {
     pub(super) fn plan(&self, key: &ObjectKey) -> Plan {
         let gateway = self.gateways.get(key);
         let class = gateway.map_or("", |gateway| &gateway.class);
-        let policy =
-            Policy { dedicated: class == "dedicated", behind_edge: class == "edge", ..self.policy.clone() };
+        let policy = Policy {
+            dedicated: class.contains("dedicated"),
+            behind_edge: class.contains("edge"),
+            ..self.policy.clone()
+        };
         let is_emptying = |fleet: &FleetId| self.emptying.as_ref() == Some(fleet);
         let applies = |it: &&Destination| !matches!(it, Destination::Fleet(fleet) if fleet.shared_class() != Some(class));
         let destination = self.destinations.get(key).filter(applies).cloned().unwrap_or_default();

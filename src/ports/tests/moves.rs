@@ -154,6 +154,18 @@ fn a_move_waits_for_room_for_all_its_ports_and_for_every_replica_to_read_it() {
 }
 
 #[test]
+fn a_dedicated_fleet_changes_class_where_it_is_unless_that_changes_its_edge() {
+    let mut leader = Leader::with(policy());
+    leader.edit(WEB, |it| (it.class, it.declared) = ("dedicated".into(), vec![ListenerPort::tcp(80)]));
+    let addresses = leader.addresses();
+    for (class, blocked) in [("other-dedicated", None), ("dedicated-edge", Some(PlacementError::SameFleet))] {
+        leader.change_class(class);
+        assert_eq!((leader.blocked(), leader.addresses()), (blocked, addresses.clone()));
+        assert_eq!(&*leader.service(WEB).unwrap().class, "other-dedicated");
+    }
+}
+
+#[test]
 fn no_gateway_joins_a_fleet_that_is_being_emptied_or_is_anothers_alone() {
     let mut leader = Leader::serving(policy());
     leader.listen("b/web", [80]);

@@ -3,7 +3,7 @@
 use super::status::Status;
 use crate::{
     api::condition::StoredConditions,
-    base::names::{GUARDS_CONDITION, OWNED_CONDITION},
+    base::names::{GUARDS_CONDITION, MOVING_CONDITION, OWNED_CONDITION},
     translate::status::OVERLOADED,
 };
 
@@ -74,9 +74,13 @@ pub(super) fn of_listeners_owner(status: &Status, generation: i64) -> Vec<Findin
     let unprogrammed = unprogrammed.filter(|it| is_own(it, &["Invalid", "ListenersNotValid"]));
     let unresolved =
         finding(conditions, "ResolvedRefs", "True").filter(|it| is_own(it, &["ListenersNotResolved"]));
+    // One that waits to change class says so in `Programmed` already.
+    let stuck = finding(conditions, MOVING_CONDITION, "False")
+        .filter(|it| it.reason == "Waiting" && unprogrammed.is_none());
     let own = refused
         .or(unprogrammed)
         .into_iter()
+        .chain(stuck)
         .chain(unresolved)
         .chain(finding(conditions, OVERLOADED, "False"));
     own.chain(of_listeners).chain(outdated(conditions, generation)).collect()
@@ -105,6 +109,8 @@ mod tests {
             ("Accepted=True:A Programmed=True:P", "Accepted=True:A Conflicted=False:C", 2, ""),
             ("Accepted=True:A Programmed=True:P", "Programmed=False:Pending", 3, "Pending Outdated"),
             ("Accepted=Unknown:Pending Programmed=Unknown:Pending", "", 2, "Pending"),
+            ("Accepted=True:A Programmed=True:P berth.dev/Moving=True:Waiting", "", 2, "Waiting"),
+            ("Accepted=True:A Programmed=True:P berth.dev/Moving=True:Draining", "", 2, ""),
             ("Accepted=True:A Programmed=False:Rejected", "Programmed=False:Invalid", 2, "Rejected"),
             ("Accepted=False:InvalidParameters Programmed=False:Invalid", "", 2, "InvalidParameters"),
             (

@@ -9,6 +9,7 @@ const WEB: &str = "a/web";
 #[test]
 fn a_change_of_class_keeps_the_service_or_else_the_old_address_for_the_grace() {
     Bed::run(async |bed| {
+        bed.apply_chart(&["ClusterRole"], &[]).await;
         for (name, mode) in [("berth", "Shared"), ("small", "Shared"), ("dedicated", "Dedicated")] {
             class(bed, name, json!({"mode": mode})).await;
         }

@@ -29,6 +29,8 @@ fn a_gateway_that_changes_between_berth_and_the_edge_answers_at_both_addresses_u
     Bed::run(async |bed| {
         let site = EdgeSite::start(bed, &[]).await;
         let (tenant, _backend) = site.tenant_of("a", "berth", HOST).await;
+        // It keeps the fleet there while the other is away.
+        let _neighbour = site.tenant_of("b", "berth", "b.example.com").await;
         let quota = json!({
             "apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"namespace": "a", "name": "one"},
             "spec": {"hard": {"services.loadbalancers": "1"}},
@@ -74,8 +76,6 @@ fn a_gateway_that_changes_between_berth_and_the_edge_answers_at_both_addresses_u
         assert_eq!(types, ["ClusterIP"]);
         edge_load.stop().await.assert_clean();
 
-        let fleet = bed.start_pod("berth:0").await;
-        site.proxy.add("berth:0", &fleet);
         change_class(&tenant, WEB, "berth").await;
         rests_on(bed, WEB, "berth:0").await;
         eventually("the edge to let go of it", async || {

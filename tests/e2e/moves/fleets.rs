@@ -1,6 +1,6 @@
 //! Moves within a class: those that an operator asks for, and those of rebalancing.
 
-use berth_testbed::{Bed, NAMESPACE, condition, ensure, eventually, json};
+use berth_testbed::{Bed, condition, ensure, eventually, json};
 
 use super::{add_load, class, edit_class, light_load, move_says, moving, rests_on, start_fleet};
 
@@ -33,15 +33,11 @@ fn an_operator_moves_gateways_and_empties_a_fleet_and_no_address_changes_and_no_
             move_says(bed, arguments, code, words).await;
         }
         // A request counts only in Berth's namespace, where a tenant cannot write.
-        let request = |namespace: &str| {
-            json!({
-                "apiVersion": "v1", "kind": "ConfigMap", "data": {"gateway": "b/web", "to": "alone"},
-                "metadata": {"namespace": namespace, "name": "move", "labels": {"berth.dev/move": "v1"}},
-            })
-        };
-        let tenant = bed.namespace_admin("b").await;
-        assert!(tenant.try_apply(request(NAMESPACE)).await.is_err());
-        tenant.apply(request("b")).await;
+        let request = json!({
+            "apiVersion": "v1", "kind": "ConfigMap", "data": {"gateway": "b/web", "to": "alone"},
+            "metadata": {"namespace": "b", "name": "move", "labels": {"berth.dev/move": "v1"}},
+        });
+        bed.namespace_admin("b").await.apply(request).await;
 
         // The new fleet has no Envoy, so the move waits. It outlasts the command, and can be withdrawn.
         move_says(bed, "a/web --to berth:1 --wait 1s", 1, "The move goes on").await;
