@@ -2,7 +2,7 @@
 
 use berth_testbed::{Authority, Bed, Envoy, Request, Value, ensure, eventually, json};
 
-use crate::{manual, tenancy::site::Site};
+use crate::{edge::site::EdgeSite, manual, tenancy::site::Site};
 
 const KEY: &str = "team-a/web";
 const POLICY: &str = "ClientTrafficPolicy";
@@ -85,22 +85,18 @@ fn an_https_listener_is_served_over_quic_with_its_policies_and_within_its_budget
         // Each connection may now hold so much that the namespace has room for only a few.
         let patch = async |spec: Value| tenant.patch(POLICY, "team-a/http3", json!({"spec": spec})).await;
         patch(json!({"connection": {"bufferLimit": "16Mi"}})).await;
-        let mut held = Vec::new();
         eventually("a connection to be refused", async || {
-            let mut connection = quic.connect().await?;
-            if connection.send(&quic).await?.status == 200 {
-                held.push(connection);
-            }
-            let refused =
-                envoy.stats().await.remove("connection_limit.team-a/web/udp/8443/budget.limited_connections");
-            ensure!(refused > Some(0), "{} are open", held.len());
+            quic.send().await?;
+            let refused = "connection_limit.team-a/web/udp/8443/budget.limited_connections";
+            ensure!(envoy.stats().await.remove(refused) > Some(0), "there is room");
             Ok(())
         })
         .await;
-        held.clear();
+        tcp.reaches(KEY).await;
+        patch(json!({"connection": null})).await;
         quic.reaches(KEY).await;
 
-        patch(json!({"connection": null, "tls": {"maxVersion": "1.2"}})).await;
+        patch(json!({"tls": {"maxVersion": "1.2"}})).await;
         let refusal = tenant.condition(POLICY, "team-a/http3", "Accepted", "False").await.to_string();
         assert!(refusal.contains("spec.http3: listener https is served without HTTP/3"), "{refusal}");
         eventually("HTTP/3 to be withdrawn", async || {
@@ -114,6 +110,27 @@ fn an_https_listener_is_served_over_quic_with_its_policies_and_within_its_budget
         patch(json!({"tls": null})).await;
         assert_eq!(bed.udp_target_port(KEY, 8443).await, port);
         quic.reaches(KEY).await;
+        site.finish().await;
+    });
+}
+
+#[test]
+fn behind_an_edge_a_listener_is_served_without_http3_and_its_policy_says_so() {
+    Bed::run(async |bed| {
+        let site = EdgeSite::start(bed, &[]).await;
+        let (tenant, _backend) = site.tenant("team-a", HOST).await;
+        let mut policy = manual::example("http3.md", "http3", "team-a");
+        policy["spec"]["headers"] = json!({"lateResponseHeaders": {"set": [{"name": "late", "value": "1"}]}});
+        tenant.apply(policy).await;
+        let refusal = tenant.condition(POLICY, "team-a/http3", "Accepted", "False").await.to_string();
+        assert!(refusal.contains("the edge cannot route QUIC"), "{refusal}");
+        let response = eventually("the rest of the policy to apply", async || {
+            let response = site.https(HOST).send().await?.ok()?;
+            ensure!(response.header("late").is_some());
+            Ok(response)
+        })
+        .await;
+        assert_eq!(response.header("alt-svc"), None);
         site.finish().await;
     });
 }

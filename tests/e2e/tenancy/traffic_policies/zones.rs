@@ -144,7 +144,10 @@ fn traffic_stays_near_its_envoy_as_a_service_or_a_policy_asks_and_fails_over() {
         bed.apply(slice("team-a/node", &all[1..])).await;
         shares(&in_a, "node", &[("a2", 100)]).await;
 
-        let updates = async || first.stat("cluster.team-a/web/http/team-a/close/80.update_success").await;
+        let updates = async || {
+            let mut stats = first.stats().await.into_iter();
+            stats.find(|(name, _)| name.contains("/close/") && name.ends_with(".update_success")).unwrap().1
+        };
         let before = updates().await;
         site.bystander.replica.restart().await;
         bed.apply(slice("team-a/node", &all)).await;
