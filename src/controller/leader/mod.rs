@@ -338,7 +338,8 @@ impl Leader {
         let mut placements =
             state.ledger.gateways().filter_map(|key| state.ledger.record(key)).flat_map(Record::placements);
         let in_use = index.linked::<Gateway>(target).next().is_some()
-            || placements.any(|it| it.class == target.key.name);
+            || placements.any(|it| it.class == target.key.name)
+            || state.edges.table(&target.key.name).is_some();
         let has_it = class.meta.finalizers.iter().any(|held| held == names::CLASS_FINALIZER);
         // The API server refuses a new finalizer on an object that is being deleted.
         if *class.controller_name != *state.settings.controller_name

@@ -352,7 +352,8 @@ impl State {
             );
         }
         for (class, gateways) in changed {
-            self.changes.fleets.insert(FleetId::Edge(class.clone()));
+            // The leader then looks at the class's edge, and at its finalizer.
+            self.changes.objects.insert(ObjectRef::new(Kind::GatewayClass, ObjectKey::cluster_scoped(class.clone())));
             self.changes
                 .objects
                 .extend(gateways.iter().map(|key| ObjectRef::new(Kind::Gateway, key.clone())));

@@ -28,7 +28,6 @@ use crate::{
         Kind, ObjectRef, View,
         class::GatewayClass,
         condition::Condition,
-        envoy_proxy::{IpFamily, IpFamilyPolicy},
         gateway::{Address, Gateway},
         service::Service,
     },
@@ -288,16 +287,8 @@ fn options(
     parameters: &Parameters,
     client_certificate: Option<Certificate>,
 ) -> model::Options {
-    // Envoy rejects an IPv6 address on a kernel without IPv6, so one is used only where the Gateway's Service
-    // can have one: if the parameters ask for it, or it is the family of the API server's own Service.
-    let service = parameters.service();
-    let ipv6 = service.ip_families.is_some_and(|families| families.contains(&IpFamily::IPv6))
-        || service.ip_family_policy.is_some_and(|policy| policy != IpFamilyPolicy::SingleStack)
-        || reader
-            .get::<Service>(&ObjectKey::new("default", "kubernetes"))
-            .is_some_and(|own| own.prefers_ipv6());
     model::Options {
-        ipv6,
+        ipv6: parameters.listens_on_ipv6(reader.get(&Service::of_api_server())),
         host_network: parameters.host_network || request.settings.local.is_some(),
         is_shared: parameters.mode == parameters::FleetMode::Shared,
         sharing: model::Sharing::default(),
