@@ -31,6 +31,9 @@ pub(super) struct Args {
     /// Envoy's admin socket
     #[arg(long, value_name = "PATH", required_unless_present = "install")]
     admin_socket: Option<PathBuf>,
+    /// How long to leave Envoy as it is, before it fails its readiness probe
+    #[arg(long, default_value = "0s", value_parser = humantime::parse_duration)]
+    fail_after: Duration,
     /// How long to wait in any case, while load balancers stop sending connections
     #[arg(long, default_value = "10s", value_parser = humantime::parse_duration)]
     at_least: Duration,
@@ -46,6 +49,7 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     let after = |wait| Instant::now().checked_add(wait).context("the duration is too long");
     let (earliest, latest) = (after(args.at_least.min(args.at_most))?, after(args.at_most)?);
     let drained = async {
+        sleep(args.fail_after).await;
         // Envoy then fails its readiness probe and closes each connection after its next response, but
         // still accepts those that are on their way. Should this fail, waiting still saves the latter.
         let failed = call(&socket, Method::POST, "/healthcheck/fail").await;

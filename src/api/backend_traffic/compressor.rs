@@ -1,6 +1,7 @@
 //! The schema of a BackendTrafficPolicy's `spec.compressor`.
 
 use super::rules::only_for;
+use crate::api::policy::Quantity;
 
 words!(Encoding { Gzip, Brotli, Zstd });
 
@@ -19,6 +20,8 @@ section! {
         brotli: NoOptions,
         /// An empty object, which may go with type Zstd.
         zstd: NoOptions,
+        /// Leaves a response with a smaller Content-Length as it is. From 30, which is the default, to 1Gi.
+        min_content_length: Quantity,
     }
 }
 

@@ -13,6 +13,7 @@ mod response_override;
 mod retry;
 mod rules;
 mod timeout;
+mod transfer;
 
 pub(crate) use balancer::*;
 pub(crate) use circuit_breaker::*;
@@ -24,6 +25,7 @@ pub(crate) use rate_limit::*;
 pub(crate) use response_override::*;
 pub(crate) use retry::*;
 pub(crate) use timeout::*;
+pub(crate) use transfer::*;
 
 use super::policy::{Http2Settings, Quantity, TcpKeepalive};
 
@@ -49,6 +51,14 @@ section! {
             {"rule": "self.all(a, self.exists_one(b, a.type == b.type))", "message": "each type may be listed once"},
         ]))]
         compressor: Vec<Compressor>,
+        /// An older name for compressor, which takes its place if both are set.
+        #[schemars(length(max = 3))]
+        compression: Vec<Compressor>,
+        /// Limits how fast the bodies of requests and responses pass.
+        bandwidth_limit: BandwidthLimit,
+        /// What a request may be upgraded to. The default is websocket alone.
+        #[schemars(length(max = 2))]
+        http_upgrade: Vec<HttpUpgrade>,
         /// Replaces responses. The first entry that matches applies.
         #[schemars(length(max = 16))]
         response_override: Vec<ResponseOverride>,

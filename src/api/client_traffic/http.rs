@@ -143,6 +143,9 @@ section! {
             "message": FIXED,
         }]))]
         remove: Vec<String>,
+        /// Removes the headers whose names, in lower case, match any of these.
+        #[schemars(length(max = 64))]
+        remove_on_match: Vec<StringMatch>,
     }
 }
 

@@ -81,10 +81,20 @@ section! {
         /// What ALPN offers. The default is h2 and http/1.1 for HTTPS, and nothing for TLS. An empty list turns it off.
         #[schemars(length(max = 16), inner(length(max = 64), regex(pattern = "^[!-+.-~-]+$")))]
         alpn_protocols: Vec<String>,
+        /// The fingerprints to take of each client's handshake, for backends and access logs.
+        #[schemars(length(max = 2))]
+        fingerprints: Vec<Fingerprint>,
         /// Asks clients for certificates.
         client_validation: ClientValidation,
     }
 }
+
+words!(Fingerprint {
+    #[serde(rename = "JA3")]
+    Ja3,
+    #[serde(rename = "JA4")]
+    Ja4,
+});
 
 words!(ValidationMode { Request, RequireAny, VerifyIfGiven, RequireAndVerify });
 

@@ -148,6 +148,9 @@ section! {
         /// How long it keeps serving in any case, while load balancers stop sending to it. The default is 10s.
         #[schemars(regex(pattern = DURATION), length(max = 28))]
         min_drain_duration: String,
+        /// How long it goes on as usual before it fails its readiness probe and starts to drain. The default is 0s.
+        #[schemars(regex(pattern = DURATION), length(max = 28))]
+        health_check_failure_delay: String,
     }
 }
 

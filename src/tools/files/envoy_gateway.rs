@@ -19,12 +19,11 @@ const KINDS: [(&str, &str); 2] = [
 ];
 
 /// What to do about a field that Berth lacks.
-const FIELDS: [(&str, &str); 7] = [
+const FIELDS: [(&str, &str); 6] = [
     ("spec.wasm", NO_CODE),
     ("spec.lua", NO_CODE),
     ("spec.dynamicModule", NO_CODE),
     ("spec.mergeGateways", "with spec.fleet.mode Shared, which is the default, Gateways share pods"),
-    ("spec.compression", "use spec.compressor"),
     ("spec.enableProxyProtocol", "use spec.proxyProtocol"),
     ("spec.clientIPDetection.directSourceIP", "it is what Berth does without the field"),
 ];

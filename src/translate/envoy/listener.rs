@@ -80,7 +80,13 @@ pub(super) fn listener(
             listener.filter_chains = security::by_source(route, chains(only).forward(route));
         }
         _ => {
-            let inspector = canonical::pack(&TlsInspector::default());
+            let [enable_ja3_fingerprinting, enable_ja4_fingerprinting] =
+                listeners[0].socket.fingerprints.map(|on| proto::flag(true).filter(|_| on));
+            let inspector = canonical::pack(&TlsInspector {
+                enable_ja3_fingerprinting,
+                enable_ja4_fingerprinting,
+                ..Default::default()
+            });
             listener.listener_filters =
                 vec![listener_filter("envoy.filters.listener.tls_inspector", inspector)];
             let owners = Owners::new(listeners);

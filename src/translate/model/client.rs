@@ -10,7 +10,7 @@ use super::{
     policy::{Http2, Keepalive, TextMatch},
 };
 pub(crate) use crate::api::client_traffic::{
-    CertDetail, EscapedSlashes, ForwardMode, RequestId, TlsVersion, Underscores,
+    CertDetail, EscapedSlashes, Fingerprint, ForwardMode, RequestId, TlsVersion, Underscores,
 };
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -30,6 +30,8 @@ pub struct Socket {
     pub keepalive: Option<Keepalive>,
     pub buffer: Option<u32>,
     pub inspection_timeout: Option<Duration>,
+    /// Whether JA3 and JA4 are taken. A policy's own has neither: they follow from all the listeners of the port.
+    pub fingerprints: [bool; 2],
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -58,6 +60,7 @@ pub struct Tls {
     pub curves: Vec<&'static str>,
     pub signatures: Vec<&'static str>,
     pub alpn: Option<Vec<String>>,
+    pub(crate) fingerprints: Vec<Fingerprint>,
     pub handshake_timeout: Option<Duration>,
     pub validation: Option<ClientValidation>,
 }
@@ -78,6 +81,17 @@ pub struct Http {
     pub http1: Http1,
     pub http2: Http2,
     pub health_path: Option<String>,
+}
+
+impl Http {
+    /// All that it compares a request or a response with.
+    pub(crate) fn patterns(&self) -> impl Iterator<Item = &TextMatch> {
+        self.http1
+            .ignored_upgrades
+            .iter()
+            .chain(&self.headers.early.removed)
+            .chain(&self.headers.late.removed)
+    }
 }
 
 /// Where a client's address is read. `append` adds the peer's to `X-Forwarded-For`.
@@ -105,6 +119,8 @@ pub struct Edits {
     pub always: Vec<HeaderEdit>,
     /// After those, for the headers that are still absent.
     pub if_absent: Vec<HeaderEdit>,
+    /// The names to remove before either.
+    pub removed: Vec<TextMatch>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]

@@ -1,10 +1,6 @@
 //! What a BackendTrafficPolicy asks for. Fractions are in millionths.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use ipnet::IpNet;
 use serde::Serialize;
@@ -24,11 +20,43 @@ pub struct Traffic {
     pub global_limits: Vec<GlobalRule>,
     pub delay: Option<(Duration, u32)>,
     pub abort: Option<(Abort, u32)>,
-    pub(crate) encodings: BTreeSet<Encoding>,
+    /// Each with the length of the shortest response that gets it.
+    pub(crate) encodings: BTreeMap<Encoding, Option<u32>>,
+    pub bandwidths: Bandwidths,
+    pub refuses_websockets: bool,
+    pub tunnel: Option<Tunnel>,
     pub overrides: Vec<Override>,
     /// The largest body, if requests are read whole.
     pub request_buffer: Option<u32>,
     pub max_content_length: Option<u32>,
+}
+
+/// In KiB a second.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Bandwidths {
+    pub request: Option<u32>,
+    pub response: Option<u32>,
+    /// If responses tell their delay in trailers.
+    pub trailer_prefix: Option<String>,
+}
+
+/// Who answers a CONNECT request: the backend, or Envoy.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Tunnel {
+    Forwarded,
+    Terminated,
+}
+
+impl super::http::Entry {
+    /// A CONNECT request has no path, so only a match for every path takes it. Envoy's filter for logins needs one.
+    pub(crate) fn tunnel(&self) -> Option<Tunnel> {
+        let policies = &self.rule.policies;
+        policies.traffic.as_ref()?.tunnel.filter(|_| {
+            matches!(&self.matcher.path, super::http::Path::Prefix(prefix) if prefix.is_empty())
+                && self.matcher.query.is_empty()
+                && policies.security.iter().all(|layer| layer.oidc.is_none())
+        })
+    }
 }
 
 /// What changes a cluster. A policy that leaves it at its default shares the clusters of routes with none.

@@ -28,6 +28,8 @@ pub struct Parameters {
     pub metric_sinks: Vec<MetricSink>,
     pub drain_timeout: Duration,
     pub min_drain_duration: Duration,
+    /// No longer than that.
+    pub failure_delay: Duration,
     /// Merged, and without defaults.
     pub(crate) spec: Arc<EnvoyProxySpec>,
     resources: Resources,
@@ -121,6 +123,7 @@ impl Parameters {
                 .unwrap_or(Duration::from_secs(default))
         };
         let drain_timeout = duration(shutdown.drain_timeout, 60);
+        let failure_delay = duration(shutdown.health_check_failure_delay, 0).min(drain_timeout);
         let (telemetry, metric_sinks) = telemetry::parse(&spec).unwrap_or_default();
         let mode = fleet.mode.unwrap_or(FleetMode::Shared);
         let is_external = spec.provider.as_ref().and_then(|p| p.r#type) == Some(ProviderType::External);
@@ -141,7 +144,8 @@ impl Parameters {
             telemetry,
             metric_sinks,
             drain_timeout,
-            min_drain_duration: duration(shutdown.min_drain_duration, 10).min(drain_timeout),
+            min_drain_duration: duration(shutdown.min_drain_duration, 10).clamp(failure_delay, drain_timeout),
+            failure_delay,
             own_edge: EdgeSettings::of(&spec).map(Arc::new),
             spec,
         }

@@ -42,9 +42,11 @@ pub(super) fn check(spec: &EnvoyProxySpec) -> Result<(), Fault> {
     }
     check_numbers(spec)?;
     let shutdown = spec.shutdown.clone().unwrap_or_default();
-    for (name, text) in
-        [("drainTimeout", shutdown.drain_timeout), ("minDrainDuration", shutdown.min_drain_duration)]
-    {
+    for (name, text) in [
+        ("drainTimeout", shutdown.drain_timeout),
+        ("minDrainDuration", shutdown.min_drain_duration),
+        ("healthCheckFailureDelay", shutdown.health_check_failure_delay),
+    ] {
         if let Some(text) =
             text.filter(|text| !humantime::parse_duration(text).is_ok_and(|d| d <= LONGEST_DRAIN))
         {

@@ -324,13 +324,15 @@ fn pre_stop(fleet: &Fleet, release: &Release) -> LifecycleHandler {
         let seconds = parameters.min_drain_duration.as_secs().max(1).cast_signed();
         return LifecycleHandler { sleep: Some(SleepAction { seconds }), ..Default::default() };
     }
-    let command = vec![
+    let mut command = vec![
         format!("{RUN_DIR}/berth"),
         "drain".into(),
         format!("--admin-socket={}", bootstrap_of(fleet).admin_socket.display()),
         format!("--at-least={}ms", parameters.min_drain_duration.as_millis()),
         format!("--at-most={}ms", parameters.drain_timeout.as_millis()),
     ];
+    let delay = parameters.failure_delay.as_millis();
+    command.extend((delay > 0).then(|| format!("--fail-after={delay}ms")));
     LifecycleHandler { exec: Some(ExecAction { command: Some(command) }), ..Default::default() }
 }
 

@@ -54,7 +54,6 @@ pub(super) fn carry(schemas: &mut Schemas, kind: Kind, source: &Source, spec: Va
 /// Says the same in Berth's fields, if they can.
 fn respell(spec: &mut Value, field: &str, value: Value) -> bool {
     match field {
-        "spec.compression" if spec.get("compressor").is_none() => spec["compressor"] = value,
         "spec.enableProxyProtocol" if value == true && spec.get("proxyProtocol").is_none() => {
             spec["proxyProtocol"] = json!({});
         }

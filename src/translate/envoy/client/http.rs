@@ -2,7 +2,10 @@
 
 use envoy_types::pb::envoy::{
     config::{
-        common::mutation_rules::v3::{HeaderMutation, header_mutation::Action},
+        common::mutation_rules::v3::{
+            HeaderMutation,
+            header_mutation::{Action, RemoveOnMatch},
+        },
         core::v3::{
             CidrRange, HeaderValue, HeaderValueOption, HttpProtocolOptions, TypedExtensionConfig,
             header_value_option::HeaderAppendAction, http_protocol_options::HeadersWithUnderscoresAction,
@@ -38,8 +41,8 @@ use crate::translate::{
         Listener,
         aliases::Aliases,
         client::{
-            CertDetail, Client, ClientAddress, Edits, EscapedSlashes, ForwardMode, Http, RequestId,
-            Underscores,
+            CertDetail, Client, ClientAddress, Edits, EscapedSlashes, Fingerprint, ForwardMode, Http,
+            RequestId, Underscores,
         },
         policy::TextMatch,
     },
@@ -96,7 +99,7 @@ pub(crate) fn connection_manager(
         });
     }
     http.address.iter().for_each(|address| detect(address, manager));
-    request_headers(http, manager);
+    request_headers(http, &client.tls.fingerprints, manager);
     manager.http_filters.splice(..0, outermost_filters(http));
     let late = actions(&http.headers.late).filter_map(|action| match action {
         Action::Append(header) => Some(header),
@@ -145,7 +148,7 @@ fn detect(address: &ClientAddress, manager: &mut HttpConnectionManager) {
     manager.use_remote_address = proto::flag(false);
 }
 
-fn request_headers(http: &Http, manager: &mut HttpConnectionManager) {
+fn request_headers(http: &Http, fingerprints: &[Fingerprint], manager: &mut HttpConnectionManager) {
     let headers = &http.headers;
     manager.strip_trailing_host_dot = !headers.keeps_host_dot;
     manager.max_request_headers_kb = headers.max_kib.and_then(proto::count);
@@ -178,6 +181,7 @@ fn request_headers(http: &Http, manager: &mut HttpConnectionManager) {
     let mutations: Vec<_> = untrusted
         .map(|name| Action::Remove(name.into()))
         .chain(actions(&headers.early))
+        .chain(fingerprints.iter().flat_map(|kind| fingerprint(*kind)))
         .map(mutation)
         .collect();
     manager
@@ -221,7 +225,25 @@ fn actions(edits: &Edits) -> impl Iterator<Item = Action> {
     let (add, remove) = headers::edits(&edits.always);
     let (mut if_absent, _) = headers::edits(&edits.if_absent);
     if_absent.iter_mut().for_each(|option| option.set_append_action(HeaderAppendAction::AddIfAbsent));
-    remove.into_iter().map(Action::Remove).chain(add.into_iter().chain(if_absent).map(Action::Append))
+    let matched = edits
+        .removed
+        .iter()
+        .map(|names| Action::RemoveOnMatch(RemoveOnMatch { key_matcher: Some(values::text_match(names)) }));
+    remove
+        .into_iter()
+        .map(Action::Remove)
+        .chain(matched)
+        .chain(add.into_iter().chain(if_absent).map(Action::Append))
+}
+
+/// Replaces a client's own header, also where there is no fingerprint to put in its place.
+fn fingerprint(kind: Fingerprint) -> [Action; 2] {
+    let (name, format) = match kind {
+        Fingerprint::Ja3 => ("x-forwarded-ja3", "%TLS_JA3_FINGERPRINT%"),
+        Fingerprint::Ja4 => ("x-forwarded-ja4", "%TLS_JA4_FINGERPRINT%"),
+    };
+    let header = Some(HeaderValue { key: name.into(), value: format.into(), ..Default::default() });
+    [Action::Remove(name.into()), Action::Append(HeaderValueOption { header, ..Default::default() })]
 }
 
 fn mutation(action: Action) -> HeaderMutation {

@@ -4,6 +4,7 @@
 //! no policy changes a listener.
 
 mod balancer;
+mod bandwidth;
 mod circuit_breaker;
 mod compressor;
 mod connection;
@@ -19,6 +20,7 @@ pub(super) mod request_limit;
 mod response_override;
 mod retry;
 mod selector;
+mod tunnel;
 
 use envoy_types::pb::{
     envoy::{
@@ -53,6 +55,7 @@ impl Hooks for Encoder {
         ]);
         let global = scope.options.rate_limit_service.into_iter().flat_map(global_rate_limit::filters);
         filters
+            .chain(bandwidth::filters().map(|each| (Stage::Fault, each)))
             .chain(global.map(|each| (Stage::RateLimit, each)))
             .map(|(stage, (name, config))| {
                 (stage, HttpFilter { disabled: true, ..http_filter(name, config) })
@@ -84,19 +87,30 @@ impl Hooks for Encoder {
             .into_iter()
             .flatten()
             .chain(global_rate_limit::for_route(scope, name.unwrap_or_default(), &traffic.global_limits))
-            .chain(traffic.encodings.iter().map(compressor::for_route))
+            .chain(
+                traffic
+                    .encodings
+                    .iter()
+                    .map(|(encoding, shortest)| compressor::for_route(*encoding, *shortest)),
+            )
+            .chain(bandwidth::for_route(&traffic.bandwidths))
             .collect();
-        for route in routes {
+        for route in routes.iter_mut() {
             route
                 .typed_per_filter_config
                 .extend(filters.iter().map(|(name, config)| (name.to_string(), config.clone())));
             if let Some(pb::route::Action::Route(action)) = &mut route.action {
                 retry::apply(traffic, rule, action);
                 action.hash_policy = balancer::hash_policies(&traffic.upstream);
-                if traffic.request_buffer.is_some() {
+                if traffic.refuses_websockets {
                     request_buffer::refuse_upgrades(action);
                 }
             }
+        }
+        if let Some(kind) = entry.tunnel() {
+            let tunnels: Vec<_> =
+                routes.iter().filter_map(|route| tunnel::route(kind, route.clone())).collect();
+            routes.extend(tunnels);
         }
     }
 

@@ -402,6 +402,7 @@ fn entry(route: &Route, entry: &Entry) -> Cost {
         let aliases = own_patterns(Aliases::of_rule(rule, filters).size());
         (common + parsed(size_of_filters(filters), items) + escapes + aliases + body)
             * if strips_prefix { 2 } else { 1 }
+            * if entry.tunnel().is_some() { 2 } else { 1 }
     };
     let branches: Vec<_> = match rule.splits_by_backend() {
         true => {

@@ -121,12 +121,12 @@ impl Work {
         meter.work
     }
 
-    /// For the names in a client's certificate, and the upgrades that it ignores.
+    /// For the names in a client's certificate, the upgrades that it ignores and the headers that it removes.
     pub(crate) fn of_listener(listener: &Listener) -> Self {
         let mut meter = Meter::default();
         if let Some(client) = &listener.client {
             let names = client.tls.validation.iter().flat_map(|each| &each.alt_names).map(|(_, text)| text);
-            let patterns = names.chain(&client.http.http1.ignored_upgrades).filter_map(in_match);
+            let patterns = names.chain(client.http.patterns()).filter_map(in_match);
             let time = meter.all(patterns);
             meter.add(0, &[], time);
         }

@@ -10,12 +10,12 @@ use crate::{
             Http1Settings,
         },
         filter::{self, HeaderModifier},
-        policy::Http2Settings,
+        policy::{Http2Settings, StringMatch},
     },
     translate::{
         model::{
             client::{ClientAddress, Edits, ForwardMode, Headers, Http, Http1, Relay, RequestId},
-            policy::Http2,
+            policy::{Http2, TextMatch},
         },
         resolve::{
             fault::{At, Fault, each, quoted},
@@ -24,11 +24,14 @@ use crate::{
                 values as shared,
                 values::{count, quantity, string_match},
             },
+            regex::respell,
             values,
         },
     },
 };
 
+const FIXED_HEADERS: &str =
+    ":authority :method :path :protocol :scheme :status host content-length transfer-encoding";
 /// What one HTTP/2 connection may make Envoy buffer.
 const STREAM_BUFFERS: u64 = 256 << 20;
 
@@ -119,7 +122,30 @@ fn edits(spec: &Option<HeaderFilter>) -> Result<Edits, Fault> {
     let if_absent = each("addIfAbsent", list(&spec.add_if_absent), |each| {
         headers::edit(&header(each), crate::translate::model::http::HeaderAction::Add)
     })?;
-    Ok(Edits { always, if_absent })
+    Ok(Edits { always, if_absent, removed: each("removeOnMatch", list(&spec.remove_on_match), removable)? })
+}
+
+/// Envoy would remove even the headers that it cannot do without.
+fn removable(spec: &StringMatch) -> Result<TextMatch, Fault> {
+    let mut names = string_match(spec)?;
+    if let TextMatch::Exact(text) | TextMatch::Prefix(text) | TextMatch::Suffix(text) = &mut names {
+        text.make_ascii_lowercase();
+    }
+    let mut fixed = FIXED_HEADERS.split(' ');
+    let hit = match &names {
+        TextMatch::Exact(text) => fixed.find(|name| name == text),
+        TextMatch::Prefix(text) => fixed.find(|name| name.starts_with(text)),
+        TextMatch::Suffix(text) => fixed.find(|name| name.ends_with(text)),
+        TextMatch::Regex(own) => {
+            let whole = ::regex::RegexBuilder::new(&format!(r"\A(?:{})\z", respell(&own.pattern)))
+                .octal(true)
+                .build();
+            let whole =
+                whole.map_err(|_| Fault::unsupported("is too complex to tell which headers it removes"))?;
+            fixed.find(|name| whole.is_match(name))
+        }
+    };
+    hit.map_or(Ok(names), |name| Err(Fault::unsupported(format!("would remove {name}"))))
 }
 
 fn http1(spec: &Http1Settings) -> Result<Http1, Fault> {

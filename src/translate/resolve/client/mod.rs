@@ -49,6 +49,7 @@ impl Policy for Client {
         Ok(Self {
             socket: Socket {
                 proxy_protocol,
+                fingerprints: [false; 2],
                 keepalive: spec.tcp_keepalive.as_ref().map(keepalive).transpose().at("tcpKeepalive")?,
                 buffer: quantity(&connection.buffer_limit, 1 << 10..=16 << 20)
                     .at("connection.bufferLimit")?,
@@ -83,7 +84,7 @@ impl Policy for Client {
             });
         let validation = self.tls.validation.iter();
         let names = validation.clone().flat_map(|each| &each.alt_names).map(|(_, text)| text);
-        let texts = names.chain(&http.http1.ignored_upgrades).map(|text| match text {
+        let texts = names.chain(http.patterns()).map(|text| match text {
             TextMatch::Exact(value) | TextMatch::Prefix(value) | TextMatch::Suffix(value) => value.len(),
             TextMatch::Regex(pattern) => regex(pattern),
         });

@@ -17,7 +17,7 @@ use crate::{
     translate::{
         model::{
             Protocol,
-            client::{Client, Socket},
+            client::{Client, Fingerprint, Socket},
             policy::Applied,
         },
         parameters::Parameters,
@@ -102,7 +102,12 @@ fn share_ports<'a>(
             share_policy(engine, port, gateway, &mut port_listeners);
         }
         given.extend(policies(&port_listeners));
-        let socket = share_socket(engine, port, gateway, &port_listeners, host_network);
+        let mut socket = share_socket(engine, port, gateway, &port_listeners, host_network);
+        // A change of these drains the whole port, so a guest has no say.
+        let own = port_listeners.iter().filter(|it| !it.is_guest).filter_map(|it| it.link).chain(gateway);
+        let wanted: Vec<_> =
+            own.filter_map(|link| link.applied().ok()).flat_map(|it| it.tls.fingerprints.clone()).collect();
+        socket.fingerprints = [Fingerprint::Ja3, Fingerprint::Ja4].map(|kind| wanted.contains(&kind));
         check_default_host(engine, port, &port_listeners);
         for port_listener in port_listeners {
             port_listener.listener.socket = socket;

@@ -26,6 +26,7 @@ pub(super) fn check(spec: &ClientTls, context: &mut Context) -> Result<Tls, Faul
     let validation = spec.client_validation.as_ref().map(|spec| validation(spec, context));
     Ok(Tls {
         alpn: alpn.transpose()?,
+        fingerprints: spec.fingerprints.clone().unwrap_or_default(),
         validation: validation.transpose().at("clientValidation")?,
         ..algorithms
     })

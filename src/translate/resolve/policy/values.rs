@@ -38,12 +38,15 @@ pub(crate) fn quantity(
     quantity: &Option<Quantity>,
     range: RangeInclusive<i64>,
 ) -> Result<Option<u32>, Fault> {
-    let bytes = quantity.as_ref().map(|quantity| match quantity {
+    count(quantity.as_ref().map(bytes_of).transpose()?, range)
+}
+
+pub(crate) fn bytes_of(quantity: &Quantity) -> Result<i64, Fault> {
+    match quantity {
         Quantity::Number(bytes) => Ok(*bytes),
         Quantity::Text(text) => bytes(text)
             .ok_or_else(|| Fault::unsupported(format!("{} is not a size such as 32Ki", quoted(text)))),
-    });
-    count(bytes.transpose()?, range)
+    }
 }
 
 fn bytes(text: &str) -> Option<i64> {

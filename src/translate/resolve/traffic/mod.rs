@@ -12,6 +12,7 @@ mod rate_limit;
 mod response_override;
 pub(super) mod retry;
 mod size;
+mod transfer;
 mod zones;
 
 use std::{ops::RangeInclusive, time::Duration};
@@ -58,9 +59,6 @@ impl Policy for Traffic {
                 global_rate_limit::check(spec, cx)
             })?
             .unwrap_or_default(),
-            encodings: list("compressor", &spec.compressor, |each| required("type", &each.r#type).copied())?
-                .into_iter()
-                .collect(),
             overrides: list("responseOverride", &spec.response_override, |each| {
                 response_override::check(each, cx)
             })?,
@@ -70,6 +68,7 @@ impl Policy for Traffic {
         optional("faultInjection", &spec.fault_injection, |spec| fault_injection::check(spec, &mut traffic))?;
         optional("timeout", &spec.timeout, |spec| connection::timeouts(spec, &mut traffic))?;
         connection::check(spec, &mut traffic)?;
+        transfer::check(spec, &mut traffic)?;
         Ok(traffic)
     }
 

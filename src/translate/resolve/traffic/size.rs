@@ -19,6 +19,10 @@ pub(super) fn of(traffic: &Traffic) -> usize {
         traffic.max_content_length.is_some(),
     ];
     let filters = filters.into_iter().filter(|on| *on).count() + traffic.encodings.len();
+    // Each is a matcher with a regular expression, or a bucket with its statistics.
+    let limits =
+        traffic.encodings.values().chain([&traffic.bandwidths.request, &traffic.bandwidths.response]);
+    let filters = filters + 6 * limits.flatten().count();
     let keys = match &traffic.upstream.balancer {
         Some(Balancer::Hash { keys, .. }) => keys.iter().map(key).sum(),
         _ => 0,

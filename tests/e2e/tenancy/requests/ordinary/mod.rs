@@ -3,6 +3,7 @@
 mod bodies;
 mod browsers;
 mod curves;
+mod fields;
 mod hashes;
 mod keys;
 mod sessions;
@@ -159,4 +160,18 @@ fn a_client_stays_on_its_backend() {
         "sessions": sessions::a_session_keeps_its_backend_and_its_endpoint,
         "lifetimes": sessions::a_cookie_has_its_lifetime_and_leads_only_to_the_rules_endpoints,
     }
+}
+
+#[test]
+fn the_fields_that_shape_a_transfer_change_what_is_seen() {
+    cases! {
+        "bodies": fields::bodies_are_slowed_and_only_long_ones_compressed,
+        "tunnels": fields::a_tunnel_leads_to_the_rules_backend_and_passes_its_guards,
+        "headers": fields::headers_are_removed_by_pattern_and_clients_fingerprinted,
+    }
+}
+
+#[test]
+fn a_stopping_envoy_fails_its_probe_only_after_the_delay() {
+    Bed::run(async |bed| fields::a_stopping_envoy_fails_its_probe_only_after_the_delay(bed).await);
 }
