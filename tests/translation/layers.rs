@@ -13,7 +13,7 @@ const ORDERS: &[(&str, &str)] = &[
     (
         "crate::translate::resolve",
         "Settings Request fault order default_gateway regex values encoded_size reservation policy_verdict grant host namespaces \
-         certificates handshake outside backend_tls backend collectors matches widening retry filter rule listener members sharing conflict edge \
+         certificates handshake backend_defaults outside backend_tls backend collectors matches widening retry filter rule listener members sharing conflict edge \
          source_address policy baseline security traffic budget route variants attachment_cache memo policy_engine client \
          want verdict ownership placeholder attachment gateway",
     ),

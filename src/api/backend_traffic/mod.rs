@@ -27,6 +27,7 @@ pub(crate) use retry::*;
 pub(crate) use timeout::*;
 pub(crate) use transfer::*;
 
+use super::envoy_proxy::RoutingType;
 use super::policy::{Http2Settings, Quantity, TcpKeepalive};
 
 section! {
@@ -77,5 +78,7 @@ section! {
         http2: Http2Settings,
         /// Speaks to the backend in the version of HTTP that the client used.
         use_client_protocol: bool,
+        /// Endpoint sends traffic to a Service's pods, and Service to its cluster IP. By default the EnvoyProxy's.
+        routing_type: RoutingType,
     }
 }

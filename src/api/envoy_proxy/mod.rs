@@ -3,6 +3,7 @@
 //! The CRD is generated from these types, and their comments are its descriptions. Every field is
 //! optional and the schema has no defaults, since a default would override the class's value in a merge.
 
+mod backends;
 #[macro_use]
 mod collector;
 mod edge;
@@ -13,6 +14,7 @@ mod tracing;
 
 use std::{collections::BTreeMap, sync::Arc};
 
+pub(crate) use backends::*;
 pub(crate) use collector::*;
 pub(crate) use edge::*;
 pub(crate) use hostnames::*;
@@ -36,6 +38,11 @@ impl Spec for EnvoyProxy {
             (&mut spec.telemetry, object["metadata"]["namespace"].as_str())
         {
             telemetry.qualify(namespace);
+        }
+        if let (Some(tls), Some(namespace)) =
+            (&mut spec.backend_tls, object["metadata"]["namespace"].as_str())
+        {
+            tls.qualify(namespace);
         }
         Ok(Self(Arc::new(spec)))
     }
@@ -63,6 +70,13 @@ section! {
         shutdown: Shutdown,
         /// The IP families of each Gateway's Service, unless envoyService names them.
         ip_family: IpFamilies,
+        /// For each backend that is reached over TLS. It turns TLS on for none.
+        #[serde(rename = "backendTLS")]
+        backend_tls: BackendTlsDefaults,
+        /// Endpoint, the default, sends traffic to a Service's pods, and Service to its cluster IP.
+        routing_type: RoutingType,
+        /// Tries routes by age and their rules as written, on listeners that admit only their own namespace's routes.
+        preserve_route_order: bool,
         /// Access logs, metrics and tracing.
         telemetry: TelemetrySpec,
         /// What one tenant may use. Set on a class only.

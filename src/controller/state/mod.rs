@@ -353,7 +353,9 @@ impl State {
         }
         for (class, gateways) in changed {
             // The leader then looks at the class's edge, and at its finalizer.
-            self.changes.objects.insert(ObjectRef::new(Kind::GatewayClass, ObjectKey::cluster_scoped(class.clone())));
+            self.changes
+                .objects
+                .insert(ObjectRef::new(Kind::GatewayClass, ObjectKey::cluster_scoped(class.clone())));
             self.changes
                 .objects
                 .extend(gateways.iter().map(|key| ObjectRef::new(Kind::Gateway, key.clone())));

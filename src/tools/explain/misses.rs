@@ -24,6 +24,7 @@ struct Field<'a> {
     /// The age of each of the listener's routes, by name: the oldest has 0.
     ages: HashMap<&'a str, usize>,
     winner: Option<Winner<'a>>,
+    keeps_order: bool,
 }
 
 pub(super) fn of_request(
@@ -98,7 +99,7 @@ impl<'a> Field<'a> {
     ) -> Self {
         let ages =
             listener.routes.iter().enumerate().map(|(age, route)| (route.name.as_str(), age)).collect();
-        Self { subject, all, host, ages, winner }
+        Self { subject, all, host, ages, winner, keeps_order: listener.keeps_order }
     }
 
     /// What keeps all of a route's rules from the request.
@@ -136,7 +137,7 @@ impl<'a> Field<'a> {
             _ if self.specificity(winner.route) != self.specificity(rival.route) => {
                 "has a more specific hostname"
             }
-            Some((lost, won)) if lost != won => lead(lost, won),
+            Some((lost, won)) if lost != won && !self.keeps_order => lead(lost, won),
             _ if winner.source.reference == rival.source.reference => "comes earlier in the route",
             _ if self.created(winner) == self.created(rival) => "is as old, and comes first by name",
             _ => "is older",

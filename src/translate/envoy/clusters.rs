@@ -37,6 +37,7 @@ struct Counted {
     touched: Vec<ObjectKey>,
     limits: EndpointLimits,
     reachable: Reachable,
+    by_cluster_ip: bool,
 }
 
 #[derive(Debug)]
@@ -57,6 +58,7 @@ impl Clusters {
         others: Vec<Arc<Backend>>,
     ) {
         let counted = &mut self.counted;
+        counted.by_cluster_ip = scope.options.by_cluster_ip;
         for route in routes {
             self.routes.get(Arc::as_ptr(route).addr(), || {
                 route.backends.iter().for_each(|backend| counted.acquire(scope, index, backend));
@@ -74,13 +76,16 @@ impl Clusters {
 
     /// Replaces the addresses of the servers that are no Service's.
     pub(super) fn set_reachable(&mut self, reachable: &Reachable, index: &Index, local: bool) {
-        let Counted { by_name, limits, reachable: old, .. } = &mut self.counted;
+        let Counted { by_name, by_cluster_ip, limits, reachable: old, .. } = &mut self.counted;
         if old == reachable {
             return;
         }
         for (name, held) in by_name {
             if held.backend.target.outside().into_iter().any(|it| old.get(it) != reachable.get(it)) {
-                let (sources, limit) = (Sources { index, reachable, local }, limits.get(name).copied());
+                let (sources, limit) = (
+                    Sources { index, reachable, local, by_cluster_ip: *by_cluster_ip },
+                    limits.get(name).copied(),
+                );
                 held.endpoints = endpoints::endpoints(&held.cluster.name, &held.backend, sources, limit);
             }
         }
@@ -89,14 +94,14 @@ impl Clusters {
 
     /// Replaces the limits on endpoints.
     pub(super) fn limit_endpoints(&mut self, new: EndpointLimits, index: &Index, local: bool) {
-        let Counted { by_name, limits, reachable, .. } = &mut self.counted;
+        let Counted { by_name, by_cluster_ip, limits, reachable, .. } = &mut self.counted;
         for name in limits.keys().chain(new.keys()).filter(|name| limits.get(*name) != new.get(*name)) {
             let Some(held) = by_name.get_mut(name) else { continue };
             let limit = new.get(name).copied();
             held.endpoints = endpoints::endpoints(
                 &held.cluster.name,
                 &held.backend,
-                Sources { index, reachable, local },
+                Sources { index, reachable, local, by_cluster_ip: *by_cluster_ip },
                 limit,
             );
         }
@@ -125,7 +130,12 @@ impl Clusters {
             let fresh = endpoints::endpoints(
                 &held.cluster.name,
                 &held.backend,
-                Sources { index, reachable: &self.counted.reachable, local },
+                Sources {
+                    index,
+                    reachable: &self.counted.reachable,
+                    local,
+                    by_cluster_ip: self.counted.by_cluster_ip,
+                },
                 limit,
             );
             if fresh != held.endpoints {
@@ -161,7 +171,12 @@ impl Counted {
         }
         let cluster = cluster::cluster(scope, backend);
         let limit = self.limits.get(&backend.name).copied();
-        let sources = Sources { index, reachable: &self.reachable, local: scope.options.local.is_some() };
+        let sources = Sources {
+            index,
+            reachable: &self.reachable,
+            local: scope.options.local.is_some(),
+            by_cluster_ip: self.by_cluster_ip,
+        };
         let endpoints = endpoints::endpoints(&cluster.name, backend, sources, limit);
         let held = Cluster { backend: backend.clone(), users, cluster, endpoints };
         self.by_name.insert(backend.name.clone(), Box::new(held));

@@ -42,6 +42,8 @@ pub(crate) struct Sources<'a> {
     pub reachable: &'a Reachable,
     /// Only such an Envoy is given any on loopback.
     pub local: bool,
+    /// See [`crate::translate::model::Options::by_cluster_ip`].
+    pub by_cluster_ip: bool,
 }
 
 /// `None` for a cluster that finds its own endpoints. Of each locality it has the first `limit`.
@@ -83,8 +85,12 @@ pub(crate) fn endpoints(
 }
 
 /// For the first `count` endpoints of a Service.
-fn zoned(backend: &Backend, Sources { index, local, .. }: Sources, count: usize) -> Option<Zoned> {
+fn zoned(backend: &Backend, sources: Sources, count: usize) -> Option<Zoned> {
     let Target::Service(port) = &backend.target else { return None };
+    if cluster_address(port, backend, sources).is_some() {
+        return None;
+    }
+    let Sources { index, local, .. } = sources;
     let upstream = backend.traffic.as_ref().map(|traffic| &traffic.upstream);
     let service = ObjectRef::new(Kind::Service, port.service.clone());
     let all = || {
@@ -114,7 +120,7 @@ fn localities(target: &Target, backend: &Backend, sources: Sources) -> Vec<Local
     let within = |target: &Target| localities(target, backend, sources);
     match target {
         Target::Dns { .. } => Vec::new(),
-        Target::Service(port) => vec![locality(sources.index, port, backend, sources.local)],
+        Target::Service(port) => vec![locality(port, backend, sources)],
         Target::Servers { servers, .. } => {
             let lb_endpoints = servers.iter().flat_map(|it| of_server(it, backend, sources)).collect();
             vec![LocalityLbEndpoints { lb_endpoints, ..Default::default() }]
@@ -143,7 +149,7 @@ fn localities(target: &Target, backend: &Backend, sources: Sources) -> Vec<Local
 
 fn of_server(server: &Server, backend: &Backend, sources: Sources) -> Vec<LbEndpoint> {
     let mut all = match &server.location {
-        Location::Service(port) => locality(sources.index, port, backend, sources.local).lb_endpoints,
+        Location::Service(port) => locality(port, backend, sources).lb_endpoints,
         Location::Outside(outside) => (sources.reachable.get(outside).into_iter().flatten())
             .map(|address| endpoint(address.to_string(), outside.port, backend.probe_port()))
             .collect(),
@@ -201,7 +207,20 @@ pub(crate) fn by_name(cluster: &str, host: &str, port: u16, probe: Option<u16>) 
     ClusterLoadAssignment { cluster_name: cluster.into(), endpoints: vec![locality], ..Default::default() }
 }
 
-fn locality(index: &Index, port: &ServicePort, backend: &Backend, local: bool) -> LocalityLbEndpoints {
+/// Where traffic goes in place of the Service's endpoints. kube-proxy would forward it to refused ones too, so a
+/// Service that has any but its own namespace's is reached by those that are allowed.
+fn cluster_address(port: &ServicePort, backend: &Backend, sources: Sources) -> Option<SocketAddr> {
+    let own = backend.traffic.as_ref().and_then(|traffic| traffic.upstream.by_cluster_ip);
+    let is_wanted = own.unwrap_or(sources.by_cluster_ip) && !sources.local;
+    port.cluster_address.filter(|_| is_wanted && sources.index.foreign_endpoints(&port.service).is_none())
+}
+
+fn locality(port: &ServicePort, backend: &Backend, sources: Sources) -> LocalityLbEndpoints {
+    if let Some(address) = cluster_address(port, backend, sources) {
+        let lb_endpoints = vec![endpoint(address.ip().to_string(), address.port(), backend.probe_port())];
+        return LocalityLbEndpoints { lb_endpoints, ..Default::default() };
+    }
+    let Sources { index, local, .. } = sources;
     let is_granted = granted(index, port, backend.protocol);
     // A grant may open one port alone, which is then probed in place of another.
     let probe = |address| backend.probe_port().filter(|number| is_granted(address, *number));

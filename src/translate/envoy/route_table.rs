@@ -26,7 +26,7 @@ use crate::{
 };
 
 /// All of a listener but its routes that its virtual hosts depend on.
-type Outline = (Hostname, Discriminant<Protocol>, Option<Arc<Owned>>, Arc<str>);
+type Outline = (Hostname, Discriminant<Protocol>, Option<Arc<Owned>>, Arc<str>, bool);
 
 /// What is kept of a port's configurations between builds.
 #[derive(Debug, Default)]
@@ -50,7 +50,13 @@ impl RouteTables {
         let outline: Vec<_> = listeners
             .iter()
             .map(|it| {
-                (it.hostname.clone(), discriminant(&it.protocol), it.owned.clone(), it.namespace.clone())
+                (
+                    it.hostname.clone(),
+                    discriminant(&it.protocol),
+                    it.owned.clone(),
+                    it.namespace.clone(),
+                    it.keeps_order,
+                )
             })
             .collect();
         let buffers = listeners.iter().flat_map(|it| {

@@ -70,7 +70,8 @@ pub(crate) fn upstream(scope: Scope, tls: &BackendTls) -> TransportSocket {
     };
     let certificate = tls.certificate(scope.options.client_certificate.as_ref()).cloned();
     let mut common = common(scope, certificate.as_slice(), Some(validation).filter(|_| tls.verifies()));
-    tls.options.iter().for_each(|options| client::handshake(&options.handshake, &mut common));
+    let own = tls.options.as_ref().filter(|own| own.is_anonymous || own.handshake != Tls::default());
+    client::handshake(own.map_or(&scope.options.backend_handshake, |own| &own.handshake), &mut common);
     accept_larger_keys(&mut common);
     let by_endpoint = tls.server_name.is_empty();
     socket(canonical::pack(&UpstreamTlsContext {

@@ -1,7 +1,7 @@
 //! The model of a backend, to which traffic is sent.
 
 use std::{
-    net::IpAddr,
+    net::{IpAddr, SocketAddr},
     sync::{Arc, LazyLock},
 };
 
@@ -172,6 +172,8 @@ pub struct ServicePort {
     pub service: ObjectKey,
     pub port_name: Box<str>,
     pub prefers_ipv6: bool,
+    /// Its cluster IP, with the port. A headless Service has none.
+    pub cluster_address: Option<SocketAddr>,
     pub distribution: crate::api::service::Distribution,
     /// See [`crate::translate::index::Index::endpoint_bound`].
     pub endpoints: usize,

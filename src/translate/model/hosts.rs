@@ -71,6 +71,12 @@ impl<'a> Matches<'a> {
         }
         // The sort is stable, so a tie goes to the older route and then to the earlier rule.
         for positions in by_hostname.values_mut() {
+            if listener.keeps_order {
+                positions.sort_by_key(|at| {
+                    (at.route, listener.routes[at.route].entries()[at.entry].rule.position)
+                });
+                continue;
+            }
             positions.sort_by_key(|at| Reverse(listener.routes[at.route].entries()[at.entry].rank));
             yield_to_neighbours(listener, positions);
         }

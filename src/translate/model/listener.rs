@@ -15,6 +15,8 @@ pub struct Listener {
     pub namespace: Arc<str>,
     pub hostname: Hostname,
     pub protocol: Protocol,
+    /// Its routes are tried by age and their rules as written, whatever their ranks. They are of one namespace.
+    pub keeps_order: bool,
     /// Oldest first.
     pub routes: Vec<Arc<Route>>,
     /// What a route without policies of its own has here.
@@ -34,12 +36,14 @@ impl Listener {
     }
 
     pub(crate) fn with_routes(&self, routes: Vec<Arc<Route>>) -> Self {
-        let Self { namespace, hostname, protocol, policies, client, socket, owned, routes: _ } = self;
+        let Self { namespace, hostname, protocol, keeps_order, policies, client, socket, owned, routes: _ } =
+            self;
         let (hostname, protocol, policies) = (hostname.clone(), protocol.clone(), policies.clone());
         Self {
             namespace: namespace.clone(),
             hostname,
             protocol,
+            keeps_order: *keeps_order,
             routes,
             policies,
             client: client.clone(),

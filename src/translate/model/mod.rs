@@ -73,6 +73,10 @@ pub struct Options {
     pub telemetry: Telemetry,
     /// Presented to backends that are reached over TLS.
     pub client_certificate: Option<Certificate>,
+    /// The versions and algorithms for those, unless a Backend has its own.
+    pub backend_handshake: client::Tls,
+    /// Traffic goes to a Service's cluster IP, unless a policy says otherwise.
+    pub by_cluster_ip: bool,
     pub rate_limit_service: Option<traffic::RateLimitService>,
 }
 

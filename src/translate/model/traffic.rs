@@ -75,6 +75,8 @@ pub struct Upstream {
     pub preconnect_percent: Option<u32>,
     pub http2: Option<Http2>,
     pub client_protocol: bool,
+    /// In place of the Gateway's.
+    pub by_cluster_ip: Option<bool>,
 }
 
 #[derive(Debug, Clone, PartialEq)]

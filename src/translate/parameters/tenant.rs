@@ -70,7 +70,7 @@ pub(super) fn check(class: &Parameters, own: &EnvoyProxySpec) -> Result<(), Faul
 fn check_shared(own: &EnvoyProxySpec) -> Result<(), Fault> {
     let written = json!(own);
     for (parent, fields, allowed) in [
-        ("spec", &written, &["provider", "ipFamily"][..]),
+        ("spec", &written, &["provider", "backendTLS", "routingType", "preserveRouteOrder", "ipFamily"][..]),
         (KUBERNETES, &written["provider"]["kubernetes"], &["envoyService"]),
     ] {
         let mut names = fields.as_object().into_iter().flatten().map(|(name, _)| name.as_str());

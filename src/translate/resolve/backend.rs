@@ -165,6 +165,7 @@ impl<'r, 'a> Backends<'r, 'a> {
         Ok(ServicePort {
             service: key.clone(),
             port_name: port.name.clone(),
+            cluster_address: service.cluster_ips.first().map(|address| (*address, number).into()),
             prefers_ipv6: service.prefers_ipv6(),
             distribution: service.traffic_distribution,
             endpoints: self.reader.endpoint_bound(key),

@@ -6,9 +6,9 @@ use std::{
 };
 
 use super::{
-    Request, attachment,
+    Request, attachment, backend_defaults,
     budget::Budgets,
-    certificates, client, collectors, conflict,
+    client, collectors, conflict,
     default_gateway::DefaultScope,
     edge,
     fault::{At, Fault, Reason, each},
@@ -25,9 +25,10 @@ use super::{
 };
 use crate::{
     api::{
-        Kind, ObjectRef, View,
+        View,
         class::GatewayClass,
         condition::Condition,
+        envoy_proxy::RoutingType,
         gateway::{Address, Gateway},
         service::Service,
     },
@@ -99,7 +100,7 @@ pub(crate) fn gateway(
     let root = Root { gateway: gateway.meta, baseline: &baseline, is_shared };
     let mut engine = Engine::new(reader, settings, memo, &source, root);
     client::apply(&mut engine, &mut members, &in_force);
-    let client_certificate = client_certificate(reader, gateway);
+    let client_certificate = backend_defaults::certificate(reader, gateway, &in_force);
     let presented = client_certificate.clone().ok().flatten();
     let sharing = sharing::of(admission.as_ref().unwrap_or(&Admission::None), &members);
     let mut bids = budgets.open(
@@ -162,7 +163,7 @@ pub(crate) fn gateway(
         distinct(listeners.filter(|each| each.declares_port).map(|each| each.verdict.port).chain(quic));
     let model = model::Gateway {
         options,
-        ports: ports(&mut members),
+        ports: ports(&mut members, in_force.spec.preserve_route_order == Some(true)),
         collectors,
         endpoint_limits: attached.endpoint_limits,
         reachable: outside.finish(),
@@ -192,7 +193,12 @@ pub(crate) fn gateway(
             uid: gateway.meta.uid.clone(),
             generation: gateway.meta.generation,
             accepted,
-            unresolved: client_certificate.err().into_iter().chain(missing_collectors).collect(),
+            unresolved: client_certificate
+                .err()
+                .into_iter()
+                .chain(backend_defaults::algorithms(&in_force).1)
+                .chain(missing_collectors)
+                .collect(),
             default_scope,
             insecure: validations
                 .filter_map(|tls| tls.validation.as_ref()?.mode.as_deref())
@@ -265,14 +271,6 @@ fn distinct(ports: impl Iterator<Item = ListenerPort>) -> Vec<ListenerPort> {
     ports.filter(|port| port.number != 0 && seen.insert(*port)).collect()
 }
 
-fn client_certificate(reader: &Reader, gateway: View<Gateway>) -> Result<Option<Certificate>, Fault> {
-    let Some(reference) = &gateway.tls.backend.client_certificate_ref else { return Ok(None) };
-    let from = ObjectRef::new(Kind::Gateway, gateway.meta.key.clone());
-    certificates::certificate(reader, &from, reference, Reason::InvalidClientCertificateRef)
-        .map(Some)
-        .at("spec.tls.backend.clientCertificateRef")
-}
-
 /// An address's type and value are for placement to judge.
 fn routability(address: &Address) -> Result<(), Fault> {
     match address.routability.as_str() {
@@ -298,10 +296,13 @@ fn options(
         telemetry: parameters.telemetry.clone(),
         rate_limit_service: request.settings.rate_limit_service,
         client_certificate,
+        backend_handshake: backend_defaults::algorithms(parameters).0,
+        by_cluster_ip: parameters.spec.routing_type == Some(RoutingType::Service),
     }
 }
 
-fn ports(members: &mut [Member]) -> BTreeMap<ListenerPort, Vec<model::Listener>> {
+/// Among namespaces, the order of age would let the oldest take the requests of all the others.
+fn ports(members: &mut [Member], keeps_order: bool) -> BTreeMap<ListenerPort, Vec<model::Listener>> {
     let mut ports: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for member in members {
         for listener in member.listeners.iter_mut().filter(|listener| listener.claim.is_some()) {
@@ -309,6 +310,7 @@ fn ports(members: &mut [Member]) -> BTreeMap<ListenerPort, Vec<model::Listener>>
                 namespace: member.reference.key.namespace.clone(),
                 hostname: listener.hostname.clone(),
                 protocol: listener.protocol.clone(),
+                keeps_order: keeps_order && matches!(listener.admission, Admission::Only(_)),
                 routes: std::mem::take(&mut listener.routes),
                 policies: std::mem::take(&mut listener.policies),
                 client: listener.client.clone(),

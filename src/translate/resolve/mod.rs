@@ -9,6 +9,7 @@
 mod attachment;
 mod attachment_cache;
 mod backend;
+mod backend_defaults;
 mod backend_tls;
 mod baseline;
 mod budget;

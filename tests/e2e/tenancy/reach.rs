@@ -3,6 +3,7 @@
 mod backends;
 mod default_gateways;
 mod dns;
+mod proxy_settings;
 
 use berth_testbed::{
     Authority, Backend, Bed, Certificate, Envoy, Load, NAMESPACE, Objects, Value, ensure, eventually,

@@ -3,6 +3,7 @@
 use super::{ANY_DURATION, HOUR, MILLISECOND, number, optional, required, shared};
 use crate::{
     api::backend_traffic::{BackendTrafficSpec, Timeout},
+    api::envoy_proxy::RoutingType,
     translate::{
         model::traffic::{ConnectionTimeouts, RequestTimeouts, Traffic},
         resolve::fault::{At, Fault},
@@ -27,6 +28,7 @@ pub(super) fn timeouts(spec: &Timeout, traffic: &mut Traffic) -> Result<(), Faul
 
 pub(super) fn check(spec: &BackendTrafficSpec, traffic: &mut Traffic) -> Result<(), Fault> {
     let upstream = &mut traffic.upstream;
+    upstream.by_cluster_ip = spec.routing_type.map(|routing| routing == RoutingType::Service);
     upstream.proxy_protocol =
         optional("proxyProtocol", &spec.proxy_protocol, |spec| required("version", &spec.version).copied())?;
     if let Some(connection) = &spec.connection {
