@@ -46,8 +46,8 @@ pub(super) enum Flaw {
     NoFence,
     CreatesPointed,
     NoLiveRead,
-    /// A move does not look at which fleet the Service selects before it lets go of one.
-    NoSelectorCheck,
+    /// A move lets go of a fleet without reading or writing the Service first.
+    NoRetireStep,
 }
 
 #[derive(Default)]

@@ -267,22 +267,87 @@ fn any_interleaving_of_two_leaders_keeps_ports_unique_and_unmoved() {
 
 #[test]
 fn any_interleaving_of_moves_and_their_reversals_drops_no_request_and_comes_to_rest() {
-    let (seeds, coverage) = run_seeds(Mix::Moves, SEEDS / 2);
-    assert!(coverage.switched > seeds / 2 && coverage.readdressed > seeds / 2, "{coverage:?}");
+    let (seeds, coverage) = run_seeds(Mix::Moves, SEEDS / 4);
+    assert!(coverage.switched > seeds / 5 && coverage.readdressed > seeds / 2, "{coverage:?}");
+}
+
+/// Changes what is asked of a Gateway, and then changes it back.
+type Whim = fn(&mut Leader, &ObjectKey, bool);
+
+const NEW_LISTENER: Whim = |leader, key, is_on| {
+    let ports = if is_on { 80..82 } else { 80..81 };
+    leader.api.borrow_mut().edit(key, |it| it.declared = ports.map(ListenerPort::tcp).collect());
+};
+const NEW_FLEET: Whim = |leader, key, is_on| {
+    let fleet = FleetId::Shared { class: "shared".into(), index: is_on.into() };
+    leader.destinations.insert(key.clone(), Destination::Fleet(fleet));
+};
+const NEW_ADDRESS: Whim = |leader, key, is_on| {
+    leader.api.borrow_mut().edit(key, |it| it.class = if is_on { "edge" } else { "shared" }.into());
+};
+
+/// Pauses each step of a change just before it would write a Service, and resumes it after each step of the reversal.
+/// Chance seldom finds these few orders.
+fn pause_everywhere(whim: Whim, flaw: Option<Flaw>) -> Result<(), String> {
+    const STEPS: usize = 12;
+    let key = "a/web".parse().unwrap();
+    for (before, after) in (0..STEPS).flat_map(|before| (0..STEPS).map(move |after| (before, after))) {
+        let mut leader = Leader::with(policy());
+        leader.listen("a/web", [80]);
+        let api = leader.api.clone();
+        api.borrow_mut().flaw = flaw;
+        // Returns the step unless it has ended.
+        let advance = |step: Option<Running>, calls: usize| -> Result<Option<Running>, String> {
+            let Some(mut step) = step else { return Ok(None) };
+            for _ in 0..calls {
+                let last = (api.borrow().gateways.clone(), api.borrow().services.clone());
+                let has_ended = step.advance();
+                check(&last, &api.borrow())?;
+                if has_ended {
+                    return Ok(None);
+                }
+            }
+            Ok(Some(step))
+        };
+        let mut paused = None;
+        whim(&mut leader, &key, true);
+        for step in 0..before + after + STEPS {
+            leader.catch_up();
+            if step == before {
+                paused = advance(leader.begin(&key), 3)?;
+                whim(&mut leader, &key, false);
+            } else {
+                advance(leader.begin(&key), usize::MAX)?;
+            }
+            if step == before + after {
+                advance(paused.take(), usize::MAX)?;
+            }
+            api.borrow_mut().now += 1;
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_write_that_is_paused_while_its_change_is_reversed_does_no_harm() {
+    for whim in [NEW_LISTENER, NEW_FLEET, NEW_ADDRESS] {
+        pause_everywhere(whim, None).unwrap();
+    }
 }
 
 #[test]
 fn each_safeguard_left_out_breaks_a_promise() {
-    for (mix, flaw, promise) in [
-        (Mix::Ports, Flaw::NoFence, "crossing"),
-        (Mix::Ports, Flaw::CreatesPointed, "crossing"),
-        (Mix::Ports, Flaw::NoLiveRead, "dropped"),
-        (Mix::Moves, Flaw::NoSelectorCheck, "dropped"),
-    ] {
-        let run = |seed| run(seed, mix, Some(flaw), &mut Coverage::default());
+    for (flaw, promise) in [(Flaw::CreatesPointed, "crossing"), (Flaw::NoLiveRead, "dropped")] {
+        let run = |seed| run(seed, Mix::Ports, Some(flaw), &mut Coverage::default());
         assert!(
             (0..SEEDS).any(|seed| run(seed).is_err_and(|fault| fault.contains(promise))),
             "{flaw:?} went unnoticed"
         );
+    }
+    for (whim, flaw, promise) in
+        [(NEW_LISTENER, Flaw::NoFence, "crossing"), (NEW_FLEET, Flaw::NoRetireStep, "dropped")]
+    {
+        let outcome = pause_everywhere(whim, Some(flaw));
+        assert!(outcome.as_ref().is_err_and(|fault| fault.contains(promise)), "{flaw:?}: {outcome:?}");
     }
 }

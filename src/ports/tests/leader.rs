@@ -191,13 +191,13 @@ impl Leader {
     pub(crate) fn begin(&self, key: &ObjectKey) -> Option<Running> {
         let mut step = self.plan(key).step?;
         if let Step::Retire { record, .. } = &step
-            && self.api.borrow().flaw == Some(Flaw::NoSelectorCheck)
+            && self.api.borrow().flaw == Some(Flaw::NoRetireStep)
         {
             step = Step::Record { record: Some(record.clone()), checks: Vec::new() };
         }
         if let Step::Expose(exposure) = &step
             && let Some(service) = self.services.get(&exposure.service)
-            && service.fleet == exposure.fleet
+            && (&service.fleet, &service.class) == (&exposure.fleet, &exposure.class)
             && service.ports
                 == exposure.targets(Some(&names::fleet_label(&service.fleet)), &service.targets())
         {
