@@ -8,7 +8,7 @@ use crate::api::policy::Duration;
 /// Envoy builds the table again, on its main thread, whenever an endpoint changes.
 pub(crate) const LARGEST_TABLE: i64 = 131_071;
 
-words!(LoadBalancerType { RoundRobin, LeastRequest, Random, ConsistentHash });
+words!(LoadBalancerType { RoundRobin, LeastRequest, Random, ConsistentHash, BackendUtilization });
 words!(ConsistentHashType { SourceIP, Header, Headers, Cookie, QueryParams });
 
 pub(crate) fn is_prime(number: i64) -> bool {
@@ -23,9 +23,10 @@ fn prime_rule() -> String {
 section! {
     #[schemars(extend("required" = ["type"], "x-kubernetes-validations" = [
         exactly_for("ConsistentHash", "consistentHash"),
+        super::rules::only_for("BackendUtilization", "backendUtilization"),
         {
-            "rule": "!has(self.slowStart) || self.type in ['RoundRobin', 'LeastRequest']",
-            "message": "slowStart is only for types RoundRobin and LeastRequest",
+            "rule": "!has(self.slowStart) || self.type in ['RoundRobin', 'LeastRequest', 'BackendUtilization']",
+            "message": "slowStart is only for types RoundRobin, LeastRequest and BackendUtilization",
         },
         {
             "rule": "self.type != 'ConsistentHash' || !has(self.zoneAware) || !has(self.zoneAware.preferLocal)",
@@ -39,6 +40,10 @@ section! {
         consistent_hash: ConsistentHash,
         /// Raises a new endpoint's share gradually.
         slow_start: SlowStart,
+        /// How the load that endpoints report in their responses becomes their weights.
+        backend_utilization: BackendUtilization,
+        /// Lets a request name one of the backend's own endpoints.
+        endpoint_override: EndpointOverride,
         /// How traffic is divided among zones, in place of the Service's trafficDistribution.
         zone_aware: ZoneAware,
     }
@@ -149,5 +154,43 @@ section! {
         /// With 0, the zone is used only when the others fail.
         #[schemars(range(min = 0, max = u32::MAX))]
         weight: i64,
+    }
+}
+
+section! {
+    BackendUtilization {
+        /// How long an endpoint must have reported before its weight is used. The default is 10s.
+        blackout_period: Duration,
+        /// How long a report is used. The default is 3m.
+        weight_expiration_period: Duration,
+        /// How often weights are worked out. The default is 1s, which is the least on a shared fleet.
+        weight_update_period: Duration,
+        /// How much of the rate of errors is added to the utilization. The default is 100.
+        #[schemars(range(min = 0, max = u16::MAX))]
+        error_utilization_penalty_percent: i64,
+        /// The metrics, such as named_metrics.queue, of which the greatest is the utilization. By default it is
+        /// application_utilization, or else cpu_utilization.
+        #[schemars(length(max = 16), inner(length(min = 1, max = 128)))]
+        metric_names_for_computing_utilization: Vec<String>,
+        /// Passes the headers of reports on to the client.
+        keep_response_headers: bool,
+    }
+}
+
+section! {
+    #[schemars(extend("required" = ["extractFrom"]))]
+    EndpointOverride {
+        /// The first that names an endpoint counts. With none, the algorithm chooses.
+        #[schemars(length(min = 1, max = 10))]
+        extract_from: Vec<OverrideSource>,
+    }
+}
+
+section! {
+    #[schemars(extend("required" = ["header"]))]
+    OverrideSource {
+        /// A header of the request that holds IP:PORT.
+        #[schemars(length(min = 1, max = 256))]
+        header: String,
     }
 }

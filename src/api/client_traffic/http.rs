@@ -71,6 +71,8 @@ section! {
     HeaderSettings {
         /// Adds Envoy's x-envoy- headers to requests and responses.
         enable_envoy_headers: bool,
+        /// Leaves out the x-ratelimit- headers of the rate limits whose rules do not ask for them.
+        disable_rate_limit_headers: bool,
         /// What backends are told of a client's certificate, in X-Forwarded-Client-Cert.
         x_forwarded_client_cert: ForwardedClientCert,
         /// What is done with a request header that has an underscore in its name. The default is Allow.

@@ -49,6 +49,9 @@ pub(super) fn connection_manager(
         (Stage::Router, aliases::filter()),
         (Stage::Router, http_filter("envoy.filters.http.router", canonical::pack(&router))),
     ];
+    filters.extend(
+        super::traffic::global_rate_limit::filters(scope, listeners).map(|it| (Stage::RateLimit, it)),
+    );
     filters.extend(HOOKS.iter().flat_map(|hooks| hooks.http_filters(scope, &used)));
     filters.sort_by_key(|(stage, _)| *stage);
     let mut manager = HttpConnectionManager {

@@ -105,6 +105,7 @@ pub enum ClientAddress {
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Headers {
     pub envoys_own: bool,
+    pub hides_rate_limits: bool,
     pub(crate) client_cert: Option<(ForwardMode, Vec<CertDetail>)>,
     pub(crate) underscores: Option<Underscores>,
     pub(crate) request_id: Option<RequestId>,

@@ -64,6 +64,8 @@ impl super::http::Entry {
 pub struct Upstream {
     pub balancer: Option<Balancer>,
     pub zones: Option<Zones>,
+    /// Those in which a request may name its endpoint.
+    pub override_headers: Vec<String>,
     pub breaker: Breaker,
     pub active: Option<ActiveCheck>,
     pub passive: Option<PassiveCheck>,
@@ -88,11 +90,24 @@ pub enum Balancer {
         slow_start: Option<Duration>,
     },
     Random,
+    Utilization(Utilization),
     /// The size of the table is a prime.
     Hash {
         keys: Vec<HashKey>,
         table: u32,
     },
+}
+
+/// Each is Envoy's default if absent.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Utilization {
+    pub blackout: Option<Duration>,
+    pub expiry: Option<Duration>,
+    pub update_period: Option<Duration>,
+    pub error_percent: Option<u16>,
+    pub metrics: Vec<String>,
+    pub keeps_headers: bool,
+    pub slow_start: Option<Duration>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
@@ -213,7 +228,8 @@ pub struct RateRule {
     pub requests: u32,
     pub burst: u32,
     pub(crate) unit: RateUnit,
-    pub headers: bool,
+    /// Whether responses say what is left. If absent, the listener decides.
+    pub headers: Option<bool>,
     /// Otherwise it is in shadow mode, and only counts.
     pub is_enforced: bool,
 }

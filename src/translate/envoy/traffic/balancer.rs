@@ -44,6 +44,8 @@ pub(super) fn apply(balancer: &Balancer, cluster: &mut Cluster) {
                 |window| LeastRequestLbConfig { slow_start_config: slowly(window), ..Default::default() };
             (LbPolicy::LeastRequest, slow_start.map(config).map(LbConfig::LeastRequestLbConfig))
         }
+        // Only responses in HTTP have reports, so other clusters stay with this.
+        Balancer::Utilization(_) => (LbPolicy::RoundRobin, None),
         Balancer::Random => (LbPolicy::Random, None),
         Balancer::Hash { table, .. } => {
             let table_size = Some(UInt64Value { value: (*table).into() });

@@ -6,7 +6,12 @@ use envoy_types::pb::envoy::{
         ratelimit::v3::RateLimitServiceConfig,
         route::v3 as pb,
     },
-    extensions::filters::http::ratelimit::v3::{RateLimit, RateLimitPerRoute},
+    extensions::filters::{
+        http::ratelimit::v3::{
+            RateLimit, RateLimitPerRoute, rate_limit::XRateLimitHeadersRfcVersion as HeadersVersion,
+        },
+        network::http_connection_manager::v3::HttpFilter,
+    },
     r#type::v3::{HttpStatus, StatusCode},
 };
 
@@ -14,6 +19,7 @@ use super::{Settings, selector};
 use crate::translate::{
     envoy::{canonical, proto, scope::Scope},
     model::{
+        Listener,
         descriptor::{COST, COUNTER, DOMAIN, LIMIT, OWN_LIMIT, VALUE},
         traffic::{Cost, GlobalRule, RateLimitService},
     },
@@ -27,7 +33,15 @@ const ENFORCING: &str = "envoy.filters.http.ratelimit";
 const SHADOW: &str = "envoy.filters.http.ratelimit/shadow";
 
 /// The first sees a response last, so the headers of enforced rules win.
-pub(super) fn filters(service: RateLimitService) -> [Settings; 2] {
+pub(crate) fn filters(scope: Scope, listeners: &[Listener]) -> impl Iterator<Item = HttpFilter> + use<> {
+    let sends_headers = listeners.iter().all(selector::sends_headers);
+    let filters =
+        scope.options.rate_limit_service.into_iter().flat_map(move |it| settings(it, sends_headers));
+    filters.map(|(name, config)| HttpFilter { disabled: true, ..proto::http_filter(name, config) })
+}
+
+fn settings(service: RateLimitService, sends_headers: bool) -> [Settings; 2] {
+    let headers = if sends_headers { HeadersVersion::DraftVersion03 } else { HeadersVersion::Off };
     let target = grpc_service::EnvoyGrpc {
         cluster_name: CLUSTER.into(),
         // Neither has been counted.
@@ -44,6 +58,7 @@ pub(super) fn filters(service: RateLimitService) -> [Settings; 2] {
     let common = RateLimit {
         domain: DOMAIN.into(),
         timeout: proto::seconds(1),
+        enable_x_ratelimit_headers: headers.into(),
         disable_x_envoy_ratelimited_header: true,
         rate_limit_service: Some(RateLimitServiceConfig {
             grpc_service: Some(grpc),
@@ -105,7 +120,7 @@ fn limits(counter: String, rule: &GlobalRule) -> impl Iterator<Item = pb::RateLi
         ];
         let fixed = fixed.map(|(key, value)| selector::entry(key, value, ""));
         let actions = selectors.chain(fixed).chain(own_limit).chain(cost).collect();
-        pb::RateLimit { apply_on_stream_done, ..selector::rate_limit(&rule.rate, actions) }
+        pb::RateLimit { apply_on_stream_done, ..selector::rate_limit(rule.rate.headers, actions) }
     };
     let afterwards = rule.response_cost.as_ref().map(|cost| limit(Some(cost), true));
     [limit(rule.request_cost.as_ref(), false)].into_iter().chain(afterwards)

@@ -4,6 +4,7 @@
 //! no policy changes a listener.
 
 mod balancer;
+mod balancer_extensions;
 mod bandwidth;
 mod circuit_breaker;
 mod compressor;
@@ -53,10 +54,8 @@ impl Hooks for Encoder {
             (Stage::Fault, fault::filter()),
             (Stage::Buffer, request_buffer::filter()),
         ]);
-        let global = scope.options.rate_limit_service.into_iter().flat_map(global_rate_limit::filters);
         filters
             .chain(bandwidth::filters().map(|each| (Stage::Fault, each)))
-            .chain(global.map(|each| (Stage::RateLimit, each)))
             .map(|(stage, (name, config))| {
                 (stage, HttpFilter { disabled: true, ..http_filter(name, config) })
             })
@@ -101,6 +100,9 @@ impl Hooks for Encoder {
                 .extend(filters.iter().map(|(name, config)| (name.to_string(), config.clone())));
             if let Some(pb::route::Action::Route(action)) = &mut route.action {
                 retry::apply(traffic, rule, action);
+                route
+                    .response_headers_to_remove
+                    .extend(balancer_extensions::hidden_headers(&traffic.upstream));
                 action.hash_policy = balancer::hash_policies(&traffic.upstream);
                 if traffic.refuses_websockets {
                     request_buffer::refuse_upgrades(action);
@@ -118,6 +120,9 @@ impl Hooks for Encoder {
         let Some(traffic) = &backend.traffic else { return };
         let upstream = &traffic.upstream;
         upstream.balancer.iter().for_each(|balancer| balancer::apply(balancer, cluster));
+        if matches!(backend.protocol, BackendProtocol::Http1 | BackendProtocol::Http2) {
+            balancer_extensions::apply(scope, upstream, cluster);
+        }
         if backend.protocol != BackendProtocol::Udp {
             circuit_breaker::apply(&upstream.breaker, scope.options.max_connections, cluster);
             health_check::apply(upstream, backend, cluster);

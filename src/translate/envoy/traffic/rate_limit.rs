@@ -99,11 +99,17 @@ pub(crate) fn resources(scope: Scope, port: ListenerPort, listeners: &[Listener]
         let entries = listener.routes.iter().flat_map(|route| route.entries());
         let policies = entries.filter_map(|entry| entry.rule.policies.traffic.as_deref());
         for policy in policies.filter(|policy| !policy.rate_limits.is_empty()) {
-            tables.entry(https(listener)).or_default().entry(&policy.name).or_insert((policy, 0)).1 += 1;
+            tables
+                .entry((https(listener), selector::sends_headers(listener)))
+                .or_default()
+                .entry(&policy.name)
+                .or_insert((policy, 0))
+                .1 += 1;
         }
     }
-    let resources = tables.into_iter().map(|(https, policies)| {
-        let chains = policies.into_values().flat_map(|(policy, matches)| chains(scope, policy, matches));
+    let resources = tables.into_iter().map(|((https, headers), policies)| {
+        let chains =
+            policies.into_values().flat_map(|(policy, matches)| chains(scope, policy, matches, headers));
         let composite = Composite { named_filter_chains: chains.collect(), matcher: None };
         let filters = vec![extension(INNER, canonical::pack(&composite))];
         let chain = FilterChainConfig { default_filter_chain: Some(FilterChain { filters }) };
@@ -132,6 +138,7 @@ fn chains(
     scope: Scope,
     policy: &Applied<Traffic>,
     matches: usize,
+    headers: bool,
 ) -> impl Iterator<Item = (String, FilterChainConfiguration)> {
     parts(policy).into_iter().flatten().map(move |(name, enforced)| {
         let shadow: Vec<_> = policy.rate_limits.iter().filter(|rule| !rule.is_enforced).collect();
@@ -140,7 +147,7 @@ fn chains(
             let limits = LocalRateLimit {
                 stat_prefix: format!("rate_limit.{}/{label}", stat_name(&scope.gateway.to_string())),
                 filter_enforced: proto::millionths(enforced),
-                ..buckets(rules, matches)
+                ..buckets(rules, matches, headers)
             };
             extension(&format!("{INNER}/{label}"), canonical::pack(&limits))
         });
@@ -148,10 +155,11 @@ fn chains(
     })
 }
 
-fn buckets(rules: Vec<&RateRule>, matches: usize) -> LocalRateLimit {
+fn buckets(rules: Vec<&RateRule>, matches: usize, headers: bool) -> LocalRateLimit {
     let is_distinct = rules.iter().flat_map(|rule| &rule.selectors).any(Selector::is_distinct);
     let buckets = matches.next_power_of_two().max(if is_distinct { DISTINCT_VALUES } else { LEAST_BUCKETS });
-    let (rate_limits, descriptors) = rules.into_iter().enumerate().map(limit).unzip();
+    let (rate_limits, descriptors) =
+        rules.into_iter().enumerate().map(|(position, rule)| limit(position, rule, headers)).unzip();
     LocalRateLimit {
         token_bucket: bucket(u32::MAX, u32::MAX, Duration::from_secs(1)),
         always_consume_default_token_bucket: proto::flag(false),
@@ -169,7 +177,7 @@ fn bucket(max_tokens: u32, requests: u32, period: Duration) -> Option<TokenBucke
     Some(TokenBucket { max_tokens, tokens_per_fill: proto::count(requests.max(1)), fill_interval })
 }
 
-fn limit((position, rule): (usize, &RateRule)) -> (RateLimit, LocalRateLimitDescriptor) {
+fn limit(position: usize, rule: &RateRule, headers: bool) -> (RateLimit, LocalRateLimitDescriptor) {
     let key = position.to_string();
     let route = (selector::entry(&key, "%ROUTE_NAME%".into(), ""), Entry { key, value: String::new() });
     let selectors = rule.selectors.iter().enumerate().map(|(at, selector)| {
@@ -180,7 +188,7 @@ fn limit((position, rule): (usize, &RateRule)) -> (RateLimit, LocalRateLimitDesc
     let (actions, entries) = [route].into_iter().chain(selectors).unzip();
     let token_bucket = bucket(rule.burst, rule.requests, rule.unit.period());
     (
-        selector::rate_limit(rule, actions),
+        selector::rate_limit(rule.headers.or(Some(headers)), actions),
         LocalRateLimitDescriptor { entries, token_bucket, shadow_mode: false },
     )
 }

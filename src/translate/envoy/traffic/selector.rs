@@ -22,8 +22,9 @@ use envoy_types::pb::{
 use crate::translate::{
     envoy::proto,
     model::{
+        Listener,
         http::Text,
-        traffic::{Part, RateRule, Selector},
+        traffic::{Part, Selector},
     },
 };
 
@@ -33,9 +34,19 @@ const VALUE_BYTES: usize = 512;
 /// The value of an entry that only says that its selector matched.
 pub(super) const MATCHED: &str = "1";
 
-pub(super) fn rate_limit(rule: &RateRule, actions: Vec<ActionSpecifier>) -> RateLimit {
+/// For the rules that do not say.
+pub(super) fn sends_headers(listener: &Listener) -> bool {
+    !listener.client.as_ref().is_some_and(|client| client.http.headers.hides_rate_limits)
+}
+
+/// Unless `headers` says whether to send any, the filter does.
+pub(super) fn rate_limit(headers: Option<bool>, actions: Vec<ActionSpecifier>) -> RateLimit {
     let actions = actions.into_iter().map(|action| Action { action_specifier: Some(action) }).collect();
-    let headers = if rule.headers { XRateLimitOption::DraftVersion03 } else { XRateLimitOption::Off };
+    let headers = match headers {
+        Some(true) => XRateLimitOption::DraftVersion03,
+        Some(false) => XRateLimitOption::Off,
+        None => XRateLimitOption::Unspecified,
+    };
     RateLimit { actions, x_ratelimit_option: headers.into(), ..Default::default() }
 }
 

@@ -271,6 +271,11 @@ pub(crate) fn of_listener(listener: &Listener) -> (Cost, Vec<Shared>) {
         }
         _ => {}
     }
+    if listener.protocol.has_http3() {
+        own = own * 2;
+        all.push(shared(Role::Other, format!("{port} QUIC"), 0, memory::PORT));
+        all.push(shared(Role::Manager, format!("{} QUIC", manager(listener)), 0, memory::HTTPS_CHAIN));
+    }
     (own, distinct(all.into_iter()))
 }
 

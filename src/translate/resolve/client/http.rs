@@ -95,6 +95,7 @@ fn header_settings(spec: &HeaderSettings) -> Result<Headers, Fault> {
     let max_bytes =
         quantity(&spec.max_request_header_limit, 1 << 10..=256 << 10).at("maxRequestHeaderLimit")?;
     Ok(Headers {
+        hides_rate_limits: spec.disable_rate_limit_headers == Some(true),
         envoys_own: spec.enable_envoy_headers == Some(true),
         client_cert: client_cert.map(|cert| {
             (cert.mode.unwrap_or(ForwardMode::Sanitize), list(&cert.cert_details_to_add).to_vec())

@@ -5,11 +5,11 @@ use std::time::Duration;
 use super::{ANY_DURATION, HOUR, list, number, optional, present, required, shared};
 use crate::{
     api::backend_traffic::{
-        ConsistentHash, ConsistentHashType, HashCookie, LARGEST_TABLE, LoadBalancer, LoadBalancerType, Named,
-        is_prime,
+        BackendUtilization, ConsistentHash, ConsistentHashType, HashCookie, LARGEST_TABLE, LoadBalancer,
+        LoadBalancerType, Named, is_prime,
     },
     translate::{
-        model::traffic::{Balancer, HashKey},
+        model::traffic::{Balancer, HashKey, Utilization},
         resolve::{
             fault::{At, Fault, quoted},
             values,
@@ -29,6 +29,32 @@ pub(super) fn check(spec: &LoadBalancer) -> Result<Balancer, Fault> {
         LoadBalancerType::LeastRequest => Balancer::LeastRequest { slow_start },
         LoadBalancerType::Random => Balancer::Random,
         LoadBalancerType::ConsistentHash => present("consistentHash", &spec.consistent_hash, hash)?,
+        LoadBalancerType::BackendUtilization => {
+            let settings = spec.backend_utilization.clone().unwrap_or_default();
+            Balancer::Utilization(utilization(&settings, slow_start).at("backendUtilization")?)
+        }
+    })
+}
+
+fn utilization(spec: &BackendUtilization, slow_start: Option<Duration>) -> Result<Utilization, Fault> {
+    let period = |field: &str, text| shared::duration(text, Duration::ZERO..=24 * HOUR).at(field);
+    let (penalty, metrics) =
+        (spec.error_utilization_penalty_percent, &spec.metric_names_for_computing_utilization);
+    Ok(Utilization {
+        blackout: period("blackoutPeriod", &spec.blackout_period)?,
+        expiry: period("weightExpirationPeriod", &spec.weight_expiration_period)?,
+        update_period: period("weightUpdatePeriod", &spec.weight_update_period)?,
+        error_percent: number("errorUtilizationPenaltyPercent", penalty, 0..=u16::MAX.into())?,
+        metrics: list("metricNamesForComputingUtilization", metrics, |name| values::text(name))?,
+        keeps_headers: spec.keep_response_headers == Some(true),
+        slow_start,
+    })
+}
+
+pub(super) fn override_headers(spec: &LoadBalancer) -> Result<Vec<String>, Fault> {
+    let Some(spec) = &spec.endpoint_override else { return Ok(Vec::new()) };
+    list("endpointOverride.extractFrom", &spec.extract_from, |source| {
+        present("header", &source.header, |name| values::token(name).map(str::to_ascii_lowercase))
     })
 }
 

@@ -45,6 +45,8 @@ impl Policy for Traffic {
         let mut traffic = Self {
             upstream: Upstream {
                 balancer: optional("loadBalancer", &spec.load_balancer, balancer::check)?,
+                override_headers: optional("loadBalancer", &spec.load_balancer, balancer::override_headers)?
+                    .unwrap_or_default(),
                 zones: optional("loadBalancer", &spec.load_balancer, zones::check)?.flatten(),
                 breaker: optional("circuitBreaker", &spec.circuit_breaker, circuit_breaker::check)?
                     .unwrap_or_default(),

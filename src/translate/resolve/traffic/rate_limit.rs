@@ -68,7 +68,7 @@ pub(super) fn rule(spec: &api::RateRule) -> Result<RateRule, Fault> {
         is_enforced: spec.shadow_mode != Some(true),
         burst: number("limit.burst", limit.burst, bursts)?.unwrap_or(requests),
         unit: *required("limit.unit", &limit.unit)?,
-        headers: spec.x_rate_limit_headers != Some(RateLimitHeaders::Off),
+        headers: spec.x_rate_limit_headers.map(|headers| headers != RateLimitHeaders::Off),
     })
 }
 

@@ -54,7 +54,11 @@ pub(crate) fn cluster_memory(traffic: &Traffic, endpoints: usize) -> usize {
     let probe = traffic.upstream.active.as_ref().map_or(0, |_| 32 << 10);
     // A later priority has a table of its own.
     let zones = traffic.upstream.zones.as_ref().map_or(0, |_| table + (16 << 10));
-    2 * (8 * FILTER + table + probe + zones)
+    // Each worker has a second load balancer inside the first, with the names that it is given.
+    let is_nested = matches!(traffic.upstream.balancer, Some(Balancer::Utilization(_)))
+        || !traffic.upstream.override_headers.is_empty();
+    let nested = if is_nested { (16 << 10) + 256 * endpoints } else { 0 };
+    2 * (8 * FILTER + table + probe + zones + nested)
 }
 
 /// What one copy of a route takes once its rate limits count as many distinct clients as they can.

@@ -1,5 +1,6 @@
 //! Rate limits, zones and HTTP/3, as a tenant uses them.
 
+mod balancers;
 mod http3;
 mod rate_limits;
 mod zones;

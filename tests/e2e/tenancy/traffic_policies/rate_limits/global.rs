@@ -28,6 +28,7 @@ fn global_limits_hold_across_envoys_and_keep_tenants_apart() {
         let second = bed.start_pod("berth:0").await.request(bed.target_port("team-a/web", 80).await);
         every_field_counts(&tenant, &first, &second).await;
         costs_and_limits_come_from_metadata(bed, &tenant, &first).await;
+        a_listener_can_leave_out_the_headers(&tenant, &first).await;
         tenants_are_apart(&site, bed, &pod).await;
 
         let [limited, shadow] = ["selected", "shadow"].map(|host| first.clone().host(host));
@@ -121,6 +122,32 @@ async fn every_field_counts(tenant: &Objects, first: &Request, second: &Request)
         );
     }
     first.clone().host("afterwards").answers(429).await;
+}
+
+async fn a_listener_can_leave_out_the_headers(tenant: &Objects, envoy: &Request) {
+    let mut hiding = policy("team-a/web", "Gateway", "", &[]);
+    hiding["kind"] = "ClientTrafficPolicy".into();
+    hiding["spec"] =
+        json!({"targetRefs": hiding["spec"]["targetRefs"], "headers": {"disableRateLimitHeaders": true}});
+    tenant.apply(hiding).await;
+    let mut asking = selecting(json!({"path": {"value": "/asking"}}));
+    asking["xRateLimitHeaders"] = "DraftVersion03".into();
+    let rules = [rule(0, asking), rule(0, selecting(json!({"path": {"value": "/silent"}})))];
+    for scope in ["local", "global"] {
+        tenant.apply(policy(&format!("team-a/{scope}"), "HTTPRoute", scope, &rules)).await;
+        route(tenant, &format!("team-a/{scope}")).await;
+        for path in ["/asking", "/silent"] {
+            eventually(&format!("the headers of {scope}{path}"), async || {
+                let response = envoy.clone().host(scope).path(path).send().await?;
+                ensure!(
+                    response.status == 429
+                        && response.header("x-ratelimit-limit").is_some() == (path == "/asking")
+                );
+                Ok(())
+            })
+            .await;
+        }
+    }
 }
 
 /// Admits everybody. For a request with the header `plan` it gives a cost of 3, and a limit of 7.
