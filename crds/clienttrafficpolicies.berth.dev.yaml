@@ -503,6 +503,9 @@ spec:
                     - TerminateStream
                     type: string
                 type: object
+              http3:
+                description: Serves HTTPS listeners over HTTP/3 too, on a UDP port of the same number.
+                type: object
               mergeType:
                 description: >-
                   Merges this policy over the next less specific one, which it would otherwise

@@ -1120,7 +1120,7 @@ spec:
                               - unit
                               type: object
                             shadowMode:
-                              description: Counts, but refuses nothing. Only for global limits.
+                              description: Counts, but refuses nothing.
                               type: boolean
                             shared:
                               description: All the routes of the policy have one count. Only for global limits.
@@ -1438,7 +1438,7 @@ spec:
                               - unit
                               type: object
                             shadowMode:
-                              description: Counts, but refuses nothing. Only for global limits.
+                              description: Counts, but refuses nothing.
                               type: boolean
                             shared:
                               description: All the routes of the policy have one count. Only for global limits.
