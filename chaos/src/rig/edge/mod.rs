@@ -137,7 +137,12 @@ impl Rig<'_> {
 async fn gone(bed: &Bed) -> Result<()> {
     within(PATIENCE, "the edge's class and claims to go", async || {
         ensure!(!bed.exists("GatewayClass", CLASS).await, "the class is there");
-        ensure!(bed.try_list("HostnameClaim").await?.is_empty(), "some claims are there");
+        // Without their class, they are in quarantine for the default time.
+        let claims = bed.try_list("HostnameClaim").await?;
+        for name in claims.iter().filter_map(|claim| claim["metadata"]["name"].as_str()) {
+            bed.try_delete("HostnameClaim", name).await?;
+        }
+        ensure!(claims.is_empty(), "some claims are there");
         Ok(())
     })
     .await
