@@ -24,10 +24,14 @@ section! {
         name: String,
         /// Allow, or Deny, which answers 403.
         action: AuthorizationAction,
-        /// Who sends the request. All its fields must match.
+        /// Who sends the request. All its fields must match. By default anybody.
         principal: PrincipalSpec,
         /// What the request does. By default anything.
         operation: OperationSpec,
+        /// Comparisons joined by &&. Each takes request.method, host, path, url_path or headers['NAME'], and then
+        /// == 'TEXT', .startsWith('TEXT') or .endsWith('TEXT'). No other CEL is supported.
+        #[schemars(length(min = 1, max = 4096))]
+        cel: String,
     }
 }
 
@@ -109,5 +113,7 @@ section! {
         /// The path or the expression.
         #[schemars(length(min = 1, max = 1024))]
         value: String,
+        /// Matches every other path instead.
+        invert: bool,
     }
 }

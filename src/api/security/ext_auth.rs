@@ -1,7 +1,7 @@
 //! The schema of `SecurityPolicy.spec.extAuth`.
 
 use super::{ServiceReference, TOKEN};
-use crate::api::policy::Duration;
+use crate::api::{backend_traffic::HealthCheck, policy::Duration};
 
 words!(ContextValueType { Value, ValueRef });
 
@@ -27,6 +27,8 @@ section! {
         /// The status that clients get while the service fails or cannot be reached. The default is 403.
         #[schemars(range(min = 400, max = 511))]
         status_on_error: i32,
+        /// Picks the rule again once the headers are set. A rule with other policies or filters then answers 403.
+        recompute_route: bool,
         /// Values that a gRPC service gets with each request.
         #[schemars(length(max = 64))]
         context_extensions: Vec<ContextExtension>,
@@ -44,6 +46,8 @@ section! {
         backend_refs: Vec<ServiceReference>,
         /// The same, without the list.
         backend_ref: ServiceReference,
+        /// How Envoy uses the service.
+        backend_settings: ServiceSettings,
     }
 }
 
@@ -58,6 +62,8 @@ section! {
         backend_refs: Vec<ServiceReference>,
         /// The same, without the list.
         backend_ref: ServiceReference,
+        /// How Envoy uses the service.
+        backend_settings: ServiceSettings,
         /// Goes before the request's own path.
         #[schemars(regex(pattern = "^/"), length(max = 1024))]
         path: String,
@@ -91,5 +97,12 @@ section! {
         /// Its value.
         #[schemars(length(max = 4096))]
         value: String,
+    }
+}
+
+section! {
+    ServiceSettings {
+        /// Takes the service's failing endpoints out of use.
+        health_check: HealthCheck,
     }
 }

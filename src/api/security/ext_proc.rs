@@ -2,7 +2,7 @@
 //!
 //! As with a SecurityPolicy, the CRD takes what Berth lacks, so that such a policy is stored and closes its routes.
 
-use super::ServiceReference;
+use super::{ServiceReference, ServiceSettings};
 use crate::api::policy::Duration;
 
 words!(BodyMode { Streamed, Buffered, BufferedPartial, FullDuplexStreamed });
@@ -22,6 +22,8 @@ section! {
         /// One Service that implements envoy.service.ext_proc.v3.ExternalProcessor. A BackendTLSPolicy for it applies.
         #[schemars(length(max = 16))]
         backend_refs: Vec<ServiceReference>,
+        /// How Envoy uses the service.
+        backend_settings: ServiceSettings,
         /// What the service is sent. By default nothing.
         processing_mode: ProcessingMode,
         /// How long the service has to answer each message. The default is 200ms.

@@ -1,6 +1,6 @@
 //! The schema of `SecurityPolicy.spec.jwt`.
 
-use super::{ObjectReference, ServiceReference, TOKEN};
+use super::{FetchSettings, ObjectReference, ServiceReference, TOKEN};
 use crate::api::{policy::Duration, secret::Concealed};
 
 words!(LocalJwksType { Inline, ValueRef });
@@ -48,6 +48,8 @@ section! {
         /// Claims to pass to the backend. A client's own headers of these names are removed.
         #[schemars(length(max = 64))]
         claim_to_headers: Vec<ClaimToHeader>,
+        /// Picks the rule again once the headers are set. A rule with other policies or filters then answers 403.
+        recompute_route: bool,
         /// Where a request has its token. By default after "Bearer " in Authorization, or in the query
         /// parameter access_token.
         extract_from: TokenSources,
@@ -67,6 +69,8 @@ section! {
         cache_duration: Duration,
         /// How long Envoy waits to fetch again after a failure: at least 1s, which is the default.
         failed_refetch_duration: Duration,
+        /// How Envoy fetches the keys.
+        backend_settings: FetchSettings,
     }
 }
 

@@ -89,12 +89,12 @@ section! {
         #[schemars(length(max = 16))]
         backend_refs: Vec<ServiceReference>,
         /// How Envoy calls the token endpoint.
-        backend_settings: TokenEndpointSettings,
+        backend_settings: FetchSettings,
     }
 }
 
 section! {
-    TokenEndpointSettings {
+    FetchSettings {
         /// Tries a failed call again, by default after a 5xx, a reset or a failed connection. It takes neither
         /// httpStatusCodes nor perRetry.timeout.
         retry: Retry,

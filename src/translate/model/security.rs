@@ -25,6 +25,8 @@ pub struct Security {
     pub basic: Option<BasicAuth>,
     pub external: Option<ExtAuth>,
     pub authorization: Option<Authorization>,
+    /// The route is picked again once all policies have admitted a request.
+    pub recomputes_route: bool,
 }
 
 impl Security {
@@ -66,6 +68,7 @@ impl Security {
         let rules = self.authorization.iter().flat_map(|authorization| &authorization.rules);
         let judged = rules.flat_map(|rule| &rule.conditions).filter_map(|condition| match condition {
             Condition::Header { name, .. } => Some(name),
+            Condition::Text { header, .. } => header.as_ref(),
             _ => None,
         });
         self.identity_headers().chain(granted).chain(judged).map(String::as_str)
@@ -127,6 +130,8 @@ pub struct RemoteKeys {
     pub server: Remote,
     pub kept_for: Duration,
     pub retry_after: Duration,
+    /// Within one fetch.
+    pub retry: Option<super::traffic::Retry>,
 }
 
 /// A URL that Envoy calls, and the way there.
@@ -223,6 +228,12 @@ pub enum Condition {
         values: Vec<String>,
     },
     Path(Path),
+    AnyPathBut(Path),
+    /// With no header, the path without its query. It is never a regular expression.
+    Text {
+        header: Option<String>,
+        text: super::policy::TextMatch,
+    },
     /// `provider` is a position in [`Jwt::providers`].
     Claim {
         provider: usize,

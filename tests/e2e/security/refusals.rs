@@ -77,7 +77,7 @@ fn cases() -> Vec<(Value, [&'static str; 2])> {
             changed("claimToHeaders", json!([{"claim": "a", "header": "Authorization"}])),
             ["spec.jwt.providers", "both carry a token"],
         ),
-        (changed("recomputeRoute", true.into()), ["spec.jwt.providers[0]", "recomputeRoute"]),
+        (changed("leeway", true.into()), ["spec.jwt.providers[0]", "leeway"]),
         (external("statusOnError", 499.into()), ["spec.extAuth.statusOnError", "499"]),
         (
             external("bodyToExtAuth", json!({"maxRequestBytes": 1_u64 << 32})),

@@ -1,6 +1,7 @@
 //! A guard that was asked for and cannot be applied closes what it names.
 
 mod auth_filter;
+mod fields;
 mod oidc;
 mod processors;
 mod routes;

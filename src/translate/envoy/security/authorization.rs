@@ -25,7 +25,7 @@ use ipnet::IpNet;
 
 use super::{checkpoint::Layer, jwt};
 use crate::translate::{
-    envoy::{canonical, proto},
+    envoy::{canonical, proto, values::text_match},
     model::{
         http::Path,
         respellings::Respellings,
@@ -49,6 +49,15 @@ pub(super) fn deny_all() -> Any {
 /// Admits a request for which each of these keys is true.
 pub(super) fn require_metadata(namespace: &str, keys: impl Iterator<Item = String>) -> Any {
     admitting(Some(all(keys.map(|key| metadata(namespace, [key], value(Value::BoolMatch(true)))))))
+}
+
+/// Admits a request whose route has this key, and it is true.
+pub(super) fn require_of_route(namespace: &str, key: String) -> Any {
+    let mut who = metadata(namespace, [key], value(Value::BoolMatch(true)));
+    if let Some(Identifier::SourcedMetadata(sourced)) = &mut who.identifier {
+        sourced.set_metadata_source(rbac::MetadataSource::Route);
+    }
+    admitting(Some(who))
 }
 
 fn admitting(who: Option<Principal>) -> Any {
@@ -100,6 +109,15 @@ fn condition(layer: &Layer, condition: &Condition, allows: bool) -> Principal {
             let respelt = Respellings::of(wanted).filter(|_| !allows).map(|it| path_pattern(&it.pattern));
             any([proper].into_iter().chain(respelt))
         }
+        Condition::AnyPathBut(excepted) => principal(Identifier::NotId(Box::new(self::condition(
+            layer,
+            &Condition::Path(excepted.clone()),
+            !allows,
+        )))),
+        Condition::Text { header: Some(name), text } => header_matching(name, text_match(text)),
+        Condition::Text { header: None, text } => principal(Identifier::UrlPath(PathMatcher {
+            rule: Some(path_matcher::Rule::Path(text_match(text))),
+        })),
         Condition::Claim { provider, path, is_list, values } => {
             let matcher = either(values.iter().map(|each| text(Exact(each.clone()))).collect());
             claim(*provider, path, if *is_list { item(matcher) } else { matcher })

@@ -112,6 +112,6 @@ fn remote(scope: Scope, keys: &RemoteKeys) -> pb::RemoteJwks {
             fast_listener: true,
             failed_refetch_duration: Some(proto::duration(keys.retry_after)),
         }),
-        retry_policy: None,
+        retry_policy: keys.retry.as_ref().map(super::oidc::retry),
     }
 }

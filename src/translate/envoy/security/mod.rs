@@ -21,6 +21,7 @@ mod ext_proc;
 mod jwt;
 mod key_servers;
 mod oidc;
+mod recompute;
 mod sources;
 mod widen;
 
@@ -78,12 +79,16 @@ impl Hooks for Encoder {
         }
         let after = after_policies(scope, &entry.rule);
         if last.is_some() || !before.is_empty() || !after.is_empty() {
-            configs.extend(Checkpoint::Last.on_route(scope, last, &before, after));
+            configs.extend(Checkpoint::Last.on_route(scope, last, &before, after.clone()));
         }
         let cross_origin = (policies.security.iter())
             .find_map(|layer| Some((layer.enforced, cors::policy(layer.cors.as_ref()?))));
         for route in routes {
             route.typed_per_filter_config.extend(configs.iter().cloned());
+            if policies.security.iter().any(|layer| layer.recomputes_route) {
+                let after = recompute::apply(route, policies, &after);
+                route.typed_per_filter_config.extend(Checkpoint::Last.on_route(scope, last, &before, after));
+            }
             // A rule's own CORS filter is more specific than any policy, and yields only to an enforced one.
             if let Some((enforced, (filter, config))) = &cross_origin
                 && (*enforced || !route.typed_per_filter_config.contains_key(filter))

@@ -111,7 +111,7 @@ pub(super) fn on_route(scope: Scope, oidc: &Oidc) -> Any {
     canonical::pack(&OAuth2PerRoute { config: Some(config) })
 }
 
-fn retry(retry: &Retry) -> RetryPolicy {
+pub(super) fn retry(retry: &Retry) -> RetryPolicy {
     RetryPolicy {
         retry_on: retry.triggers.join(","),
         num_retries: proto::count(retry.attempts),

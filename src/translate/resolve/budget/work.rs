@@ -163,7 +163,9 @@ fn of_rule(rule: &Rule) -> impl Iterator<Item = &Regex> {
         let repeats = authorization.rules.len().max(1).ilog2() as usize + 1;
         authorization.rules.iter().flat_map(move |rule| {
             let patterns = rule.conditions.iter().filter_map(|condition| match condition {
-                Condition::Path(Path::Regex(pattern)) => Some(pattern),
+                Condition::Path(Path::Regex(pattern)) | Condition::AnyPathBut(Path::Regex(pattern)) => {
+                    Some(pattern)
+                }
                 _ => None,
             });
             std::iter::repeat_n(patterns, if rule.allows { 1 } else { repeats }).flatten()

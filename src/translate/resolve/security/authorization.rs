@@ -2,7 +2,7 @@
 
 use ipnet::IpNet;
 
-use super::{ITEM, header_name, items, jwt::claim_path, required, some};
+use super::{ITEM, cel, header_name, items, jwt::claim_path, required, some};
 use crate::{
     api::security::{
         AuthorizationAction, AuthorizationRule, AuthorizationSpec, ClaimValueType, JwtPrincipal, JwtSpec,
@@ -15,6 +15,7 @@ use crate::{
             security::{AccessRule, Authorization, Condition},
         },
         resolve::{
+            encoded_size,
             fault::{At, Fault, each, quoted},
             regex, values,
         },
@@ -34,9 +35,12 @@ pub(super) fn check(spec: &AuthorizationSpec, jwt: Option<&JwtSpec>) -> Result<A
 }
 
 fn rule(spec: &AuthorizationRule, jwt: Option<&JwtSpec>) -> Result<AccessRule, Fault> {
-    let mut conditions = principal(required("principal", &spec.principal)?, jwt).at("principal")?;
-    conditions
-        .extend(spec.operation.as_ref().map(operation).transpose().at("operation")?.unwrap_or_default());
+    let parts = [
+        spec.principal.as_ref().map(|written| principal(written, jwt)).transpose().at("principal")?,
+        spec.operation.as_ref().map(operation).transpose().at("operation")?,
+        spec.cel.as_deref().map(cel::conditions).transpose().at("cel")?,
+    ];
+    let conditions = any(parts.into_iter().flatten().flatten().collect(), "principal, operation or cel")?;
     Ok(AccessRule { allows: *required("action", &spec.action)? == AuthorizationAction::Allow, conditions })
 }
 
@@ -111,11 +115,11 @@ fn operation(spec: &OperationSpec) -> Result<Vec<Condition>, Fault> {
             each("methods", some("methods", &spec.methods, 16)?, |name| Ok(values::token(name)?.into()))?;
         conditions.push(Condition::Header { name: ":method".into(), values });
     }
-    conditions.extend(spec.path.as_ref().map(path).transpose().at("path")?.map(Condition::Path));
+    conditions.extend(spec.path.as_ref().map(path).transpose().at("path")?);
     any(conditions, "methods or path")
 }
 
-fn path(spec: &PathSpec) -> Result<Path, Fault> {
+fn path(spec: &PathSpec) -> Result<Condition, Fault> {
     let value = required("value", &spec.value)?;
     let path = match spec.r#type.unwrap_or(PathMatchType::PathPrefix) {
         PathMatchType::Exact => values::path(value).map(|path| Path::Exact(path.into())),
@@ -124,7 +128,7 @@ fn path(spec: &PathSpec) -> Result<Path, Fault> {
         }
         PathMatchType::RegularExpression => regex::check(value).map(Path::Regex),
     };
-    path.at("value")
+    path.map(if spec.invert == Some(true) { Condition::AnyPathBut } else { Condition::Path }).at("value")
 }
 
 pub(super) fn size(authorization: &Authorization) -> usize {
@@ -132,8 +136,13 @@ pub(super) fn size(authorization: &Authorization) -> usize {
     let condition = |condition: &Condition| match condition {
         Condition::Client(blocks) => blocks.len() * ITEM,
         Condition::Header { name, values } => texts(values, name.len() + ITEM),
-        Condition::Path(Path::Exact(path) | Path::Prefix(path)) => 2 * (path.len() + ITEM),
-        Condition::Path(Path::Regex(regex)) => regex.pattern.len() + regex.size * 16,
+        Condition::Path(path) | Condition::AnyPathBut(path) => match path {
+            Path::Exact(path) | Path::Prefix(path) => 2 * (path.len() + ITEM),
+            Path::Regex(regex) => encoded_size::regex(regex),
+        },
+        Condition::Text { header, text } => {
+            header.as_ref().map_or(0, String::len) + encoded_size::text_match(text) + ITEM
+        }
         Condition::Claim { path, values, .. } => texts(path, ITEM) + texts(values, ITEM) + 4 * ITEM,
         Condition::Scope { scope, .. } => 10 * (scope.len() + ITEM),
     };
@@ -142,6 +151,7 @@ pub(super) fn size(authorization: &Authorization) -> usize {
     let rule = |rule: &AccessRule| {
         let respelt = rule.conditions.iter().filter_map(|condition| match condition {
             Condition::Path(path) if !rule.allows => Some(Respellings::of(path)?.pattern.len() * 16),
+            Condition::AnyPathBut(path) if rule.allows => Some(Respellings::of(path)?.pattern.len() * 16),
             _ => None,
         });
         rule.conditions.iter().map(condition).chain(respelt).sum::<usize>()

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use super::{ITEM, header_name, identity_header, items, only_backend, required};
+use super::{ITEM, header_name, identity_header, items, only_backend, required, with_settings};
 use crate::{
     api::security::{ContextExtension, ContextValueType, ExtAuthSpec, HttpAuthService, ServiceReference},
     translate::{
@@ -27,16 +27,18 @@ pub(super) fn check(spec: &ExtAuthSpec, cx: &mut Context) -> Result<ExtAuth, Fau
     let extensions = items(&spec.context_extensions);
     let (backend, protocol) = match (&spec.grpc, &spec.http) {
         (Some(grpc), None) => {
-            let backend =
-                service(cx, &grpc.backend_ref, &grpc.backend_refs, BackendProtocol::Http2).at("grpc")?;
+            let backend = service(cx, &grpc.backend_ref, &grpc.backend_refs, BackendProtocol::Http2)
+                .and_then(|backend| with_settings(backend, &grpc.backend_settings, cx))
+                .at("grpc")?;
             (backend, AuthProtocol::Grpc { context: context(extensions)? })
         }
         (None, Some(_)) if !extensions.is_empty() => {
             return Err(Fault::unsupported("only a gRPC service can be sent them").at("contextExtensions"));
         }
         (None, Some(http)) => {
-            let backend =
-                service(cx, &http.backend_ref, &http.backend_refs, BackendProtocol::Http1).at("http")?;
+            let backend = service(cx, &http.backend_ref, &http.backend_refs, BackendProtocol::Http1)
+                .and_then(|backend| with_settings(backend, &http.backend_settings, cx))
+                .at("http")?;
             (backend, over_http(http).at("http")?)
         }
         _ => return Err(Fault::unsupported("must have exactly one of grpc and http")),

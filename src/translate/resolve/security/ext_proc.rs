@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{FRAME, ITEM, ext_auth::status, items, only_backend};
+use super::{FRAME, ITEM, ext_auth::status, items, only_backend, with_settings};
 use crate::{
     api::{
         Kind,
@@ -89,8 +89,9 @@ fn processor(spec: &ExtProcSpec, cx: &mut Context) -> Result<Processor, Fault> {
     let metadata = spec.metadata.clone().unwrap_or_default();
     let of = |mode: &Option<MessageMode>| mode.as_ref().map(|mode| sent(mode, only_observes)).transpose();
     let timeout = duration(&spec.message_timeout, Duration::from_millis(1)..=Duration::from_hours(1));
+    let backend = only_backend(cx, POINTER, items(&spec.backend_refs), BackendProtocol::Http2)?;
     Ok(Processor {
-        backend: only_backend(cx, POINTER, items(&spec.backend_refs), BackendProtocol::Http2)?,
+        backend: with_settings(backend, &spec.backend_settings, cx)?,
         request: of(&modes.request).at("processingMode.request")?,
         response: of(&modes.response).at("processingMode.response")?,
         may_change_modes: modes.allow_mode_override.unwrap_or(false),

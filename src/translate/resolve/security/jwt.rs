@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use super::{ITEM, YEAR, entries, header_name, identity_header, items, jwks, key_url, required, some};
+use super::{
+    ITEM, YEAR, entries, fetch_retry, header_name, identity_header, items, jwks, key_url, required, some,
+};
 use crate::{
     api::{
         Kind,
@@ -102,8 +104,14 @@ fn remote_keys(spec: &RemoteJwksSpec, cx: &mut Context) -> Result<RemoteKeys, Fa
     let pause = |field, written| duration(written, SHORTEST_PAUSE..=YEAR).at(field);
     let mut server = key_url::remote(cx, POINTER, "uri", url, items(&spec.backend_refs))?;
     server.backend = server.backend.map(|backend| backend.for_key_server());
+    let retry = fetch_retry(&spec.backend_settings)?;
+    if retry.as_ref().and_then(|retry| retry.backoff).is_some_and(|(first, _)| first < SHORTEST_PAUSE) {
+        return Err(Fault::unsupported("must be at least 1s")
+            .at("backendSettings.retry.perRetry.backOff.baseInterval"));
+    }
     Ok(RemoteKeys {
         server,
+        retry,
         kept_for: pause("cacheDuration", &spec.cache_duration)?.unwrap_or(DEFAULT_CACHE),
         retry_after: pause("failedRefetchDuration", &spec.failed_refetch_duration)?.unwrap_or(SHORTEST_PAUSE),
     })

@@ -6,6 +6,7 @@ mod api_key;
 mod auth_filter;
 mod authorization;
 mod basic_auth;
+mod cel;
 mod csrf;
 mod ext_auth;
 mod ext_proc;
@@ -28,12 +29,23 @@ use super::{
 };
 use crate::{
     api::{
-        Body, Kind, ObjectRef, filter,
+        Body, Kind, ObjectRef,
+        backend_traffic::BackendTrafficSpec,
+        filter,
         route::RouteKind,
         secret::Entries,
-        security::{CorsSpec, ObjectReference, SecuritySpec, ServiceReference},
+        security::{
+            CorsSpec, FetchSettings, ObjectReference, SecuritySpec, ServiceReference, ServiceSettings,
+        },
     },
-    translate::model::{Backend, BackendProtocol, http::Cors, security::Security},
+    base::digest::digest,
+    translate::model::{
+        Backend, BackendProtocol,
+        http::Cors,
+        policy::Applied,
+        security::Security,
+        traffic::{Retry, Traffic},
+    },
 };
 
 /// What Envoy's filters add to each route, whatever they hold.
@@ -57,6 +69,15 @@ impl Policy for Security {
             spec.oidc.as_ref().map(|oidc| oidc::check(oidc, jwt.as_ref(), cx)).transpose().at("oidc")?;
         Ok(Self {
             cors: spec.cors.as_ref().map(cross_origin).transpose().at("cors")?,
+            recomputes_route: spec
+                .ext_auth
+                .as_ref()
+                .is_some_and(|external| external.recompute_route == Some(true))
+                || spec
+                    .jwt
+                    .iter()
+                    .flat_map(|jwt| items(&jwt.providers))
+                    .any(|it| it.recompute_route == Some(true)),
             oidc: oidc.map(Box::new),
             jwt,
             csrf: spec.csrf.as_ref().map(csrf::check).transpose().at("csrf")?,
@@ -90,6 +111,7 @@ impl Policy for Security {
             self.cors
                 .as_ref()
                 .map(|cors| cors.origins.len() * ORIGIN + cors.headers.len() + cors.expose.len()),
+            self.recomputes_route.then_some(FRAME),
             self.oidc.as_deref().map(oidc::size),
             self.csrf.as_ref().map(|csrf| FRAME / 4 + csrf.origins.len() * ORIGIN),
             self.jwt.as_ref().map(jwt::size),
@@ -193,4 +215,33 @@ fn only_backend(
         [only] => cx.backend(pointer, &only.into(), protocol).at("backendRefs[0]"),
         _ => Err(Fault::unsupported("must name exactly one Service").at("backendRefs")),
     }
+}
+
+/// With settings, the service has a cluster apart from that of the routes and policies without them.
+fn with_settings(
+    backend: Arc<Backend>,
+    settings: &Option<ServiceSettings>,
+    cx: &mut Context,
+) -> Result<Arc<Backend>, Fault> {
+    let Some(settings) = settings else { return Ok(backend) };
+    let spec = BackendTrafficSpec { health_check: settings.health_check.clone(), ..Default::default() };
+    let traffic = Traffic::resolve(&spec, cx).at("backendSettings")?;
+    let written = serde_json::to_vec(settings).expect("a spec has no map whose keys are not text");
+    let name = format!("{}/settings/{:016x}", backend.name, digest([written]));
+    let traffic = Some(Arc::new(Applied::unwritten(&name, traffic)));
+    Ok(Arc::new(Backend { name: name.into(), traffic, ..Arc::unwrap_or_clone(backend) }))
+}
+
+/// For the calls that Envoy makes to a URL.
+fn fetch_retry(settings: &Option<FetchSettings>) -> Result<Option<Retry>, Fault> {
+    let Some(spec) = settings.as_ref().and_then(|settings| settings.retry.as_ref()) else { return Ok(None) };
+    let refused = |field| Err(Fault::unsupported("does not apply to these calls").at(field));
+    let checked = if spec.retry_on.as_ref().is_some_and(|on| on.http_status_codes.is_some()) {
+        refused("retryOn.httpStatusCodes")
+    } else if spec.per_retry.as_ref().is_some_and(|each| each.timeout.is_some()) {
+        refused("perRetry.timeout")
+    } else {
+        super::traffic::retry::check(spec)
+    };
+    checked.at("backendSettings.retry")
 }

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use super::{ITEM, YEAR, entries, header_name, identity_header, items, key_url, required, some};
+use super::{ITEM, YEAR, entries, fetch_retry, header_name, identity_header, items, key_url, required, some};
 use crate::{
     api::{
-        Kind, backend_traffic,
+        Kind,
         policy::StringMatch,
         secret::Concealed,
         security::{
@@ -17,7 +17,6 @@ use crate::{
         model::{
             policy::TextMatch,
             security::{Cookies, Jwt, Oidc, Source, Tolerance},
-            traffic::Retry,
         },
         resolve::{
             encoded_size,
@@ -26,7 +25,7 @@ use crate::{
                 Context,
                 values::{duration, string_match},
             },
-            traffic, values,
+            values,
         },
     },
 };
@@ -53,7 +52,6 @@ pub(super) fn check(spec: &OidcSpec, jwt: Option<&Jwt>, cx: &mut Context) -> Res
             Fault::unsupported("needs a hostname, or backendRefs beside it").at("provider.tokenEndpoint")
         );
     }
-    let retry = provider.backend_settings.as_ref().and_then(|settings| settings.retry.as_ref());
 
     let client_id = match (&spec.client_id, &spec.client_id_ref) {
         (Some(id), None) => credential(id.as_bytes()).map_err(Fault::unsupported).at("clientID")?,
@@ -97,7 +95,7 @@ pub(super) fn check(spec: &OidcSpec, jwt: Option<&Jwt>, cx: &mut Context) -> Res
         token_endpoint,
         authorization_endpoint: endpoints.authorization_endpoint,
         end_session_endpoint: endpoints.end_session_endpoint,
-        retry: retry.map(token_retry).transpose().at("provider.backendSettings.retry")?.flatten(),
+        retry: fetch_retry(&provider.backend_settings).at("provider")?,
         cookies: cookies(spec)?,
         client_id,
         client_secret: Concealed(client_secret),
@@ -147,17 +145,6 @@ fn discovered<'a>(issuer: &str, cx: &Context<'_, 'a>) -> Result<&'a Endpoints, F
             "is not one that Berth discovers; set authorizationEndpoint and tokenEndpoint, or have the operator \
              add it to the chart's oidc.issuers",
         )),
-    }
-}
-
-fn token_retry(spec: &backend_traffic::Retry) -> Result<Option<Retry>, Fault> {
-    let refused = |field| Err(Fault::unsupported("does not apply to a token endpoint").at(field));
-    if spec.retry_on.as_ref().is_some_and(|on| on.http_status_codes.is_some()) {
-        refused("retryOn.httpStatusCodes")
-    } else if spec.per_retry.as_ref().is_some_and(|each| each.timeout.is_some()) {
-        refused("perRetry.timeout")
-    } else {
-        traffic::retry::check(spec)
     }
 }
 

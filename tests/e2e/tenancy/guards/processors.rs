@@ -211,6 +211,10 @@ fn a_processor_changes_and_refuses_requests_but_cannot_steer_them() {
             "{chained:?}"
         );
 
+        // The processor has no health service, so the check takes its only endpoint out of use.
+        let check = json!({"active": {"type": "GRPC", "unhealthyThreshold": 1}, "panicThreshold": 0});
+        with("unhealthy", json!({"backendSettings": {"healthCheck": check}})).await.answers(500).await;
+
         mistakes(&team, &one).await;
 
         // A route's own policy replaces the Gateway's, unless that is enforced.
