@@ -37,6 +37,75 @@ spec:
               How the traffic of a Gateway, a listener, a route or a rule is sent to its
               backends.
             properties:
+              bandwidthLimit:
+                description: Limits how fast the bodies of requests and responses pass.
+                properties:
+                  request:
+                    description: For the bodies of requests.
+                    properties:
+                      limit:
+                        description: What all the requests of one match share, in each Envoy.
+                        properties:
+                          unit:
+                            description: The unit of time.
+                            enum:
+                            - Second
+                            - Minute
+                            - Hour
+                            type: string
+                          value:
+                            description: >-
+                              The bytes in each unit of time. They must come to at least 1Ki a second, and
+                              are rounded down to whole Ki.
+                            maxLength: 24
+                            pattern: ^[1-9][0-9]*([EPTGMK]i|[EPTGMk])?$
+                            x-kubernetes-int-or-string: true
+                        required:
+                        - value
+                        - unit
+                        type: object
+                    required:
+                    - limit
+                    type: object
+                  response:
+                    description: For the bodies of responses.
+                    properties:
+                      limit:
+                        description: What all the responses of one match share, in each Envoy.
+                        properties:
+                          unit:
+                            description: The unit of time.
+                            enum:
+                            - Second
+                            - Minute
+                            - Hour
+                            type: string
+                          value:
+                            description: >-
+                              The bytes in each unit of time. They must come to at least 1Ki a second, and
+                              are rounded down to whole Ki.
+                            maxLength: 24
+                            pattern: ^[1-9][0-9]*([EPTGMK]i|[EPTGMk])?$
+                            x-kubernetes-int-or-string: true
+                        required:
+                        - value
+                        - unit
+                        type: object
+                      responseTrailers:
+                        description: Tells the client in trailers by how long its response was delayed.
+                        properties:
+                          prefix:
+                            description: What the names of the trailers start with, before a hyphen.
+                            maxLength: 64
+                            type: string
+                        type: object
+                    required:
+                    - limit
+                    type: object
+                type: object
+                x-kubernetes-validations:
+                - message: set request, response or both
+                  rule: has(self.request) || has(self.response)
               circuitBreaker:
                 description: How much one Envoy may ask of a backend at once. What exceeds it gets 503.
                 properties:
@@ -116,6 +185,45 @@ spec:
                     - percent
                     type: object
                 type: object
+              compression:
+                description: An older name for compressor, which takes its place if both are set.
+                items:
+                  properties:
+                    brotli:
+                      description: An empty object, which may go with type Brotli.
+                      type: object
+                    gzip:
+                      description: An empty object, which may go with type Gzip.
+                      type: object
+                    minContentLength:
+                      description: >-
+                        Leaves a response with a smaller Content-Length as it is. From 30, which is the
+                        default, to 1Gi.
+                      maxLength: 24
+                      pattern: ^[1-9][0-9]*([EPTGMK]i|[EPTGMk])?$
+                      x-kubernetes-int-or-string: true
+                    type:
+                      description: The encoding.
+                      enum:
+                      - Gzip
+                      - Brotli
+                      - Zstd
+                      type: string
+                    zstd:
+                      description: An empty object, which may go with type Zstd.
+                      type: object
+                  required:
+                  - type
+                  type: object
+                  x-kubernetes-validations:
+                  - message: gzip is only for type Gzip
+                    rule: self.type == 'Gzip' || !has(self.gzip)
+                  - message: brotli is only for type Brotli
+                    rule: self.type == 'Brotli' || !has(self.brotli)
+                  - message: zstd is only for type Zstd
+                    rule: self.type == 'Zstd' || !has(self.zstd)
+                maxItems: 3
+                type: array
               compressor:
                 description: The encodings in which responses may be compressed.
                 items:
@@ -126,6 +234,13 @@ spec:
                     gzip:
                       description: An empty object, which may go with type Gzip.
                       type: object
+                    minContentLength:
+                      description: >-
+                        Leaves a response with a smaller Content-Length as it is. From 30, which is the
+                        default, to 1Gi.
+                      maxLength: 24
+                      pattern: ^[1-9][0-9]*([EPTGMK]i|[EPTGMk])?$
+                      x-kubernetes-int-or-string: true
                     type:
                       description: The encoding.
                       enum:
@@ -590,11 +705,75 @@ spec:
                     - TerminateStream
                     type: string
                 type: object
+              httpUpgrade:
+                description: What a request may be upgraded to. The default is websocket alone.
+                items:
+                  properties:
+                    connect:
+                      description: Settings for the type CONNECT.
+                      properties:
+                        terminate:
+                          description: >-
+                            Has Envoy answer the request itself, and send the backend only the bytes of the
+                            tunnel.
+                          type: boolean
+                      type: object
+                    type:
+                      description: Either websocket or CONNECT, in any case.
+                      maxLength: 64
+                      type: string
+                  required:
+                  - type
+                  type: object
+                maxItems: 2
+                type: array
               loadBalancer:
                 description: >-
                   How an endpoint is chosen. By default LeastRequest for HTTP, and RoundRobin for
                   TCP and UDP.
                 properties:
+                  backendUtilization:
+                    description: How the load that endpoints report in their responses becomes their weights.
+                    properties:
+                      blackoutPeriod:
+                        description: >-
+                          How long an endpoint must have reported before its weight is used. The default
+                          is 10s.
+                        maxLength: 28
+                        pattern: ^([0-9]{1,5}(h|m|s|ms)){1,4}$
+                        type: string
+                      errorUtilizationPenaltyPercent:
+                        description: How much of the rate of errors is added to the utilization. The default is 100.
+                        format: int64
+                        maximum: 65535
+                        minimum: 0
+                        type: integer
+                      keepResponseHeaders:
+                        description: Passes the headers of reports on to the client.
+                        type: boolean
+                      metricNamesForComputingUtilization:
+                        description: >-
+                          The metrics, such as named_metrics.queue, of which the greatest is the
+                          utilization. By default it is application_utilization, or else cpu_utilization.
+                        items:
+                          maxLength: 128
+                          minLength: 1
+                          type: string
+                        maxItems: 16
+                        type: array
+                      weightExpirationPeriod:
+                        description: How long a report is used. The default is 3m.
+                        maxLength: 28
+                        pattern: ^([0-9]{1,5}(h|m|s|ms)){1,4}$
+                        type: string
+                      weightUpdatePeriod:
+                        description: >-
+                          How often weights are worked out. The default is 1s, which is the least on a
+                          shared fleet.
+                        maxLength: 28
+                        pattern: ^([0-9]{1,5}(h|m|s|ms)){1,4}$
+                        type: string
+                    type: object
                   consistentHash:
                     description: What decides the endpoint. Requests that agree in it go to the same one.
                     properties:
@@ -696,6 +875,27 @@ spec:
                       rule: (self.type == 'Cookie') == has(self.cookie)
                     - message: queryParams must be set if type is QueryParams, and only then
                       rule: (self.type == 'QueryParams') == has(self.queryParams)
+                  endpointOverride:
+                    description: Lets a request name one of the backend's own endpoints.
+                    properties:
+                      extractFrom:
+                        description: The first that names an endpoint counts. With none, the algorithm chooses.
+                        items:
+                          properties:
+                            header:
+                              description: A header of the request that holds IP:PORT.
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                          required:
+                          - header
+                          type: object
+                        maxItems: 10
+                        minItems: 1
+                        type: array
+                    required:
+                    - extractFrom
+                    type: object
                   slowStart:
                     description: Raises a new endpoint's share gradually.
                     properties:
@@ -717,6 +917,7 @@ spec:
                     - LeastRequest
                     - Random
                     - ConsistentHash
+                    - BackendUtilization
                     type: string
                   zoneAware:
                     description: >-
@@ -783,8 +984,10 @@ spec:
                 x-kubernetes-validations:
                 - message: consistentHash must be set if type is ConsistentHash, and only then
                   rule: (self.type == 'ConsistentHash') == has(self.consistentHash)
-                - message: slowStart is only for types RoundRobin and LeastRequest
-                  rule: "!has(self.slowStart) || self.type in ['RoundRobin', 'LeastRequest']"
+                - message: backendUtilization is only for type BackendUtilization
+                  rule: self.type == 'BackendUtilization' || !has(self.backendUtilization)
+                - message: slowStart is only for types RoundRobin, LeastRequest and BackendUtilization
+                  rule: "!has(self.slowStart) || self.type in ['RoundRobin', 'LeastRequest', 'BackendUtilization']"
                 - message: zoneAware.preferLocal cannot be used with type ConsistentHash
                   rule: >-
                     self.type != 'ConsistentHash' || !has(self.zoneAware) ||
@@ -1834,6 +2037,14 @@ spec:
                         type: array
                     type: object
                 type: object
+              routingType:
+                description: >-
+                  Endpoint sends traffic to a Service's pods, and Service to its cluster IP. By
+                  default the EnvoyProxy's.
+                enum:
+                - Endpoint
+                - Service
+                type: string
               targetRef:
                 description: >-
                   One object in this namespace, or one of its listeners or rules. Use targetRefs

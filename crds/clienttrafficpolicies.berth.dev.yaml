@@ -156,6 +156,11 @@ spec:
               headers:
                 description: What is done to the headers of every request and response.
                 properties:
+                  disableRateLimitHeaders:
+                    description: >-
+                      Leaves out the x-ratelimit- headers of the rate limits whose rules do not ask
+                      for them.
+                    type: boolean
                   earlyRequestHeaders:
                     description: Edits a request before it is matched, authenticated or logged.
                     properties:
@@ -218,6 +223,30 @@ spec:
                           rule: >-
                             self.all(name, !(name.lowerAscii() in ['host', 'content-length',
                             'transfer-encoding']))
+                      removeOnMatch:
+                        description: Removes the headers whose names, in lower case, match any of these.
+                        items:
+                          properties:
+                            type:
+                              description: >-
+                                How the value is compared. The default is Exact. A regular expression is RE2's,
+                                and must match the whole.
+                              enum:
+                              - Exact
+                              - Prefix
+                              - Suffix
+                              - RegularExpression
+                              type: string
+                            value:
+                              description: What to compare with.
+                              maxLength: 1024
+                              minLength: 1
+                              type: string
+                          required:
+                          - value
+                          type: object
+                        maxItems: 64
+                        type: array
                       set:
                         description: Headers to replace.
                         items:
@@ -316,6 +345,30 @@ spec:
                           rule: >-
                             self.all(name, !(name.lowerAscii() in ['host', 'content-length',
                             'transfer-encoding']))
+                      removeOnMatch:
+                        description: Removes the headers whose names, in lower case, match any of these.
+                        items:
+                          properties:
+                            type:
+                              description: >-
+                                How the value is compared. The default is Exact. A regular expression is RE2's,
+                                and must match the whole.
+                              enum:
+                              - Exact
+                              - Prefix
+                              - Suffix
+                              - RegularExpression
+                              type: string
+                            value:
+                              description: What to compare with.
+                              maxLength: 1024
+                              minLength: 1
+                              type: string
+                          required:
+                          - value
+                          type: object
+                        maxItems: 64
+                        type: array
                       set:
                         description: Headers to replace.
                         items:
@@ -1003,6 +1056,17 @@ spec:
                       - P-521
                       type: string
                     maxItems: 16
+                    type: array
+                  fingerprints:
+                    description: >-
+                      The fingerprints to take of each client's handshake, for backends and access
+                      logs.
+                    items:
+                      enum:
+                      - JA3
+                      - JA4
+                      type: string
+                    maxItems: 2
                     type: array
                   maxVersion:
                     description: The newest version that is accepted. The default, and Auto, is 1.3.

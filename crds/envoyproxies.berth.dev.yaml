@@ -37,6 +37,78 @@ spec:
               How the Envoys behind a GatewayClass or a Gateway are run. A Gateway's is
               merged over its class's.
             properties:
+              backendTLS:
+                description: For each backend that is reached over TLS. It turns TLS on for none.
+                properties:
+                  ciphers:
+                    description: >-
+                      The cipher suites of TLS 1.2 and older, by the names that a ClientTrafficPolicy
+                      takes.
+                    items:
+                      maxLength: 64
+                      type: string
+                    maxItems: 32
+                    type: array
+                  clientCertificateRef:
+                    description: >-
+                      A Secret with the certificate to present, unless the Gateway or the Backend
+                      names one. It is in the EnvoyProxy's namespace by default, and a Gateway in another
+                      needs a ReferenceGrant to it.
+                    properties:
+                      group:
+                        description: The API group, which is empty for the kinds that are supported.
+                        maxLength: 253
+                        type: string
+                      kind:
+                        description: The kind, if it is not the one that the field expects.
+                        maxLength: 63
+                        type: string
+                      name:
+                        description: The object's name.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                      namespace:
+                        description: By default the policy's own. Another needs a ReferenceGrant there.
+                        maxLength: 63
+                        minLength: 1
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  ecdhCurves:
+                    description: The groups for key exchange, likewise.
+                    items:
+                      maxLength: 64
+                      type: string
+                    maxItems: 16
+                    type: array
+                  maxVersion:
+                    description: The newest version that is offered. The default, and Auto, is 1.3.
+                    enum:
+                    - Auto
+                    - "1.0"
+                    - "1.1"
+                    - "1.2"
+                    - "1.3"
+                    type: string
+                  minVersion:
+                    description: The oldest version that is offered. The default, and Auto, is 1.2.
+                    enum:
+                    - Auto
+                    - "1.0"
+                    - "1.1"
+                    - "1.2"
+                    - "1.3"
+                    type: string
+                  signatureAlgorithms:
+                    description: The signature algorithms, likewise.
+                    items:
+                      maxLength: 64
+                      type: string
+                    maxItems: 16
+                    type: array
+                type: object
               concurrency:
                 description: >-
                   Worker threads in each Envoy. By default the container's CPU limit, rounded up.
@@ -5038,6 +5110,13 @@ spec:
                         maxLength: 28
                         pattern: ^([0-9]{1,5}(h|m|s|ms)){1,4}$
                         type: string
+                      healthCheckFailureDelay:
+                        description: >-
+                          How long it goes on as usual before it fails its readiness probe and starts to
+                          drain. The default is 0s.
+                        maxLength: 28
+                        pattern: ^([0-9]{1,5}(h|m|s|ms)){1,4}$
+                        type: string
                       minDrainDuration:
                         description: >-
                           How long it keeps serving in any case, while load balancers stop sending to it.
@@ -5213,6 +5292,11 @@ spec:
                     maxProperties: 64
                     type: object
                 type: object
+              preserveRouteOrder:
+                description: >-
+                  Tries routes by age and their rules as written, on listeners that admit only
+                  their own namespace's routes.
+                type: boolean
               provider:
                 description: Who runs the Envoys, and the Kubernetes objects that go with them.
                 properties:
@@ -10075,6 +10159,14 @@ spec:
                     - External
                     type: string
                 type: object
+              routingType:
+                description: >-
+                  Endpoint, the default, sends traffic to a Service's pods, and Service to its
+                  cluster IP.
+                enum:
+                - Endpoint
+                - Service
+                type: string
               shutdown:
                 description: How an Envoy drains before its pod stops.
                 properties:
@@ -10082,6 +10174,13 @@ spec:
                     description: >-
                       The longest that a stopping Envoy waits for its connections to close. The
                       default is 60s.
+                    maxLength: 28
+                    pattern: ^([0-9]{1,5}(h|m|s|ms)){1,4}$
+                    type: string
+                  healthCheckFailureDelay:
+                    description: >-
+                      How long it goes on as usual before it fails its readiness probe and starts to
+                      drain. The default is 0s.
                     maxLength: 28
                     pattern: ^([0-9]{1,5}(h|m|s|ms)){1,4}$
                     type: string
