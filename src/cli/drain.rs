@@ -19,8 +19,10 @@ use tokio::{
 
 const POLL: Duration = Duration::from_millis(250);
 
-/// Only the Gateways' listeners have a `/` in their stats' names. Probes and scrapes are not waited for.
-const OPEN_CONNECTIONS: &str = "/stats?usedonly&filter=%5Elistener%5C..*/.*%5C.downstream_cx_active$";
+/// Those of an edge's listeners, and of Gateways', which have a `/` in their stats' names. Probes and scrapes are not
+/// waited for.
+const OPEN_CONNECTIONS: &str =
+    "/stats?usedonly&filter=%5Elistener%5C.(berth_edge_%7C.*/).*%5C.downstream_cx_active$";
 
 /// Drain the Envoy in this pod, and exit when it may be stopped
 #[derive(Debug, clap::Args)]
