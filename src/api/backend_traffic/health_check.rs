@@ -4,6 +4,8 @@ use super::rules::{exactly_for, only_for};
 use crate::api::policy::Duration;
 
 words!(ProbeType { HTTP, TCP, GRPC });
+words!(HealthCheckEvent { Failure, FailureSeriesStart, Success, HealthyTransition });
+words!(HealthCheckSinkType { File });
 words!(PayloadType { Text, Binary });
 
 section! {
@@ -46,6 +48,8 @@ section! {
         tcp: TcpProbe,
         /// For gRPC's health service. A backend that is spoken to in HTTP/1.1 gets a TCP probe instead.
         grpc: GrpcProbe,
+        /// Logs the probes on Envoy's standard output, in place of the EnvoyProxy's healthCheckLog.
+        health_check_log: HealthCheckLogSpec,
         /// Where probes go.
         overrides: ProbeOverrides,
     }
@@ -152,5 +156,33 @@ section! {
         max_ejection_percent: i64,
         /// Lets one endpoint be ejected even if that exceeds maxEjectionPercent.
         always_eject_one_endpoint: bool,
+    }
+}
+
+section! {
+    HealthCheckLogSpec {
+        /// Where events go, as lines of JSON. By default standard output.
+        #[schemars(length(min = 1, max = 1))]
+        sinks: Vec<HealthCheckSink>,
+        /// Failure and Success log every such probe, and are the default. Changes of health are always logged.
+        #[schemars(length(max = 4))]
+        matches: Vec<HealthCheckEvent>,
+    }
+}
+
+section! {
+    HealthCheckSink {
+        /// File is the only type.
+        r#type: HealthCheckSinkType,
+        /// The file to append to.
+        file: HealthCheckFile,
+    }
+}
+
+section! {
+    HealthCheckFile {
+        /// An absolute path in Envoy's container. Only a class may name another than /dev/stdout.
+        #[schemars(length(min = 1, max = 1024))]
+        path: String,
     }
 }

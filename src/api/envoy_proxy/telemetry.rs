@@ -3,15 +3,20 @@
 use std::collections::BTreeMap;
 
 use super::{Attributes, CollectorRef, CollectorSpec, ExportHeader, TracingSpec};
+use crate::api::backend_traffic::HealthCheckLogSpec;
 
 words!(AccessLogFormatType { Text, JSON });
-words!(AccessLogSinkType { File, OpenTelemetry });
+words!(AccessLogSinkType { File, OpenTelemetry, ALS });
+words!(AccessLogType { Route, Listener });
+words!(AlsLogType { HTTP, TCP });
 words!(MetricSinkType { OpenTelemetry });
 
 section! {
     TelemetrySpec {
         /// One line for each request or connection. By default JSON on standard output.
         access_log: AccessLogSpec,
+        /// Logs the active health checks of every backend, unless its policy has a healthCheckLog. Off by default.
+        health_check_log: HealthCheckLogSpec,
         /// Envoy's statistics.
         metrics: MetricsSpec,
         /// Spans of HTTP requests. Off by default.
@@ -24,7 +29,10 @@ impl TelemetrySpec {
     pub(super) fn qualify(&mut self, namespace: &str) {
         let settings = self.access_log.iter_mut().flat_map(|log| log.settings.iter_mut().flatten());
         let logs = settings.flat_map(|setting| setting.sinks.iter_mut().flatten());
-        let logs = logs.filter_map(|sink| sink.open_telemetry.as_mut()?.backend_refs.as_mut());
+        let logs = logs.filter_map(|sink| match &mut sink.als {
+            Some(als) => als.backend_refs.as_mut(),
+            None => sink.open_telemetry.as_mut()?.backend_refs.as_mut(),
+        });
         let metrics = self.metrics.iter_mut().flat_map(|metrics| metrics.sinks.iter_mut().flatten());
         let metrics = metrics.filter_map(|sink| sink.open_telemetry.as_mut()?.backend_refs.as_mut());
         let spans =
@@ -49,6 +57,13 @@ section! {
     AccessLogSetting {
         /// The form of a line. By default Berth's JSON.
         format: AccessLogFormatSpec,
+        /// Route, the default, logs requests and forwarded connections. Listener logs only those that no route or
+        /// filter chain takes.
+        r#type: AccessLogType,
+        /// Logs only what meets one of these. Each is `'NAME' in request.headers` or a comparison such as
+        /// `response.code >= 400`, or several joined by `&&`.
+        #[schemars(length(max = 10), inner(length(max = 1024)))]
+        matches: Vec<String>,
         /// Where lines go. By default standard output.
         #[schemars(length(min = 1, max = 8))]
         sinks: Vec<AccessLogSink>,
@@ -75,12 +90,40 @@ section! {
 
 section! {
     AccessLogSink {
-        /// File or OpenTelemetry. By default, whichever of the two fields is set.
+        /// File, OpenTelemetry or ALS. By default, whichever of their fields is set.
         r#type: AccessLogSinkType,
         /// The file to append to.
         file: FileSink,
         /// A collector of OTLP over gRPC. A text format gives each record's body, and JSON its attributes.
         open_telemetry: OpenTelemetryLogSink,
+        /// A server of Envoy's gRPC Access Log Service. Its entries have a form of their own, so format does not apply.
+        als: AlsSink,
+    }
+}
+
+collector_section! {
+    AlsSink {
+        /// HTTP, the default, logs requests. TCP logs forwarded connections and UDP sessions.
+        r#type: AlsLogType,
+        /// Names the log in each stream. The default is NAME.NAMESPACE of the Gateway.
+        #[schemars(length(min = 1, max = 253))]
+        log_name: String,
+        /// What to add to each entry of type HTTP.
+        http: AlsHttp,
+    }
+}
+
+section! {
+    AlsHttp {
+        /// Names of the request's headers.
+        #[schemars(length(max = 64), inner(length(max = 256)))]
+        request_headers: Vec<String>,
+        /// Names of the response's headers.
+        #[schemars(length(max = 64), inner(length(max = 256)))]
+        response_headers: Vec<String>,
+        /// Names of the response's trailers.
+        #[schemars(length(max = 64), inner(length(max = 256)))]
+        response_trailers: Vec<String>,
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::{Attributes, CollectorRef, CollectorSpec, ExportHeader};
 use crate::api::backend_traffic::Fraction;
 
-words!(TracingProviderType { OpenTelemetry, Zipkin });
+words!(TracingProviderType { OpenTelemetry, Zipkin, Datadog });
 words!(CustomTagType { Literal, Environment, RequestHeader });
 words!(SamplerType {
     AlwaysOn,
@@ -46,9 +46,9 @@ section! {
 
 collector_section! {
     TracingProvider {
-        /// OpenTelemetry, the default, sends OTLP over gRPC. Zipkin sends JSON over HTTP.
+        /// OpenTelemetry, the default, sends OTLP over gRPC. Zipkin sends JSON over HTTP, and Datadog sends to its agent.
         r#type: TracingProviderType,
-        /// The spans' service.name, for OpenTelemetry. The default is NAME.NAMESPACE of the Gateway.
+        /// The spans' service.name, for OpenTelemetry and Datadog. The default is NAME.NAMESPACE of the Gateway.
         #[schemars(length(min = 1, max = 253))]
         service_name: String,
         /// The options of OpenTelemetry.

@@ -22,7 +22,7 @@ use envoy_types::pb::{
 };
 
 use super::{
-    behind_edge, canonical, client,
+    access_log, behind_edge, canonical, client,
     connection_manager::connection_manager,
     proto::{self, HTTP_MANAGER, TCP_PROXY, listener_filter, network_filter},
     resource::{Resource, ResourceKind},
@@ -99,6 +99,7 @@ pub(super) fn listener(
     }
     if port.transport == Transport::Tcp {
         client::listener(&listeners[0].socket, &mut listener);
+        listener.access_log = access_log::of_listener(scope, port);
         if let Some(secret) = scope.options.edge.as_ref().and_then(|link| link.secret.as_ref()) {
             behind_edge::listener(secret, &mut listener);
         }

@@ -5,7 +5,8 @@ use envoy_types::pb::{
         config::{
             core::v3::TypedExtensionConfig,
             trace::v3::{
-                OpenTelemetryConfig, ZipkinConfig, tracing, zipkin_config::CollectorEndpointVersion,
+                DatadogConfig, OpenTelemetryConfig, ZipkinConfig, tracing,
+                zipkin_config::CollectorEndpointVersion,
             },
         },
         extensions::{
@@ -63,6 +64,15 @@ fn tracer(scope: Scope, tracer: &Tracer) -> (&'static str, Any) {
                 ..Default::default()
             };
             ("envoy.tracers.opentelemetry", canonical::pack(&config))
+        }
+        Tracer::Datadog { collector, service } => {
+            let config = DatadogConfig {
+                collector_cluster: collector::cluster(scope, collector, false),
+                collector_hostname: collector.host(),
+                service_name: service.clone().unwrap_or_else(|| collector::service_name(scope)),
+                remote_config: None,
+            };
+            ("envoy.tracers.datadog", canonical::pack(&config))
         }
         Tracer::Zipkin { collector, long_ids, shared_spans } => {
             let config = ZipkinConfig {

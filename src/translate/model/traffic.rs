@@ -10,6 +10,7 @@ use super::{
     policy::{Http2, Keepalive, TextMatch},
 };
 pub(crate) use crate::api::backend_traffic::{Encoding, ProxyProtocolVersion, RateUnit};
+use crate::translate::parameters::HealthLog;
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Traffic {
@@ -159,6 +160,7 @@ pub struct ActiveCheck {
     pub interval: Duration,
     pub unhealthy_after: u32,
     pub healthy_after: u32,
+    pub log: Option<HealthLog>,
 }
 
 /// No payload is empty.

@@ -6,15 +6,21 @@ use serde::Serialize;
 
 use super::{
     Fault,
-    collector::{self, Otlp, is_header_name},
+    collector::{self, Collector, Otlp, is_header_name},
     fault,
+    log_match::{self, LogCondition},
 };
 use crate::api::envoy_proxy::{
-    AccessLogSetting, AccessLogSink, AccessLogSinkType, AccessLogSpec, TelemetrySpec,
+    AccessLogSetting, AccessLogSink, AccessLogSinkType, AccessLogSpec, AccessLogType, AlsLogType, AlsSink,
+    TelemetrySpec,
 };
 
 const SETTINGS: &str = "spec.telemetry.accessLog.settings";
 pub(super) const STANDARD_OUTPUT: &str = "/dev/stdout";
+
+/// The variables that a format may read, each with the field of Envoy's pod that it has.
+pub(crate) const POD_VARIABLES: [(&str, &str); 2] =
+    [("ENVOY_POD_NAME", "metadata.name"), ("ENVOY_POD_NAMESPACE", "metadata.namespace")];
 
 /// Operators that take no argument.
 const PLAIN: &str = "BYTES_RECEIVED BYTES_SENT CONNECTION_ID CONNECTION_TERMINATION_DETAILS \
@@ -35,6 +41,10 @@ const PLAIN: &str = "BYTES_RECEIVED BYTES_SENT CONNECTION_ID CONNECTION_TERMINAT
 pub struct AccessLog {
     pub format: LogFormat,
     pub sink: LogSink,
+    /// It has only what no route or filter chain takes.
+    pub is_unrouted: bool,
+    /// If there are any, all the conditions of one must hold.
+    pub matches: Vec<Vec<LogCondition>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
@@ -43,6 +53,16 @@ pub enum LogSink {
     /// A path in Envoy's container.
     File(String),
     OpenTelemetry(Otlp),
+    Als(Als),
+}
+
+/// A server of Envoy's Access Log Service.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Als {
+    pub collector: Collector,
+    pub name: Option<String>,
+    /// For a log of requests: the headers of the request and of the response, and the trailers, to add.
+    pub http: Option<[Vec<String>; 3]>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
@@ -70,9 +90,15 @@ pub(super) fn parse(spec: &AccessLogSpec) -> Result<Vec<AccessLog>, Fault> {
     for (index, setting) in spec.settings.as_deref().unwrap_or(&[Default::default()]).iter().enumerate() {
         let field = format!("{SETTINGS}[{index}]");
         let format = format(&field, setting)?;
+        let matches = setting.matches.iter().flatten().enumerate().map(|(index, expression)| {
+            log_match::parse(expression).or_else(|cause| fault(format!("{field}.matches[{index}]"), cause))
+        });
+        let matches: Vec<_> = matches.collect::<Result<_, _>>()?;
         for (index, written) in setting.sinks.as_deref().unwrap_or(&[Default::default()]).iter().enumerate() {
             logs.push(AccessLog {
                 format: format.clone(),
+                is_unrouted: setting.r#type == Some(AccessLogType::Listener),
+                matches: matches.clone(),
                 sink: sink(&format!("{field}.sinks[{index}]"), written)?,
             });
         }
@@ -97,22 +123,44 @@ fn format(field: &str, setting: &AccessLogSetting) -> Result<LogFormat, Fault> {
     }
 }
 
+pub(super) fn file_path(field: &str, written: Option<&str>) -> Result<String, Fault> {
+    let path = written.unwrap_or(STANDARD_OUTPUT);
+    if !path.starts_with('/') || path.contains(char::is_control) {
+        return fault(field, format!("{path:?} is not an absolute path"));
+    }
+    Ok(path.to_owned())
+}
+
+fn als(field: &str, written: &AlsSink) -> Result<Als, Fault> {
+    let http = written.http.clone().unwrap_or_default();
+    let lists =
+        [http.request_headers, http.response_headers, http.response_trailers].map(Option::unwrap_or_default);
+    if let Some(name) = lists.iter().flatten().find(|name| !is_header_name(name)) {
+        return fault(format!("{field}.http"), format!("{name:?} is not the name of a header"));
+    }
+    Ok(Als {
+        collector: collector::collector(field, written.collector())?,
+        name: written.log_name.clone().filter(|name| !name.is_empty()),
+        http: (written.r#type != Some(AlsLogType::TCP)).then_some(lists),
+    })
+}
+
 fn sink(field: &str, written: &AccessLogSink) -> Result<LogSink, Fault> {
-    match (written.r#type, &written.file, &written.open_telemetry) {
-        (None | Some(AccessLogSinkType::File), file, None) => {
-            let path = file.as_ref().and_then(|file| file.path.as_deref()).unwrap_or(STANDARD_OUTPUT);
-            if !path.starts_with('/') || path.contains(char::is_control) {
-                return fault(format!("{field}.file.path"), format!("{path:?} is not an absolute path"));
-            }
-            Ok(LogSink::File(path.to_owned()))
+    match (written.r#type, &written.file, &written.open_telemetry, &written.als) {
+        (None | Some(AccessLogSinkType::File), file, None, None) => {
+            let path = file.as_ref().and_then(|file| file.path.as_deref());
+            file_path(&format!("{field}.file.path"), path).map(LogSink::File)
         }
-        (None | Some(AccessLogSinkType::OpenTelemetry), None, Some(sink)) => {
+        (None | Some(AccessLogSinkType::ALS), None, None, Some(sink)) => {
+            als(&format!("{field}.als"), sink).map(LogSink::Als)
+        }
+        (None | Some(AccessLogSinkType::OpenTelemetry), None, Some(sink), None) => {
             let field = format!("{field}.openTelemetry");
             let collector = collector::collector(&field, sink.collector())?;
             let resource = sink.resource_attributes.as_ref().or(sink.resources.as_ref());
             collector::otlp(&field, collector, &sink.headers, resource).map(LogSink::OpenTelemetry)
         }
-        _ => fault(field, "must have the one of file and openTelemetry that its type names"),
+        _ => fault(field, "must have the one of file, openTelemetry and als that its type names"),
     }
 }
 
@@ -137,6 +185,9 @@ pub(super) fn check_format(format: &str) -> Result<(), String> {
             ("REQ" | "RESP" | "TRAILER", Some(headers)) => {
                 headers.splitn(2, '?').all(is_header)
                     && (length.is_empty() || length.strip_prefix(':').is_some_and(is_length))
+            }
+            ("ENVIRONMENT", Some(name)) => {
+                length.is_empty() && POD_VARIABLES.iter().any(|(known, _)| *known == name)
             }
             ("START_TIME", Some(time)) => length.is_empty() && !time.contains(['\n', 'n']),
             (name, None) => length.is_empty() && PLAIN.split_whitespace().any(|plain| plain == name),

@@ -5,12 +5,13 @@ use std::{collections::BTreeSet, sync::Arc};
 use serde::Serialize;
 
 use super::{
-    AccessLog, Fault, LogSink, Parameters, Tracer, Tracing, access_log,
+    AccessLog, Fault, HealthLog, LogFormat, LogSink, Parameters, Tag, Tracer, Tracing, access_log,
     collector::{self, Collector, Otlp},
     fault, tracing,
 };
 use crate::api::envoy_proxy::{CustomTagType, EnvoyProxySpec, MetricSinkSpec, ProviderType};
 
+const HEALTH_LOG: &str = "spec.telemetry.healthCheckLog";
 const METRIC_SINKS: &str = "spec.telemetry.metrics.sinks";
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
@@ -18,6 +19,7 @@ const METRIC_SINKS: &str = "spec.telemetry.metrics.sinks";
 pub struct Telemetry {
     /// Empty when access logs are off.
     pub access_logs: Vec<AccessLog>,
+    pub health_log: Option<HealthLog>,
     pub tracing: Option<Arc<Tracing>>,
     pub per_route_stats: bool,
     pub per_endpoint_stats: bool,
@@ -33,15 +35,35 @@ pub struct MetricSink {
 }
 
 impl Telemetry {
+    /// Whether a log or a span may read a variable of Envoy's container.
+    pub(crate) fn reads(&self, variable: &str) -> bool {
+        let operator = format!("%ENVIRONMENT({variable})%");
+        let in_log = |log: &AccessLog| match &log.format {
+            LogFormat::Default => false,
+            LogFormat::Text(text) => text.contains(&operator),
+            LogFormat::Json(fields) => fields.values().any(|text| text.contains(&operator)),
+        };
+        let in_tag = |tag: &Tag| match tag {
+            Tag::Format(text) => text.contains(&operator),
+            Tag::Environment { name, .. } => name == variable,
+            Tag::Literal(_) | Tag::Header { .. } => false,
+        };
+        let in_span = |it: &Arc<Tracing>| {
+            it.tags.values().any(in_tag) || it.span_names.iter().any(|name| name.contains(&operator))
+        };
+        self.access_logs.iter().any(in_log) || self.tracing.iter().any(in_span)
+    }
+
     /// Those of logs and spans, each with whether it is spoken to in gRPC.
     pub(crate) fn collectors(&self) -> BTreeSet<(&Collector, bool)> {
         let logs = self.access_logs.iter().filter_map(|log| match &log.sink {
             LogSink::File(_) => None,
+            LogSink::Als(als) => Some((&als.collector, true)),
             LogSink::OpenTelemetry(otlp) => Some((&otlp.collector, true)),
         });
         let spans = self.tracing.iter().map(|tracing| match &tracing.tracer {
             Tracer::OpenTelemetry { otlp, .. } => (&otlp.collector, true),
-            Tracer::Zipkin { collector, .. } => (collector, false),
+            Tracer::Zipkin { collector, .. } | Tracer::Datadog { collector, .. } => (collector, false),
         });
         logs.chain(spans).collect()
     }
@@ -57,6 +79,9 @@ pub(super) fn parse(spec: &EnvoyProxySpec) -> Result<(Telemetry, Vec<MetricSink>
     }
     let telemetry = Telemetry {
         access_logs: access_log::parse(&written.access_log.unwrap_or_default())?,
+        health_log: (written.health_check_log.as_ref())
+            .map(|it| HealthLog::parse(HEALTH_LOG, it, true))
+            .transpose()?,
         tracing: written.tracing.as_ref().map(tracing::parse).transpose()?.map(Arc::new),
         per_route_stats: metrics.enable_per_route_stats == Some(true),
         per_endpoint_stats: metrics.enable_per_endpoint_stats == Some(true),
@@ -84,6 +109,7 @@ pub(super) fn check_tenant(class: &Parameters, own: &EnvoyProxySpec, namespace: 
     if own.metrics.as_ref().is_some_and(|metrics| metrics.sinks.is_some()) {
         return fault(METRIC_SINKS, CLASS_ONLY);
     }
+    own.health_check_log.as_ref().map(|it| HealthLog::parse(HEALTH_LOG, it, false)).transpose()?;
     let tracing = own.tracing.clone().unwrap_or_default();
     for (key, tag) in tracing.custom_tags.iter().flatten() {
         if tag.r#type == Some(CustomTagType::Environment) || tag.environment.is_some() {
@@ -91,7 +117,8 @@ pub(super) fn check_tenant(class: &Parameters, own: &EnvoyProxySpec, namespace: 
         }
     }
     let logs = access_log::written_sinks(own).filter_map(|(field, sink)| {
-        Some((format!("{field}.openTelemetry"), sink.open_telemetry.as_ref()?.collector()))
+        let als = sink.als.as_ref().map(|als| (format!("{field}.als"), als.collector()));
+        als.or_else(|| Some((format!("{field}.openTelemetry"), sink.open_telemetry.as_ref()?.collector())))
     });
     let spans = tracing.provider.iter().map(|it| (format!("{}.provider", tracing::FIELD), it.collector()));
     let inherited = class.telemetry.collectors();

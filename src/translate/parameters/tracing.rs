@@ -38,6 +38,7 @@ pub struct Tracing {
 pub enum Tracer {
     OpenTelemetry { otlp: Otlp, service: Option<String>, sampler: Option<Sampler> },
     Zipkin { collector: Collector, long_ids: bool, shared_spans: bool },
+    Datadog { collector: Collector, service: Option<String> },
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -104,10 +105,16 @@ fn share(name: &str, fraction: &Option<Fraction>) -> Result<Option<u32>, Fault> 
 
 fn tracer(field: &str, provider: &TracingProvider) -> Result<Tracer, Fault> {
     let collector = collector::collector(field, provider.collector())?;
+    let service = provider.service_name.clone().filter(|name| !name.is_empty());
+    if provider.open_telemetry.is_some()
+        && provider.r#type.is_some_and(|it| it != TracingProviderType::OpenTelemetry)
+    {
+        return fault(format!("{field}.openTelemetry"), "needs type OpenTelemetry");
+    }
+    if provider.r#type == Some(TracingProviderType::Datadog) {
+        return Ok(Tracer::Datadog { collector, service });
+    }
     if provider.r#type == Some(TracingProviderType::Zipkin) {
-        if provider.open_telemetry.is_some() {
-            return fault(format!("{field}.openTelemetry"), "needs type OpenTelemetry");
-        }
         let options = provider.zipkin.clone().unwrap_or_default();
         return Ok(Tracer::Zipkin {
             collector,
@@ -119,7 +126,7 @@ fn tracer(field: &str, provider: &TracingProvider) -> Result<Tracer, Fault> {
     let field = format!("{field}.openTelemetry");
     Ok(Tracer::OpenTelemetry {
         otlp: collector::otlp(&field, collector, &options.headers, options.resource_attributes.as_ref())?,
-        service: provider.service_name.clone().filter(|name| !name.is_empty()),
+        service,
         sampler: options.sampler.as_ref().map(sampler).transpose()?,
     })
 }

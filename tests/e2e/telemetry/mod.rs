@@ -1,4 +1,5 @@
 //! What Berth and its Envoys export, as the OpenTelemetry Collector's receiver and Prometheus take it.
 
+mod logs;
 mod otlp;
 mod prometheus;

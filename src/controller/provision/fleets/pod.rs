@@ -24,7 +24,7 @@ use crate::{
     base::names::POD_VARIABLE,
     translate::{
         envoy::bootstrap::{self, Bootstrap, READY_PATH, READY_PORT, SCRAPER_URI, STATS_PORT},
-        parameters::FleetMode,
+        parameters::{FleetMode, POD_VARIABLES},
     },
 };
 
@@ -270,8 +270,12 @@ fn envoy(fleet: &Fleet, release: &Release, own: &ContainerSpec) -> Container {
         ..Default::default()
     };
     let security = merged(restricted(), fleet.parameters.host_network.then_some(binds_low_ports));
-    let pod_name = EnvVarSource { field_ref: Some(pod_field("metadata.name".into())), ..Default::default() };
-    let pod_name = EnvVar { name: POD_VARIABLE.into(), value: None, value_from: Some(pod_name) };
+    let read = POD_VARIABLES.into_iter();
+    let read = read.filter(|(name, _)| fleet.parameters.telemetry.reads(name));
+    let variables = [(POD_VARIABLE, "metadata.name")].into_iter().chain(read).map(|(name, field)| {
+        let source = EnvVarSource { field_ref: Some(pod_field(field.into())), ..Default::default() };
+        EnvVar { name: name.into(), value: None, value_from: Some(source) }
+    });
     let mounts = [
         VolumeMount { read_only: Some(true), ..mount(CREDENTIALS_VOLUME, CREDENTIALS_DIR) },
         VolumeMount { read_only: Some(true), ..mount(FILES_VOLUME, FILES_DIR) },
@@ -284,7 +288,7 @@ fn envoy(fleet: &Fleet, release: &Release, own: &ContainerSpec) -> Container {
         image: Some(own.image.as_ref().unwrap_or(&fleet.install.settings.envoy_image).clone()),
         command: Some(vec!["envoy".into()]),
         args: Some(arguments(fleet, release)),
-        env: Some(followed_by([pod_name], own.env.as_deref())),
+        env: Some(followed_by(variables, own.env.as_deref())),
         // On the host's network these also keep the scheduler from putting two Envoys on a node.
         ports: Some(vec![tcp_port(metrics, STATS_PORT), tcp_port("readiness", READY_PORT)]),
         // An Envoy waits for Berth for as long as it takes: a restart would not help, and would delay it.

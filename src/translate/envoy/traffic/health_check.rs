@@ -4,18 +4,19 @@ use envoy_types::pb::envoy::{
     config::{
         cluster::v3::{Cluster, OutlierDetection},
         core::v3::{
-            HealthCheck, RequestMethod,
+            HealthCheck, RequestMethod, TypedExtensionConfig,
             health_check::{
                 GrpcHealthCheck, HealthChecker, HttpHealthCheck, Payload, TcpHealthCheck, payload,
             },
         },
     },
+    extensions::health_check::event_sinks::file::v3::HealthCheckEventFileSink,
     r#type::v3::{CodecClientType, Int64Range, Percent},
 };
 
 use super::connection::may_speak_http2;
 use crate::translate::{
-    envoy::proto,
+    envoy::{canonical, proto, scope::Scope},
     model::{
         Backend, BackendProtocol,
         traffic::{ActiveCheck, HttpProbe, PassiveCheck, Probe, Upstream},
@@ -25,9 +26,17 @@ use crate::translate::{
 /// What an endpoint must have been sent in an interval for its percentage of failures to count.
 const LEAST_REQUESTS: u32 = 50;
 
-pub(super) fn apply(upstream: &Upstream, backend: &Backend, cluster: &mut Cluster) {
+pub(super) fn apply(scope: Scope, upstream: &Upstream, backend: &Backend, cluster: &mut Cluster) {
     if let Some(check) = &upstream.active {
-        cluster.health_checks = vec![active(check, checker(&check.probe, upstream, backend))];
+        let mut probe = active(check, checker(&check.probe, upstream, backend));
+        if let Some(log) = check.log.as_ref().or(scope.options.telemetry.health_log.as_ref()) {
+            let sink = canonical::pack(&HealthCheckEventFileSink { event_log_path: log.path.clone() });
+            let name = "envoy.health_check.event_sink.file".into();
+            probe.event_logger = vec![TypedExtensionConfig { name, typed_config: Some(sink) }];
+            probe.always_log_health_check_failures = log.every_failure;
+            probe.always_log_health_check_success = log.every_success;
+        }
+        cluster.health_checks = vec![probe];
         // Envoy would keep a removed endpoint until it failed a check, and its address may go to another's pod.
         cluster.ignore_health_on_host_removal = true;
     }

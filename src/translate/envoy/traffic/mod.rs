@@ -125,7 +125,7 @@ impl Hooks for Encoder {
         }
         if backend.protocol != BackendProtocol::Udp {
             circuit_breaker::apply(&upstream.breaker, scope.options.max_connections, cluster);
-            health_check::apply(upstream, backend, cluster);
+            health_check::apply(scope, upstream, backend, cluster);
             connection::apply(upstream, backend.protocol, cluster);
         }
     }

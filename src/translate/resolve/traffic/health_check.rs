@@ -12,6 +12,7 @@ use crate::{
     },
     translate::{
         model::traffic::{ActiveCheck, HttpProbe, PassiveCheck, Probe, Upstream},
+        parameters::HealthLog,
         resolve::{
             fault::{At, Fault},
             values,
@@ -53,6 +54,11 @@ fn active(spec: &api::ActiveCheck) -> Result<ActiveCheck, Fault> {
             .unwrap_or(Duration::from_secs(1)),
         interval: shared::duration(&spec.interval, INTERVALS).at("interval")?.unwrap_or(DEFAULT_INTERVAL),
         unhealthy_after: number("unhealthyThreshold", spec.unhealthy_threshold, 1..=1000)?.unwrap_or(3),
+        log: (spec.health_check_log.as_ref())
+            .map(|log| {
+                HealthLog::parse("healthCheckLog", log, false).map_err(|error| Fault::undecodable(&error))
+            })
+            .transpose()?,
         healthy_after: number("healthyThreshold", spec.healthy_threshold, 1..=1000)?.unwrap_or(1),
     })
 }
