@@ -78,7 +78,7 @@ fn all(overview: &Overview) -> Table {
             &gateway.problems,
             &list(&gateway.addresses),
             &ports(gateway),
-            &list(&gateway.fleet),
+            &list(gateway.edge.iter().chain(&gateway.fleet)),
             &share(fleet.and_then(|fleet| fleet.ready), fleet),
             &share(gateway.accepted, fleet),
             &list(fleet.iter().flat_map(|fleet| &fleet.replicas)),
@@ -94,6 +94,9 @@ fn one(overview: &Overview, gateway: &Gateway) -> Vec<Table> {
     facts.row(&[&"Status:", &gateway.state]);
     facts.row(&[&"Address:", &list(&gateway.addresses)]);
     facts.row(&[&"Ports:", &ports(gateway)]);
+    if let Some(edge) = &gateway.edge {
+        facts.row(&[&"Edge:", edge]);
+    }
     facts.row(&[&"Fleet:", &list(&gateway.fleet)]);
     let mut listeners = Table::new(&["LISTENER", "PROTOCOL", "PORT", "HOSTNAME", "ROUTES"]);
     for each in &gateway.listeners {

@@ -1,6 +1,6 @@
 //! `berth translate` prints the status and the Envoy configuration that manifests would give.
 
-use std::net::IpAddr;
+use std::{collections::BTreeMap, net::IpAddr};
 
 use anyhow::ensure;
 use serde_json::{Value, json};
@@ -15,7 +15,12 @@ use crate::{
         files::{Assume, Installation, Loaded, Manifest, Sources},
         run::{self, PortAssignments, Site},
     },
-    translate::envoy::{ResourceKind, print::REDACTED, standalone},
+    translate::envoy::{
+        ResourceKind,
+        edge::EdgeBuilder,
+        print::{self, REDACTED},
+        standalone,
+    },
 };
 
 /// Print the status that manifests would get, or a static configuration that Envoy runs
@@ -54,6 +59,8 @@ enum Target {
     Status,
     /// One Envoy's bootstrap, which holds every Gateway
     Envoy,
+    /// For each edge, which Gateway gets each hostname, and its Envoys' resources with made-up cluster IPs
+    Edge,
 }
 
 pub(super) fn run(args: &Args) -> anyhow::Result<Outcome> {
@@ -62,6 +69,7 @@ pub(super) fn run(args: &Args) -> anyhow::Result<Outcome> {
     loaded.problems.iter().for_each(output::tell);
     let translated = match args.to {
         Target::Status => statuses(&loaded),
+        Target::Edge => edges(&loaded)?,
         Target::Envoy => configuration(&mut loaded, args)?,
     };
     output::print(args.output.render(&translated)?)?;
@@ -79,6 +87,26 @@ fn statuses(loaded: &Loaded) -> Value {
     };
     let shown = loaded.manifests.iter().filter(|manifest| manifest.reference.kind.keeps_status());
     json!({"apiVersion": "v1", "kind": "List", "items": shown.map(with_status).collect::<Vec<_>>()})
+}
+
+fn edges(loaded: &Loaded) -> anyhow::Result<Value> {
+    let mut all = BTreeMap::new();
+    for (class, table) in loaded.cluster.edges().tables() {
+        let mut holders: BTreeMap<String, BTreeMap<_, _>> = BTreeMap::new();
+        for (gateway, _) in table.entries() {
+            for (port, name) in table.places(gateway) {
+                holders.entry(port.to_string()).or_default().insert(name.to_string(), gateway);
+            }
+        }
+        let configs =
+            EdgeBuilder::default().build(table, &table.entries().map(|(key, _)| key.clone()).collect());
+        let resources = configs.iter().flat_map(|(_, config)| config).flat_map(|config| &config.resources);
+        let shown =
+            resources.map(|it| json!({"kind": it.kind, "name": it.name, "resource": print::redacted(it)}));
+        all.insert(class.to_string(), json!({"table": holders, "resources": shown.collect::<Vec<_>>()}));
+    }
+    ensure!(!all.is_empty(), "the files have no accepted Gateway behind an edge");
+    Ok(json!(all))
 }
 
 fn configuration(loaded: &mut Loaded, args: &Args) -> anyhow::Result<Value> {

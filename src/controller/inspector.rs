@@ -62,7 +62,8 @@ impl Inspector {
         answer.await.ok()
     }
 
-    /// The Gateways that have a listener here, each with its fleet and the stamp that Envoys should repeat.
+    /// The Gateways that have a listener here or an entry at any edge, each with its fleet and the stamp that Envoys should
+    /// repeat.
     pub(crate) async fn stamps(&self) -> Option<Vec<(FleetId, ObjectKey, u64)>> {
         self.ask(|state, serving| {
             let built =
@@ -72,7 +73,13 @@ impl Inspector {
                 let listens = resolved.served.iter().any(|port| placement.ports.contains_key(port));
                 listens.then(|| (placement.fleet.clone(), key.clone(), resolved.stamp))
             });
-            stamps.collect()
+            let at_edges = state.edges.tables().flat_map(|(class, table)| {
+                let fleet = FleetId::Edge(class.clone());
+                table
+                    .entries()
+                    .filter_map(move |(key, _)| Some((fleet.clone(), key.clone(), table.stamp(key)?)))
+            });
+            stamps.chain(at_edges).collect()
         })
         .await
     }

@@ -4,6 +4,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod check;
+mod edge;
 mod migrate;
 mod migration;
 mod reader;

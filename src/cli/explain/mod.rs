@@ -2,7 +2,7 @@
 
 mod snapshot;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, anyhow, bail};
 
 use super::{
     Outcome,
@@ -13,7 +13,7 @@ use crate::{
     api::Kind,
     base::key::ObjectKey,
     tools::{
-        explain::{Request, explain},
+        explain::{Explanation, Request, candidates, choose, explain},
         files::{Assume, Installation, Sources},
         terminal::printable,
     },
@@ -21,6 +21,8 @@ use crate::{
 };
 
 const NEAR_MISSES: usize = 5;
+/// How many of the Gateways that a URL may be meant for are read from a cluster.
+const MOST_CANDIDATES: usize = 8;
 
 /// Say which listener and rule get a request, where it goes, and why other rules do not
 ///
@@ -28,15 +30,15 @@ const NEAR_MISSES: usize = 5;
 /// the request would get an error.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
+  berth explain https://shop.example.com/cart
   berth explain team-a/web http://shop.example.com/cart
   berth explain web https://shop.example.com/api -X POST -H 'x-canary: 1' -f manifests/
   berth explain team-a/db tls://db.example.com:5432")]
 pub(super) struct Args {
-    /// The Gateway
-    #[arg(value_name = "[NAMESPACE/]GATEWAY")]
-    gateway: ObjectKey,
-    /// The request's URL, whose port is the listener's. tls://, tcp:// and udp:// ask about a connection
-    url: String,
+    /// The request's URL, after the Gateway unless that is to be found from the URL. Its port is the listener's. tls://,
+    /// tcp:// and udp:// ask about a connection
+    #[arg(value_name = "[[NAMESPACE/]GATEWAY] URL", required = true)]
+    target: Vec<String>,
     /// The request's method
     #[arg(long, short = 'X', default_value = "GET")]
     method: String,
@@ -57,30 +59,34 @@ pub(super) struct Args {
     installation: Installation,
 }
 
-/// A Gateway and what it refers to, resolved.
+/// Gateways and what they refer to, resolved.
 struct Translated {
-    gateway: ObjectKey,
     translator: Translator,
     /// What the answer rests on, or leaves out.
     notes: Vec<String>,
 }
 
+impl Translated {
+    /// `None` if it is not this controller's.
+    fn explain(&self, gateway: &ObjectKey, request: &Request) -> Option<Explanation> {
+        let mut explanation =
+            explain(self.translator.index(), gateway, self.translator.resolved(gateway)?, request);
+        explanation.notes.extend(self.notes.iter().cloned());
+        Some(explanation)
+    }
+}
+
 pub(super) async fn run(args: Args) -> anyhow::Result<Outcome> {
-    let request = Request::new(&args.url, &args.method, &args.headers)?;
-    let Translated { gateway, translator, notes } = match args.sources.paths.is_empty() {
-        true => {
-            let client = args.access.connect().await?;
-            let gateway = args.qualified(client.default_namespace())?;
-            snapshot::take(client, args.installation.settings(None), gateway).await?
-        }
-        false => from_files(&args)?,
+    let (gateway, url) = match &args.target[..] {
+        [url] => (None, url),
+        [gateway, url] => (Some(gateway.parse::<ObjectKey>()?), url),
+        _ => bail!("give one URL, after at most one Gateway"),
     };
-    let resolved = translator.resolved(&gateway).with_context(|| {
-        let controller = &args.installation.controller_name;
-        format!("the class of Gateway {gateway} does not exist, or is not for the controller {controller}")
-    })?;
-    let mut explanation = explain(translator.index(), &gateway, resolved, &request);
-    explanation.notes.extend(notes);
+    let request = Request::new(url, &args.method, &args.headers)?;
+    let mut explanation = match gateway {
+        Some(gateway) => of_named(&args, &gateway, &request).await?,
+        None => of_found(&args, &request).await?,
+    };
     let hidden = explanation.near_misses.len().saturating_sub(NEAR_MISSES);
     if !args.all && hidden > 0 {
         explanation.near_misses.truncate(NEAR_MISSES);
@@ -94,8 +100,8 @@ pub(super) async fn run(args: Args) -> anyhow::Result<Outcome> {
 }
 
 impl Args {
-    fn qualified(&self, default: &str) -> anyhow::Result<ObjectKey> {
-        let (key, given) = (&self.gateway, self.sources.namespace.as_deref());
+    fn qualified(&self, key: &ObjectKey, default: &str) -> anyhow::Result<ObjectKey> {
+        let given = self.sources.namespace.as_deref();
         match (&*key.namespace, given) {
             ("", _) => Ok(ObjectKey::new(given.unwrap_or(default), key.name.clone())),
             (own, Some(given)) if own != given && self.sources.paths.is_empty() => {
@@ -106,17 +112,73 @@ impl Args {
     }
 }
 
-fn from_files(args: &Args) -> anyhow::Result<Translated> {
-    let gateway = args.qualified(args.sources.namespace())?;
+async fn of_named(args: &Args, gateway: &ObjectKey, request: &Request) -> anyhow::Result<Explanation> {
+    let (gateway, translated) = if args.sources.paths.is_empty() {
+        let client = args.access.connect().await?;
+        let gateway = args.qualified(gateway, client.default_namespace())?;
+        (gateway.clone(), snapshot::take(client, args.installation.settings(None), gateway).await?)
+    } else {
+        let (gateway, (translated, written)) =
+            (args.qualified(gateway, args.sources.namespace())?, from_files(args)?);
+        if !written.contains(&gateway) {
+            let others = if written.is_empty() { "none".to_owned() } else { names(&written) };
+            bail!("the files have no Gateway {gateway} that a cluster would take; they have {others}");
+        }
+        (gateway, translated)
+    };
+    translated.explain(&gateway, request).with_context(|| {
+        let controller = &args.installation.controller_name;
+        format!("the class of Gateway {gateway} does not exist, or is not for the controller {controller}")
+    })
+}
+
+async fn of_found(args: &Args, request: &Request) -> anyhow::Result<Explanation> {
+    let (mut all, mut notes) = (Vec::new(), Vec::new());
+    if args.sources.paths.is_empty() {
+        let (client, settings) = (args.access.connect().await?, args.installation.settings(None));
+        let listed =
+            snapshot::list_gateways(client.clone(), &settings, args.sources.namespace.as_deref()).await?;
+        let mut found = candidates(listed.translator.index(), request);
+        notes = listed.notes;
+        if found.len() > MOST_CANDIDATES {
+            notes.push(format!(
+                "{} more Gateways have a listener for it, and were not read.",
+                found.len() - MOST_CANDIDATES
+            ));
+            found.truncate(MOST_CANDIDATES);
+        }
+        for gateway in found {
+            all.extend(
+                snapshot::take(client.clone(), settings.clone(), gateway.clone())
+                    .await?
+                    .explain(&gateway, request),
+            );
+        }
+    } else {
+        let (translated, written) = from_files(args)?;
+        let found = candidates(translated.translator.index(), request);
+        all.extend(
+            found.iter().filter(|it| written.contains(it)).filter_map(|it| translated.explain(it, request)),
+        );
+    }
+    let several = |all: Vec<ObjectKey>| {
+        anyhow!("several Gateways have it, each at its own address; name one of {}", names(&all))
+    };
+    let mut explanation = choose(request, all).map_err(several)?;
+    explanation.notes.extend(notes);
+    Ok(explanation)
+}
+
+fn names(gateways: &[ObjectKey]) -> String {
+    gateways.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
+}
+
+/// With the Gateways that the files hold.
+fn from_files(args: &Args) -> anyhow::Result<(Translated, Vec<ObjectKey>)> {
     let loaded = args.sources.load(args.installation.settings(None), Assume::Likely)?;
     let all = loaded.manifests.iter().map(|manifest| &manifest.reference);
-    let written: Vec<_> =
-        all.filter(|each| each.kind == Kind::Gateway).map(|each| each.key.to_string()).collect();
-    if !written.contains(&gateway.to_string()) {
-        let others = if written.is_empty() { "none".to_owned() } else { written.join(", ") };
-        bail!("the files have no Gateway {gateway} that a cluster would take; they have {others}");
-    }
+    let written = all.filter(|each| each.kind == Kind::Gateway).map(|each| each.key.clone()).collect();
     let errors = loaded.errors().count();
     let notes = (errors > 0).then(|| format!("`berth check` finds errors in these files: {errors}."));
-    Ok(Translated { gateway, translator: loaded.cluster.translator, notes: notes.into_iter().collect() })
+    Ok((Translated { translator: loaded.cluster.translator, notes: notes.into_iter().collect() }, written))
 }

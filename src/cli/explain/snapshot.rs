@@ -12,10 +12,13 @@ use serde_json::{Value, json};
 use super::Translated;
 use crate::{
     api::{
-        Change, Kind, Object, ObjectRef, class::GatewayClass, condition, gateway::Gateway,
-        grant::ReferenceGrant, policy, route,
+        Change, Kind, Object, ObjectRef, class::GatewayClass, condition, envoy_proxy::EnvoyProxy,
+        gateway::Gateway, grant::ReferenceGrant, policy, route,
     },
-    base::key::ObjectKey,
+    base::{
+        key::ObjectKey,
+        names::{self, OWNED_CONDITION},
+    },
     k8s::{
         client::has_code,
         watch::{Collections, WatchError},
@@ -48,19 +51,15 @@ pub(super) async fn take(
     settings: Settings,
     gateway: ObjectKey,
 ) -> anyhow::Result<Translated> {
-    let home = [gateway.namespace.to_string(), client.default_namespace().to_owned()].into();
-    let collections = Collections::new(client, settings.namespace.clone());
-    let live = collections
+    let mut snapshot = Snapshot::new(client, &settings, Some(&gateway.namespace));
+    let live = snapshot
+        .collections
         .get(Kind::Gateway, &gateway)
         .await
         .with_context(|| format!("cannot read Gateway {gateway}"))?;
     let live = live.with_context(|| format!("there is no Gateway {gateway}"))?;
-    let (hidden_kinds, hidden_objects, hidden_baseline, wanted) = Default::default();
-    let translator = Translator::new(settings.clone());
-    let mut snapshot =
-        Snapshot { collections, translator, home, hidden_kinds, hidden_objects, hidden_baseline, wanted };
     snapshot.add(Kind::Gateway, &live)?;
-    snapshot.class(&gateway, &settings).await?;
+    snapshot.classes(&gateway, &live, &settings).await?;
 
     snapshot.list(&[&route::KINDS[..], &[Kind::ListenerSet, Kind::ReferenceGrant]].concat(), None).await?;
     let mut namespaces = snapshot.namespaces(&gateway);
@@ -88,20 +87,71 @@ pub(super) async fn take(
     snapshot.claims(&gateway).await?;
     // A Secret or a ConfigMap is read only once something asks for it.
     loop {
-        let Effects { fetch: mut wanted, names, .. } = snapshot.translator.resolve(&gateway, None);
+        let Effects { fetch: mut wanted, names: hosts, .. } = snapshot.translator.resolve(&gateway, None);
         wanted.append(&mut snapshot.wanted);
-        if wanted.is_empty() && names.is_empty() {
+        if wanted.is_empty() && hosts.is_empty() {
             break;
         }
         // This machine's DNS may not say what the replicas' does.
-        names.into_iter().for_each(|(name, _)| drop(snapshot.translator.answer(name, Ok(Vec::new()))));
+        hosts.into_iter().for_each(|(name, _)| drop(snapshot.translator.answer(name, Ok(Vec::new()))));
         for object in &wanted {
-            snapshot.get(files::opaque(object)).await?;
+            // No answer depends on an edge's key, so it is not read.
+            let edge = snapshot.translator.resolved(&gateway).and_then(|it| it.parameters.edge.as_ref());
+            let name = edge.map(|edge| names::fleet_object_name(&settings.controller_name, &edge.fleet()));
+            if name.is_some_and(|name| object.key == ObjectKey::new(settings.namespace.clone(), name)) {
+                snapshot.apply(Change::Deleted(object.clone()));
+            } else {
+                snapshot.get(files::opaque(object)).await?;
+            }
         }
     }
     let mut notes = snapshot.notes(&gateway, &live);
     notes.extend(snapshot.refused_by_the_fleet(&gateway));
-    Ok(Translated { gateway, translator: snapshot.translator, notes })
+    Ok(Translated { translator: snapshot.translator, notes })
+}
+
+/// Reads what tells which Gateway a URL is for, in one namespace or as widely as the user may, and resolves nothing.
+pub(super) async fn list_gateways(
+    client: kube::Client,
+    settings: &Settings,
+    namespace: Option<&str>,
+) -> anyhow::Result<Translated> {
+    let mut snapshot = Snapshot::new(client, settings, namespace);
+    let within = namespace.map(|it| BTreeSet::from([it.to_owned()]));
+    snapshot.list(&[Kind::Gateway], within.as_ref()).await?;
+    let home = Vec::from_iter(within.as_ref().unwrap_or(&snapshot.home).iter().cloned()).join(", ");
+    let is_confined = !snapshot.hidden_kinds.is_empty();
+    snapshot.list(&[&route::KINDS[..], &[Kind::ListenerSet]].concat(), None).await?;
+    snapshot.list_claims().await?;
+    let notes = is_confined
+        .then(|| format!("You may not list all Gateways, so only those in {home} were looked for."));
+    Ok(Translated { translator: snapshot.translator, notes: notes.into_iter().collect() })
+}
+
+/// Parameters that agree with a Gateway's status, in place of those that the user may not read. Only behind an edge do
+/// its own listeners say whether they own their hostnames.
+fn likely_parameters(gateway: &Value) -> Value {
+    let list = |list: &Value| list.as_array().cloned().unwrap_or_default();
+    let statuses = list(&gateway["status"]["listeners"]);
+    let (mut shared, mut whole) = (BTreeMap::new(), BTreeSet::new());
+    for listener in list(&gateway["spec"]["listeners"]) {
+        let status = statuses.iter().find(|it| it["name"] == listener["name"]);
+        if status.is_some_and(|it| condition::find(&it["conditions"], OWNED_CONDITION).is_some()) {
+            match listener["protocol"].as_str() {
+                Some("HTTP") => shared.extend(listener["port"].as_u64().map(|port| (port, "HTTP"))),
+                Some("HTTPS" | "TLS") => shared.extend(listener["port"].as_u64().map(|port| (port, "TLS"))),
+                _ => whole.extend(listener["port"].as_u64()),
+            }
+        }
+    }
+    if shared.is_empty() && whole.is_empty() {
+        return json!({});
+    }
+    let ports: Vec<_> =
+        shared.iter().map(|(port, protocol)| json!({"port": port, "protocol": protocol})).collect();
+    let range = whole.first().zip(whole.last()).map(|(min, max)| json!({"min": min, "max": max}));
+    let edge = json!({"ports": Some(ports).filter(|it| !it.is_empty()), "portRange": range});
+    json!({"edge": edge, "hostnames": {"portsPerNamespace": whole.len()}})
 }
 
 fn is_forbidden(error: &WatchError) -> bool {
@@ -109,6 +159,15 @@ fn is_forbidden(error: &WatchError) -> bool {
 }
 
 impl Snapshot {
+    /// A user who may not list all namespaces gets the context's, and this one.
+    fn new(client: kube::Client, settings: &Settings, namespace: Option<&str>) -> Self {
+        let home = namespace.into_iter().chain([client.default_namespace()]).map(str::to_owned).collect();
+        let collections = Collections::new(client, settings.namespace.clone());
+        let (hidden_kinds, hidden_objects, hidden_baseline, wanted) = Default::default();
+        let translator = Translator::new(settings.clone());
+        Self { collections, translator, home, hidden_kinds, hidden_objects, hidden_baseline, wanted }
+    }
+
     fn add(&mut self, kind: Kind, object: &Value) -> anyhow::Result<()> {
         self.apply(Change::Applied(Box::new(Object::decode(kind, object)?)));
         Ok(())
@@ -148,20 +207,52 @@ impl Snapshot {
         Ok(())
     }
 
-    async fn class(&mut self, gateway: &ObjectKey, settings: &Settings) -> anyhow::Result<()> {
+    /// The Gateway's class, and the one whose edge that is behind.
+    async fn classes(
+        &mut self,
+        gateway: &ObjectKey,
+        live: &Value,
+        settings: &Settings,
+    ) -> anyhow::Result<()> {
         let Some(key) = self.translator.index().get::<Gateway>(gateway).map(|gateway| gateway.class()) else {
             return Ok(());
         };
-        let ours =
-            json!({"metadata": {"name": key.name}, "spec": {"controllerName": settings.controller_name}});
-        self.get(Object::decode(Kind::GatewayClass, &ours)?).await?;
-        let class = self.translator.index().get::<GatewayClass>(&key);
-        if let Some(parameters) = class.and_then(|class| class.parameters_ref.clone()) {
-            let key = ObjectKey::new(parameters.namespace.unwrap_or_default(), parameters.name);
-            let defaults = json!({"metadata": {"namespace": key.namespace, "name": key.name}});
-            self.get(Object::decode(Kind::EnvoyProxy, &defaults)?).await?;
+        let likely = likely_parameters(live);
+        if let Some(other) = self.class(&key, &likely, settings).await? {
+            self.class(&other, &likely, settings).await?;
         }
         Ok(())
+    }
+
+    /// Returns the class that its `edge.className` names.
+    async fn class(
+        &mut self,
+        key: &ObjectKey,
+        likely: &Value,
+        settings: &Settings,
+    ) -> anyhow::Result<Option<ObjectKey>> {
+        let proxy = |key: &ObjectKey| {
+            Object::decode(
+                Kind::EnvoyProxy,
+                &json!({"metadata": {"namespace": key.namespace, "name": key.name}, "spec": likely}),
+            )
+        };
+        // No object can have this name.
+        let stand_in = ObjectKey::new(settings.namespace.clone(), format!("{key}'s"));
+        self.apply(Change::Applied(Box::new(proxy(&stand_in)?)));
+        let kind = Kind::EnvoyProxy;
+        let parameters = json!({"group": kind.group(), "kind": kind.name(), "namespace": stand_in.namespace, "name": stand_in.name});
+        let spec = json!({"controllerName": settings.controller_name, "parametersRef": parameters});
+        self.get(Object::decode(Kind::GatewayClass, &json!({"metadata": {"name": key.name}, "spec": spec}))?)
+            .await?;
+        let class = self.translator.index().get::<GatewayClass>(key);
+        let Some(parameters) = class.and_then(|class| class.parameters_ref.clone()) else { return Ok(None) };
+        let key = ObjectKey::new(parameters.namespace.unwrap_or_default(), parameters.name);
+        if key != stand_in {
+            self.get(proxy(&key)?).await?;
+        }
+        let edge = self.translator.index().get::<EnvoyProxy>(&key).and_then(|it| it.spec.0.edge.as_ref());
+        Ok(edge.and_then(|edge| edge.class_name.as_deref()).map(ObjectKey::cluster_scoped))
     }
 
     /// Reads the HostnameClaims if the Gateway needs any. Those that the user may not read are taken to be as it wants them.
@@ -171,6 +262,10 @@ impl Snapshot {
         if self.translator.resolved(gateway).is_none_or(|resolved| resolved.wants.is_empty()) {
             return Ok(());
         }
+        self.list_claims().await
+    }
+
+    async fn list_claims(&mut self) -> anyhow::Result<()> {
         match self.collections.list(Kind::HostnameClaim).await {
             Ok((claims, _)) => {
                 claims.into_iter().for_each(|it| drop(self.translator.apply(Change::Applied(Box::new(it)))))

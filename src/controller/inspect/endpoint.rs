@@ -69,12 +69,20 @@ async fn account(State(endpoint): State<Arc<Endpoint>>) -> Answer {
             stamps.entry(fleet).or_default().insert(gateway, stamp);
         }
         let roster = endpoint.roster.borrow().clone().unwrap_or_default();
+        let streams: Vec<Stream> =
+            endpoint.envoys.each(|node, envoy| stream(node, envoy, stamps.get(&node.fleet)));
+        let members = stamps.into_iter().map(|(fleet, stamps)| (fleet, stamps.into_keys().collect()));
+        let (edges, mut fleets): (BTreeMap<_, Vec<_>>, BTreeMap<_, _>) =
+            members.partition(|(fleet, _)| matches!(fleet, FleetId::Edge(_)));
+        let served = edges.iter().filter(|(edge, _)| streams.iter().any(|it| it.node.fleet == **edge));
+        fleets.extend(served.map(|(edge, gateways)| (edge.clone(), gateways.clone())));
         Account {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             ring: roster.ring().into_keys().collect(),
             leader: roster.leader,
-            streams: endpoint.envoys.each(|node, envoy| stream(node, envoy, stamps.get(&node.fleet))),
-            fleets: stamps.into_iter().map(|(fleet, stamps)| (fleet, stamps.into_keys().collect())).collect(),
+            streams,
+            fleets,
+            edges,
         }
     })
     .await

@@ -41,6 +41,8 @@ pub struct Account {
     pub ring: Vec<Arc<str>>,
     /// The Gateways that have a listener, sorted, in each fleet that it serves.
     pub fleets: BTreeMap<FleetId, Vec<ObjectKey>>,
+    /// The Gateways of every edge, sorted, whether or not it serves that edge.
+    pub edges: BTreeMap<FleetId, Vec<ObjectKey>>,
     pub streams: Vec<Stream>,
 }
 

@@ -7,6 +7,7 @@
 mod ambiguity;
 mod arrival;
 mod delivery;
+mod edge;
 mod listeners;
 mod matching;
 mod misses;
@@ -14,11 +15,13 @@ mod pattern;
 mod policies;
 mod report;
 mod request;
+mod search;
 mod text;
 
 pub use report::{Answer, Explanation};
-pub(crate) use report::{ListenerChosen, Miss, PolicyUse, RuleChosen, Share};
+pub(crate) use report::{EdgeHop, ListenerChosen, Miss, PolicyUse, RuleChosen, Share};
 pub use request::Request;
+pub(crate) use search::{candidates, choose};
 
 use self::{arrival::Arrived, listeners::Declared};
 use crate::{
@@ -54,13 +57,17 @@ struct Winner<'a> {
 /// Near misses are all listed, the nearest first.
 pub fn explain(index: &Index, gateway: &ObjectKey, resolved: &Resolved, request: &Request) -> Explanation {
     let subject = Subject { index, gateway, resolved };
-    let mut report = Explanation::new(gateway, request);
+    let mut report = Explanation::new(Some(gateway), request);
     report.answer = follow(subject, request, &mut report).unwrap_or_else(|early| early);
     report
 }
 
 /// Fills in the report as far as the request gets. `Err` is an answer that comes before any rule's.
 fn follow(subject: Subject, request: &Request, report: &mut Explanation) -> Result<Answer, Answer> {
+    if let Some((hop, refusal)) = edge::hop(subject.resolved, request) {
+        report.edge = Some(hop);
+        refusal.map_or(Ok(()), Err)?;
+    }
     let declared = listeners::declared(subject);
     let (all, dialled) = listeners::dial(subject, &declared, request)?;
     let mut stand_on = |listener: &Listener, winner: Option<Winner>| {

@@ -10,8 +10,11 @@ use crate::base::key::{ListenerPort, ObjectKey};
 #[derive(Debug, Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Explanation {
-    pub gateway: ObjectKey,
+    /// `None` if no Gateway was named, and none has a listener for the request.
+    pub gateway: Option<ObjectKey>,
     pub request: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub edge: Option<EdgeHop>,
     /// The path and the query that rules see, where Envoy has normalised them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub routed_as: Option<String>,
@@ -45,6 +48,15 @@ pub enum Answer {
     },
     /// It depends on which of the rule's backends is drawn.
     Split,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct EdgeHop {
+    /// The class that has the edge.
+    pub class: String,
+    pub port: ListenerPort,
+    /// The Gateway's hostname or whole port by which the edge passes the request on, if it does.
+    pub matched: Option<String>,
 }
 
 #[derive(Debug, Clone, Serialize)]
@@ -103,9 +115,10 @@ pub struct Miss {
 }
 
 impl Explanation {
-    pub(super) fn new(gateway: &ObjectKey, request: &Request) -> Self {
+    pub(super) fn new(gateway: Option<&ObjectKey>, request: &Request) -> Self {
         Self {
-            gateway: gateway.clone(),
+            gateway: gateway.cloned(),
+            edge: None,
             request: match request.scheme {
                 Some(_) => format!("{} {}", request.method, request.url),
                 None => request.url.clone(),

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display};
 
-use super::{Answer, Explanation, RuleChosen, Share};
+use super::{Answer, EdgeHop, Explanation, RuleChosen, Share};
 
 /// The first few items, and the number of the rest.
 pub(super) fn some_of<T: Display>(items: impl ExactSizeIterator<Item = T>) -> String {
@@ -37,9 +37,18 @@ impl Explanation {
     pub fn lines(&self) -> Vec<String> {
         let mut lines = Vec::new();
         let page = &mut lines;
-        section(page, "Request", [format!("{} on Gateway {}", self.request, self.gateway)]);
+        let place = self.gateway.as_ref().map(|gateway| format!(" on Gateway {gateway}")).unwrap_or_default();
+        section(page, "Request", [format!("{}{place}", self.request)]);
         section(page, "Routed as", self.routed_as.clone());
         section(page, "Answer", [self.answer.to_string()]);
+        let edge = self.edge.iter().map(|EdgeHop { class, port, matched }| match matched {
+            Some(whole) if *whole == port.to_string() => {
+                format!("{class} passes all of {port} to the Gateway")
+            }
+            Some(name) => format!("{class} passes {name} on {port} to the Gateway"),
+            None => format!("{class} does not pass it to the Gateway"),
+        });
+        section(page, "Edge", edge);
         let listener = self.listener.iter().map(|it| {
             format!("{} of {}: {} on {}, for {}", it.name, it.owner, it.protocol, it.port.number, it.hostname)
         });

@@ -30,6 +30,7 @@ pub(super) fn of(
     let written = manifests.iter().map(|manifest| (&manifest.reference, manifest)).collect();
     let mut findings = Findings { cluster, assumed, written, found: Vec::new() };
     findings.verdicts();
+    findings.edges();
     for (_, class) in cluster.objects.iter().filter(|(class, _)| assumed.objects.contains_key(class)) {
         if let Some((reason, message)) = denial(&class["status"], "Accepted") {
             findings.in_parameters(reason, message);
@@ -111,6 +112,20 @@ impl Findings<'_> {
                     verdict.unresolved.iter().all(|fault| fault.to_string() != refusal.to_string())
                 });
                 self.faults(policy, "", cause.chain(&verdict.unresolved));
+            }
+        }
+    }
+
+    /// Between the Gateways of one namespace, only an edge's table says which gets a name.
+    fn edges(&mut self) {
+        for (_, table) in self.cluster.edges().tables() {
+            for (gateway, entry) in table.entries() {
+                for place @ (port, name) in &entry.places {
+                    let Some(holder) = table.holder(place).filter(|it| *it != gateway) else { continue };
+                    let message = format!("the edge sends {name} on {port} to the older Gateway {holder}");
+                    let gateway = ObjectRef::new(Kind::Gateway, gateway.clone());
+                    self.report(&gateway, "spec.listeners", "HostnameConflict", &message);
+                }
             }
         }
     }

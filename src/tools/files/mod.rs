@@ -9,6 +9,7 @@ mod admission;
 mod cluster;
 mod depth;
 mod documents;
+mod edges;
 pub(crate) mod envoy_gateway;
 mod findings;
 mod origin;

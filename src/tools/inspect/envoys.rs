@@ -37,7 +37,7 @@ struct KnownEnvoy<'a> {
 pub(crate) fn describe(scope: &Scope, items: &Items, roll: &Roll, overview: &mut Overview) {
     let mut members = BTreeMap::<FleetId, Vec<ObjectKey>>::new();
     for gateway in &overview.gateways {
-        if let Some(fleet) = &gateway.fleet {
+        for fleet in gateway.fleet.iter().chain(&gateway.edge) {
             members.entry(fleet.clone()).or_default().push(gateway.name.clone());
         }
     }

@@ -7,13 +7,13 @@ use super::{
     findings::Finding,
     mirror::Source,
     objects::{self, Dependent, Item, PROGRAMMED},
-    overview::{Gateway, Overview, Port, Problem, REJECTED},
+    overview::{Envoy, Gateway, Overview, Port, Problem, REJECTED},
     replicas::{Roll, Unanswered},
     survey::Items,
 };
 use crate::{
     api::{Kind, ObjectRef},
-    base::key::ObjectKey,
+    base::{fleet::FleetId, key::ObjectKey},
     translate::envoy::owner_of,
     xds::report::Rejection,
 };
@@ -62,6 +62,10 @@ pub(super) fn overview(
         control_plane::describe(scope, roll, &mut overview);
     }
     let roll = roll.unwrap_or_default();
+    for (edge, members) in control_plane::authority(&roll).into_iter().flat_map(|account| &account.edges) {
+        let behind = overview.gateways.iter_mut().filter(|it| members.binary_search(&it.name).is_ok());
+        behind.for_each(|gateway| gateway.edge = Some(edge.clone()));
+    }
     envoys::describe(scope, items, &roll, &mut overview);
 
     let mut problems = Vec::new();
@@ -87,6 +91,7 @@ pub(super) fn overview(
             problems.extend(of_dependent(scope, items, &ours, key, dependent));
         }
     }
+    problems.extend(lost_claims(scope, items, &ours));
     problems.sort_by(|a, b| a.gateway.cmp(&b.gateway));
     problems.dedup();
     overview.problems.extend(problems);
@@ -102,6 +107,7 @@ fn describe(key: &ObjectKey, gateway: &objects::Gateway) -> Gateway {
         state: gateway.state.clone(),
         addresses: gateway.addresses.clone(),
         fleet: gateway.record.as_ref().and_then(|record| record.fleet()).cloned(),
+        edge: None,
         ports: claims
             .map(|(port, claim)| Port {
                 port: *port,
@@ -122,7 +128,8 @@ fn count(overview: &mut Overview, has_accounts: bool) {
         .iter()
         .flat_map(|it| &it.gateway)
         .for_each(|key| *problems.entry(key).or_insert(0) += 1);
-    for envoy in overview.envoys.iter().filter(|envoy| envoy.server.is_some()) {
+    let is_counted = |envoy: &&Envoy| envoy.server.is_some() && !matches!(envoy.fleet, FleetId::Edge(_));
+    for envoy in overview.envoys.iter().filter(is_counted) {
         *streams.entry(&envoy.fleet).or_insert(0) += 1;
         envoy.behind.iter().for_each(|key| *behind.entry(key).or_insert(0) += 1);
     }
@@ -132,6 +139,23 @@ fn count(overview: &mut Overview, has_accounts: bool) {
             gateway.fleet.as_ref().filter(|_| has_accounts).map(|it| *streams.get(it).unwrap_or(&0));
         gateway.accepted = streams.map(|streams: usize| streams - behind.get(&gateway.name).unwrap_or(&0));
     }
+}
+
+/// Who won each conflict that an object in the scope has lost. A claim's copy repeats them.
+fn lost_claims(scope: &Scope, items: &Items, ours: &Gateways) -> Vec<Problem> {
+    let mut by_message = BTreeMap::new();
+    for item in items.values() {
+        let Item::Claim(conflicts) = &**item else { continue };
+        for lost in conflicts {
+            let gateway = (lost.is_gateway && ours.contains_key(&lost.loser)).then(|| lost.loser.clone());
+            if gateway.is_some() || !lost.is_gateway && scope.gateway.is_none() && scope.covers(&lost.loser) {
+                by_message
+                    .entry(&lost.problem.message)
+                    .or_insert_with(|| Problem { gateway, ..lost.problem.clone() });
+            }
+        }
+    }
+    by_message.into_values().collect()
 }
 
 /// Those that no status tells of, as when there is no leader.

@@ -9,10 +9,11 @@ use serde_json::Value;
 use super::{
     findings::{self, Finding},
     overview::Listener,
+    owners::{self, Conflict},
     status::Status,
 };
 use crate::{
-    api::{Kind, ObjectRef, field, reference::ParentRef},
+    api::{Kind, Object, ObjectRef, field, reference::ParentRef},
     base::{fleet::FleetId, key::ObjectKey, names},
     controller::provision::fleets::Pod,
     ports::Record,
@@ -24,6 +25,8 @@ pub(super) enum Item {
     Gateway(Gateway),
     Dependent(Dependent),
     Pod(FleetId, Pod),
+    /// A HostnameClaim, as the conflicts that it has won.
+    Claim(Vec<Conflict>),
 }
 
 pub(super) struct Gateway {
@@ -91,6 +94,17 @@ impl Allowed {
 }
 
 impl Item {
+    /// Whether it is refused something that a HostnameClaim may have given to another.
+    pub(super) fn has_conflict(&self) -> bool {
+        let is_conflict =
+            |it: &Finding| ["HostnameConflict", "ProtocolConflict", "PortUnavailable"].contains(&&*it.reason);
+        match self {
+            Self::Gateway(gateway) => gateway.findings.iter().any(is_conflict),
+            Self::Dependent(dependent) => dependent.findings.iter().any(|(_, it)| is_conflict(it)),
+            Self::Class(_) | Self::Pod(..) | Self::Claim(_) => false,
+        }
+    }
+
     /// A spec or a status that cannot be read counts as empty.
     pub(super) fn read(kind: Kind, key: &ObjectKey, object: &Value, controller: &str) -> Self {
         let metadata: ObjectMeta = field(object, "metadata").unwrap_or_default();
@@ -99,6 +113,9 @@ impl Item {
         let generation = metadata.generation.unwrap_or_default();
         match kind {
             Kind::GatewayClass => Self::Class(spec.controller_name == controller),
+            Kind::HostnameClaim => {
+                Self::Claim(Object::decode(kind, object).iter().flat_map(owners::conflicts).collect())
+            }
             Kind::Gateway => Self::Gateway(gateway(&spec, &status, generation)),
             _ => Self::Dependent(dependent(kind, &key.namespace, &spec, &status, generation, controller)),
         }

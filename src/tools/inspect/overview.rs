@@ -134,6 +134,9 @@ pub struct Gateway {
     pub state: String,
     pub addresses: Vec<String>,
     pub fleet: Option<FleetId>,
+    /// The edge that has an entry for it, which only the replicas know.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub edge: Option<FleetId>,
     pub ports: Vec<Port>,
     pub listeners: Vec<Listener>,
     /// How many of its fleet's Envoys have accepted it as it is now.

@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::overview::Problem;
 use crate::{
     api::{
-        Change, Kind,
+        Change, Kind, Object,
         hostname_claim::{Claimable, HostnameClaim, Origin, PortProtocol},
     },
     base::key::ObjectKey,
@@ -67,7 +67,13 @@ impl Owners {
             index.apply(Change::Applied(Box::new(object)));
         }
         let claims: Vec<_> = index.claims().claimed().filter_map(|it| owner(&index, it, filter)).collect();
-        Ok(Self { problems: claims.iter().flat_map(problems).collect(), claims })
+        let holder = |it: &Owner| {
+            index.object(Kind::HostnameClaim, &ObjectKey::cluster_scoped(it.objects[0].as_str()))
+        };
+        Ok(Self {
+            problems: claims.iter().filter_map(holder).flat_map(conflicts).map(|it| it.problem).collect(),
+            claims,
+        })
     }
 }
 
@@ -96,13 +102,24 @@ fn owner(index: &Index, claimed: &Claimable, filter: &OwnerFilter) -> Option<Own
     })
 }
 
-fn problems(owner: &Owner) -> impl Iterator<Item = Problem> {
-    let Owner { scope, name, namespace, refused, objects, .. } = owner;
+/// An object that a claim refuses.
+pub(super) struct Conflict {
+    pub loser: ObjectKey,
+    pub is_gateway: bool,
+    pub problem: Problem,
+}
+
+pub(super) fn conflicts(object: &Object) -> Vec<Conflict> {
+    let Some(claim) = object.view::<HostnameClaim>() else { return Vec::new() };
+    let (Claimable { scope, name }, namespace) = (&claim.ownership.claimed, &claim.ownership.namespace);
     let winner = namespace
         .as_ref()
         .map_or_else(|| "is reserved".to_owned(), |it| format!("belongs to namespace {it}"));
-    refused.iter().map(move |loser| {
+    let conflict = |loser: &String| {
+        let (kind, key) = loser.split_once(' ')?;
         let message = format!("{name} at {scope} {winner}, so {loser} is refused");
-        Problem::new(Kind::HostnameClaim.name(), &objects[0], "Conflict", message)
-    })
+        let problem = Problem::new(Kind::HostnameClaim.name(), &claim.meta.key, "Conflict", message);
+        Some(Conflict { loser: key.parse().ok()?, is_gateway: kind == Kind::Gateway.name(), problem })
+    };
+    claim.refused.iter().filter_map(conflict).collect()
 }

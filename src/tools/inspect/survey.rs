@@ -96,6 +96,13 @@ impl Survey {
             dependents().for_each(|kind| self.mirror(Some(kind), None));
             join_all(self.mirrors.iter_mut().map(Mirror::listed)).await;
         }
+        // Claims are many, and add only who won a conflict.
+        let has_conflict =
+            |mirror: &Mirror| mirror.held.borrow().items.values().any(|item| item.has_conflict());
+        if self.depth >= Depth::Routes && self.mirrors.iter().any(has_conflict) {
+            self.mirror(Some(Kind::HostnameClaim), None);
+            join_all(self.mirrors.iter_mut().map(Mirror::listed)).await;
+        }
     }
 
     /// With the sources that the user may not read. It fails if any other could not be read, as its absence
@@ -110,6 +117,8 @@ impl Survey {
                     bail!("you may not list {what}; --namespace chooses where to look")
                 }
                 (State::NotInstalled, true) => bail!("this cluster does not have Gateway API's CRDs"),
+                // No tenant may, and its own status says all that it needs.
+                (State::Forbidden, false) if source.kind == Some(Kind::HostnameClaim) => {}
                 (State::Forbidden, false) => forbidden.push(source.clone()),
                 _ => items
                     .extend(held.items.iter().map(|(key, item)| ((source.kind, key.clone()), item.clone()))),

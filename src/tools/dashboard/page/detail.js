@@ -47,11 +47,12 @@ function facts(world, gateway) {
     ["Ports", ports(gateway)],
     ["Fleet", fleetLink(gateway.fleet, name)],
   ];
+  if (gateway.edge) terms.push(["Edge", fleetLink(gateway.edge, `${name} edge`)]);
   const problems = world.problems.filter((problem) => problem.gateway === name);
   const told = problems.slice(0, MOST_ROWS).map(({ reason, kind, name, message }) =>
     html("li", {}, badge(reason), html("span", { class: "quiet" }, ` ${kind} ${name}`), html("p", {}, message)),
   );
-  const envoys = world.envoysOf.get(gateway.fleet ?? "") ?? [];
+  const envoys = [gateway.edge, gateway.fleet].flatMap((fleet) => world.envoysOf.get(fleet ?? "") ?? []);
   return [
     html("dl", {}, terms.flatMap(([term, value]) => [html("dt", {}, term), html("dd", {}, value)])),
     section("Problems", problems.length, html("ul", { class: "problems" }, told)),

@@ -24,7 +24,7 @@ let lastHeard;
 /** @type {(overview: Overview) => World} */
 function index(overview) {
   const unwell = overview.gateways.filter(({ problems }) => problems);
-  const troubled = [...Map.groupBy(unwell, ({ fleet }) => fleet ?? "")];
+  const troubled = [...Map.groupBy(unwell.flatMap(({ fleet, edge }) => [fleet, edge]), (fleet) => fleet ?? "")];
   return {
     ...overview,
     fleet: new Map(overview.fleets.map((fleet) => [fleet.name, fleet])),

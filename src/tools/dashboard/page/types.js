@@ -11,8 +11,8 @@
  *   lastRejection: (Rejection & {time: string}) | null}} Envoy
  * @typedef {{port: string, containerPort: number, state: string}} Port
  * @typedef {{name: string, protocol: string, port: number, hostname: string | null, routes: number}} Listener
- * @typedef {{name: string, class: string, state: string, addresses: string[], fleet: string | null, ports: Port[],
- *   listeners: Listener[], accepted: number | null, problems: number}} Gateway
+ * @typedef {{name: string, class: string, state: string, addresses: string[], fleet: string | null, edge?: string,
+ *   ports: Port[], listeners: Listener[], accepted: number | null, problems: number}} Gateway
  * @typedef {{title: {cluster: string, namespace: string | null}, problems: Problem[], notes: string[],
  *   replicas: Replica[], fleets: Fleet[], envoys: Envoy[], gateways: Gateway[]}} Overview
  * @typedef {{served: boolean, resources: {kind: string, name: string, version: string, resource: unknown}[]}} Config

@@ -34,7 +34,7 @@ const gateways = {
     namespace: [gateway.name.split("/")[0]],
     class: [gateway.class],
     status: [gateway.state],
-    fleet: [gateway.fleet],
+    fleet: [gateway.fleet, gateway.edge],
     address: gateway.addresses,
     host: gateway.listeners.map(({ hostname }) => hostname),
     port: gateway.ports.flatMap(({ port, containerPort }) => [port, port.split("/")[1], containerPort]),
@@ -84,6 +84,9 @@ const problems = {
   ],
 };
 
+/** @param {Fleet} fleet */
+const mode = ({ name }) => (name.includes("/") ? "dedicated" : name.endsWith(":edge") ? "edge" : "shared");
+
 /** @type {View<Fleet>} */
 const fleets = {
   id: "fleets",
@@ -92,7 +95,7 @@ const fleets = {
   fields: ({ name, replicas }) => ({ fleet: [name], server: replicas }),
   columns: [
     { title: "Fleet", cell: ({ name }) => fleetLink(name, name), order: ({ name }) => name },
-    { title: "Mode", cell: ({ name }) => (name.includes("/") ? "dedicated" : "shared"), order: ({ name }) => Number(name.includes("/")) },
+    { title: "Mode", cell: mode, order: mode },
     { title: "Gateways", kind: "number", cell: ({ gateways }) => gateways, order: ({ gateways }) => gateways },
     {
       title: "Unwell",

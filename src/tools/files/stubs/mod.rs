@@ -24,8 +24,9 @@ use crate::{
 
 /// Where the chart is installed.
 pub(super) const OWN_NAMESPACE: &str = "berth-system";
-/// The chart's one class with shared fleets.
+/// The chart's classes with shared fleets.
 const SHARED_CLASS: &str = "berth";
+const EDGE_CLASS: &str = "berth-edge";
 /// The name of what a stub needs for itself, such as a parent.
 const NAME: &str = "berth-stand-in";
 
@@ -147,6 +148,12 @@ impl Supply<'_> {
             Kind::GatewayClass if &**name == SHARED_CLASS => {
                 self.class(name, None);
                 "it is taken to be Berth's, with the default parameters"
+            }
+            Kind::GatewayClass if &**name == EDGE_CLASS => {
+                let proxy = ObjectKey::new(self.settings.namespace.clone(), format!("{NAME}-edge"));
+                self.object(Kind::EnvoyProxy, &proxy)["spec"] = json!({"edge": {}});
+                self.class(name, Some(&proxy));
+                "it is taken to be Berth's, with an edge on ports 80 and 443"
             }
             Kind::GatewayClass => {
                 let proxy = ObjectKey::new(self.settings.namespace.clone(), NAME);
