@@ -12,6 +12,7 @@ mod rate_limit;
 mod response_override;
 mod retry;
 mod rules;
+mod telemetry;
 mod timeout;
 mod transfer;
 
@@ -24,6 +25,7 @@ pub(crate) use health_check::*;
 pub(crate) use rate_limit::*;
 pub(crate) use response_override::*;
 pub(crate) use retry::*;
+pub(crate) use telemetry::*;
 pub(crate) use timeout::*;
 pub(crate) use transfer::*;
 
@@ -41,6 +43,8 @@ section! {
         timeout: Timeout,
         /// How much one Envoy may ask of a backend at once. What exceeds it gets 503.
         circuit_breaker: CircuitBreaker,
+        /// Spans and statistics of its routes.
+        telemetry: RouteTelemetry,
         /// Takes failing endpoints out of use.
         health_check: HealthCheck,
         /// Answers 429 to requests beyond a rate.

@@ -106,7 +106,7 @@ fn extension(name: &str, config: Any) -> TypedExtensionConfig {
     TypedExtensionConfig { name: format!("envoy.tracers.opentelemetry.{name}"), typed_config: Some(config) }
 }
 
-fn tag((key, tag): (String, Tag)) -> CustomTag {
+pub(super) fn tag((key, tag): (String, Tag)) -> CustomTag {
     use custom_tag::{Environment, Header, Literal, Type};
     let value = match tag {
         Tag::Literal(value) => Type::Literal(Literal { value }),

@@ -27,10 +27,23 @@ pub struct Traffic {
     pub refuses_websockets: bool,
     pub tunnel: Option<Tunnel>,
     pub overrides: Vec<Override>,
+    pub telemetry: RouteTelemetry,
     /// The largest body, if requests are read whole.
     pub request_buffer: Option<u32>,
     pub max_content_length: Option<u32>,
 }
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct RouteTelemetry {
+    pub traced: Option<u32>,
+    /// Each value is a format.
+    pub tags: BTreeMap<String, String>,
+    /// It may have [`NAME_PARTS`].
+    pub stat_name: Option<String>,
+}
+
+/// The operators for the three parts of a route's name.
+pub(crate) const NAME_PARTS: [&str; 3] = ["%ROUTE_KIND%", "%ROUTE_NAMESPACE%", "%ROUTE_NAME%"];
 
 /// In KiB a second.
 #[derive(Debug, Clone, Default, PartialEq)]

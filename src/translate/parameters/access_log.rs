@@ -165,7 +165,7 @@ fn sink(field: &str, written: &AccessLogSink) -> Result<LogSink, Fault> {
 }
 
 /// Envoy rejects a whole listener for one operator that it does not know, so only known ones pass.
-pub(super) fn check_format(format: &str) -> Result<(), String> {
+pub(crate) fn check_format(format: &str) -> Result<(), String> {
     if format.contains('\0') {
         return Err("holds a NUL character".into());
     }

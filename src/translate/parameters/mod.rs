@@ -29,7 +29,7 @@ mod validate;
 
 use std::sync::Arc;
 
-pub(crate) use access_log::{AccessLog, Als, LogFormat, LogSink, POD_VARIABLES};
+pub(crate) use access_log::{AccessLog, Als, LogFormat, LogSink, POD_VARIABLES, check_format};
 pub(crate) use backend_rules::BackendRules;
 pub(crate) use capacity::{PortBudget, TrafficBudget};
 pub(crate) use collector::{Collector, Otlp};
@@ -46,7 +46,7 @@ pub(crate) use service_settings::{Setting, draft_service};
 pub(crate) use telemetry::{MetricSink, Telemetry};
 
 use self::service_grant::ServiceJudge;
-pub(crate) use self::tracing::{Sampler, Tag, Tracer, Tracing};
+pub(crate) use self::tracing::{Sampler, Tag, Tracer, Tracing, millionths};
 use super::index::Reader;
 pub(crate) use crate::api::envoy_proxy::FleetMode;
 use crate::{

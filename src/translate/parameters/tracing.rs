@@ -95,12 +95,15 @@ pub(super) fn parse(spec: &TracingSpec) -> Result<Tracing, Fault> {
 
 fn share(name: &str, fraction: &Option<Fraction>) -> Result<Option<u32>, Fault> {
     let Some(fraction) = fraction else { return Ok(None) };
-    match (fraction.numerator, fraction.denominator.unwrap_or(100)) {
-        (Some(part), whole @ 1..) if (0..=whole).contains(&part) => {
-            Ok(Some((i128::from(part) * i128::from(ALL) / i128::from(whole)) as u32))
-        }
-        _ => fault(format!("{FIELD}.{name}"), "must be a share from 0 to 100%"),
-    }
+    let invalid = || fault(format!("{FIELD}.{name}"), "must be a share from 0 to 100%");
+    millionths(fraction).map_or_else(invalid, |share| Ok(Some(share)))
+}
+
+/// `None` unless it is from nothing to all.
+pub(crate) fn millionths(fraction: &Fraction) -> Option<u32> {
+    let (part, whole) = (fraction.numerator?, fraction.denominator.unwrap_or(100));
+    (whole > 0 && (0..=whole).contains(&part))
+        .then(|| (i128::from(part) * i128::from(ALL) / i128::from(whole)) as u32)
 }
 
 fn tracer(field: &str, provider: &TracingProvider) -> Result<Tracer, Fault> {

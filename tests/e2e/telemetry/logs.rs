@@ -35,7 +35,7 @@ fn each_log_has_only_what_it_asks_for_and_datadog_traces_a_request() {
         let request = envoy.request(bed.target_port("team/web", 80).await);
 
         let echo = request.clone().path("/quiet").reaches("team/web").await;
-        assert!(echo.headers.contains_key("x-datadog-trace-id"), "{:?}", echo.headers);
+        assert!(echo.headers["x-datadog-sampling-priority"].parse::<i8>().unwrap() > 0, "{:?}", echo.headers);
         request.clone().path("/quiet").header("x-echo-status", "503").answers(503).await;
         request.clone().path("/asked").header("x-logged", "1").answers(200).await;
         request.clone().path("/failed").header("x-echo-status", "500").answers(500).await;
@@ -68,5 +68,23 @@ fn each_log_has_only_what_it_asks_for_and_datadog_traces_a_request() {
         bed.apply(policy(json!({"type": "HTTP", "http": failing, "interval": "1s", "healthCheckLog": {}})))
             .await;
         envoy.logged(&["health_check_failure_event"]).await;
+
+        let mut own = policy(json!({"type": "TCP", "tcp": {}}));
+        own["spec"]["telemetry"] = json!({
+            "tracing": {"samplingFraction": {"numerator": 0}, "tags": {"plan": "%REQ(x-plan)%"}},
+            "metrics": {"routeStatName": "%ROUTE_KIND%/%ROUTE_NAME%"},
+        });
+        bed.apply(own).await;
+        eventually("the route's own sampling and statistics", async || {
+            let headers = request.send().await?.echo()?.headers;
+            ensure!(
+                headers.get("x-datadog-sampling-priority").is_none_or(|it| it == "0" || it == "-1"),
+                "{headers:?}"
+            );
+            let counted = ".route.tenant/team/httproute/web.upstream_rq_total";
+            ensure!(envoy.stats().await.iter().any(|(name, count)| name.ends_with(counted) && *count > 0));
+            Ok(())
+        })
+        .await;
     });
 }

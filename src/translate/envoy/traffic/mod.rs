@@ -21,6 +21,7 @@ pub(super) mod request_limit;
 mod response_override;
 mod retry;
 mod selector;
+mod telemetry;
 mod tunnel;
 
 use envoy_types::pb::{
@@ -82,6 +83,7 @@ impl Hooks for Encoder {
             traffic.request_buffer.map(request_buffer::for_route),
         ];
         let name = routes.first().and_then(|route| route.name.strip_suffix(&format!("/rule/{}", rule.name)));
+        let statistics = telemetry::statistics(&traffic.telemetry, name.unwrap_or_default());
         let filters: Vec<_> = filters
             .into_iter()
             .flatten()
@@ -95,6 +97,8 @@ impl Hooks for Encoder {
             .chain(bandwidth::for_route(&traffic.bandwidths))
             .collect();
         for route in routes.iter_mut() {
+            route.tracing = telemetry::tracing(scope, &traffic.telemetry);
+            statistics.iter().for_each(|prefix| route.stat_prefix.clone_from(prefix));
             route
                 .typed_per_filter_config
                 .extend(filters.iter().map(|(name, config)| (name.to_string(), config.clone())));
@@ -132,6 +136,9 @@ impl Hooks for Encoder {
 
     /// Only a hashing load balancer reads the hash, so a change of load balancer leaves the listener as it is.
     fn tcp_proxy(&self, _: Scope, route: &Route, proxy: &mut TcpProxy) {
+        let own =
+            route.policies.traffic.as_ref().and_then(|it| telemetry::statistics(&it.telemetry, &route.name));
+        proxy.stat_prefix.extend(own.iter().flat_map(|name| ["/", name]));
         if route.backends.iter().any(|backend| backend.traffic.is_some()) {
             proxy.hash_policy = vec![balancer::tcp_source()];
         }

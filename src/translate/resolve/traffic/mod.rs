@@ -12,6 +12,7 @@ mod rate_limit;
 mod response_override;
 pub(super) mod retry;
 mod size;
+mod telemetry;
 mod transfer;
 mod zones;
 
@@ -55,6 +56,7 @@ impl Policy for Traffic {
                 client_protocol: spec.use_client_protocol == Some(true),
                 ..Upstream::default()
             },
+            telemetry: optional("telemetry", &spec.telemetry, telemetry::check)?.unwrap_or_default(),
             retry: optional("retry", &spec.retry, retry::check)?.flatten(),
             rate_limits: optional("rateLimit.local", &limits.local, rate_limit::check)?.unwrap_or_default(),
             global_limits: optional("rateLimit.global", &limits.global, |spec| {

@@ -27,7 +27,11 @@ pub(super) fn of(traffic: &Traffic) -> usize {
         Some(Balancer::Hash { keys, .. }) => keys.iter().map(key).sum(),
         _ => 0,
     };
+    let tags = traffic.telemetry.tags.iter().map(|(key, format)| FILTER + key.len() + 4 * format.len());
+    // A route's name, of up to 330 bytes, may stand for each operator, in the name of each statistic.
+    let statistics = traffic.telemetry.stat_name.iter().map(|name| 4 * FILTER + 32 * name.len());
     FILTER * filters
+        + tags.chain(statistics).sum::<usize>()
         + keys
         + traffic.retry.as_ref().map_or(0, |retry| FILTER + 4 * retry.codes.len())
         + traffic.rate_limits.iter().map(rate_rule).sum::<usize>()
