@@ -15,7 +15,7 @@ fn an_envoy_proxy_sets_backend_tls_the_order_of_rules_and_routing_by_cluster_ip(
         let (tenant, _web) = site.tenant("team-a").await;
         let web = site.request("team-a/web", 80).await;
         let set = async |spec: Value| drop(tenant.apply(object("EnvoyProxy", "own", spec)).await);
-        set(json!({})).await;
+        set(json!({"routingType": "Endpoint"})).await;
         let parameters =
             json!({"parametersRef": {"group": "berth.dev", "kind": "EnvoyProxy", "name": "own"}});
         tenant.patch("Gateway", "team-a/web", json!({"spec": {"infrastructure": parameters}})).await;
@@ -68,7 +68,7 @@ fn an_envoy_proxy_sets_backend_tls_the_order_of_rules_and_routing_by_cluster_ip(
         (service["spec"]["clusterIP"], service["spec"]["ports"][0]["port"]) = (json!(proxy.ip), json!(8080));
         eventually("the API server to take the range", async || tenant.try_apply(&service).await).await;
         bed.apply(Backend::endpoint_slice("team-a/meshed", &[&strict])).await;
-        set(json!({})).await;
+        set(json!({"routingType": "Endpoint"})).await;
         route(&tenant, "meshed", json!({"backendRefs": to("meshed", 8080)})).await;
         let meshed = web.clone().path("/meshed");
         meshed.reaches("team-a/strict").await;
@@ -80,7 +80,7 @@ fn an_envoy_proxy_sets_backend_tls_the_order_of_rules_and_routing_by_cluster_ip(
         };
         tenant.apply(policy("Endpoint")).await;
         meshed.reaches("team-a/strict").await;
-        set(json!({})).await;
+        set(json!({"routingType": "Endpoint"})).await;
         tenant.apply(policy("Service")).await;
         meshed.reaches("cluster IP").await;
         running(bed, "team-b/db", other.ip).await;
