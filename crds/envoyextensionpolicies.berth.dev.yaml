@@ -84,6 +84,336 @@ spec:
                         x-kubernetes-preserve-unknown-fields: true
                       maxItems: 16
                       type: array
+                    backendSettings:
+                      description: How Envoy uses the service.
+                      properties:
+                        healthCheck:
+                          description: Takes the service's failing endpoints out of use.
+                          properties:
+                            active:
+                              description: Has each Envoy probe each endpoint.
+                              properties:
+                                grpc:
+                                  description: >-
+                                    For gRPC's health service. A backend that is spoken to in HTTP/1.1 gets a TCP
+                                    probe instead.
+                                  properties:
+                                    service:
+                                      description: The service to ask about. By default the whole server.
+                                      maxLength: 1024
+                                      type: string
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                                healthyThreshold:
+                                  description: Successes in a row that make it healthy again. The default is 1.
+                                  format: int64
+                                  maximum: 1000
+                                  minimum: 1
+                                  type: integer
+                                http:
+                                  description: The request, and the answer to expect.
+                                  properties:
+                                    expectedResponse:
+                                      description: What the first 1024 bytes of the body must contain.
+                                      properties:
+                                        binary:
+                                          description: Up to 1024 bytes, in base64.
+                                          format: byte
+                                          maxLength: 1368
+                                          minLength: 1
+                                          type: string
+                                        text:
+                                          description: Up to 1024 bytes of text.
+                                          maxLength: 1024
+                                          minLength: 1
+                                          type: string
+                                        type:
+                                          description: Which of the two fields holds it.
+                                          enum:
+                                          - Text
+                                          - Binary
+                                          type: string
+                                      required:
+                                      - type
+                                      type: object
+                                      x-kubernetes-preserve-unknown-fields: true
+                                      x-kubernetes-validations:
+                                      - message: text must be set if type is Text, and only then
+                                        rule: (self.type == 'Text') == has(self.text)
+                                      - message: binary must be set if type is Binary, and only then
+                                        rule: (self.type == 'Binary') == has(self.binary)
+                                    expectedStatuses:
+                                      description: The statuses of a healthy endpoint. By default 200.
+                                      items:
+                                        format: int64
+                                        maximum: 599
+                                        minimum: 100
+                                        type: integer
+                                      maxItems: 64
+                                      type: array
+                                    hostname:
+                                      description: >-
+                                        The Host header. By default the hostname of the BackendTLSPolicy, or else
+                                        SERVICE.NAMESPACE.svc.
+                                      maxLength: 253
+                                      minLength: 1
+                                      type: string
+                                    method:
+                                      description: The method. The default is GET.
+                                      maxLength: 16
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: must be GET, HEAD, POST, PUT, DELETE, OPTIONS, TRACE or PATCH
+                                        rule: >-
+                                          self.upperAscii() in ['GET', 'HEAD', 'POST', 'PUT', 'DELETE', 'OPTIONS',
+                                          'TRACE', 'PATCH']
+                                    path:
+                                      description: The path, with a query if need be.
+                                      maxLength: 1024
+                                      pattern: ^/
+                                      type: string
+                                    requestBody:
+                                      description: The body to send.
+                                      properties:
+                                        binary:
+                                          description: Up to 1024 bytes, in base64.
+                                          format: byte
+                                          maxLength: 1368
+                                          minLength: 1
+                                          type: string
+                                        text:
+                                          description: Up to 1024 bytes of text.
+                                          maxLength: 1024
+                                          minLength: 1
+                                          type: string
+                                        type:
+                                          description: Which of the two fields holds it.
+                                          enum:
+                                          - Text
+                                          - Binary
+                                          type: string
+                                      required:
+                                      - type
+                                      type: object
+                                      x-kubernetes-preserve-unknown-fields: true
+                                      x-kubernetes-validations:
+                                      - message: text must be set if type is Text, and only then
+                                        rule: (self.type == 'Text') == has(self.text)
+                                      - message: binary must be set if type is Binary, and only then
+                                        rule: (self.type == 'Binary') == has(self.binary)
+                                    retriableStatuses:
+                                      description: >-
+                                        The statuses that count towards unhealthyThreshold, instead of failing the
+                                        endpoint at once.
+                                      items:
+                                        format: int64
+                                        maximum: 599
+                                        minimum: 100
+                                        type: integer
+                                      maxItems: 64
+                                      type: array
+                                  required:
+                                  - path
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                                  x-kubernetes-validations:
+                                  - message: requestBody needs method POST or PUT
+                                    rule: "!has(self.requestBody) || has(self.method) && self.method.upperAscii() in ['POST', 'PUT']"
+                                interval:
+                                  description: The pause between probes. The default is 3s.
+                                  maxLength: 28
+                                  pattern: ^([0-9]{1,5}(h|m|s|ms)){1,4}$
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: must be between 500ms and 1h
+                                    rule: duration(self) >= duration('500ms') && duration(self) <= duration('1h')
+                                overrides:
+                                  description: Where probes go.
+                                  properties:
+                                    port:
+                                      description: The port of the endpoint to probe, in place of the one that traffic uses.
+                                      format: int64
+                                      maximum: 65535
+                                      minimum: 1
+                                      type: integer
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                                tcp:
+                                  description: What to send and expect. By default a connection that opens is enough.
+                                  properties:
+                                    receive:
+                                      description: What the answer must contain.
+                                      properties:
+                                        binary:
+                                          description: Up to 1024 bytes, in base64.
+                                          format: byte
+                                          maxLength: 1368
+                                          minLength: 1
+                                          type: string
+                                        text:
+                                          description: Up to 1024 bytes of text.
+                                          maxLength: 1024
+                                          minLength: 1
+                                          type: string
+                                        type:
+                                          description: Which of the two fields holds it.
+                                          enum:
+                                          - Text
+                                          - Binary
+                                          type: string
+                                      required:
+                                      - type
+                                      type: object
+                                      x-kubernetes-preserve-unknown-fields: true
+                                      x-kubernetes-validations:
+                                      - message: text must be set if type is Text, and only then
+                                        rule: (self.type == 'Text') == has(self.text)
+                                      - message: binary must be set if type is Binary, and only then
+                                        rule: (self.type == 'Binary') == has(self.binary)
+                                    send:
+                                      description: What to send.
+                                      properties:
+                                        binary:
+                                          description: Up to 1024 bytes, in base64.
+                                          format: byte
+                                          maxLength: 1368
+                                          minLength: 1
+                                          type: string
+                                        text:
+                                          description: Up to 1024 bytes of text.
+                                          maxLength: 1024
+                                          minLength: 1
+                                          type: string
+                                        type:
+                                          description: Which of the two fields holds it.
+                                          enum:
+                                          - Text
+                                          - Binary
+                                          type: string
+                                      required:
+                                      - type
+                                      type: object
+                                      x-kubernetes-preserve-unknown-fields: true
+                                      x-kubernetes-validations:
+                                      - message: text must be set if type is Text, and only then
+                                        rule: (self.type == 'Text') == has(self.text)
+                                      - message: binary must be set if type is Binary, and only then
+                                        rule: (self.type == 'Binary') == has(self.binary)
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                                timeout:
+                                  description: How long a probe may take. The default is 1s.
+                                  maxLength: 28
+                                  pattern: ^([0-9]{1,5}(h|m|s|ms)){1,4}$
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: must be between 1ms and 1h
+                                    rule: duration(self) >= duration('1ms') && duration(self) <= duration('1h')
+                                type:
+                                  description: The protocol of a probe.
+                                  enum:
+                                  - HTTP
+                                  - TCP
+                                  - GRPC
+                                  type: string
+                                unhealthyThreshold:
+                                  description: >-
+                                    Timeouts, failed connections and retriable statuses in a row that make an
+                                    endpoint unhealthy. Any other wrong answer does at once. The default is 3.
+                                  format: int64
+                                  maximum: 1000
+                                  minimum: 1
+                                  type: integer
+                              required:
+                              - type
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                              x-kubernetes-validations:
+                              - message: http must be set if type is HTTP, and only then
+                                rule: (self.type == 'HTTP') == has(self.http)
+                              - message: tcp is only for type TCP
+                                rule: self.type == 'TCP' || !has(self.tcp)
+                              - message: grpc is only for type GRPC
+                                rule: self.type == 'GRPC' || !has(self.grpc)
+                            panicThreshold:
+                              description: >-
+                                When a smaller percentage of endpoints is healthy, all are used. The default is
+                                50; 0 is never.
+                              format: int64
+                              maximum: 100
+                              minimum: 0
+                              type: integer
+                            passive:
+                              description: Ejects endpoints whose own answers fail.
+                              properties:
+                                alwaysEjectOneEndpoint:
+                                  description: Lets one endpoint be ejected even if that exceeds maxEjectionPercent.
+                                  type: boolean
+                                baseEjectionTime:
+                                  description: >-
+                                    How long the first ejection lasts. Repeated ones last multiples of it. The
+                                    default is 30s.
+                                  maxLength: 28
+                                  pattern: ^([0-9]{1,5}(h|m|s|ms)){1,4}$
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: must be between 1ms and 24h
+                                    rule: duration(self) >= duration('1ms') && duration(self) <= duration('24h')
+                                consecutive5XxErrors:
+                                  description: Answers of 5xx in a row that eject an endpoint. The default is 5; 0 is never.
+                                  format: int64
+                                  maximum: 4294967295
+                                  minimum: 0
+                                  type: integer
+                                consecutiveGatewayErrors:
+                                  description: >-
+                                    Answers of 502, 503 or 504 in a row that eject it. By default they count only
+                                    as 5xx.
+                                  format: int64
+                                  maximum: 4294967295
+                                  minimum: 0
+                                  type: integer
+                                consecutiveLocalOriginFailures:
+                                  description: >-
+                                    How many of those in a row eject it, when they are counted apart. The default
+                                    is 5; 0 is never.
+                                  format: int64
+                                  maximum: 4294967295
+                                  minimum: 0
+                                  type: integer
+                                failurePercentageThreshold:
+                                  description: >-
+                                    Ejects an endpoint that failed this percentage of at least 50 requests in an
+                                    interval.
+                                  format: int64
+                                  maximum: 100
+                                  minimum: 0
+                                  type: integer
+                                interval:
+                                  description: How often percentages are judged and ejections end. The default is 3s.
+                                  maxLength: 28
+                                  pattern: ^([0-9]{1,5}(h|m|s|ms)){1,4}$
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: must be between 500ms and 1h
+                                    rule: duration(self) >= duration('500ms') && duration(self) <= duration('1h')
+                                maxEjectionPercent:
+                                  description: The percentage of endpoints that may be ejected at once. The default is 10.
+                                  format: int64
+                                  maximum: 100
+                                  minimum: 0
+                                  type: integer
+                                splitExternalLocalOriginErrors:
+                                  description: >-
+                                    Counts failed connections, resets and timeouts apart from the backend's
+                                    answers, instead of as 5xx.
+                                  type: boolean
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     failOpen:
                       description: >-
                         Lets requests pass while the service fails or cannot be reached. An invalid
