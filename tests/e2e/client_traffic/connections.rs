@@ -99,7 +99,7 @@ async fn buffer(fixture: &Fixture<'_>) {
     let rule =
         json!({"retry": {"attempts": 1, "codes": [503]}, "backendRefs": [{"name": "web", "port": 80}]});
     bed.patch("HTTPRoute", key, json!({"spec": {"rules": [rule]}})).await;
-    let large = site.request().method("POST").header("x-echo-status", "503").body(vec![b'a'; 100_000]);
+    let large = site.request().method("POST").header("x-echo-status", "503").body(vec![b'a'; 200_000]);
     let tries = async |expected| {
         site.shows(&format!("a large request tried {expected} times"), async || {
             let before = backend.requests();

@@ -85,14 +85,9 @@ async fn old_clients(site: &Site<'_>) {
     for offer in ["TLS/1.2", "TLS/1.2, TLS/1.3", "h2c", "web", "websockets"] {
         is_ignored(upgrade(offer)).await;
     }
-    let many = |count, name: &str| (0..count).map(|at| format!("{name}{at}: 1\r\n")).collect::<String>();
-    answers(&get(&many(240, "x-")), 200).await;
-    answers(&get(&many(240, "x-echo-header: x-")), 200).await;
-    answers(&get(&many(300, "x-")), 431).await;
-    site.shows("a WebSocket's offer to reach the backend", async || {
-        let mut wire = site.wire(upgrade("TLS/1.2, WebSocket")).await?;
-        ensure!(wire.until(ECHOED).await?.contains(r#""upgrade":"WebSocket""#), "it was dropped");
-        Ok(())
+    answers(&get(&many(300)), 431).await;
+    site.shows("an offer of WebSocket to count, so that a refusal has no body", async || {
+        site.wire(upgrade("TLS/1.2, WebSocket")).await?.until("content-length: 0").await.map(drop)
     })
     .await;
     site.shows("a malformed request ending its connection", async || {
@@ -121,9 +116,14 @@ async fn old_clients(site: &Site<'_>) {
     .await;
 }
 
+fn many(headers: usize) -> String {
+    (0..headers).map(|at| format!("x-{at}: 1\r\n")).collect()
+}
+
 /// Points the site at a backend that reads and writes HTTP/1 itself.
 async fn relays(fixture: &Fixture<'_>, site: &Site<'_>, kept: bool) {
     const REST: &str = "X-MiXed: 1\r\nconnection: close\r\ntransfer-encoding: chunked\r\n\r\n1\r\na\r\n0\r\nx-trailer: 1\r\n\r\n";
+    let rest = &(many(240) + REST);
     let listener = TcpListener::bind((fixture.bed.ip(), 0)).await.expect("a free port");
     let mut slice = Backend::endpoint_slice(&format!("{}/web", site.name), &[]);
     slice["endpoints"] = json!([{"addresses": [fixture.bed.ip()]}]);
@@ -136,15 +136,15 @@ async fn relays(fixture: &Fixture<'_>, site: &Site<'_>, kept: bool) {
                 let mut wire = Wire::new(stream);
                 let request = wire.until("a\r\n0\r\n").await? + &wire.until("\r\n").await?;
                 let seen = [request.contains("X-MiXed"), request.contains("x-trailer")];
-                wire.send(format!("HTTP/1.1 200 OK\r\nx-seen: {seen:?}\r\n{REST}")).await?;
+                wire.send(format!("HTTP/1.1 200 OK\r\nx-seen: {seen:?}\r\n{rest}")).await?;
                 wire.closed().await.map(drop)
             }
             .await;
         }
     };
-    let client = site.shows("the case of names, and trailers, both ways", async || {
+    let client = site.shows("many headers, the case of names, and trailers, both ways", async || {
         let answer =
-            site.wire(format!("POST / HTTP/1.1\r\nhost: example.com\r\n{REST}")).await?.closed().await?;
+            site.wire(format!("POST / HTTP/1.1\r\nhost: example.com\r\n{rest}")).await?.closed().await?;
         ensure!(answer.contains(&format!("x-seen: {:?}", [kept; 2])), "{answer}");
         ensure!([answer.contains("X-MiXed"), answer.contains("x-trailer")] == [kept; 2], "{answer}");
         Ok(())
