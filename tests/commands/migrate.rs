@@ -99,7 +99,6 @@ kind: EnvoyProxy
 metadata: {namespace: system, name: private}
 spec:
   mergeGateways: true
-  telemetry: {tracing: {provider: {type: OpenTelemetry, backendRefs: [{name: collector, port: 4317, weight: 1}]}}}
   provider: {type: Kubernetes, kubernetes: {envoyService: {annotations: {example.com/internal: 'true'}}}}
 ---
 apiVersion: gateway.networking.k8s.io/v1
@@ -120,7 +119,6 @@ spec:
     assert_eq!(manifests.len(), 4, "Berth's own objects are not copied: {}", run.out);
     let parameters = &find(&manifests, "EnvoyProxy", "eg-berth")["spec"];
     assert_eq!(parameters["fleet"]["mode"], "Shared");
-    assert_eq!(parameters["telemetry"]["tracing"]["provider"]["backendRefs"][0]["namespace"], "system");
     assert_eq!(
         parameters["provider"]["kubernetes"]["envoyService"]["annotations"]["example.com/internal"],
         "true"
@@ -130,6 +128,12 @@ spec:
         &migrate("envoy-gateway --class berth", theirs).0,
         &["GatewayClass eg: spec.parametersRef"],
     );
+
+    let tracing =
+        "telemetry: {tracing: {provider: {backendRefs: [{name: collector, port: 4317, weight: 1}]}}}";
+    let traced = theirs.replace("mergeGateways: true", tracing);
+    let run = berth("migrate envoy-gateway -f -", &[("-", traced.as_bytes())]);
+    assert!(run.out.contains("namespace: system") && !run.err.contains("weight"), "{run:?}");
 
     let patch = "apiVersion: gateway.envoyproxy.io/v1alpha1\nkind: EnvoyPatchPolicy\nmetadata: {name: patch}\n\
         spec: {targetRef: {group: gateway.networking.k8s.io, kind: GatewayClass, name: eg}}";
