@@ -104,6 +104,52 @@ spec:
                                       type: string
                                   type: object
                                   x-kubernetes-preserve-unknown-fields: true
+                                healthCheckLog:
+                                  description: >-
+                                    Logs the probes on Envoy's standard output, in place of the EnvoyProxy's
+                                    healthCheckLog.
+                                  properties:
+                                    matches:
+                                      description: >-
+                                        Failure and Success log every such probe, and are the default. Changes of
+                                        health are always logged.
+                                      items:
+                                        enum:
+                                        - Failure
+                                        - FailureSeriesStart
+                                        - Success
+                                        - HealthyTransition
+                                        type: string
+                                      maxItems: 4
+                                      type: array
+                                    sinks:
+                                      description: Where events go, as lines of JSON. By default standard output.
+                                      items:
+                                        properties:
+                                          file:
+                                            description: The file to append to.
+                                            properties:
+                                              path:
+                                                description: >-
+                                                  An absolute path in Envoy's container. Only a class may name another than
+                                                  /dev/stdout.
+                                                maxLength: 1024
+                                                minLength: 1
+                                                type: string
+                                            type: object
+                                            x-kubernetes-preserve-unknown-fields: true
+                                          type:
+                                            description: File is the only type.
+                                            enum:
+                                            - File
+                                            type: string
+                                        type: object
+                                        x-kubernetes-preserve-unknown-fields: true
+                                      maxItems: 1
+                                      minItems: 1
+                                      type: array
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
                                 healthyThreshold:
                                   description: Successes in a row that make it healthy again. The default is 1.
                                   format: int64

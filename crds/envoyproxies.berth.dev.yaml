@@ -10233,10 +10233,114 @@ spec:
                                 rule: "!has(self.type) || self.type != 'Text' || has(self.text)"
                               - message: type JSON takes json, not text
                                 rule: "!has(self.type) || self.type != 'JSON' || !has(self.text)"
+                            matches:
+                              description: >-
+                                Logs only what meets one of these. Each is `'NAME' in request.headers` or a
+                                comparison such as `response.code >= 400`, or several joined by `&&`.
+                              items:
+                                maxLength: 1024
+                                type: string
+                              maxItems: 10
+                              type: array
                             sinks:
                               description: Where lines go. By default standard output.
                               items:
                                 properties:
+                                  als:
+                                    description: >-
+                                      A server of Envoy's gRPC Access Log Service. Its entries have a form of their
+                                      own, so format does not apply.
+                                    properties:
+                                      backendRefs:
+                                        description: The collector's Service. A BackendTLSPolicy on it applies to logs and spans.
+                                        items:
+                                          properties:
+                                            group:
+                                              description: The API group, which is empty for a Service.
+                                              maxLength: 253
+                                              type: string
+                                            kind:
+                                              description: Service, the default, is the only kind that is supported.
+                                              maxLength: 63
+                                              type: string
+                                            name:
+                                              description: The Service's name.
+                                              maxLength: 253
+                                              minLength: 1
+                                              type: string
+                                            namespace:
+                                              description: >-
+                                                By default the EnvoyProxy's own. A Gateway's EnvoyProxy can name another only
+                                                as its class does.
+                                              maxLength: 63
+                                              minLength: 1
+                                              type: string
+                                            port:
+                                              description: The Service's port.
+                                              format: int32
+                                              maximum: 65535
+                                              minimum: 1
+                                              type: integer
+                                          required:
+                                          - name
+                                          - port
+                                          type: object
+                                        maxItems: 1
+                                        minItems: 1
+                                        type: array
+                                      host:
+                                        description: The collector's DNS name or IPv4 address, used if there is no backendRefs.
+                                        maxLength: 253
+                                        minLength: 1
+                                        type: string
+                                      http:
+                                        description: What to add to each entry of type HTTP.
+                                        properties:
+                                          requestHeaders:
+                                            description: Names of the request's headers.
+                                            items:
+                                              maxLength: 256
+                                              type: string
+                                            maxItems: 64
+                                            type: array
+                                          responseHeaders:
+                                            description: Names of the response's headers.
+                                            items:
+                                              maxLength: 256
+                                              type: string
+                                            maxItems: 64
+                                            type: array
+                                          responseTrailers:
+                                            description: Names of the response's trailers.
+                                            items:
+                                              maxLength: 256
+                                              type: string
+                                            maxItems: 64
+                                            type: array
+                                        type: object
+                                      logName:
+                                        description: Names the log in each stream. The default is NAME.NAMESPACE of the Gateway.
+                                        maxLength: 253
+                                        minLength: 1
+                                        type: string
+                                      port:
+                                        description: The port that goes with host. The default is 4317.
+                                        format: int32
+                                        maximum: 65535
+                                        minimum: 1
+                                        type: integer
+                                      type:
+                                        description: >-
+                                          HTTP, the default, logs requests. TCP logs forwarded connections and UDP
+                                          sessions.
+                                        enum:
+                                        - HTTP
+                                        - TCP
+                                        type: string
+                                    type: object
+                                    x-kubernetes-validations:
+                                    - message: set backendRefs or host
+                                      rule: has(self.backendRefs) || has(self.host)
                                   file:
                                     description: The file to append to.
                                     properties:
@@ -10339,17 +10443,69 @@ spec:
                                     - message: set backendRefs or host
                                       rule: has(self.backendRefs) || has(self.host)
                                   type:
-                                    description: File or OpenTelemetry. By default, whichever of the two fields is set.
+                                    description: File, OpenTelemetry or ALS. By default, whichever of their fields is set.
                                     enum:
                                     - File
                                     - OpenTelemetry
+                                    - ALS
                                     type: string
                                 type: object
                               maxItems: 8
                               minItems: 1
                               type: array
+                            type:
+                              description: >-
+                                Route, the default, logs requests and forwarded connections. Listener logs only
+                                those that no route or filter chain takes.
+                              enum:
+                              - Route
+                              - Listener
+                              type: string
                           type: object
                         maxItems: 8
+                        minItems: 1
+                        type: array
+                    type: object
+                  healthCheckLog:
+                    description: >-
+                      Logs the active health checks of every backend, unless its policy has a
+                      healthCheckLog. Off by default.
+                    properties:
+                      matches:
+                        description: >-
+                          Failure and Success log every such probe, and are the default. Changes of
+                          health are always logged.
+                        items:
+                          enum:
+                          - Failure
+                          - FailureSeriesStart
+                          - Success
+                          - HealthyTransition
+                          type: string
+                        maxItems: 4
+                        type: array
+                      sinks:
+                        description: Where events go, as lines of JSON. By default standard output.
+                        items:
+                          properties:
+                            file:
+                              description: The file to append to.
+                              properties:
+                                path:
+                                  description: >-
+                                    An absolute path in Envoy's container. Only a class may name another than
+                                    /dev/stdout.
+                                  maxLength: 1024
+                                  minLength: 1
+                                  type: string
+                              type: object
+                            type:
+                              description: File is the only type.
+                              enum:
+                              - File
+                              type: string
+                          type: object
+                        maxItems: 1
                         minItems: 1
                         type: array
                     type: object
@@ -10701,16 +10857,19 @@ spec:
                             type: integer
                           serviceName:
                             description: >-
-                              The spans' service.name, for OpenTelemetry. The default is NAME.NAMESPACE of
-                              the Gateway.
+                              The spans' service.name, for OpenTelemetry and Datadog. The default is
+                              NAME.NAMESPACE of the Gateway.
                             maxLength: 253
                             minLength: 1
                             type: string
                           type:
-                            description: OpenTelemetry, the default, sends OTLP over gRPC. Zipkin sends JSON over HTTP.
+                            description: >-
+                              OpenTelemetry, the default, sends OTLP over gRPC. Zipkin sends JSON over HTTP,
+                              and Datadog sends to its agent.
                             enum:
                             - OpenTelemetry
                             - Zipkin
+                            - Datadog
                             type: string
                           zipkin:
                             description: The options of Zipkin.

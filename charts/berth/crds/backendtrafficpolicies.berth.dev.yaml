@@ -371,6 +371,49 @@ spec:
                             maxLength: 1024
                             type: string
                         type: object
+                      healthCheckLog:
+                        description: >-
+                          Logs the probes on Envoy's standard output, in place of the EnvoyProxy's
+                          healthCheckLog.
+                        properties:
+                          matches:
+                            description: >-
+                              Failure and Success log every such probe, and are the default. Changes of
+                              health are always logged.
+                            items:
+                              enum:
+                              - Failure
+                              - FailureSeriesStart
+                              - Success
+                              - HealthyTransition
+                              type: string
+                            maxItems: 4
+                            type: array
+                          sinks:
+                            description: Where events go, as lines of JSON. By default standard output.
+                            items:
+                              properties:
+                                file:
+                                  description: The file to append to.
+                                  properties:
+                                    path:
+                                      description: >-
+                                        An absolute path in Envoy's container. Only a class may name another than
+                                        /dev/stdout.
+                                      maxLength: 1024
+                                      minLength: 1
+                                      type: string
+                                  type: object
+                                type:
+                                  description: File is the only type.
+                                  enum:
+                                  - File
+                                  type: string
+                              type: object
+                            maxItems: 1
+                            minItems: 1
+                            type: array
+                        type: object
                       healthyThreshold:
                         description: Successes in a row that make it healthy again. The default is 1.
                         format: int64
@@ -2227,6 +2270,56 @@ spec:
                     maximum: 127
                     minimum: 1
                     type: integer
+                type: object
+              telemetry:
+                description: Spans and statistics of its routes.
+                properties:
+                  metrics:
+                    description: Gives its routes statistics of their own.
+                    properties:
+                      routeStatName:
+                        description: >-
+                          Letters, digits, -, _ and /, and any of %ROUTE_KIND%, %ROUTE_NAMESPACE% and
+                          %ROUTE_NAME%.
+                        maxLength: 128
+                        minLength: 1
+                        type: string
+                    type: object
+                  tracing:
+                    description: Changes how its routes' requests are traced, if the EnvoyProxy has tracing.
+                    properties:
+                      samplingFraction:
+                        description: >-
+                          The share of requests to trace. The EnvoyProxy's overallSamplingFraction still
+                          holds.
+                        properties:
+                          denominator:
+                            description: The whole. The default is 100.
+                            format: int64
+                            maximum: 2147483647
+                            minimum: 1
+                            type: integer
+                          numerator:
+                            description: The part.
+                            format: int64
+                            maximum: 2147483647
+                            minimum: 0
+                            type: integer
+                        required:
+                        - numerator
+                        type: object
+                        x-kubernetes-validations:
+                        - message: numerator must not be above denominator, whose default is 100
+                          rule: "self.numerator <= (has(self.denominator) ? self.denominator : 100)"
+                      tags:
+                        additionalProperties:
+                          type: string
+                        description: >-
+                          More attributes of each span, as in the EnvoyProxy's tags, whose place they
+                          take.
+                        maxProperties: 64
+                        type: object
+                    type: object
                 type: object
               timeout:
                 description: How long connections and requests may take.
