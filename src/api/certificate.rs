@@ -30,6 +30,7 @@ impl Unusable {
 pub struct KeyPair {
     pub chain: Arc<str>,
     pub key: Arc<str>,
+    pub is_p384: bool,
 }
 
 impl fmt::Debug for KeyPair {
@@ -66,13 +67,18 @@ impl KeyPair {
             PrivateKeyDer::Sec1(_) => "EC PRIVATE KEY",
             _ => "PRIVATE KEY",
         };
-        Ok(Self { chain: encode_all(&chain), key: encode(label, key.secret_der()).into() })
+        let is_p384 = curve(&leaf) == Some(oid_registry::OID_NIST_EC_P384);
+        Ok(Self { chain: encode_all(&chain), key: encode(label, key.secret_der()).into(), is_p384 })
     }
+}
+
+fn curve(leaf: &X509Certificate) -> Option<oid_registry::Oid<'static>> {
+    Some(leaf.public_key().algorithm.parameters.as_ref()?.as_oid().ok()?.to_owned())
 }
 
 fn check_leaf(leaf: &X509Certificate) -> Result<(), String> {
     let public = leaf.public_key();
-    let curve = public.algorithm.parameters.as_ref().and_then(|parameters| parameters.as_oid().ok());
+    let curve = curve(leaf);
     match public.parsed() {
         Ok(PublicKey::RSA(rsa)) => {
             let modulus = &rsa.modulus[rsa.modulus.iter().take_while(|byte| **byte == 0).count()..];

@@ -44,8 +44,13 @@ impl Authority {
 
     /// A certificate for a server or a client with these host names or addresses.
     pub fn issue(&self, names: &[&str]) -> Certificate {
-        let (parameters, key) = parameters(names.first().expect("at least one name"), names);
-        let certificate = parameters.signed_by(&key, &self.issuer).expect("a valid certificate");
+        self.issue_for(names, &KeyPair::generate().expect("a new key"))
+    }
+
+    /// The same for a key of the caller's choice.
+    pub fn issue_for(&self, names: &[&str], key: &KeyPair) -> Certificate {
+        let (parameters, _) = parameters(names.first().expect("at least one name"), names);
+        let certificate = parameters.signed_by(key, &self.issuer).expect("a valid certificate");
         Certificate { pem: certificate.pem(), key_pem: key.serialize_pem() }
     }
 

@@ -49,11 +49,15 @@ pub(super) fn offer<'a>(
     }
 }
 
-/// What Envoy cannot do over QUIC, where a client would otherwise get round it.
-fn obstacles(client: &Client, socket: &Socket, termination: &Termination) -> [(bool, &'static str); 4] {
+/// What Envoy cannot do over QUIC. It would reject the listener, or a client would get round a guard.
+fn obstacles(client: &Client, socket: &Socket, termination: &Termination) -> [(bool, &'static str); 5] {
     let tls = &client.tls;
     [
         (termination.clients.is_some(), "Envoy cannot validate clients' certificates over QUIC"),
+        (
+            termination.certificates.iter().any(|it| it.pair.is_p384),
+            "Envoy cannot use a key on P-384 over QUIC",
+        ),
         (socket.proxy_protocol.is_some(), "QUIC has no PROXY protocol"),
         (tls.max_version.is_some_and(|version| version != TlsVersion::V13), "QUIC needs TLS 1.3"),
         (

@@ -51,7 +51,9 @@ fn an_https_listener_is_served_over_quic_with_its_policies_and_within_its_budget
         let site = Site::start(bed).await;
         let (tenant, _backend) = site.tenant("team-a").await;
         let (authority, envoy) = (Authority::new("servers"), &site.bystander.envoy);
-        tenant.apply(authority.issue(&[HOST]).secret(KEY)).await;
+        let secret =
+            |curve| authority.issue_for(&[HOST], &rcgen::KeyPair::generate_for(curve).unwrap()).secret(KEY);
+        tenant.apply(secret(&rcgen::PKCS_ECDSA_P384_SHA384)).await;
         let tls = json!({"certificateRefs": [{"name": "web"}]});
         let https = json!({"name": "https", "protocol": "HTTPS", "port": 8443, "hostname": HOST, "tls": tls});
         tenant.patch("Gateway", KEY, json!({"spec": {"listeners": [https]}})).await;
@@ -62,6 +64,9 @@ fn an_https_listener_is_served_over_quic_with_its_policies_and_within_its_budget
         policy["spec"]["headers"] =
             json!({"earlyRequestHeaders": {"set": [{"name": "early", "value": "1"}]}});
         tenant.apply(policy).await;
+        let refusal = tenant.condition(POLICY, "team-a/http3", "Accepted", "False").await.to_string();
+        assert!(refusal.contains("P-384"), "{refusal}");
+        tenant.apply(secret(&rcgen::PKCS_ECDSA_P256_SHA256)).await;
         let rule = json!({"action": "Deny", "principal": {"headers": [{"name": "banned", "values": ["1"]}]}});
         tenant
             .apply(json!({
