@@ -300,7 +300,7 @@ fn a_backend_has_its_protocol_tls_and_fallback_wherever_a_service_could_be() {
         spare["fallback"] = true.into();
         tenant.apply(object("Backend", "spare", spare)).await;
         let check =
-            json!({"type": "HTTP", "http": {"path": "/"}, "interval": "200ms", "unhealthyThreshold": 1});
+            json!({"type": "HTTP", "http": {"path": "/"}, "interval": "500ms", "unhealthyThreshold": 1});
         let policy = json!({"targetRefs": target("failover"), "healthCheck": {"active": check}});
         tenant.apply(object("BackendTrafficPolicy", "check", policy)).await;
         let tag = json!({"type": "RequestHeaderModifier", "requestHeaderModifier": {"set": [{"name": "rule", "value": "new"}]}});
