@@ -6,6 +6,7 @@
 #
 #   --class NAME     the GatewayClass: berth (the default), berth-dedicated or berth-edge
 #   --test NAME      only this test, such as HTTPRouteMatching; no report is written
+#   --udp            on berth-edge, the tests of UDPRoute in place of the others
 #   --keep           leave the cluster and the suite's base resources for the next run
 #   --kill           kill a replica every 30 s: the leader and another, by turns
 #   --report FILE    where the report goes; by default target/conformance/CLASS.yaml
@@ -17,7 +18,7 @@ source "$(dirname "$0")/cluster-control.sh"
 
 NAMESPACE='berth-system'
 KILL_INTERVAL=30
-class=berth test='' keep=false kill=false report='' binary=''
+class=berth test='' keep=false kill=false udp=false report='' binary=''
 # The suite has a dozen Gateways at once, and their pods must all fit on one small node.
 dedicated=classes.berth-dedicated.parameters
 values=(
@@ -38,12 +39,32 @@ while (($#)); do
     --set) values+=(--set "${2:?$1 needs a value}") && shift ;;
     --keep) keep=true ;;
     --kill) kill=true ;;
+    --udp) udp=true ;;
     --) shift && break ;;
     -h | --help) usage && exit ;;
     *) usage >&2 && exit 2 ;;
   esac
   shift
 done
+
+# An edge has only the ports that its class lists, and one range for the rest. The suite's TCP ports are far from its UDP
+# ports, so the tests of UDPRoute get a run of their own, with --udp.
+edge_flags=()
+if [[ $class == berth-edge ]]; then
+  edge=classes.berth-edge.parameters range=(9300 9321) index=0
+  ports=(HTTP/80 HTTP/8080 HTTP/8090 TLS/443 TLS/6443 TLS/7443 TLS/8443 TLS/8883)
+  if $udp; then range=(5300 5312); else ports+=(HTTP/5300); fi
+  for port in "${ports[@]}"; do
+    values+=(--set "$edge.edge.ports[$index].port=${port#*/},$edge.edge.ports[$index].protocol=${port%/*}")
+    index=$((index + 1))
+  done
+  values+=(--set "$edge.edge.portRange.min=${range[0]},$edge.edge.portRange.max=${range[1]}")
+  values+=(--set "$edge.hostnames.portsPerNamespace=100")
+  skipped=$(grep '^[A-Z]' "$ROOT/tests/conformance/not-on-an-edge.txt" | paste --serial --delimiters ,)
+  # Tests that run together have the same hostnames.
+  edge_flags=(--skip-tests="$skipped" --disable-parallel-tests)
+  if $udp; then edge_flags+=(-test.run=/^UDPRoute); else edge_flags+=(-test.skip=/^UDPRoute); fi
+fi
 
 kubectl_berth() { on_node kubectl --namespace $NAMESPACE "$@"; }
 
@@ -99,7 +120,7 @@ if $kill; then
   exec {killer}> >(kill_replicas >"$kills")
   killer_pid=$!
 fi
-on_node "$suite" "${flags[@]}" "$@" | tee "$log" || status=$?
+on_node "$suite" "${flags[@]}" "${edge_flags[@]}" "$@" | tee "$log" || status=$?
 if $kill; then
   exec {killer}>&-
   wait "$killer_pid"
