@@ -4,7 +4,7 @@
 #
 #   ./dev conformance [OPTION...] [-- SUITE-FLAG...]
 #
-#   --class NAME     the GatewayClass: berth (the default), berth-dedicated or berth-edge
+#   --class NAME     the GatewayClass: berth (the default), berth-dedicated, or berth-edge, which gets no report
 #   --test NAME      only this test, such as HTTPRouteMatching; no report is written
 #   --udp            on berth-edge, the tests of UDPRoute in place of the others
 #   --keep           leave the cluster and the suite's base resources for the next run
@@ -106,7 +106,7 @@ flags=(-test.v -test.timeout=60m --gateway-class="$class" --usable-address=10.97
 $keep && flags+=(--cleanup-base-resources=false)
 if [[ $test ]]; then
   flags+=(--run-test="$test")
-else
+elif [[ $class != berth-edge ]]; then
   report=${report:-$ROOT/target/conformance/$class.yaml}
   mkdir -p "$(dirname "$report")"
   rm -f "$report"
