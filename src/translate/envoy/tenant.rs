@@ -37,7 +37,9 @@ pub(super) fn of_stream<'r>(scope: Scope, route: &'r Route) -> Option<(&'static 
 pub(super) fn mark(scope: Scope, route: &Route, encoded: &mut [pb::Route]) {
     let namespace = route.namespace();
     for each in encoded {
-        each.metadata = metadata(scope, namespace);
+        if let Some(own) = metadata(scope, namespace) {
+            each.metadata.get_or_insert_default().filter_metadata.extend(own.filter_metadata);
+        }
         if each.stat_prefix.is_empty() && *namespace != *scope.gateway.namespace {
             each.stat_prefix = format!("tenant/{namespace}");
         }
