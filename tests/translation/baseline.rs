@@ -287,7 +287,7 @@ fn a_guests_mirror_has_a_cluster_of_its_own_whose_requests_its_route_pays_for() 
         let mirroring = json!({"parentRefs": [{"name": "web", "namespace": "a"}], "rules": rules});
         cluster.put(&format!("HTTPRoute {namespace}/mirror"), mirroring);
         assert_eq!(cluster.settle().translator.memory_of(&key) > before + (10 << 20), is_guest);
-        let bounded = format!("a/web/http/{namespace}/app/80/mirror");
+        let bounded = format!("a/web/mirror-http/{namespace}/app/80/mirror");
         assert_eq!(cluster.config("a/web").resources.iter().any(|each| *each.name == *bounded), is_guest);
     }
 }

@@ -80,7 +80,7 @@ fn each_of_800_listener_sets_can_have_a_remote_key_set_which_only_its_own_filter
     web["allowedListeners"] = json!({"namespaces": {"from": "All"}});
     cluster.put("Gateway a/web", web);
     let tenants: Vec<_> = (0..800).map(|at| format!("t{at}")).collect();
-    for name in &tenants {
+    for (at, name) in tenants.iter().enumerate() {
         cluster.apply(certificate.secret(&format!("{name}/tls")));
         let (hostname, tls) = (format!("{name}.example.org"), json!({"certificateRefs": [{"name": "tls"}]}));
         let https =
@@ -90,7 +90,9 @@ fn each_of_800_listener_sets_can_have_a_remote_key_set_which_only_its_own_filter
         cluster.put(&format!("Service {name}/app"), json!({"ports": [{"port": 80}]}));
         let parents = json!([{"kind": "ListenerSet", "name": "set"}]);
         cluster.put(&format!("HTTPRoute {name}/app"), json!({"parentRefs": parents, "rules": to_app()}));
-        let provider = json!({"name": "p", "remoteJWKS": {"uri": format!("https://login.{hostname}/keys")}});
+        // Each host has a cluster with the system's CA certificates, of which a fleet holds a few hundred.
+        let uri = format!("https://login{}.example.org/{name}/keys", at % 50);
+        let provider = json!({"name": "p", "remoteJWKS": {"uri": uri}});
         let jwt =
             json!({"targetRefs": [{"kind": "HTTPRoute", "name": "app"}], "jwt": {"providers": [provider]}});
         cluster.put(&format!("SecurityPolicy {name}/jwt"), jwt);
