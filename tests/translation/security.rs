@@ -91,7 +91,7 @@ fn each_of_800_listener_sets_can_have_a_remote_key_set_which_only_its_own_filter
         let parents = json!([{"kind": "ListenerSet", "name": "set"}]);
         cluster.put(&format!("HTTPRoute {name}/app"), json!({"parentRefs": parents, "rules": to_app()}));
         // Each host has a cluster with the system's CA certificates, of which a fleet holds a few hundred.
-        let uri = format!("https://login{}.example.org/{name}/keys", at % 50);
+        let uri = format!("https://login{}.example.org/{name}.json", at % 50);
         let provider = json!({"name": "p", "remoteJWKS": {"uri": uri}});
         let jwt =
             json!({"targetRefs": [{"kind": "HTTPRoute", "name": "app"}], "jwt": {"providers": [provider]}});
@@ -103,6 +103,6 @@ fn each_of_800_listener_sets_can_have_a_remote_key_set_which_only_its_own_filter
         assert!(accepted.starts_with("True"), "{name}: {accepted}");
     }
     let filters = cluster.config("a/web").resources.iter().filter(|each| each.kind == ResourceKind::Filter);
-    let key_sets = filters.map(|each| String::from_utf8_lossy(&each.body).matches("/keys").count());
+    let key_sets = filters.map(|each| String::from_utf8_lossy(&each.body).matches(".json").count());
     assert_eq!(key_sets.collect::<Vec<_>>(), [1; 800]);
 }
