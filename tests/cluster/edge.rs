@@ -42,8 +42,9 @@ fn from_outside(body: impl AsyncFnOnce() + Send) {
                 .status();
             assert!(entered.expect("nsenter").success(), "ip {step}");
         }
-        [&format!("address add {CLIENT}/24 dev eth0"), "link set eth0 up", "route add default via 10.78.0.1"]
-            .map(ip);
+        ip(&format!("address add {CLIENT}/24 dev eth0"));
+        ip("link set eth0 up");
+        ip("route add default via 10.78.0.1");
         tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build()
@@ -81,14 +82,17 @@ async fn read_until(stream: &mut TcpStream, end: &str) -> anyhow::Result<String>
     Ok(String::from_utf8_lossy(&read).into())
 }
 
+#[expect(deprecated, reason = "ring lacks post-quantum key exchange, which no test needs")]
 fn client_hello(name: &str) -> Vec<u8> {
     let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let config =
-        rustls::ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions().unwrap();
+    let config = rustls::ClientConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()
+        .expect("TLS versions");
     let config = config.with_root_certificates(rustls::RootCertStore::empty()).with_no_client_auth();
     let mut hello = Vec::new();
-    let connection = rustls::ClientConnection::new(config.into(), name.to_owned().try_into().unwrap());
-    connection.unwrap().write_tls(&mut hello).unwrap();
+    let connection =
+        rustls::ClientConnection::new(config.into(), name.to_owned().try_into().expect("a server name"));
+    connection.expect("a client").write_tls(&mut hello).expect("a ClientHello");
     hello
 }
 
@@ -107,10 +111,10 @@ async fn apply_tenant(cluster: &Cluster, authority: &Authority, number: u8, name
     let backend = Backend::start_at(&key, address).await;
     let certificate = authority.issue(&[&format!("*.{namespace}.example.com")]);
     backend.serve_tls(&certificate, None).await;
-    tokio::spawn(serve_sockets(TcpListener::bind((address, SOCKET_PORT)).await.unwrap()));
+    tokio::spawn(serve_sockets(TcpListener::bind((address, SOCKET_PORT)).await.expect("a free port")));
     let (mut service, mut slice) = (Backend::service(&key), Backend::endpoint_slice(&key, &[&backend]));
     for (ports, port) in [(&mut service["spec"]["ports"], 81), (&mut slice["ports"], SOCKET_PORT)] {
-        ports.as_array_mut().unwrap().push(json!({"name": "socket", "port": port}));
+        ports.as_array_mut().expect("ports").push(json!({"name": "socket", "port": port}));
     }
     let host = |name: &str| format!("{name}.{namespace}.example.com");
     let mut web = gateway(&key, class, &[]);
@@ -165,15 +169,18 @@ async fn assert_reached(address: IpAddr, authority: &str, number: u8, namespace:
     }
     assert_eq!(secure("db").reaches(&key).await.server_name, Some(host("db")));
 
-    let mut socket = TcpStream::connect((address, 80)).await.unwrap();
+    let mut socket = TcpStream::connect((address, 80)).await.expect("a connection");
     let upgrade = format!(
         "GET / HTTP/1.1\r\nhost: {}\r\nconnection: upgrade\r\nupgrade: websocket\r\n\r\n",
         host("socket")
     );
-    socket.write_all(upgrade.as_bytes()).await.unwrap();
-    assert!(read_until(&mut socket, "\r\n\r\n").await.unwrap().starts_with("HTTP/1.1 101"));
-    socket.write_all(b"ping").await.unwrap();
-    assert_eq!(read_until(&mut socket, "ping").await.unwrap(), format!("x-forwarded-for: {CLIENT}\nping"));
+    socket.write_all(upgrade.as_bytes()).await.expect("an open connection");
+    assert!(read_until(&mut socket, "\r\n\r\n").await.expect("an answer").starts_with("HTTP/1.1 101"));
+    socket.write_all(b"ping").await.expect("an open connection");
+    assert_eq!(
+        read_until(&mut socket, "ping").await.expect("an answer"),
+        format!("x-forwarded-for: {CLIENT}\nping")
+    );
 
     let forged = b"PROXY TCP4 203.0.113.9 192.0.2.1 4096 80\r\n".to_vec();
     for (port, first) in [(443, client_hello(&host("raw"))), (9000 + u16::from(number), forged)] {

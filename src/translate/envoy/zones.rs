@@ -107,8 +107,8 @@ impl Zoned {
 
     /// Those for the Envoy's node, then those for its zone, then the rest.
     fn hinted(&self, place: &Place) -> Vec<Slot<'_>> {
-        let kinds: [(_, fn(&Hints) -> &[u64]); 2] =
-            [(&place.node, |it| &it.nodes), (&place.zone, |it| &it.zones)];
+        type Names = fn(&Hints) -> &[u64];
+        let kinds: [(_, Names); 2] = [(&place.node, |it| &it.nodes), (&place.zone, |it| &it.zones)];
         let own = kinds
             .map(|(name, kind)| Some((digest([name.as_deref()?]), kind)).filter(|_| self.all_have(kind)));
         let rank = |endpoint: &EndpointTopology| {
