@@ -257,6 +257,17 @@ fn the_controllers_config_map_gives_every_ingress_its_defaults_and_guards() {
 }
 
 #[test]
+fn a_service_outside_the_cluster_that_the_class_does_not_allow_is_an_error() {
+    let class = json!({
+        "apiVersion": "gateway.networking.k8s.io/v1", "kind": "GatewayClass", "metadata": {"name": "strict"},
+        "spec": {"controllerName": "berth.dev/gateway-controller"},
+    });
+    let input = lines(&[class, whole("web", json!({"auth-url": "https://login.example.org/check"}))]);
+    let run = berth("migrate ingress-nginx --class strict -f -", &[("-", input.as_bytes())]);
+    assert_errors(&run, &["login.example.org is not among the class's tenants.backends.domains"]);
+}
+
+#[test]
 fn input_with_nothing_to_convert_is_not_a_success() {
     for from in ["envoy-gateway", "ingress-nginx"] {
         assert_eq!(berth(&format!("migrate {from} -f -"), &[("-", SITE.as_bytes())]).code, 2);

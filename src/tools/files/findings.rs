@@ -105,7 +105,7 @@ impl Findings<'_> {
             }
             for (route, verdict) in resolved.routes.iter().filter(|(route, _)| seen.insert(*route)) {
                 self.faults(route, "", verdict.route.invalid.iter().chain(&verdict.route.unresolved));
-                self.faults(route, "", verdict.unowned.as_deref());
+                self.faults(route, "", verdict.unreachable.iter().chain(verdict.unowned.as_deref()));
             }
             for (policy, verdict) in &resolved.policies {
                 let cause = verdict.refusal.iter().filter(|refusal| {
