@@ -14,7 +14,7 @@ const ORDERS: &[(&str, &str)] = &[
         "crate::translate::resolve",
         "Settings Request fault order default_gateway regex values encoded_size reservation policy_verdict grant host namespaces \
          certificates handshake backend_defaults outside backend_tls backend collectors matches widening retry filter rule listener members sharing conflict edge \
-         source_address policy baseline security traffic budget route variants attachment_cache memo policy_engine client \
+         source_address policy baseline traffic security budget route variants attachment_cache memo policy_engine client \
          want verdict ownership placeholder attachment gateway",
     ),
     (
@@ -37,6 +37,7 @@ const PURE: &[&str] = &[
     "crate::base::key",
     "crate::base::multimap",
     "crate::base::names",
+    "crate::base::place",
     "crate::tools::explain",
     "crate::translate",
 ];

@@ -7,7 +7,7 @@ use super::snapshot::Snapshot;
 use crate::{
     api::condition::Condition,
     base::{key::ContainerPort, names::MOVING_CONDITION},
-    controller::{Settings, leader::rejections, state::unix_time},
+    controller::{context::Settings, leader::rejections, state::unix_time},
     ports::{Plan, Progress, Schedule, Stage},
     translate::status::programmed::Verdict,
 };

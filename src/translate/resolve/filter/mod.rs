@@ -3,6 +3,7 @@
 pub(super) mod body;
 pub(super) mod cors;
 pub(super) mod extension;
+pub(super) mod external_auth;
 pub(super) mod headers;
 mod mirror;
 mod url;
@@ -81,7 +82,7 @@ fn one(combined: &mut Filters, filter: &Filter, field: &str, backends: &mut Back
             with(own, &filter.extension_ref, |to| extension::apply(combined, to, field, backends))
         }
         FilterType::ExternalAuth => with(own, &filter.external_auth, |spec| {
-            combined.external_auth = Some(super::security::auth_filter(spec, field, backends)?.into());
+            combined.external_auth = Some(external_auth::check(spec, field, backends)?.into());
             Ok(())
         }),
     }

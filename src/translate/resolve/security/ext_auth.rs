@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use super::{ITEM, header_name, identity_header, items, only_backend, required, with_settings};
+use super::{FRAME, ITEM, header_name, identity_header, items, only_backend, required, with_settings};
 use crate::{
     api::security::{ContextExtension, ContextValueType, ExtAuthSpec, HttpAuthService, ServiceReference},
     translate::{
@@ -12,6 +12,7 @@ use crate::{
         },
         resolve::{
             fault::{At, Fault, each, quoted},
+            filter::external_auth::{DEFAULT_TIMEOUT, LARGEST_BODY, path_prefix},
             policy::{Context, values::duration},
             values,
         },
@@ -19,9 +20,6 @@ use crate::{
 };
 
 const POINTER: &str = "/extAuth";
-pub(super) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
-/// A shared Envoy holds this much for each request.
-pub(super) const LARGEST_BODY: i64 = 8 << 20;
 
 pub(super) fn check(spec: &ExtAuthSpec, cx: &mut Context) -> Result<ExtAuth, Fault> {
     let extensions = items(&spec.context_extensions);
@@ -90,11 +88,6 @@ fn context(extensions: &[ContextExtension]) -> Result<BTreeMap<String, String>, 
     Ok(context)
 }
 
-/// Without a final slash, since the request's own path starts with one.
-pub(super) fn path_prefix(written: Option<&str>) -> Result<String, Fault> {
-    Ok(written.map(values::path).transpose()?.unwrap_or_default().trim_end_matches('/').to_owned())
-}
-
 fn over_http(spec: &HttpAuthService) -> Result<AuthProtocol, Fault> {
     if spec.path.is_some() && spec.path_override.is_some() {
         return Err(Fault::unsupported("may have path or pathOverride, not both"));
@@ -124,4 +117,9 @@ pub(super) fn size(external: &ExtAuth) -> usize {
         }
     };
     texts.into_iter().chain(&external.request_headers).map(|text| text.len() + ITEM).sum()
+}
+
+/// What each route with the `ExternalAuth` filter holds.
+pub(crate) fn filter_size(external: &ExtAuth) -> usize {
+    2 * FRAME + size(external)
 }

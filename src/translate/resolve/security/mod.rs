@@ -3,7 +3,6 @@
 //! No fault here quotes a Secret, a key or a URL, any of which may hold a password.
 
 mod api_key;
-mod auth_filter;
 mod authorization;
 mod basic_auth;
 mod cel;
@@ -17,15 +16,17 @@ mod oidc;
 
 use std::{sync::Arc, time::Duration};
 
-pub(crate) use auth_filter::{auth_filter, auth_filter_size};
+pub(crate) use ext_auth::filter_size as auth_filter_size;
 pub(crate) use jwt::verifier_size;
 
 use super::{
-    fault::{At, Fault, Reason, quoted},
-    filter::{cors, headers},
+    fault::{At, Fault, Reason},
+    filter::{
+        cors,
+        external_auth::{header_name, identity_header},
+    },
     grant::{Expected, follow},
     policy::{Context, Policy, values::duration},
-    values,
 };
 use crate::{
     api::{
@@ -173,20 +174,6 @@ fn some<'a, T>(field: &str, list: &'a Option<Vec<T>>, most: usize) -> Result<&'a
         list if (1..=most).contains(&list.len()) => Ok(list),
         _ => Err(Fault::unsupported(format!("must have between 1 and {most} items")).at(field)),
     }
-}
-
-fn header_name(text: &str) -> Result<String, Fault> {
-    values::token(text).map(str::to_ascii_lowercase)
-}
-
-/// A header in which a backend is told who the client is.
-fn identity_header(text: &str) -> Result<String, Fault> {
-    let name = headers::name(text)?;
-    if name.starts_with("x-envoy-") || ["connection", "upgrade", "te", "x-forwarded-proto"].contains(&&*name)
-    {
-        return Err(Fault::unsupported(format!("header {} cannot be set: Envoy acts on it", quoted(text))));
-    }
-    Ok(name)
 }
 
 /// The data of the Secret or ConfigMap that the field at `pointer` names.

@@ -1,10 +1,9 @@
-//! Resolves a route's `ExternalAuth` filter into the model that a SecurityPolicy's `extAuth` has.
+//! Resolves a route's `ExternalAuth` filter into the model that a SecurityPolicy's `extAuth` has, and checks the values that
+//! the two have in common.
 
-use super::{
-    FRAME,
-    ext_auth::{self, DEFAULT_TIMEOUT, LARGEST_BODY, path_prefix},
-    header_name, identity_header,
-};
+use std::time::Duration;
+
+use super::headers;
 use crate::{
     api::filter::ExternalAuth,
     translate::{
@@ -14,18 +13,18 @@ use crate::{
         },
         resolve::{
             backend::Backends,
-            fault::{At, Fault, Reason, each},
+            fault::{At, Fault, Reason, each, quoted},
             values,
         },
     },
 };
 
+pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
+/// A shared Envoy holds this much for each request.
+pub(crate) const LARGEST_BODY: i64 = 8 << 20;
+
 /// `field` is the filter's.
-pub(crate) fn auth_filter(
-    spec: &ExternalAuth,
-    field: &str,
-    backends: &mut Backends,
-) -> Result<ExtAuth, Fault> {
+pub(super) fn check(spec: &ExternalAuth, field: &str, backends: &mut Backends) -> Result<ExtAuth, Fault> {
     let (name, speaks, sent) = match spec.protocol.as_str() {
         "HTTP" => ("http", BackendProtocol::Http1, &spec.http.allowed_headers),
         "GRPC" => ("grpc", BackendProtocol::Http2, &spec.grpc.allowed_headers),
@@ -60,7 +59,21 @@ pub(crate) fn auth_filter(
     })
 }
 
-/// What each route holds.
-pub(crate) fn auth_filter_size(external: &ExtAuth) -> usize {
-    2 * FRAME + ext_auth::size(external)
+/// Without a final slash, since the request's own path starts with one.
+pub(crate) fn path_prefix(written: Option<&str>) -> Result<String, Fault> {
+    Ok(written.map(values::path).transpose()?.unwrap_or_default().trim_end_matches('/').to_owned())
+}
+
+pub(crate) fn header_name(text: &str) -> Result<String, Fault> {
+    values::token(text).map(str::to_ascii_lowercase)
+}
+
+/// A header in which a backend is told who the client is.
+pub(crate) fn identity_header(text: &str) -> Result<String, Fault> {
+    let name = headers::name(text)?;
+    if name.starts_with("x-envoy-") || ["connection", "upgrade", "te", "x-forwarded-proto"].contains(&&*name)
+    {
+        return Err(Fault::unsupported(format!("header {} cannot be set: Envoy acts on it", quoted(text))));
+    }
+    Ok(name)
 }
