@@ -42,19 +42,67 @@ filter_chains:
             - disabled: true
               name: berth.gzip
               typed_config:
-                "@type": filters.http.compressor.v3.Compressor
-                compressor_library: {name: berth, typed_config: {"@type": compression.gzip.compressor.v3.Gzip}}
+                "@type": common.matching.v3.ExtensionWithMatcher
+                extension_config:
+                  name: berth.gzip
+                  typed_config:
+                    "@type": filters.http.compressor.v3.Compressor
+                    compressor_library: {name: berth, typed_config: {"@type": compression.gzip.compressor.v3.Gzip}}
+                xds_matcher:
+                  matcher_list:
+                    matchers:
+                      - on_match: {action: {name: berth, typed_config: {"@type": filters.common.matcher.action.v3.SkipFilter}}}
+                        predicate:
+                          single_predicate:
+                            input:
+                              name: berth
+                              typed_config:
+                                "@type": type.googleapis.com/envoy.type.matcher.v3.HttpResponseHeaderMatchInput
+                                header_name: content-length
+                            value_match: {exact: "0"}
             - disabled: true
               name: berth.brotli
               typed_config:
-                "@type": filters.http.compressor.v3.Compressor
-                choose_first: true
-                compressor_library: {name: berth, typed_config: {"@type": compression.brotli.compressor.v3.Brotli}}
+                "@type": common.matching.v3.ExtensionWithMatcher
+                extension_config:
+                  name: berth.brotli
+                  typed_config:
+                    "@type": filters.http.compressor.v3.Compressor
+                    choose_first: true
+                    compressor_library: {name: berth, typed_config: {"@type": compression.brotli.compressor.v3.Brotli}}
+                xds_matcher:
+                  matcher_list:
+                    matchers:
+                      - on_match: {action: {name: berth, typed_config: {"@type": filters.common.matcher.action.v3.SkipFilter}}}
+                        predicate:
+                          single_predicate:
+                            input:
+                              name: berth
+                              typed_config:
+                                "@type": type.googleapis.com/envoy.type.matcher.v3.HttpResponseHeaderMatchInput
+                                header_name: content-length
+                            value_match: {exact: "0"}
             - disabled: true
               name: berth.zstd
               typed_config:
-                "@type": filters.http.compressor.v3.Compressor
-                compressor_library: {name: berth, typed_config: {"@type": compression.zstd.compressor.v3.Zstd}}
+                "@type": common.matching.v3.ExtensionWithMatcher
+                extension_config:
+                  name: berth.zstd
+                  typed_config:
+                    "@type": filters.http.compressor.v3.Compressor
+                    compressor_library: {name: berth, typed_config: {"@type": compression.zstd.compressor.v3.Zstd}}
+                xds_matcher:
+                  matcher_list:
+                    matchers:
+                      - on_match: {action: {name: berth, typed_config: {"@type": filters.common.matcher.action.v3.SkipFilter}}}
+                        predicate:
+                          single_predicate:
+                            input:
+                              name: berth
+                              typed_config:
+                                "@type": type.googleapis.com/envoy.type.matcher.v3.HttpResponseHeaderMatchInput
+                                header_name: content-length
+                            value_match: {exact: "0"}
             - disabled: true
               name: envoy.filters.http.custom_response
               typed_config: {"@type": filters.http.custom_response.v3.CustomResponse}
@@ -130,6 +178,12 @@ filter_chains:
                 type_urls: [filters.http.filter_chain.v3.FilterChainConfig]
               name: a/web/80/rate-limits
             - {disabled: true, name: envoy.filters.http.fault, typed_config: {"@type": filters.http.fault.v3.HTTPFault}}
+            - disabled: true
+              name: berth.request_bandwidth
+              typed_config: {"@type": filters.http.bandwidth_limit.v3.BandwidthLimit, stat_prefix: berth}
+            - disabled: true
+              name: berth.response_bandwidth
+              typed_config: {"@type": filters.http.bandwidth_limit.v3.BandwidthLimit, stat_prefix: berth}
             - disabled: true
               name: envoy.filters.http.buffer
               typed_config: {"@type": filters.http.buffer.v3.Buffer, max_request_bytes: 32768}
@@ -213,30 +267,19 @@ endpoints:
       - {endpoint: {address: {socket_address: {address: "192.0.2.2", port_value: 8080}}}}
 --- # Cluster
 circuit_breakers: {thresholds: [{max_connections: 100000, max_pending_requests: 100000, max_requests: 100000, max_retries: 1024}]}
-cluster_type:
-  name: envoy.cluster.dns
-  typed_config:
-    "@type": clusters.dns.v3.DnsCluster
-    dns_lookup_family: V4_PREFERRED
-    respect_dns_ttl: true
-    typed_dns_resolver_config:
-      name: envoy.network.dns_resolver.cares
-      typed_config:
-        "@type": network.dns_resolver.cares.v3.CaresDnsResolverConfig
-        dns_resolver_options: {no_default_search_domain: true}
 connect_timeout: "10s"
+eds_cluster_config: {eds_config: {ads: {}, initial_fetch_timeout: "0s", resource_api_version: V3}}
 lb_policy: LEAST_REQUEST
-load_assignment:
-  cluster_name: a/web/http/a/outside/443
-  endpoints: [{lb_endpoints: [{endpoint: {address: {socket_address: {address: example.org, port_value: 443}}}}]}]
 name: a/web/http/a/outside/443
 per_connection_buffer_limit_bytes: 32768
+type: EDS
 typed_extension_protocol_options:
   envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
     "@type": upstreams.http.v3.HttpProtocolOptions
     common_http_protocol_options: {max_headers_count: 256}
     explicit_http_config: {http_protocol_options: {}}
-wait_for_warm_on_init: false
+--- # Endpoints
+cluster_name: a/web/http/a/outside/443
 --- # Cluster
 circuit_breakers: {thresholds: [{max_connections: 100000, max_pending_requests: 100000, max_requests: 100000, max_retries: 1024}]}
 connect_timeout: "10s"

@@ -61,19 +61,67 @@ filter_chains:
             - disabled: true
               name: berth.gzip
               typed_config:
-                "@type": filters.http.compressor.v3.Compressor
-                compressor_library: {name: berth, typed_config: {"@type": compression.gzip.compressor.v3.Gzip}}
+                "@type": common.matching.v3.ExtensionWithMatcher
+                extension_config:
+                  name: berth.gzip
+                  typed_config:
+                    "@type": filters.http.compressor.v3.Compressor
+                    compressor_library: {name: berth, typed_config: {"@type": compression.gzip.compressor.v3.Gzip}}
+                xds_matcher:
+                  matcher_list:
+                    matchers:
+                      - on_match: {action: {name: berth, typed_config: {"@type": filters.common.matcher.action.v3.SkipFilter}}}
+                        predicate:
+                          single_predicate:
+                            input:
+                              name: berth
+                              typed_config:
+                                "@type": type.googleapis.com/envoy.type.matcher.v3.HttpResponseHeaderMatchInput
+                                header_name: content-length
+                            value_match: {exact: "0"}
             - disabled: true
               name: berth.brotli
               typed_config:
-                "@type": filters.http.compressor.v3.Compressor
-                choose_first: true
-                compressor_library: {name: berth, typed_config: {"@type": compression.brotli.compressor.v3.Brotli}}
+                "@type": common.matching.v3.ExtensionWithMatcher
+                extension_config:
+                  name: berth.brotli
+                  typed_config:
+                    "@type": filters.http.compressor.v3.Compressor
+                    choose_first: true
+                    compressor_library: {name: berth, typed_config: {"@type": compression.brotli.compressor.v3.Brotli}}
+                xds_matcher:
+                  matcher_list:
+                    matchers:
+                      - on_match: {action: {name: berth, typed_config: {"@type": filters.common.matcher.action.v3.SkipFilter}}}
+                        predicate:
+                          single_predicate:
+                            input:
+                              name: berth
+                              typed_config:
+                                "@type": type.googleapis.com/envoy.type.matcher.v3.HttpResponseHeaderMatchInput
+                                header_name: content-length
+                            value_match: {exact: "0"}
             - disabled: true
               name: berth.zstd
               typed_config:
-                "@type": filters.http.compressor.v3.Compressor
-                compressor_library: {name: berth, typed_config: {"@type": compression.zstd.compressor.v3.Zstd}}
+                "@type": common.matching.v3.ExtensionWithMatcher
+                extension_config:
+                  name: berth.zstd
+                  typed_config:
+                    "@type": filters.http.compressor.v3.Compressor
+                    compressor_library: {name: berth, typed_config: {"@type": compression.zstd.compressor.v3.Zstd}}
+                xds_matcher:
+                  matcher_list:
+                    matchers:
+                      - on_match: {action: {name: berth, typed_config: {"@type": filters.common.matcher.action.v3.SkipFilter}}}
+                        predicate:
+                          single_predicate:
+                            input:
+                              name: berth
+                              typed_config:
+                                "@type": type.googleapis.com/envoy.type.matcher.v3.HttpResponseHeaderMatchInput
+                                header_name: content-length
+                            value_match: {exact: "0"}
             - disabled: true
               name: envoy.filters.http.custom_response
               typed_config: {"@type": filters.http.custom_response.v3.CustomResponse}
@@ -149,6 +197,12 @@ filter_chains:
                 type_urls: [filters.http.filter_chain.v3.FilterChainConfig]
               name: "a/web/443/*_example_com/rate-limits"
             - {disabled: true, name: envoy.filters.http.fault, typed_config: {"@type": filters.http.fault.v3.HTTPFault}}
+            - disabled: true
+              name: berth.request_bandwidth
+              typed_config: {"@type": filters.http.bandwidth_limit.v3.BandwidthLimit, stat_prefix: berth}
+            - disabled: true
+              name: berth.response_bandwidth
+              typed_config: {"@type": filters.http.bandwidth_limit.v3.BandwidthLimit, stat_prefix: berth}
             - disabled: true
               name: envoy.filters.http.buffer
               typed_config: {"@type": filters.http.buffer.v3.Buffer, max_request_bytes: 32768}
@@ -249,19 +303,67 @@ filter_chains:
             - disabled: true
               name: berth.gzip
               typed_config:
-                "@type": filters.http.compressor.v3.Compressor
-                compressor_library: {name: berth, typed_config: {"@type": compression.gzip.compressor.v3.Gzip}}
+                "@type": common.matching.v3.ExtensionWithMatcher
+                extension_config:
+                  name: berth.gzip
+                  typed_config:
+                    "@type": filters.http.compressor.v3.Compressor
+                    compressor_library: {name: berth, typed_config: {"@type": compression.gzip.compressor.v3.Gzip}}
+                xds_matcher:
+                  matcher_list:
+                    matchers:
+                      - on_match: {action: {name: berth, typed_config: {"@type": filters.common.matcher.action.v3.SkipFilter}}}
+                        predicate:
+                          single_predicate:
+                            input:
+                              name: berth
+                              typed_config:
+                                "@type": type.googleapis.com/envoy.type.matcher.v3.HttpResponseHeaderMatchInput
+                                header_name: content-length
+                            value_match: {exact: "0"}
             - disabled: true
               name: berth.brotli
               typed_config:
-                "@type": filters.http.compressor.v3.Compressor
-                choose_first: true
-                compressor_library: {name: berth, typed_config: {"@type": compression.brotli.compressor.v3.Brotli}}
+                "@type": common.matching.v3.ExtensionWithMatcher
+                extension_config:
+                  name: berth.brotli
+                  typed_config:
+                    "@type": filters.http.compressor.v3.Compressor
+                    choose_first: true
+                    compressor_library: {name: berth, typed_config: {"@type": compression.brotli.compressor.v3.Brotli}}
+                xds_matcher:
+                  matcher_list:
+                    matchers:
+                      - on_match: {action: {name: berth, typed_config: {"@type": filters.common.matcher.action.v3.SkipFilter}}}
+                        predicate:
+                          single_predicate:
+                            input:
+                              name: berth
+                              typed_config:
+                                "@type": type.googleapis.com/envoy.type.matcher.v3.HttpResponseHeaderMatchInput
+                                header_name: content-length
+                            value_match: {exact: "0"}
             - disabled: true
               name: berth.zstd
               typed_config:
-                "@type": filters.http.compressor.v3.Compressor
-                compressor_library: {name: berth, typed_config: {"@type": compression.zstd.compressor.v3.Zstd}}
+                "@type": common.matching.v3.ExtensionWithMatcher
+                extension_config:
+                  name: berth.zstd
+                  typed_config:
+                    "@type": filters.http.compressor.v3.Compressor
+                    compressor_library: {name: berth, typed_config: {"@type": compression.zstd.compressor.v3.Zstd}}
+                xds_matcher:
+                  matcher_list:
+                    matchers:
+                      - on_match: {action: {name: berth, typed_config: {"@type": filters.common.matcher.action.v3.SkipFilter}}}
+                        predicate:
+                          single_predicate:
+                            input:
+                              name: berth
+                              typed_config:
+                                "@type": type.googleapis.com/envoy.type.matcher.v3.HttpResponseHeaderMatchInput
+                                header_name: content-length
+                            value_match: {exact: "0"}
             - disabled: true
               name: envoy.filters.http.custom_response
               typed_config: {"@type": filters.http.custom_response.v3.CustomResponse}
@@ -337,6 +439,12 @@ filter_chains:
                 type_urls: [filters.http.filter_chain.v3.FilterChainConfig]
               name: a/web/443/shop_example_com/rate-limits
             - {disabled: true, name: envoy.filters.http.fault, typed_config: {"@type": filters.http.fault.v3.HTTPFault}}
+            - disabled: true
+              name: berth.request_bandwidth
+              typed_config: {"@type": filters.http.bandwidth_limit.v3.BandwidthLimit, stat_prefix: berth}
+            - disabled: true
+              name: berth.response_bandwidth
+              typed_config: {"@type": filters.http.bandwidth_limit.v3.BandwidthLimit, stat_prefix: berth}
             - disabled: true
               name: envoy.filters.http.buffer
               typed_config: {"@type": filters.http.buffer.v3.Buffer, max_request_bytes: 32768}

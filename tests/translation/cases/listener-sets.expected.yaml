@@ -30,9 +30,9 @@ ListenerSet b/newer:
   listeners:
     - attachedRoutes: 0
       conditions:
-        Accepted: "False HostnameConflict: spec.listeners[0]: a listener that takes precedence has hostname shop.org on port TCP/80"
-        Conflicted: "True HostnameConflict: spec.listeners[0]: a listener that takes precedence has hostname shop.org on port TCP/80"
-        Programmed: "False HostnameConflict: spec.listeners[0]: a listener that takes precedence has hostname shop.org on port TCP/80"
+        Accepted: "False HostnameConflict: spec.listeners[0]: a listener of ListenerSet b/older has hostname shop.org on port TCP/80"
+        Conflicted: "True HostnameConflict: spec.listeners[0]: a listener of ListenerSet b/older has hostname shop.org on port TCP/80"
+        Programmed: "False HostnameConflict: spec.listeners[0]: a listener of ListenerSet b/older has hostname shop.org on port TCP/80"
         ResolvedRefs: true
         berth.dev/HostnamesOwned: "True Owned: Its namespace owns what it serves"
       name: shop
@@ -42,11 +42,11 @@ ListenerSet b/older:
   listeners:
     - attachedRoutes: 0
       conditions:
-        Accepted: "False ProtocolConflict: spec.listeners[0]: port TCP/80 is in use for HTTP, and cannot be shared with that"
-        Conflicted: "True ProtocolConflict: spec.listeners[0]: port TCP/80 is in use for HTTP, and cannot be shared with that"
-        Programmed: "False ProtocolConflict: spec.listeners[0]: port TCP/80 is in use for HTTP, and cannot be shared with that"
+        Accepted: "False ProtocolConflict: spec.listeners[0]: port TCP/80 is in use for HTTP, which cannot share it with this protocol"
+        Conflicted: "True ProtocolConflict: spec.listeners[0]: port TCP/80 is in use for HTTP, which cannot share it with this protocol"
+        Programmed: "False ProtocolConflict: spec.listeners[0]: port TCP/80 is in use for HTTP, which cannot share it with this protocol"
         ResolvedRefs: true
-        berth.dev/HostnamesOwned: "False ProtocolConflict: spec.listeners[0]: port TCP/80 is in use for HTTP, and cannot be shared with that"
+        berth.dev/HostnamesOwned: "False ProtocolConflict: spec.listeners[0]: port TCP/80 is in use for HTTP, which cannot share it with this protocol"
       name: tcp
       supportedKinds: [TCPRoute]
     - attachedRoutes: 1
@@ -101,19 +101,67 @@ filter_chains:
             - disabled: true
               name: berth.gzip
               typed_config:
-                "@type": filters.http.compressor.v3.Compressor
-                compressor_library: {name: berth, typed_config: {"@type": compression.gzip.compressor.v3.Gzip}}
+                "@type": common.matching.v3.ExtensionWithMatcher
+                extension_config:
+                  name: berth.gzip
+                  typed_config:
+                    "@type": filters.http.compressor.v3.Compressor
+                    compressor_library: {name: berth, typed_config: {"@type": compression.gzip.compressor.v3.Gzip}}
+                xds_matcher:
+                  matcher_list:
+                    matchers:
+                      - on_match: {action: {name: berth, typed_config: {"@type": filters.common.matcher.action.v3.SkipFilter}}}
+                        predicate:
+                          single_predicate:
+                            input:
+                              name: berth
+                              typed_config:
+                                "@type": type.googleapis.com/envoy.type.matcher.v3.HttpResponseHeaderMatchInput
+                                header_name: content-length
+                            value_match: {exact: "0"}
             - disabled: true
               name: berth.brotli
               typed_config:
-                "@type": filters.http.compressor.v3.Compressor
-                choose_first: true
-                compressor_library: {name: berth, typed_config: {"@type": compression.brotli.compressor.v3.Brotli}}
+                "@type": common.matching.v3.ExtensionWithMatcher
+                extension_config:
+                  name: berth.brotli
+                  typed_config:
+                    "@type": filters.http.compressor.v3.Compressor
+                    choose_first: true
+                    compressor_library: {name: berth, typed_config: {"@type": compression.brotli.compressor.v3.Brotli}}
+                xds_matcher:
+                  matcher_list:
+                    matchers:
+                      - on_match: {action: {name: berth, typed_config: {"@type": filters.common.matcher.action.v3.SkipFilter}}}
+                        predicate:
+                          single_predicate:
+                            input:
+                              name: berth
+                              typed_config:
+                                "@type": type.googleapis.com/envoy.type.matcher.v3.HttpResponseHeaderMatchInput
+                                header_name: content-length
+                            value_match: {exact: "0"}
             - disabled: true
               name: berth.zstd
               typed_config:
-                "@type": filters.http.compressor.v3.Compressor
-                compressor_library: {name: berth, typed_config: {"@type": compression.zstd.compressor.v3.Zstd}}
+                "@type": common.matching.v3.ExtensionWithMatcher
+                extension_config:
+                  name: berth.zstd
+                  typed_config:
+                    "@type": filters.http.compressor.v3.Compressor
+                    compressor_library: {name: berth, typed_config: {"@type": compression.zstd.compressor.v3.Zstd}}
+                xds_matcher:
+                  matcher_list:
+                    matchers:
+                      - on_match: {action: {name: berth, typed_config: {"@type": filters.common.matcher.action.v3.SkipFilter}}}
+                        predicate:
+                          single_predicate:
+                            input:
+                              name: berth
+                              typed_config:
+                                "@type": type.googleapis.com/envoy.type.matcher.v3.HttpResponseHeaderMatchInput
+                                header_name: content-length
+                            value_match: {exact: "0"}
             - disabled: true
               name: envoy.filters.http.custom_response
               typed_config: {"@type": filters.http.custom_response.v3.CustomResponse}
@@ -177,6 +225,18 @@ filter_chains:
                   "@type": filters.http.filter_chain.v3.FilterChainConfig
                   default_filter_chain:
                     filters:
+                      - {name: "_table/jwt", typed_config: {"@type": filters.http.rbac.v3.RBAC, rules: {}}}
+                      - {name: "_table/api-key", typed_config: {"@type": filters.http.rbac.v3.RBAC, rules: {}}}
+                type_urls: [filters.http.filter_chain.v3.FilterChainConfig]
+              disabled: true
+              name: a/web/_table/49a3e16b65b30891
+            - config_discovery:
+                apply_default_config_without_warming: true
+                config_source: {ads: {}, initial_fetch_timeout: "0s", resource_api_version: V3}
+                default_config:
+                  "@type": filters.http.filter_chain.v3.FilterChainConfig
+                  default_filter_chain:
+                    filters:
                       - {name: security/jwt, typed_config: {"@type": filters.http.rbac.v3.RBAC, rules: {}}}
                       - {name: security/api-key, typed_config: {"@type": filters.http.rbac.v3.RBAC, rules: {}}}
                 type_urls: [filters.http.filter_chain.v3.FilterChainConfig]
@@ -189,6 +249,12 @@ filter_chains:
                 type_urls: [filters.http.filter_chain.v3.FilterChainConfig]
               name: a/web/80/rate-limits
             - {disabled: true, name: envoy.filters.http.fault, typed_config: {"@type": filters.http.fault.v3.HTTPFault}}
+            - disabled: true
+              name: berth.request_bandwidth
+              typed_config: {"@type": filters.http.bandwidth_limit.v3.BandwidthLimit, stat_prefix: berth}
+            - disabled: true
+              name: berth.response_bandwidth
+              typed_config: {"@type": filters.http.bandwidth_limit.v3.BandwidthLimit, stat_prefix: berth}
             - disabled: true
               name: envoy.filters.http.buffer
               typed_config: {"@type": filters.http.buffer.v3.Buffer, max_request_bytes: 32768}
@@ -231,8 +297,9 @@ stat_prefix: a/web/tcp/80
 ignore_port_in_host_matching: true
 name: a/web/http/80
 virtual_hosts:
-  - {domains: [own.org], name: a/web/80/own_org}
+  - {domains: [own.org], metadata: {filter_metadata: {berth: {tenant: a}}}, name: a/web/80/own_org}
   - domains: [shop.org]
+    metadata: {filter_metadata: {berth: {tenant: b}}}
     name: a/web/80/shop_org
     routes:
       - direct_response: {status: 400}
@@ -241,4 +308,8 @@ virtual_hosts:
       - direct_response: {status: 400}
         match: {headers: [{name: ":method", string_match: {safe_regex: {regex: "[^a-z]*[a-z].*"}}}], prefix: /}
         name: ambiguous-method
-      - {direct_response: {status: 500}, match: {prefix: /}, name: httproute/b/shop/rule/0}
+      - direct_response: {status: 500}
+        match: {prefix: /}
+        metadata: {filter_metadata: {berth: {tenant: b}}}
+        name: httproute/b/shop/rule/0
+        stat_prefix: tenant/b
