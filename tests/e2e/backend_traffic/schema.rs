@@ -16,7 +16,40 @@ const REFUSED: &[(&str, &str, &str)] = &[
     (
         "loadBalancer",
         "{type: Random, slowStart: {window: 1s}}",
-        "slowStart is only for types RoundRobin and LeastRequest",
+        "slowStart is only for types RoundRobin, LeastRequest and BackendUtilization",
+    ),
+    (
+        "loadBalancer",
+        "{type: Random, backendUtilization: {}}",
+        "backendUtilization is only for type BackendUtilization",
+    ),
+    (
+        "loadBalancer",
+        "{type: ConsistentHash, consistentHash: {type: SourceIP}, zoneAware: {preferLocal: {}}}",
+        "zoneAware.preferLocal cannot be used with type ConsistentHash",
+    ),
+    (
+        "loadBalancer",
+        "{type: Random, zoneAware: {preferLocal: {}, weightedZones: [{zone: a, weight: 1}]}}",
+        "set preferLocal or weightedZones, not both",
+    ),
+    ("bandwidthLimit", "{}", "set request, response or both"),
+    ("maxContentLength", "4Gi", "must be between 1 and 4095Mi"),
+    ("rateLimit", "{}", "set local, global or both"),
+    (
+        "rateLimit.global.rules",
+        "[{limit: {requests: 1, unit: Day, burst: 2}}]",
+        "limit.burst is only for local limits",
+    ),
+    (
+        "rateLimit.global.rules",
+        "[{limit: {requests: 1, unit: Day}, cost: {request: {from: Number}}}]",
+        "set number or metadata, as from says",
+    ),
+    (
+        "rateLimit.local.rules",
+        "[{limit: {requests: 1, unit: Day}, cost: {}}]",
+        "cost and limit.fromMetadata are only for global limits",
     ),
     ("loadBalancer", "{type: RoundRobin, slowStart: {window: 2h}}", "must be between 1s and 1h"),
     ("loadBalancer.consistentHash", "{type: Header}", "header must be set if type is Header, and only then"),
