@@ -340,11 +340,11 @@ fn the_defaults_take_5000_routes_on_one_gateway() {
 }
 
 #[test]
-fn the_defaults_take_2400_listener_sets_with_a_route_and_a_service_each_in_one_namespace() {
+fn the_defaults_take_2000_listener_sets_with_a_route_and_a_service_each_in_one_namespace() {
     let (mut cluster, authority) = (Cluster::new(), Authority::new("authority"));
     add_gateway(&mut cluster, "a/web");
     let certificate = authority.issue(&["*.org"]);
-    for n in 0..2400 {
+    for n in 0..2000 {
         let tls = json!({"certificateRefs": [{"name": format!("c{n}")}]});
         let listener = json!({"name": "https", "port": 443, "protocol": "HTTPS", "hostname": format!("h{n}.org"), "tls": tls});
         cluster.apply(certificate.secret(&format!("a/c{n}")));
@@ -358,7 +358,7 @@ fn the_defaults_take_2400_listener_sets_with_a_route_and_a_service_each_in_one_n
         cluster.put(&format!("HTTPRoute a/r{n}"), json!({"parentRefs": [parent], "rules": rules}));
     }
     assert!(refused(cluster.settle()).is_empty());
-    assert_eq!(cluster.status("Gateway a/web")["attachedListenerSets"], 2400);
+    assert_eq!(cluster.status("Gateway a/web")["attachedListenerSets"], 2000);
     println!("{} MiB", used(&cluster) / MIB);
 }
 

@@ -53,7 +53,7 @@ mod memory {
     pub(super) const INSTRUCTION_REBATE: usize = 112;
     pub(super) const PORT: usize = 264 * KIB;
     /// A filter chain with a connection manager and a route table of its own.
-    pub(super) const HTTPS_CHAIN: usize = 192 * KIB;
+    pub(super) const HTTPS_CHAIN: usize = 232 * KIB;
     /// A regular expression of Berth's own with its automaton, and each byte of it.
     pub(super) const PATTERN: usize = 4 * KIB;
     pub(super) const PATTERN_FACTOR: usize = 160;
