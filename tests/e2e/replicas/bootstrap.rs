@@ -30,7 +30,7 @@ fn bootstrap_keeps_good_credentials_private_and_explains_each_mistake() {
         ];
         for (flag, value, complaint) in [
             ("namespace", "default", "there is no Secret default/berth-ca"),
-            ("fleet", "berth", "CLASS:INDEX, or NAMESPACE/GATEWAY"),
+            ("fleet", "berth", "CLASS:INDEX, CLASS:edge, or NAMESPACE/GATEWAY"),
             ("pod", "a/b", "lower-case letters"),
             ("xds", "berth", "must be HOST:PORT"),
             ("dir", &format!("{dir}/{}", "d".repeat(100)), "set --admin-socket"),
