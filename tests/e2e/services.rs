@@ -72,7 +72,7 @@ fn a_service_is_repaired_and_keeps_its_address_whatever_happens_to_ports_owners_
         bed.delete("GatewayClass", "berth").await;
         bed.patch("GatewayClass", "berth", json!({"metadata": {"finalizers": null}})).await;
         bed.condition("Gateway", KEY, "Accepted", "False").await;
-        replica.restart().await;
+        replica.flag("--address-grace=1s").restart().await;
         bed.start_envoy("berth:0").await.request(port).reaches(KEY).await;
         bed.class("berth", json!({})).await;
         bed.condition("Gateway", KEY, "Accepted", "True").await;
@@ -81,8 +81,8 @@ fn a_service_is_repaired_and_keeps_its_address_whatever_happens_to_ports_owners_
 
         bed.class("other", json!({"mode": "Dedicated"})).await;
         bed.apply(gateway(KEY, "other", &[80])).await;
-        bed.gone("Service", &key).await;
         let moved = bed.start_envoy(KEY).await;
+        bed.gone("Service", &key).await;
         moved.request(bed.target_port(KEY, 80).await).reaches(KEY).await;
         eventually("the old fleet to let go", async || {
             ensure!(!envoy.listening().await.contains(&port));

@@ -64,6 +64,8 @@ impl<'a> Routes<'a> {
         let mut route = http_route(&self.key(name), "web", "web");
         route["spec"]["hostnames"] = json!(["unused"]);
         self.tenant.apply(route).await;
+        // Otherwise Berth may see the policy first, and refuse it for its missing target.
+        self.tenant.condition("HTTPRoute", &self.key(name), "Accepted", "True").await;
         self.policy(kind, name, ("HTTPRoute", name), spec).await;
         let condition = self.tenant.condition(kind, &self.key(name), "Accepted", accepted).await;
         (self.route(name, json!([{"backendRefs": [{"name": "web", "port": 80}]}])).await, condition)
