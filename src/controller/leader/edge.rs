@@ -16,7 +16,7 @@ use crate::{
     translate::{
         envoy::edge::table_key,
         model::edge_table::Place,
-        parameters::{Edge, EdgeSettings},
+        parameters::Edge,
         status::programmed::{AtEdge, Envoys},
     },
 };
@@ -32,12 +32,8 @@ pub(super) fn order(edge: &Edge, state: &State) -> EdgeOrder {
 }
 
 /// `None` until the edge's pods are known.
-fn readiness<'a>(settings: &EdgeSettings, fleet: Option<&'a FleetState>) -> Option<Readiness<'a>> {
-    if settings.fleet.is_external {
-        Some(Readiness::Reported)
-    } else {
-        Some(Readiness::Pods(&fleet?.ready_pods))
-    }
+fn readiness(is_external: bool, fleet: Option<&FleetState>) -> Option<Readiness<'_>> {
+    if is_external { Some(Readiness::Reported) } else { Some(Readiness::Pods(&fleet?.ready_pods)) }
 }
 
 /// What the leader knows of the edge that a Gateway is behind.
@@ -61,7 +57,7 @@ impl<'a> EdgeView<'a> {
         let (id, table) = (edge.fleet(), state.edges.table(&edge.class));
         let fleet = fleets.state(&id);
         let stamp = table.and_then(|table| table.stamp(gateway));
-        let acks = readiness(&edge.settings, fleet).map(|readiness| {
+        let acks = readiness(edge.settings.fleet.is_external, fleet).map(|readiness| {
             let mut acks = tally.acks(&id, gateway, stamp.unwrap_or_default(), readiness);
             // All of an edge's Envoys are behind the one address, and a name that one of them lacks is refused.
             acks.confirmed &= stamp.is_some() && tally.all_hold(&id, gateway, stamp);
@@ -156,10 +152,7 @@ pub(super) fn has_let_go(gateway: &ObjectKey, state: &State, tally: &Tally, flee
         && fleets.is_complete()
         && fleets.edges().all(|(class, parameters)| {
             let id = FleetId::Edge(class.clone());
-            let readiness = match parameters {
-                Some(parameters) if parameters.is_external => Some(Readiness::Reported),
-                _ => fleets.state(&id).map(|fleet| Readiness::Pods(&fleet.ready_pods)),
-            };
+            let readiness = readiness(parameters.is_some_and(|it| it.is_external), fleets.state(&id));
             let stamp = state.edges.table(class).and_then(|table| table.stamp(gateway));
             readiness.is_some_and(|readiness| !tally.acks(&id, gateway, 0, readiness).partial)
                 && !(stamp.is_some() && state.edges.lacks_key(class))
